@@ -1,0 +1,29 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# The folders are listed because adding a file touches its folder, and needs a new install.
+PACKAGES := models estimators $(shell find src/statlin -type d -not -name __pycache__)
+
+.PHONY: demo test lint benchmark
+
+demo: .venv/installed
+	$(BIN)/statlin demo
+
+test: .venv/installed
+	$(BIN)/pytest
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: .venv/installed
+	$(BIN)/python benchmarks/speed.py
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+# Type checkers follow setup.cfg's package_dir only under a strict editable install.
+.venv/installed: setup.cfg $(PACKAGES) | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet -e ".[dev]" --config-settings editable_mode=strict
+	touch $@

@@ -1,0 +1,1 @@
+"""How to infer it: filters, smoothers, tuning and identification."""

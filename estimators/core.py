@@ -1,0 +1,41 @@
+"""A model with its choice of stages: the part of a filter that all its copies share."""
+
+import dataclasses
+from contextlib import AbstractContextManager
+from functools import cached_property
+from typing import Any
+
+from statlin import gaussian
+from statlin.engine.engine import Engine, Pool
+from statlin.engine.state import Layout
+from statlin.engine.system import Recipe
+from statlin.estimators.outliers import OutlierRule
+from statlin.gaussian import Gaussian
+from statlin.models.state_space import StateSpace
+
+
+class Core:
+    """Builds nothing until first used, so that making a filter calls none of the user's code."""
+
+    def __init__(self, model: StateSpace, outliers: dict[int, OutlierRule], **choices: Any) -> None:
+        self.model, self.outliers, self.choices = model, outliers, choices
+        self.pool = Pool()
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        sensors = self.model._system.sensors
+        weighing = {k: rule._weighing(sensors[k].size) for k, rule in self.outliers.items()}
+        return Recipe(outliers=weighing, **self.choices)
+
+    def layout(self, belief: Gaussian) -> Layout:
+        return Layout(self.model._system, self.recipe, len(gaussian.flat_rows(belief)))
+
+    def build(self, flat: int, **changes: Any) -> Engine:
+        return Engine(self.model._system, dataclasses.replace(self.recipe, **changes), flat)
+
+    def lend(self, flat: int, **changes: Any) -> AbstractContextManager[Engine]:
+        """An engine for one call, on the recipe with these changes."""
+        return self.pool.lend((flat, repr(changes)), lambda: self.build(flat, **changes))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "recipe"}

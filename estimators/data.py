@@ -1,0 +1,103 @@
+"""Reads the arrays and DataFrames that users pass to a filter."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from statlin import checks
+from statlin.checks import Array
+from statlin.engine import rows
+from statlin.engine.rows import Rows, is_pandas
+from statlin.kernels.driver import Clock
+from statlin.models.state_space import StateSpace
+
+
+class Data(NamedTuple):
+    rows: Rows
+    index: Any  # for `to_frame`; None if the times will do
+    origin: Any  # the datetime at which t is zero, if any
+
+
+def read(model: StateSpace, data: Any, time: Any, u: Any, clock: Clock, origin: Any) -> Data:
+    """Rows that carry on from `clock`."""
+    index = data.index if is_pandas(data, "DataFrame", "Series") else None
+    if is_pandas(data, "DataFrame"):
+        data, time, u = _from_frame(model, data, time, u)
+    if time is None and is_pandas(index, "DatetimeIndex", "TimedeltaIndex"):
+        time = index
+    if isinstance(time, str):
+        raise TypeError(f"time names the column {time!r}, but the data are not a DataFrame")
+    system = model._system
+    y = checks.as_rows("data", data, system.outputs, finite=False)
+    checks.refuse_where("data", np.isinf(y), y, "must be finite, or NaN where missing")
+    if not len(y):
+        raise ValueError("data must have at least one row")
+    if time is None:
+        step = system.period or clock.usual_gap or 1.0
+        start = 0.0 if math.isnan(clock.t) else clock.t
+        times = start + step * (clock.is_measured + np.arange(len(y)))
+    else:
+        seconds, found = rows.as_seconds("time", time, origin)
+        check_calendar("time", origin, found, clock.t)
+        times = checks.as_vector("time", seconds, len(y))
+        rows.check_order(times, clock.t)
+        is_dated = index is None and found is not None and np.asarray(time).dtype.kind in "MO"
+        index, origin = time if is_dated else index, found
+    is_later = times[0] > clock.t
+    if is_later and not (clock.row or clock.is_measured) and model._steps_vary_by_row:
+        raise ValueError("dynamics that vary by row have no entry for the step from t0 to the first row")
+    first = clock.row + bool(clock.is_measured or (is_later and clock.row))
+    inputs = rows.as_inputs(_by_name(u, system.inputs), system, y)
+    if not len(inputs) and system.inputs and (system.dynamics.needs or system.dynamics.may_need):
+        raise ValueError(f"u must be given: the model has the inputs {checks.listed(system.inputs)}")
+    return Data(Rows(times, first + np.arange(len(y)), inputs, y), index, origin)
+
+
+def check_calendar(name: str, origin: Any, found: Any, now: float) -> None:
+    if origin is None and found is not None and not math.isnan(now):
+        raise TypeError(f"{name} is a datetime, but the filter's clock was started with a number")
+
+
+def _by_name(u: Any, names: tuple[str, ...]) -> Any:
+    is_named = is_pandas(u, "DataFrame") and set(names) <= set(u.columns)
+    return columns(u, names, "input") if is_named else u
+
+
+def _from_frame(model: StateSpace, frame: Any, time: Any, u: Any) -> tuple[Array, Any, Any]:
+    used = set(model.inputs if u is None else ())
+    if time is not None and np.ndim(time) == 0:
+        used.add(time)
+        time = frame.index if time == frame.index.name and time not in frame else _column(frame, time, "time")
+    if u is None and model.inputs:
+        u = columns(frame, model.inputs, "input")
+    elif u is not None and all(isinstance(item, str) for item in checks.as_items(u)[:1]) and not is_pandas(u, "DataFrame"):
+        used |= set(checks.as_items(u))
+        u = columns(frame, checks.as_items(u), "input")
+    outputs, rest = model.outputs, [name for name in frame.columns if name not in used]
+    is_unnamed = all(sensor.outputs is None for sensor in model._sensors.values())
+    if is_unnamed and len(rest) == len(outputs) and not set(outputs) & set(rest):
+        return columns(frame, rest, "output"), time, u
+    checks.refuse_repeats("the sensors' outputs, which pick a DataFrame's columns", outputs)
+    return columns(frame, outputs, "output"), time, u
+
+
+def _column(frame: Any, name: Any, role: str) -> Any:
+    if name not in frame.columns:
+        raise ValueError(f"the data have no {role} column {name!r}; they have {checks.listed(frame.columns)}")
+    if frame[name].ndim > 1:
+        raise ValueError(f"the data have more than one column named {name!r}")
+    return frame[name]
+
+
+def columns(frame: Any, names: Any, role: str) -> Array:
+    values = np.empty((len(frame), len(names)))
+    for k, name in enumerate(names):
+        column = _column(frame, name, role)
+        try:
+            if column.dtype.kind in "mMc":
+                raise TypeError
+            values[:, k] = column.to_numpy(dtype=np.float64, na_value=np.nan)
+        except (TypeError, ValueError):
+            raise TypeError(f"the {role} column {name!r} must hold numbers, got {column.dtype}") from None
+    return values

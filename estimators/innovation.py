@@ -1,0 +1,99 @@
+"""How a measurement compared with its prediction."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, SupportsIndex
+
+import numpy as np
+
+from statlin.checks import Array, Immutable, listed, read_only
+from statlin.engine.report import Report
+from statlin.kernels.steps import Verdict
+
+Heads = Sequence[tuple[Report, Array]]
+
+
+class Innovation(Immutable):
+    """The outcome of an update. Its fields are worked out when first read.
+
+    Several sensors updated at once are fused in turn, each against the belief that the one before
+    it left. Their residuals are then independent, and stand side by side.
+    """
+
+    _heads: Heads
+
+    @cached_property
+    def _verdicts(self) -> list[Verdict]:
+        return [v for report, head in self._heads if (v := report.verdict(head)).observed]
+
+    @cached_property
+    def residual(self) -> Array:
+        """y minus its prediction, shape (m,), with angles wrapped and NaN where y is missing."""
+        return read_only(np.concatenate([report.residual(head) for report, head in self._heads]))
+
+    @cached_property
+    def cov(self) -> Array:
+        """The residual's covariance S, shape (m, m), before any outlier rule."""
+        S, start = np.zeros((len(self.residual),) * 2), 0
+        for report, head in self._heads:
+            block = slice(start, start := start + report.outputs)
+            S[block, block] = report.cov(head)
+        missing = np.isnan(self.residual)
+        S[missing] = S[:, missing] = np.nan
+        return read_only(S)
+
+    @cached_property
+    def gain(self) -> Array:
+        """The K, shape (n, m), that moved the mean by K·residual. Missing outputs have zeros."""
+        return read_only(np.hstack([report.gain(head) for report, head in self._heads]))
+
+    @cached_property
+    def nis(self) -> Any:
+        """residualᵀ S⁻¹ residual, or NaN if nothing was observed."""
+        return sum(verdict.nis for verdict in self._verdicts) if self._verdicts else np.nan
+
+    @cached_property
+    def loglik(self) -> Any:
+        """log N(residual; 0, S)."""
+        return sum((verdict.loglik for verdict in self._verdicts), 0.0)
+
+    @cached_property
+    def accepted(self) -> Any:
+        """Whether something was observed and no gate rejected it."""
+        return bool(self._verdicts) and all(verdict.weight > 0 for verdict in self._verdicts)
+
+    def __repr__(self) -> str:
+        with np.printoptions(precision=4, threshold=12):
+            return f"Innovation(residual={self.residual}, nis={np.round(self.nis, 4)}, accepted={self.accepted})"
+
+
+def from_heads(heads: Heads) -> Innovation:
+    innovation = object.__new__(Innovation)
+    innovation.__dict__["_heads"] = heads
+    return innovation
+
+
+def of_candidates(each: list[Innovation], first: Innovation) -> Innovation:
+    """K candidates at once: `cov` and `gain` are the first's, and the other fields gain an axis."""
+    fields = {
+        name: np.array([getattr(one, name) for one in each], dtype=bool if name == "accepted" else float)
+        for name in ("residual", "nis", "loglik", "accepted")
+    }
+    fields["residual"] = fields["residual"].reshape(len(each), len(first.residual))
+    whole = from_heads(())
+    whole._set(cov=first.cov, gain=first.gain, **fields)
+    return whole
+
+
+class Innovations(tuple[Innovation, ...]):
+    """Those of the sensors that observed a row, in order. A sensor's name is an index too."""
+
+    names: tuple[str, ...]
+
+    def __getitem__(self, key: str | SupportsIndex | slice) -> Any:
+        if isinstance(key, str) and key not in self.names:
+            raise KeyError(f"{key!r} is not among the sensors of this row, {listed(self.names)}")
+        return super().__getitem__(self.names.index(key) if isinstance(key, str) else key)
+
+    def __contains__(self, item: object) -> bool:
+        return item in self.names if isinstance(item, str) else super().__contains__(item)

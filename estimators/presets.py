@@ -1,0 +1,70 @@
+"""The named filters. Each is a `GaussianFilter` with its rule chosen, and takes the same options."""
+
+from typing import Any, TypedDict, Unpack
+
+from statlin import checks
+from statlin.estimators import passes as offline
+from statlin.estimators.filters import GaussianFilter
+from statlin.estimators.results import Result
+from statlin.models.state_space import StateSpace
+from statlin.rules import Moments, Rule, Taylor, Unscented
+
+
+class Options(TypedDict, total=False):
+    form: str | None
+    iterations: int
+    outliers: Any
+    adapt: Any
+    t0: Any
+    max_delay: Any
+    lag: int
+
+
+class KF(GaussianFilter):
+    """The Kalman filter, for models written as matrices or as linear expressions."""
+
+    def __init__(self, model: StateSpace, **options: Unpack[Options]) -> None:
+        super().__init__(model, rule=Taylor(), **options)
+        if (label := model._nonlinear_part()) is not None:
+            raise ValueError(
+                f"KF needs a linear model, but {label} is nonlinear, or a callable that might be; "
+                "use EKF or UKF"
+            )
+
+
+class EKF(GaussianFilter):
+    """The extended Kalman filter: the `Taylor` rule."""
+
+    def __init__(self, model: StateSpace, **options: Unpack[Options]) -> None:
+        super().__init__(model, rule=Taylor(), **options)
+
+
+class UKF(GaussianFilter):
+    """The unscented Kalman filter: the `Unscented` rule."""
+
+    def __init__(
+        self,
+        model: StateSpace,
+        *,
+        alpha: float = 1,
+        beta: float = 2,
+        kappa: float = 0,
+        **options: Unpack[Options],
+    ) -> None:
+        super().__init__(model, rule=Unscented(alpha=alpha, beta=beta, kappa=kappa), **options)
+
+
+class DualFilter(GaussianFilter):
+    """The filter for a model from `augment`. Its default rule is `Moments(omega_scale=0.25)`."""
+
+    def __init__(self, model: StateSpace, *, rule: Rule | None = None, **options: Unpack[Options]) -> None:
+        super().__init__(model, rule=Moments(omega_scale=0.25) if rule is None else rule, **options)
+
+    def learn(self, data: Any, *, time: Any = None, u: Any = None, passes: int | None = None) -> Result:
+        """Learn the unknowns offline, in many passes that together count the data once.
+
+        Early passes inflate the noise, so that they find the rough shape before later ones commit
+        to it. Returns the last pass, whose `.final` holds what was learned. The default is 40.
+        """
+        count = offline.PASSES if passes is None else checks.as_count("passes", passes)
+        return offline.learn(self._fresh(), data, time, u, count)

@@ -1,0 +1,142 @@
+"""What `filter`, `smooth` and `advance` return."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from statlin import checks
+from statlin.checks import Array, Immutable
+from statlin.engine.engine import Records
+from statlin.estimators.data import Data
+from statlin.estimators.innovation import Innovations
+from statlin.estimators.outputs import predicted_outputs
+from statlin.gaussian import Gaussian
+
+if TYPE_CHECKING:
+    from statlin.estimators.diagnosis import Diagnosis
+    from statlin.estimators.filters import GaussianFilter
+
+
+class Step(NamedTuple):
+    """One row: the belief before its measurements and after, and how each compared."""
+
+    predicted: Gaussian
+    filtered: Gaussian
+    innovations: Innovations
+
+
+class Result(Immutable):
+    """One estimate for each row of the data.
+
+    t: (T,) times. Datetimes are seconds since the first.
+    mean, cov, std: (T, n), (T, n, n), (T, n), of the states and any unknown constants.
+    nis: (T,) normalised innovation squared, summed over the sensors; NaN if nothing was observed.
+    loglik: the log density of everything observed.
+    final: the whole belief after the last row, weights included.
+    steps: a `Step` for each row if the call asked for them, else None.
+    """
+
+    t: Array
+    mean: Array
+    cov: Array
+    nis: Array
+    loglik: float
+    final: Gaussian
+    steps: tuple[Step, ...] | None
+    _records: Records
+    _data: Data
+    _before: "GaussianFilter"
+    _after: "GaussianFilter"
+
+    def __init__(
+        self,
+        records: Records,
+        loglik: float,
+        data: Data,
+        ends: tuple["GaussianFilter", "GaussianFilter"],
+        steps: tuple[Step, ...] | None,
+    ) -> None:
+        self._set(t=data.rows.time, mean=records.means, cov=records.covs, nis=records.nis)
+        self._set(loglik=loglik, final=ends[1].state, steps=steps, _records=records, _data=data)
+        self._set(_before=ends[0], _after=ends[1])
+
+    @cached_property
+    def std(self) -> Array:
+        return checks.read_only(np.sqrt(np.diagonal(self.cov, axis1=1, axis2=2)))
+
+    @cached_property
+    def weights(self) -> Array:
+        """(T, sensors): 1 for an ordinary update, less for an outlier, 0 if rejected, NaN if silent."""
+        return checks.read_only(self._records.weights)
+
+    @cached_property
+    def noise_scales(self) -> dict[str, Array]:
+        """For each name in `adapt`, the factors on the stated noise after each row.
+
+        "Q" has shape (T,) and "R" has shape (T, outputs).
+        """
+        scales, system = self._records.scales, self._after.model._system
+        return {
+            name: checks.read_only(scales[:, 0] if name == "Q" else scales[:, -system.outputs :])
+            for name in self._after._core.recipe.adapt
+        }
+
+    @cached_property
+    def outputs(self) -> Gaussian:
+        """T beliefs about a new measurement at each row, R included, by the filter's rule.
+
+        For a forecast these are the prediction intervals. Sensors that lack their input are NaN.
+        """
+        return predicted_outputs(self._after._core, self._data.rows, self._records, self.final)
+
+    def to_frame(self) -> Any:
+        """A DataFrame with the columns <state> and <state>_std, on the data's index."""
+        import pandas as pd
+
+        names = [name + suffix for name in self._after.model.states for suffix in ("", "_std")]
+        checks.refuse_repeats("the frame's columns", names)
+        values = np.stack([self.mean, self.std], axis=2).reshape(len(self.t), -1)
+        index = pd.Index(self.t, name="t") if self._data.index is None else pd.Index(self._data.index)
+        return pd.DataFrame(values, index=index, columns=names)
+
+    def forecast(self, time: Any, *, u: ArrayLike | None = None) -> "Result":
+        """Carry on past the last row with no measurements, to these times or for this many steps.
+
+        `u` has a row for each new row. As in the data, it is held from its row to the next, so the
+        first step runs under the last input of the data. See `outputs` for the measurements.
+        """
+        after, gaps = self._after.copy(), np.diff(self.t)
+        if checks.is_whole(time):
+            usual = np.median(gaps[gaps > 0]) if np.any(gaps > 0) else 1.0
+            step = after.model._system.period or usual
+            time = self.t[-1] + step * np.arange(1, checks.as_count("time", time) + 1)
+            if self._data.origin is not None:
+                import pandas as pd
+
+                time = self._data.origin + pd.to_timedelta(time, unit="s")
+        time = time if np.ndim(time) else [time]
+        nothing = np.full((len(time), after.model._system.outputs), np.nan)
+        return after.advance(nothing, time=time, u=u)
+
+    def diagnose(self, truth: ArrayLike | None = None) -> "Diagnosis":
+        """Check the filter's consistency, and say what to change. `truth` is (T, n) true states."""
+        from statlin.estimators.diagnosis import diagnose
+
+        return diagnose(self, truth)
+
+    def plot(self, kind: str = "states", *, states: Any = None, truth: ArrayLike | None = None, axes: Any = None) -> Any:
+        """Draw the result with matplotlib, and return the figure.
+
+        kind: "states" for each estimate with its 95% band, "track" for two states against each
+            other with 95% ellipses, or "innovations" for the whitened innovations.
+        states: which ones, by name or index. `truth` is (T, n). `axes` are drawn on if given.
+        """
+        from statlin.plots import plot_result
+
+        return plot_result(self, kind, states, truth, axes)
+
+    def __repr__(self) -> str:
+        states = checks.listed(self._after.model.states)
+        return f"Result({len(self.t)} rows, states={states}, loglik={self.loglik:.6g})"

@@ -1,0 +1,177 @@
+"""Runs the smoother's two drivers, and repeats them when the smoother iterates."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from statlin import checks, gaussian
+from statlin.checks import Array
+from statlin.engine.engine import Engine, Records
+from statlin.engine.failures import StepError
+from statlin.engine.plan import Stages, addresses
+from statlin.engine.rows import Rows, subdivided
+from statlin.engine.state import Layout
+from statlin.estimators.core import Core
+from statlin.kernels import smoother
+
+TAPE_NUMBERS = 2**24  # beyond 128 MB of tape, stretches of the forward pass are run twice instead
+HALVINGS = 12
+
+
+class Pass(NamedTuple):
+    """One smoothing. `final` is the snapshot after the last row, in `layout`."""
+
+    records: Records
+    roots: Array
+    loglik: float
+    layout: Layout
+    final: Array
+
+
+def smooth(core: Core, t0: float, rows: Rows) -> Pass:
+    system = core.model._system
+    is_linear = all(part.is_linear for part in (system.dynamics, *system.sensors))
+    if core.recipe.iterations == 1 or is_linear:
+        return _run(core, t0, rows, len(system.states))
+    # Every step needs a row of its own to be linearized about, the one from t0 included.
+    is_early = bool(t0 < rows.time[0])
+    if is_early:
+        u, y = (np.vstack([np.full_like(part[:1], np.nan), part]) for part in (rows.u, rows.y))
+        rows = Rows(np.append(t0, rows.time), np.append(rows.numbers[0], rows.numbers), u, y)
+    rows, places = subdivided(rows, system.period)
+    best, kept = _Iteration(core, t0, rows).run(), len(system.states)
+    records = Records(*(part[places[is_early:]] if len(part) else part for part in best.records))
+    return best._replace(records=records._replace(means=records.means[:, :kept], covs=records.covs[:, :kept, :kept]))
+
+
+def _run(
+    core: Core, t0: float, rows: Rows, kept: int, wants_roots: bool = False, guide: tuple[Array, Array] | None = None
+) -> Pass:
+    prior = core.model.prior
+    flat, length = len(gaussian.flat_rows(prior)), len(rows.time)
+    changes = {"is_root": True, "passengers": len(prior.mean) + flat, "is_guided": guide is not None}
+    with core.lend(flat, **changes) as engine:
+        engine.buffer[:] = engine.layout.fresh(prior, t0)
+        records, run = engine.load(rows, kept), engine.run
+        run.roots = roots = np.zeros((length * kept * wants_roots, kept))
+        _follow(engine, guide, [smoother.board], [])
+        engine.record_with([smoother.write_tape])
+        stretch = _prepare_tape(engine, length)
+        starts, checkpoints = range(0, length, stretch), []
+        for start in starts:
+            checkpoints.append(engine.buffer.copy())
+            run.tape_start = start
+            engine.drive(start, min(start + stretch, length))
+        loglik, final = run.loglik, engine.buffer.copy()
+        for start in reversed(starts):
+            stop, checkpoint = min(start + stretch, length), checkpoints.pop()
+            if stop < length:
+                engine.buffer[:], run.tape_start = checkpoint, start
+                with checks.quietly():
+                    engine.drive(start, stop)
+            run.start, run.stop = start, stop
+            smoother.smooth_backward(run)
+        return Pass(records, roots, loglik, engine.layout, final)
+
+
+def _follow(engine: Engine, guide: tuple[Array, Array] | None, depart: Stages, arrive: Stages) -> None:
+    if guide is not None:
+        engine.run.guide_means, engine.run.guide_roots = guide
+        depart, arrive = [smoother.follow_departure, *depart], [smoother.follow_arrival, *arrive]
+    engine.run.depart, engine.run.arrive = addresses(depart), addresses(arrive)
+
+
+def _prepare_tape(engine: Engine, length: int) -> int:
+    """Set up the backward pass as it starts, at the last row. Returns the rows that the tape holds."""
+    run, n, flat, total = engine.run, engine.layout.size, engine.layout.flat, engine.layout.total
+    height = 1 + total + flat
+    stretch = min(length, max(TAPE_NUMBERS // (height * total), math.isqrt(length)))
+    checks.check_size("smoothing", 2 * stretch * height * total, "use fewer states or rows")
+    run.tape = np.empty((stretch * height, total))
+    run.latent_mean, run.column = np.zeros((2, n + flat))
+    run.latent_root = np.diag(np.arange(n + flat) < n).astype(np.float64)
+    run.latent_flat = np.eye(flat, n + flat, n)
+    run.whole_mean, run.whole_flat = np.zeros(total), np.zeros((flat, total))
+    run.whole_sources = np.zeros((n + flat, total))
+    return stretch
+
+
+class _Iteration:
+    """Gauss-Newton on the whole trajectory, with each step cut short until it does some good.
+
+    A step does good if it lowers the negative log posterior, or if it at least halves the step
+    after it. The second test serves where states without noise make the first too strict.
+    """
+
+    def __init__(self, core: Core, t0: float, rows: Rows) -> None:
+        self.core, self.t0, self.rows, self.system = core, t0, rows, core.model._system
+
+    def run(self) -> Pass:
+        latest = _run(self.core, self.t0, self.rows, self.system.size, True)
+        path, ahead = latest.records.means, None
+        for _ in range(self.core.recipe.iterations - 1):
+            roots = latest.roots
+            latest = ahead or self._about(path, roots)
+            moved, ahead = self._search(path, roots, latest)
+            if moved is None:
+                break
+            path = moved
+        final = latest.final.copy()
+        latest.layout.split(final).mean[: self.system.size] = path[-1]
+        return latest._replace(records=latest.records._replace(means=path), final=final)
+
+    def _about(self, path: Array, roots: Array) -> Pass:
+        return _run(self.core, self.t0, self.rows, self.system.size, True, (path, roots))
+
+    def _wrapped(self, path: Array) -> Array:
+        angles = list(self.system.angles)
+        path[..., angles] = gaussian.wrap(path[..., angles])
+        return path
+
+    def _step(self, path: Array, proposal: Pass) -> tuple[Array, float]:
+        """The step to a proposal, and its largest entry in standard deviations."""
+        step = self._wrapped(proposal.records.means - path)
+        std = np.sqrt(np.diagonal(proposal.records.covs, axis1=1, axis2=2))
+        return step, float(np.max(np.abs(step) / np.where(std > 0, std, np.inf)))
+
+    def _search(self, path: Array, roots: Array, proposal: Pass) -> tuple[Array | None, Pass | None]:
+        """The next path, and the pass about it if that had to be run."""
+        step, size = self._step(path, proposal)
+        if size < 1e-12:
+            return None, None
+        cost = self._cost(path, roots, proposal)
+        for halvings in range(HALVINGS):
+            trial = self._wrapped(path + step / 2**halvings)
+            if self._cost(trial, roots, proposal) < cost:
+                return trial, None
+            if halvings == 0 or cost == math.inf:
+                try:
+                    ahead = self._about(trial, proposal.roots)
+                except StepError:
+                    continue
+                if self._step(trial, ahead)[1] < (1 - 0.5 ** (halvings + 1)) * size:
+                    return trial, ahead
+        return None, None
+
+    def _cost(self, path: Array, roots: Array, proposal: Pass) -> float:
+        """Twice the negative log posterior, with measurements weighted as the proposal weighed them."""
+        prior = self.core.model.prior
+        with self.core.lend(0, is_root=True, is_guided=True, outliers={}, adapt=()) as engine:
+            engine.buffer[:] = engine.layout.fresh(gaussian.without_flat(prior), self.t0)
+            records, run = engine.load(self.rows, 0), engine.run
+            engine.record_with([])
+            run.whole_mean, run.misfit = np.zeros(self.system.size), 0.0
+            _follow(engine, (path, roots), [], [smoother.pin])
+            try:
+                with checks.quietly():
+                    engine.drive(0, len(path))
+            except StepError:
+                return math.inf
+            misfit = run.misfit
+        weights = np.repeat(proposal.records.weights, [part.size for part in self.system.sensors], axis=1)
+        known = (prior.std > 0) & np.isfinite(prior.std)
+        root = gaussian.upper_root(prior)[:, known] / prior.std[known]
+        offset = self._wrapped(path[0] - prior.mean)[known] / prior.std[known]
+        start = np.linalg.lstsq(root.T, offset, rcond=None)[0]
+        return float(start @ start + misfit + np.nansum(weights * records.whitened**2))

@@ -1,0 +1,111 @@
+"""One event at a time through the driver. This is the hot path of streaming."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from statlin.checks import Array
+from statlin.engine.engine import Engine
+from statlin.engine.rows import Rows
+from statlin.estimators.innovation import Heads
+from statlin.kernels import driver
+from statlin.kernels.maps import Given
+
+NAN = math.nan
+ALL_SENSORS = -1
+_WARNINGS = Given.layout["warnings"].offset
+
+
+class Event(NamedTuple):
+    """Hold `u_before`, move to `t`, hold `u`, and fuse y. Each may be absent."""
+
+    t: float = NAN
+    gap: float = NAN  # the exact step, where the caller gave one
+    u_before: Array | None = None
+    u: Array | None = None
+    y: Array | None = None
+    sensor: int = ALL_SENSORS  # whose outputs y holds
+    R: Array | None = None
+    number: int | None = None  # the row, where it is not simply the count of steps
+
+
+def event_of(rows: Rows, k: int) -> Event:
+    u = rows.u[k] if len(rows.u) else None
+    return Event(float(rows.time[k]), u=u, y=rows.y[k], number=int(rows.numbers[k]))
+
+
+class Stepper:
+    """Runs events on an engine. After an error the caller must restore the engine's buffer."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine, self.buffer, self.u, system = engine, engine.buffer, engine.state.u, engine.system
+        cells, self.y = np.zeros(2), np.zeros(system.outputs)
+        self.cells = cells.data
+        self.moving = engine.new_run(stop=1, time=cells[:1], gap=cells[1:])
+        self.measuring = engine.new_run(stop=1, time=cells[:1], gap=cells[1:], y=self.y[None])
+        self.slots = [*(self.y[system.columns(k)] for k in range(len(system.sensors))), self.y]
+        self.is_alone = len(system.sensors) == 1
+        self.drive, self.settled = driver.drive.entry, engine.plans[0].given.ints
+        self.reports = [[(report, report.head) for report in p.reports] for p in engine.planners]
+        self.may_be_diffuse = len(engine.plans) > 1
+
+    def take(
+        self,
+        t: float,
+        gap: float,
+        u_before: Array | None,
+        u: Array | None,
+        y: Array | None,
+        sensor: int,
+        R: Array | None,
+        number: int | None,
+    ) -> Heads:
+        """Run an `Event`, and return copies of its sensors' reports."""
+        cells = self.cells
+        cells[0], cells[1] = t, gap
+        if u_before is not None:
+            self.u[:] = u_before
+        if y is None or u is not None or number is not None or self.may_be_diffuse:
+            self._run(self.moving)
+            if u is not None:
+                self.u[:] = u
+            if y is None:
+                return ()
+            if number is not None:
+                self.engine.clock.row = number
+            cells[1] = NAN
+        if not self.is_alone:
+            self.y.fill(NAN)
+        self.slots[sensor][...] = y
+        if self.may_be_diffuse and self.engine.clock.is_diffuse:
+            return self._open(y, sensor, R)
+        self._measure(sensor, R)
+        if sensor == ALL_SENSORS:
+            return [(report, head.copy()) for report, head in self.reports[0]]
+        report, head = self.reports[0][sensor]
+        return ((report, head.copy()),)
+
+    def _open(self, y: Array, sensor: int, R: Array | None) -> Heads:
+        """The diffuse phase may end between two sensors, so take them one by one."""
+        heads, system = [], self.engine.system
+        for k in range(len(system.sensors)) if sensor == ALL_SENSORS else [sensor]:
+            self.y.fill(NAN)
+            self.slots[k][...] = y[system.columns(k)] if sensor == ALL_SENSORS else y
+            report, head = self.reports[self.engine.clock.is_diffuse][k]
+            self._measure(k, R)
+            heads.append((report, head.copy()))
+        return heads
+
+    def _measure(self, sensor: int, R: Array | None) -> None:
+        if R is None:
+            self._run(self.measuring)
+        else:
+            with self.engine.noise_of(sensor, R):
+                self._run(self.measuring)
+
+    def _run(self, run: driver.Run) -> None:
+        if code := self.drive(run.address):
+            self.engine.fail(code, run, f"row {self.engine.clock.row}", self.cells[0])
+        if self.settled[_WARNINGS] or self.may_be_diffuse:
+            self.engine.warn()

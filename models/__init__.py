@@ -1,0 +1,1 @@
+"""What the world does: dynamics, sensors, networks, and the unknowns inside them."""

@@ -1,0 +1,175 @@
+"""Dynamics and sensors: a function of the state, and the noise on it."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from statlin import checks
+from statlin.checks import Immutable
+from statlin.models.bnn import BNN
+from statlin.models.noise import Noise
+from statlin.models.writings import Formulas, Matrices, Python, Writing, is_callable, symbolic_array
+
+
+class Piece(Immutable):
+    """What dynamics and sensors share. `_writing_for` gives the function once names are known."""
+
+    jacobian: Any
+    _function: Any
+    _B: Any
+    _keys: tuple[str, ...] | None
+    _writing: Writing | None  # None for a network, or for matrices with symbols in them
+    _noise: Noise
+
+    def _read(self, name: str, function: Any, B: Any, jacobian: Any) -> Any:
+        """Check the function, and return a copy that is safe to keep."""
+        keys, writing = None, None
+        if jacobian is not None and not is_callable(function):
+            raise ValueError(f"jacobian goes with a callable {name}; others are differentiated exactly")
+        if isinstance(function, Mapping):
+            keys, function = checks.as_names(f"the keys of {name}", function.keys()), dict(function)
+            if not keys:
+                raise ValueError(f"{name} must have at least one expression")
+            writing = Formulas(name, list(function.values()))
+        elif is_callable(function):
+            writing = Python(name, function, jacobian)
+        elif not isinstance(function, BNN):
+            function = _as_matrix(name, function)
+            B = None if B is None else _as_matrix("B", B, is_column=True)
+            if function.dtype != object and (B is None or B.dtype != object):
+                writing = Matrices(function, B)
+            elif function.ndim == 1:
+                writing = Formulas(name, list(function))
+        if B is not None and getattr(function, 'ndim', 0) < 2:
+            raise ValueError(f"B goes with a matrix {name}; other functions take the input themselves")
+        self._set(_function=function, _B=B, _keys=keys, _writing=writing, jacobian=jacobian)
+        return function
+
+    def _with_network(self, bnn: BNN) -> Self:
+        piece = copy.copy(self)
+        piece._set(_function=bnn, **{"h" if isinstance(self, Sensor) else "f": bnn})
+        return piece
+
+    def _read_noise(self, name: str, value: Any) -> Any:
+        self._set(_noise=Noise(name, value))
+        return value if self._noise.numbers is None else self._noise.numbers
+
+    def _writing_for(self, name: str, states: tuple[str, ...], inputs: tuple[str, ...]) -> Writing:
+        """For a network, the function that gives its input [x, u]."""
+        function, B = self._function, self._B
+        if self._writing is not None:
+            return self._writing
+        if isinstance(function, BNN):
+            n, size = len(states), len(states) + len(inputs)
+            if function.sizes[0] != size:
+                raise ValueError(
+                    f"the BNN used as {name} must take the {n} states and {len(inputs)} inputs, "
+                    f"but it has {function.sizes[0]} inputs"
+                )
+            return Matrices(np.eye(size, n), np.eye(size, size - n, -n) if inputs else None)
+        from statlin.kernels.formulas import real_symbol
+
+        rows = 0
+        for label, matrix, names in ((name, function, states), ("B", B, inputs)):
+            if matrix is not None and matrix.shape != (len(function), len(names)):
+                expected = (len(function), len(names))
+                raise ValueError(f"{label} must have shape {expected}, got shape {matrix.shape}")
+            if matrix is not None:
+                rows = rows + matrix @ np.array([real_symbol(item) for item in names])
+        return Formulas(name, list(np.ravel(rows)))
+
+
+def _as_matrix(name: str, value: Any, is_column: bool = False) -> Any:
+    """A matrix or a stack of them. A 1-D array with symbols is left as a list of expressions."""
+    symbolic = symbolic_array(value)
+    if symbolic is not None and symbolic.ndim < 2 and not is_column:
+        return symbolic.reshape(-1)
+    matrix = checks.as_array(name, value) if symbolic is None else symbolic
+    if matrix.ndim > 3 or matrix.size == 0:
+        raise ValueError(f"{name} must be a matrix or a stack of them, got shape {matrix.shape}")
+    return matrix if matrix.ndim > 1 else matrix.reshape((-1, 1) if is_column else (1, -1))
+
+
+class Dynamics(Piece):
+    f: Any
+    B: Any
+
+    def _read_dynamics(self, f: Any, B: Any, jacobian: Any) -> None:
+        self._set(f=self._read("f", f, B, jacobian))
+        self._set(B=self._B)
+        if getattr(self.f, 'ndim', 0) > 1 and self.f.shape[-1] != self.f.shape[-2]:
+            raise ValueError(f"f must be a square matrix, got shape {self.f.shape}")
+
+
+class Discrete(Dynamics):
+    """x[k+1] = f(x[k], u[k]) + w,  w ~ N(0, Q).
+
+    f: a matrix, with `B` for the input; a dict {state: SymPy expression}; a callable of x and
+        any of u, t, dt and p, with an optional `jacobian` of the same signature; or a BNN of [x, u].
+    Q: a covariance, a stack whose entry k is the step out of row k, expressions or a callable.
+    dt: the length of a step. A gap then takes gap/dt steps; without it, each new time takes one.
+    """
+
+    Q: Any
+    dt: float | None
+
+    def __init__(
+        self, f: Any, *, Q: Any, B: Any = None, jacobian: Any = None, dt: float | None = None
+    ) -> None:
+        self._read_dynamics(f, B, jacobian)
+        period = None if dt is None else checks.as_number("dt", dt, above=0)
+        self._set(Q=self._read_noise("Q", Q), dt=period)
+
+    def _with_noise(self, Q: Any) -> "Discrete":
+        return Discrete(self.f, Q=Q, B=self.B, jacobian=self.jacobian, dt=self.dt)
+
+
+class Continuous(Dynamics):
+    """dx/dt = f(x, u) + white noise of spectral density Qc, in (state units)² per unit time.
+
+    f, B and jacobian are as for `Discrete`. A linear f is discretised exactly for any time step.
+    Any other is integrated, with its slope and its noise, to a relative error near 1e-8 a step.
+    max_step: keeps integration steps between max_step/16 and max_step. Give it for a
+        discontinuous f, on which the error control would stall.
+    """
+
+    Qc: Any
+    max_step: float | None
+
+    def __init__(
+        self, f: Any, *, Qc: Any, B: Any = None, jacobian: Any = None, max_step: float | None = None
+    ) -> None:
+        self._read_dynamics(f, B, jacobian)
+        longest = None if max_step is None else checks.as_number("max_step", max_step, above=0)
+        self._set(Qc=self._read_noise("Qc", Qc), max_step=longest)
+
+    def _with_noise(self, Qc: Any) -> "Continuous":
+        return Continuous(self.f, Qc=Qc, B=self.B, jacobian=self.jacobian, max_step=self.max_step)
+
+
+class Sensor(Piece):
+    """y = h(x, u) + v,  v ~ N(0, R).
+
+    h: a matrix, a dict {output name: SymPy expression}, a callable or a BNN, as for `Discrete`.
+    outputs: the outputs' names, which pick their columns from a DataFrame.
+    angles: the outputs, by name or index, whose residuals wrap to [−π, π).
+    """
+
+    h: Any
+    R: Any
+    outputs: tuple[str, ...] | None
+    angles: tuple[Any, ...]
+
+    def __init__(
+        self, h: Any, *, R: Any, outputs: Any = None, angles: Any = (), jacobian: Any = None
+    ) -> None:
+        self._set(h=self._read("h", h, None, jacobian), R=self._read_noise("R", R))
+        names = self._keys if outputs is None else checks.as_names("outputs", outputs)
+        if self._keys not in (None, names):
+            raise ValueError(f"outputs must match the keys of h, {self._keys}, got {names}")
+        self._set(outputs=names, angles=tuple(checks.as_items(angles)))
+
+    def _with_noise(self, R: Any) -> "Sensor":
+        return Sensor(self.h, R=R, outputs=self.outputs, angles=self.angles, jacobian=self.jacobian)

@@ -1,0 +1,352 @@
+"""The state-space model: dynamics, sensors and a prior, with the names that join them."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from statlin import checks, gaussian, rules
+from statlin.checks import Array, Immutable
+from statlin.engine import simulation
+from statlin.engine.linearizer import Linearizer
+from statlin.engine.system import Part, System
+from statlin.gaussian import Gaussian
+from statlin.kernels import maps
+from statlin.models.assembly import Assembly, Hidden
+from statlin.models.bnn import BNN
+from statlin.models.parts import Continuous, Discrete, Piece, Sensor
+from statlin.models.unknowns import Group, Term, Unknown, places
+from statlin.models.writings import RESERVED, ByName, Names, Python, Writing
+from statlin.rules import Linearization, Rule
+
+LONE_SENSOR = "sensor"
+
+
+class StateSpace(Immutable):
+    """An immutable model that every estimator takes.
+
+    dynamics: a `Discrete` or a `Continuous`.
+    sensors: a `Sensor`, or a dict of named ones, which update in that order.
+    prior: the belief about the state at the first row.
+    states, inputs: names, as strings or SymPy symbols. A dict of dynamics names the states itself.
+    params: values by name, for expressions and for callables that take `p`.
+    angles: the states, by name or index, that wrap to [−π, π).
+    """
+
+    dynamics: Discrete | Continuous
+    _sensors: dict[str, Sensor]
+    _is_lone: bool
+    _names: Names
+    _angles: tuple[int, ...]
+    _writings: list[Writing]
+    _hidden: Hidden
+
+    def __init__(
+        self,
+        dynamics: Discrete | Continuous,
+        sensors: Sensor | Mapping[str, Sensor],
+        *,
+        prior: Gaussian,
+        states: Any = None,
+        inputs: Any = (),
+        params: Mapping[Any, Any] | None = None,
+        angles: Any = (),
+    ) -> None:
+        checks.check_type("dynamics", dynamics, Discrete, Continuous)
+        prior = gaussian.as_belief("prior", prior)
+        names = _resolve_names(dynamics, len(prior.mean), states, inputs, params)
+        self._set(dynamics=dynamics, _sensors=_as_sensors(sensors), _names=names)
+        self._set(_is_lone=isinstance(sensors, Sensor))
+        self._set(_angles=checks.as_indices("angles", checks.as_items(angles), names.states))
+        self._set(_writings=[self._bind(k) for k in range(len(self._pieces))])
+        terms = [
+            Term.of(piece._function, name, k)
+            for k, (name, piece) in enumerate(zip(("dynamics", *self._sensors), self._pieces, strict=True))
+            if isinstance(piece._function, BNN)
+        ]
+        frozen = Group().plus(*(Group((term,), term.bnn.weights) for term in terms if term.bnn))
+        trained = {term: term.bnn._rule for term in terms if term.bnn}
+        self._set(_hidden=Hidden(Group((), prior, len(prior.mean)), {}, frozen, trained))
+        for k in range(len(self._pieces)):
+            if (size := self._declared_size(k)) is not None:
+                self._check_size(k, size)
+
+    @property
+    def sensors(self) -> Sensor | Mapping[str, Sensor]:
+        return self._sensors[LONE_SENSOR] if self._is_lone else MappingProxyType(self._sensors)
+
+    @property
+    def prior(self) -> Gaussian:
+        return self._hidden.learned.belief
+
+    @property
+    def states(self) -> tuple[str, ...]:
+        """The names of a result's columns: the states, then any unknown constants."""
+        return self._names.states + self._hidden.learned.constants
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return self._names.inputs
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        """The names of all sensors' outputs, side by side."""
+        return tuple(name for k in range(1, len(self._pieces)) for name in self._outputs(k, self._sizes[k]))
+
+    @property
+    def params(self) -> Mapping[Any, Any]:
+        return MappingProxyType(ByName(self._names.params))
+
+    @property
+    def angles(self) -> tuple[str, ...]:
+        return tuple(self._names.states[k] for k in self._angles)
+
+    def simulate(self, time: Any, *, u: ArrayLike | None = None, seed: Any = None) -> tuple[Array, Array]:
+        """Draw (states, measurements) at these times, or for this many rows a step apart.
+
+        A state with an infinite prior variance starts at the prior's mean. Nonlinear continuous
+        dynamics take their noise to first order over each row, or over each `max_step`.
+        """
+        dynamics, system = self.dynamics, self._system
+        is_stepped = isinstance(dynamics, Continuous) and not system.dynamics.is_linear
+        step = getattr(dynamics, "max_step", None) if is_stepped else system.period
+        return simulation.simulate(system, self.prior, time, u, step or 0.0, seed)
+
+    def linearize(
+        self,
+        at: Gaussian | ArrayLike,
+        *,
+        u: ArrayLike | None = None,
+        dt: float | None = None,
+        t: float = 0,
+        sensor: str | None = None,
+        rule: Rule | None = None,
+    ) -> Linearization:
+        """One step of the dynamics, or the named sensor, as H [x; u] + b around a point or a belief.
+
+        The default rule is `Taylor`, and the inputs' columns are always first order. A lone
+        sensor's name is "sensor". `u` may be left out where it cannot change the answer.
+        """
+        k, size = 0 if sensor is None else 1 + self._sensor_index(sensor), len(self.prior.mean)
+        at = at if isinstance(at, Gaussian) else Gaussian(checks.as_vector("at", at, size), 0.0)
+        if self._writings[k].varies_by_row:
+            raise ValueError("a matrix that varies by row has no single linearization")
+        linearizer = Linearizer(self._system, self._parts[k], self._parts_in_inputs[k], is_step=not k)
+        rule = rules.Taylor() if rule is None else rules.as_rule(rule)
+        return linearizer.around(gaussian.as_belief("at", at, size), rule, u, dt, t)
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some of the constructor's arguments changed. `params` may give only a few."""
+        names, hidden = self._names, self._hidden
+        arguments: dict[str, Any] = {
+            "dynamics": self.dynamics,
+            "sensors": self.sensors,
+            "prior": self.prior,
+            "states": names.states,
+            "inputs": names.inputs,
+            "params": names.params,
+            "angles": self._angles,
+        }
+        if unknown := sorted(changes.keys() - arguments.keys()):
+            raise TypeError(f"replace takes {checks.listed(arguments)}, got {checks.listed(unknown)}")
+        changed = _as_params(changes.get("params"))
+        if learned := sorted(changed.keys() & hidden.learned.constants):
+            raise ValueError(f"{checks.listed(learned)} is being learned; change the prior instead")
+        arguments |= changes | {"params": {**names.params, **changed}}
+        prior = gaussian.as_belief("prior", arguments["prior"])
+        is_joint = bool(hidden.learned.unknowns) and len(prior.mean) == len(self.prior.mean)
+        if is_joint:
+            arguments["prior"] = gaussian.marginal(prior, slice(len(names.states)))
+        if "states" not in changes and not hidden.learned.unknowns:
+            is_same = len(prior.mean) == len(names.states) and not getattr(arguments["dynamics"], "_keys", 0)
+            arguments["states"] = names.states if is_same else None
+        model = StateSpace(**arguments)
+        if is_joint:
+            group = hidden.learned._replace(belief=prior)
+        else:
+            rest = hidden.learned.only(lambda _: True, with_start=False)
+            group = model._hidden.learned.plus(*[rest] * bool(rest.unknowns))
+        return model._inheriting(type(self), hidden._replace(learned=group), set(changed))
+
+    def _inheriting(self, kind: type[Any], old: Hidden, changed: set[str]) -> Any:
+        """This new model, with those of an older one's unknowns that still belong in it."""
+        pieces, fresh = self._pieces, self._hidden
+
+        def belongs(unknown: Unknown) -> bool:
+            if isinstance(unknown, str) or unknown.part is None:
+                return unknown not in changed
+            return unknown.part < len(pieces) and pieces[unknown.part]._function is unknown.bnn
+
+        learned, frozen = old.learned.only(belongs), old.frozen.only(belongs)
+        served = {term.part for term in (*learned.terms, *frozen.terms)}
+        frozen = frozen.plus(fresh.frozen.only(lambda u: getattr(u, "part", None) not in served))
+        trained = {**fresh.rules, **old.rules}
+        return self._with(kind, old._replace(learned=learned, frozen=frozen, rules=trained))
+
+    def _with(self, kind: type[Any], hidden: Hidden) -> Any:
+        """The same physics, as a `kind`, with other unknowns."""
+        model: StateSpace = object.__new__(kind)
+        model._set(**self.__getstate__() | {"_hidden": hidden})
+        for term in (*hidden.learned.terms, *hidden.frozen.terms):
+            if term.arguments:
+                term.arguments.check(f"the unknown function {checks.listed(term.names)}", self._names)
+        return model
+
+    def __getstate__(self) -> dict[str, Any]:
+        cached = {name for name, item in vars(StateSpace).items() if isinstance(item, cached_property)}
+        return {name: value for name, value in vars(self).items() if name not in cached}
+
+    def __repr__(self) -> str:
+        names = {"states": self.states, "inputs": self.inputs, "sensors": tuple(self._sensors)}
+        fields = [f"{key}={checks.listed(value)}" for key, value in names.items() if value]
+        weights = len(self.prior.mean) - len(self.states)
+        fields += [f"weights={weights}"] * bool(weights)
+        return f"StateSpace({type(self.dynamics).__name__}, {', '.join(fields)})"
+
+    @property
+    def _pieces(self) -> list[Piece]:
+        return [self.dynamics, *self._sensors.values()]
+
+    @property
+    def _steps_vary_by_row(self) -> bool:
+        return self._writings[0].varies_by_row or self.dynamics._noise.varies_by_row
+
+    def _label(self, k: int) -> str:
+        if k == 0:
+            return "the dynamics f"
+        return "the sensor h" if self._is_lone else f"the sensor {list(self._sensors)[k - 1]!r}"
+
+    def _sensor_index(self, name: Any) -> int:
+        if name not in self._sensors:
+            raise ValueError(f"sensor must be one of {checks.listed(self._sensors)}, got {name!r}")
+        return list(self._sensors).index(name)
+
+    def _bind(self, k: int) -> Writing:
+        names, label = self._names, self._label(k)
+        writing = self._pieces[k]._writing_for(label, names.states, names.inputs)
+        writing.check(label, names)
+        return writing
+
+    def _declared_size(self, k: int) -> int | None:
+        """The size of a part's output. Only a callable sensor may leave it to be found."""
+        piece, function = self._pieces[k], self._pieces[k]._function
+        size = function.sizes[-1] if isinstance(function, BNN) else self._writings[k].size
+        if not isinstance(piece, Sensor):
+            expected, source = len(self._names.states), "states in the prior"
+        elif piece.outputs is None:
+            return size or piece._noise.size
+        else:
+            expected, source = len(piece.outputs), "names in outputs"
+        if size not in (None, expected):
+            raise ValueError(f"{self._label(k)} has {size} outputs, but there are {expected} {source}")
+        return expected
+
+    def _probed_size(self, k: int) -> int:
+        writing, names = self._writings[k], self._names
+        assert isinstance(writing, Python)
+        function = writing.bind(names, maps.Given(u=np.zeros(len(names.inputs)), dt=1.0))
+        try:
+            with np.errstate(all="ignore"):
+                return max(int(np.size(function(self.prior.mean))), 1)
+        except Exception as error:
+            error.add_note(f"while counting the outputs of {self._label(k)}; outputs= avoids this call")
+            raise
+
+    def _check_size(self, k: int, size: int) -> tuple[int, ...]:
+        """Check what depends on a part's size, and return its angles."""
+        piece = self._pieces[k]
+        piece._noise.check(self._names, size)
+        if not isinstance(piece, Sensor):
+            return self._angles
+        return checks.as_indices(f"the angles of {self._label(k)}", piece.angles, self._outputs(k, size))
+
+    def _outputs(self, k: int, size: int) -> tuple[str, ...]:
+        name, sensor = list(self._sensors.items())[k - 1]
+        stem = "y" if self._is_lone else name
+        return sensor.outputs or ((stem,) if size == 1 else tuple(f"{stem}{j}" for j in range(size)))
+
+    @cached_property
+    def _sizes(self) -> list[int]:
+        return [self._declared_size(k) or self._probed_size(k) for k in range(len(self._pieces))]
+
+    def _assembly(self, k: int, in_inputs: bool = False) -> Assembly:
+        return Assembly(self._pieces[k], self._writings[k], k, self._names, self._hidden, in_inputs)
+
+    def _nonlinear_part(self) -> str | None:
+        """The label of the first part that is not known to be linear."""
+        parts = range(len(self._pieces))
+        return next((self._label(k) for k in parts if not self._assembly(k).is_linear), None)
+
+    def _part(self, k: int, in_inputs: bool) -> Part:
+        size = self._sizes[k]
+        return self._assembly(k, in_inputs).part(self._label(k), size, self._check_size(k, size))
+
+    @cached_property
+    def _parts(self) -> list[Part]:
+        return [self._part(k, False) for k in range(len(self._pieces))]
+
+    @cached_property
+    def _parts_in_inputs(self) -> list[Part]:
+        return [self._part(k, True) for k in range(len(self._pieces))]
+
+    @cached_property
+    def _system(self) -> System:
+        learned, dynamics, (moving, *sensors) = self._hidden.learned, self.dynamics, self._parts
+        drift = np.zeros(len(self.prior.mean))
+        for unknown, where in places(learned.unknowns, learned.start).items():
+            drift[where] = self._hidden.drift[unknown]
+        drift[: moving.size] = 0.0  # a flow integrates the drift of the constants that it moves
+        uses_dt = self._assembly(0).uses("dt") or dynamics._noise.writing.uses("dt")
+        knows_time = uses_dt or self._steps_vary_by_row
+        return System(
+            size=len(drift),
+            states=self.states,
+            inputs=self.inputs,
+            angles=self._angles,
+            drift=drift,
+            period=getattr(dynamics, "dt", None) or 0.0,
+            needs_even_times=isinstance(dynamics, Discrete) and not knows_time,
+            dynamics=moving,
+            sensors=tuple(sensors),
+        )
+
+
+def _as_sensors(sensors: Any) -> dict[str, Sensor]:
+    if isinstance(sensors, Sensor):
+        return {LONE_SENSOR: sensors}
+    if not isinstance(sensors, Mapping) or not sensors:
+        raise TypeError(f"sensors must be a Sensor or a dict of named ones, got {checks.brief(sensors)}")
+    for name, sensor in sensors.items():
+        checks.check_type(f"the sensor {name!r}", sensor, Sensor)
+    return dict(zip(checks.as_names("the keys of sensors", sensors.keys()), sensors.values(), strict=True))
+
+
+def _as_params(params: Any) -> dict[str, Any]:
+    if params is None:
+        return {}
+    checks.check_type("params", params, Mapping)
+    values = {}
+    for name, value in zip(checks.as_names("params", params.keys()), params.values(), strict=True):
+        array = checks.as_array(f"the parameter {name!r}", value)
+        values[name] = checks.read_only(array) if array.ndim else float(array)
+    return values
+
+
+def _resolve_names(dynamics: Piece, size: int, states: Any, inputs: Any, params: Any) -> Names:
+    keys, function, B = dynamics._keys, dynamics._function, dynamics._B
+    named = keys if states is None else checks.as_names("states", states)
+    if keys not in (None, named):
+        raise ValueError(f"states must match the keys of the dynamics, {keys}, got {named}")
+    named = tuple(f"x{k}" for k in range(size)) if named is None else named
+    if len(named) != size:
+        raise ValueError(f"prior must have one entry for each state {checks.listed(named)}, got {size}")
+    implied = function.sizes[0] - size if isinstance(function, BNN) else 0 if B is None else B.shape[-1]
+    inputs = checks.as_names("inputs", inputs) or (("u",) if implied == 1 else tuple(f"u{k}" for k in range(implied)))
+    names = Names(named, (), inputs, _as_params(params))
+    checks.refuse_repeats("states, inputs and params", [*named, *inputs, *names.params])
+    if reserved := [name for name in (*named, *inputs, *names.params) if name in RESERVED]:
+        raise ValueError(f"the name {reserved[0]!r} is reserved for time; choose another")
+    return names

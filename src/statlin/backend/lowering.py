@@ -1,0 +1,207 @@
+"""Teaches numba our structs, and the bare array views that their fields hold.
+
+Views stand in for NumPy arrays: no reference counts, no negative indices, and a block of a
+matrix keeps packed rows. They offer `len`, `.shape`, `v[i]`, `v[a:b]`, `A[i]`, `A[i, j]`,
+`A[a:b]` and `A[a:b, c:d]`. `STATLIN_CHECK_BOUNDS=1` aborts on an index out of range.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils, imputils
+from numba.core.typing import templates
+from numba.extending import models, register_model
+
+from statlin.backend.disk import CHECK_BOUNDS
+from statlin.backend.stages import call
+from statlin.backend.structs import Field, Struct
+
+WORD = ir.IntType(64)
+POINTER = ir.IntType(8).as_pointer()
+
+
+class StructType(types.Type):  # type: ignore[misc]
+    """A pointer to a `Struct`."""
+
+    def __init__(self, struct: type[Struct]) -> None:
+        self.struct = struct
+        super().__init__(struct.__name__)
+
+
+class ViewType(types.Type):  # type: ignore[misc]
+    """A window on memory that something else owns."""
+
+    def __init__(self, item: Any, ndim: int) -> None:
+        self.item, self.ndim = item, ndim
+        super().__init__(f"View{ndim}({item})")
+
+
+class ViewModel(models.StructModel):  # type: ignore[misc]
+    """The same words as a struct's array field."""
+
+    def __init__(self, manager: Any, view: ViewType) -> None:
+        sizes = ["rows", "columns", "stride"] if view.ndim == 2 else ["rows"]
+        members = [("data", types.CPointer(view.item)), *((name, types.int64) for name in sizes)]
+        super().__init__(manager, view, members)
+
+
+def _field_type(field: Field) -> Any:
+    if field.kind in ("struct", "list"):
+        target = StructType(field.target)
+        return target if field.kind == "struct" else ViewType(target, 1)
+    return {
+        "int": types.int64,
+        "float": types.float64,
+        "indices": ViewType(types.int64, 1),
+        "vector": ViewType(types.float64, 1),
+        "matrix": ViewType(types.float64, 2),
+    }[field.kind]
+
+
+def _field_pointer(context: Any, builder: Any, struct: Any, field: Field) -> Any:
+    start = builder.gep(struct, [WORD(8 * field.offset)], inbounds=True)
+    return builder.bitcast(start, context.get_value_type(_field_type(field)).as_pointer())
+
+
+def _get_field(context: Any, builder: Any, kind: StructType, struct: Any, name: str) -> Any:
+    return builder.load(_field_pointer(context, builder, struct, kind.struct.layout[name]))
+
+
+def _set_field(context: Any, builder: Any, signature: Any, args: Any, name: str) -> None:
+    field = signature.args[0].struct.layout[name]
+    value = context.cast(builder, args[1], signature.args[1], _field_type(field))
+    builder.store(value, _field_pointer(context, builder, args[0], field))
+
+
+def _shape(context: Any, builder: Any, kind: ViewType, view: Any) -> Any:
+    return cgutils.pack_array(builder, [builder.extract_value(view, k) for k in (1, 2)])
+
+
+def _length(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return builder.extract_value(args[0], 1)
+
+
+def _parts(index: Any) -> list[Any]:
+    return list(index) if isinstance(index, types.BaseTuple) else [index]
+
+
+def _item_type(view: ViewType, index: Any) -> Any:
+    parts = _parts(index)
+    if len(parts) > view.ndim:
+        return None
+    if all(isinstance(part, types.SliceType) for part in parts):
+        return view
+    if all(isinstance(part, types.Integer) for part in parts):
+        return view.item if len(parts) == view.ndim else ViewType(view.item, 1)
+    return None
+
+
+def _trap_unless(builder: Any, *orders: tuple[Any, str, Any]) -> None:
+    for left, relation, right in orders if CHECK_BOUNDS else ():
+        with builder.if_then(builder.not_(builder.icmp_unsigned(relation, left, right))):
+            trap = ir.FunctionType(ir.VoidType(), [])
+            builder.call(cgutils.get_or_insert_function(builder.module, trap, "llvm.trap"), [])
+
+
+def _choose_optimisation(function: Any) -> None:
+    """Keep a plain kernel's loops plain, and a wide kernel apart. numba has no option for it."""
+    function.attributes.add("optsize" if "alwaysinline" in function.attributes else "noinline")
+
+
+def _locate(context: Any, builder: Any, signature: Any, args: Any) -> list[Any]:
+    """The words of what an index selects: its address, then the sizes that remain."""
+    _choose_optimisation(builder.function)
+    kind, index = signature.args[:2]
+    data, *sizes = cgutils.unpack_tuple(builder, args[0], 2 * kind.ndim)
+    strides = [sizes.pop(), WORD(1)] if kind.ndim == 2 else [WORD(1)]
+    tupled = isinstance(index, types.BaseTuple)
+    values = cgutils.unpack_tuple(builder, args[1], len(index)) if tupled else [args[1]]
+    kept = []
+    for part, value, size, stride in zip(_parts(index), values, sizes, strides, strict=False):
+        if isinstance(part, types.SliceType):
+            start, stop = (builder.extract_value(value, k) for k in (0, 1))
+            open_ended = builder.icmp_signed("==", stop, WORD(2**63 - 1))
+            stop = builder.select(open_ended, size, stop)
+            _trap_unless(builder, (start, "<=", stop), (stop, "<=", size))
+            kept.append(builder.sub(stop, start))
+        else:
+            start = context.cast(builder, value, part, types.int64)
+            _trap_unless(builder, (start, "<", size))
+        data = builder.gep(data, [builder.mul(start, stride, flags=["nsw"])], inbounds=True)
+    kept += sizes[len(values) :]
+    return [data, *kept, *(strides[:1] if len(kept) == 2 else [])]
+
+
+def _get_item(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    words = _locate(context, builder, signature, args)
+    if len(words) == 1:
+        return builder.load(words[0])
+    return cgutils.make_anonymous_struct(builder, words)
+
+
+def _set_item(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    builder.store(args[2], _locate(context, builder, signature, args)[0])
+    return context.get_dummy_value()
+
+
+def _call(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    function = builder.inttoptr(args[0], ir.FunctionType(WORD, [POINTER]).as_pointer())
+    return builder.call(function, [args[1]])
+
+
+def _type_get_item(view: Any, index: Any) -> Any:
+    item = _item_type(view, index) if isinstance(view, ViewType) else None
+    return None if item is None else item(view, index)
+
+
+def _type_set_item(view: Any, index: Any, value: Any) -> Any:
+    if isinstance(view, ViewType) and _item_type(view, index) == view.item:
+        return types.none(view, index, view.item)
+    return None
+
+
+def _type_length(view: Any) -> Any:
+    return types.int64(view) if isinstance(view, ViewType) else None
+
+
+def _type_call(address: Any, struct: Any) -> Any:
+    return types.int64(types.int64, struct)
+
+
+def _define(function: Any, typer: Callable[..., Any], lower: Any, *arguments: Any) -> None:
+    class Template(templates.AbstractTemplate):  # type: ignore[misc]
+        def generic(self, args: Any, keywords: Any) -> Any:
+            return typer(*args)
+
+    templates.infer_global(function)(Template)
+    imputils.lower_builtin(function, *arguments)(lower)
+
+
+class StructFields(templates.AttributeTemplate):  # type: ignore[misc]
+    key = StructType
+
+    def generic_resolve(self, kind: StructType, name: str) -> Any:
+        return _field_type(kind.struct.layout[name]) if name in kind.struct.layout else None
+
+
+class ViewShape(templates.AttributeTemplate):  # type: ignore[misc]
+    key = ViewType
+
+    def resolve_shape(self, view: ViewType) -> Any:
+        return types.UniTuple(types.int64, 2) if view.ndim == 2 else None
+
+
+register_model(StructType)(models.OpaqueModel)
+register_model(ViewType)(ViewModel)
+templates.infer_getattr(StructFields)
+templates.infer_getattr(ViewShape)
+imputils.lower_getattr_generic(StructType)(_get_field)
+imputils.lower_setattr_generic(StructType)(_set_field)
+imputils.lower_getattr(ViewType, "shape")(_shape)
+_define(operator.getitem, _type_get_item, _get_item, ViewType, types.Any)
+_define(operator.setitem, _type_set_item, _set_item, ViewType, types.Any, types.Any)
+_define(len, _type_length, _length, ViewType)
+_define(call, _type_call, _call, types.int64, StructType)

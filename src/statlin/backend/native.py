@@ -1,0 +1,65 @@
+"""LLVM: from intermediate code to an object file, and from that into memory."""
+
+import threading
+from functools import cache
+from typing import Any
+
+from llvmlite import binding as llvm
+
+LOCK = threading.RLock()
+
+
+@cache
+def host() -> tuple[str, str, str]:
+    """The triple, processor and features that code is compiled for."""
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    try:
+        features = llvm.get_host_cpu_features().flatten()
+    except RuntimeError:  # LLVM cannot read them on every platform
+        features = ""
+    return llvm.get_process_triple(), llvm.get_host_cpu_name(), features
+
+
+def _machine() -> Any:
+    triple, cpu, features = host()
+    target = llvm.Target.from_triple(triple)
+    reloc = "static" if target.name.startswith("x86") else "default"
+    return target.create_target_machine(
+        cpu=cpu, features=features, opt=2, reloc=reloc, codemodel="jitdefault", jit=True
+    )
+
+
+def assemble(source: str, exports: set[str]) -> bytes:
+    """Compile LLVM source to an object file that holds `exports` and what they need."""
+    with LOCK:
+        machine = _machine()
+        module = llvm.parse_assembly(source, llvm.create_context())
+        module.triple = host()[0]
+        for item in (*module.functions, *module.global_variables):
+            if item.name not in exports and not item.is_declaration:
+                item.linkage = "internal"
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_always_inliner_pass()
+        passes.add_global_dead_code_eliminate_pass()
+        passes.run(module, llvm.create_pass_builder(machine, llvm.PipelineTuningOptions()))
+        module.verify()
+        for function in module.functions:
+            # A helper of numba's would be missing from a process that only reads the cache.
+            if function.is_declaration and function.name.startswith(("numba", "NRT", "Py")):
+                raise RuntimeError(f"compiled code must not depend on {function.name}")
+        return bytes(machine.emit_object(module))
+
+
+class Code:
+    """An object file, loaded. Its addresses are valid for as long as this object lives."""
+
+    def __init__(self, binary: bytes) -> None:
+        with LOCK:
+            self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(binary))
+            self._engine.finalize_object()
+
+    def address(self, name: str) -> int:
+        with LOCK:
+            return int(self._engine.get_function_address(name))

@@ -1,0 +1,107 @@
+"""Records with named fields that Python and compiled code share."""
+
+import ctypes
+from typing import Annotated, Any, ClassVar, NamedTuple, get_args, get_origin
+
+import numpy as np
+from numpy.typing import NDArray
+
+Vector = Annotated[NDArray[np.float64], "vector"]
+Matrix = Annotated[NDArray[np.float64], "matrix"]
+Indices = Annotated[NDArray[np.int64], "indices"]
+Address = int
+"""Where a stage's code is. Zero stands for no stage."""
+
+# A vector or list is (address, length); a matrix is (address, rows, columns, row stride).
+WORDS = {"float": 1, "int": 1, "struct": 1, "vector": 2, "indices": 2, "list": 2, "matrix": 4}
+
+
+class Field(NamedTuple):
+    """A field's position in 8-byte words, its kind, and the struct class it points to."""
+
+    offset: int
+    kind: str
+    target: Any = None
+
+
+def _describe(annotation: Any) -> tuple[str, Any]:
+    if annotation in (int, float):
+        return annotation.__name__, None
+    if get_origin(annotation) is Annotated:
+        return get_args(annotation)[1], None
+    if get_origin(annotation) is list:
+        return "list", get_args(annotation)[0]
+    return "struct", annotation
+
+
+class _Number:
+    """Reads a number from the shared memory, since a kernel may have changed it."""
+
+    def __init__(self, field: Field) -> None:
+        self.offset, self.is_float = field.offset, field.kind == "float"
+
+    def __get__(self, struct: "Struct", owner: type) -> Any:
+        return (struct.floats if self.is_float else struct.ints)[self.offset]
+
+
+class Struct:
+    """A record whose annotated fields a kernel reads and writes by name.
+
+    A field is an `int`, `float`, `Vector`, `Matrix`, `Indices`, a struct or a list of structs.
+    Arrays and structs are shared, not copied, and live as long as their holder. Fields left out
+    are zero or empty. A subclass appends fields, so it can stand in for its base.
+    """
+
+    layout: ClassVar[dict[str, Field]] = {}
+    words: ClassVar[int] = 0
+    floats: Any
+    ints: Any
+    address: int
+
+    def __init_subclass__(cls) -> None:
+        cls.layout = dict(cls.layout)
+        for name, annotation in cls.__annotations__.items():
+            field = cls.layout[name] = Field(cls.words, *_describe(annotation))
+            cls.words += WORDS[field.kind]
+            if field.kind in ("int", "float"):
+                setattr(cls, name, _Number(field))
+
+    def __init__(self, memory: Vector | None = None, /, **fields: Any) -> None:
+        """`memory` places a struct of numbers inside a larger buffer."""
+        raw = memoryview(bytearray(8 * self.words) if memory is None else memory.data).cast("B")
+        address = ctypes.addressof(ctypes.c_char.from_buffer(raw))
+        vars(self).update(floats=raw.cast("d"), ints=raw.cast("q"), address=address)
+        for name, value in fields.items():
+            setattr(self, name, value)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        offset, kind, _ = self.layout[name]
+        if kind == "float":
+            self.floats[offset] = value
+        elif kind == "int":
+            self.ints[offset] = value
+        else:
+            vars(self)[name] = value
+            if kind == "list":
+                value = np.array([item.address for item in value], dtype=np.int64)
+                vars(self)[f"_{name}"] = value
+            words = (value.address,) if kind == "struct" else _array_words(name, kind, value)
+            for k, word in enumerate(words, offset):
+                self.ints[k] = word
+
+    def keep(self, *owners: object) -> None:
+        """Keep alive whatever owns the code that this struct's addresses point to."""
+        vars(self).setdefault("_owners", []).extend(owners)
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a struct holds raw addresses and cannot be copied or pickled")
+
+
+def _array_words(name: str, kind: str, array: NDArray[Any]) -> tuple[int, ...]:
+    dtype = np.float64 if kind in ("vector", "matrix") else np.int64
+    packed = array.size == 0 or array.shape[-1] == 1 or array.strides[-1] == 8
+    if array.dtype != dtype or array.ndim != 1 + (kind == "matrix") or not packed:
+        raise TypeError(f"field {name} needs a {kind} with packed rows")
+    if kind == "matrix":
+        return array.ctypes.data, *array.shape, array.strides[0] // 8
+    return array.ctypes.data, len(array)

@@ -1,0 +1,157 @@
+"""The engine: a state buffer, the plans that work on it, and the driver's struct."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from statlin import checks, functions
+from statlin.checks import Array
+from statlin.engine import failures
+from statlin.engine.plan import Planner, Stages, addresses, indices
+from statlin.engine.rows import Rows
+from statlin.engine.state import Layout
+from statlin.engine.system import Recipe, System
+from statlin.kernels import driver
+from statlin.kernels.callbacks import Callbacks
+from statlin.kernels.smoother import Smoothing
+from statlin.kernels.steps import Belief
+
+WORK_PER_CALL = 10_000_000  # the driver comes back this often, so that Ctrl-C is heard
+
+
+class Records(NamedTuple):
+    """What a run stores for each row."""
+
+    means: Array
+    covs: Array
+    nis: Array
+    whitened: Array
+    weights: Array
+    scales: Array
+
+
+class Engine:
+    """Not thread safe: each belongs to one stream, or to one call at a time."""
+
+    def __init__(self, system: System, recipe: Recipe, flat: int) -> None:
+        self.system, self.recipe = system, recipe
+        self.layout = layout = Layout(system, recipe, flat)
+        checks.check_size(f"a filter with {layout.total} states", 8 * layout.total**2, "use fewer")
+        self.buffer = np.zeros(layout.length)
+        self.state, self.clock = layout.split(self.buffer), layout.clock(self.buffer)
+        self.callbacks = Callbacks()
+        self.planners = [
+            Planner(system, recipe, self.state, self.callbacks, is_opening)
+            for is_opening in (False, True)[: 1 + bool(flat)]
+        ]
+        guide = self._guide() if recipe.is_guided else None
+        self.plans = [planner.plan(guide) for planner in self.planners]
+        self.run = self.new_run(guide=guide or self.plans[0].belief)
+
+    def new_run(self, **fields: Any) -> Smoothing:
+        return Smoothing(
+            clock=self.clock,
+            plan=self.plans[0],
+            opening=self.plans[-1],
+            settle=driver.settle.address if self.layout.flat else 0,
+            period=self.system.period,
+            needs_even_times=self.system.needs_even_times,
+            scales=self.state.scales,
+            **fields,
+        )
+
+    def _guide(self) -> Belief:
+        n, angles = self.system.size, indices(self.system.angles)
+        mean, root = np.zeros(self.layout.total), np.zeros((n, n))
+        return Belief(size=n, is_root=True, mean=mean, spread=root, angles=angles)
+
+    def load(self, rows: Rows, kept: int | None = None) -> Records:
+        """Point the driver at rows, and at new records of the first `kept` entries, if any."""
+        run, system, length = self.run, self.system, 0 if kept is None else len(rows.time)
+        kept, scales = kept or 0, len(self.state.scales) if self.recipe.adapt else 0
+        advice = "filter it in pieces with advance"
+        checks.check_size(f"a result of {length} rows", length * kept * kept / 4, advice)
+        widths = [(kept,), (kept, kept), (), (system.outputs,), (len(system.sensors),), (scales,)]
+        records = Records(*(np.empty((length, *width)) for width in widths))
+        run.time, run.index, run.u, run.y = rows.time, rows.numbers, rows.u, rows.y
+        run.means, run.covs = records.means, records.covs.reshape(length * kept, kept)
+        run.nis, run.whitened, run.weights = records.nis, records.whitened, records.weights
+        run.scale_history = records.scales if scales else np.zeros((0, 0))
+        self.record_with([driver.record] if length else [])
+        run.loglik = 0.0
+        return records
+
+    def record_with(self, stages: Stages) -> None:
+        adapts = len(self.run.scale_history) > 0
+        self.run.record = addresses([*stages, *[driver.record_scales] * adapts])
+
+    def unload(self) -> None:
+        """Let go of the last rows, records and tape."""
+        self.run = self.new_run(guide=self.run.guide)
+
+    def drive(self, start: int, stop: int) -> None:
+        """Take those rows, raising and warning as the kernels report."""
+        run, total = self.run, self.layout.total
+        stride = 1 + WORK_PER_CALL // (total**2 * (total if self.recipe.is_root else 4) + 100)
+        for first in range(start, stop, stride):
+            run.start, run.stop = first, min(first + stride, stop)
+            if code := driver.drive(run):
+                self.fail(code, run, f"row {run.index[run.at] - run.index[0]}", run.time[run.at])
+        self.warn()
+
+    def warn(self) -> None:
+        for plan in self.plans:
+            functions.warn(plan.given)
+
+    def fail(self, code: int, run: driver.Run, row: str, t: float) -> NoReturn:
+        """Raise for a status. The buffer is left half changed, for its owner to restore."""
+        plan = self.plans[self.clock.is_diffuse]
+        for each in self.plans:
+            each.given.warnings = 0
+        where = row + ("" if math.isnan(t) else f" (t = {t:.12g})")
+        try:
+            self.callbacks.reraise()
+        except Exception as error:
+            error.add_note(f"while filtering {where}")
+            raise
+        is_sensor = run.part >= 0
+        part = self.system.sensors[run.part] if is_sensor else self.system.dynamics
+        step = plan.updates[run.part] if is_sensor else plan.prediction
+        raise failures.explain(code, part, step, self.system.inputs, f"at {where}, ")
+
+    @contextmanager
+    def noise_of(self, sensor: int, R: Array) -> Iterator[None]:
+        """Use this R for a sensor. The kernels check it."""
+        steps = [plan.updates[sensor] for plan in self.plans]
+        before = [(s.prepare, s.stated.cov.copy(), s.stated.root.copy()) for s in steps]
+        try:
+            for step, planner in zip(steps, self.planners, strict=True):
+                step.prepare, step.stated.cov[:] = planner.overrides[sensor], R
+            yield
+        finally:
+            for step, (prepare, cov, root) in zip(steps, before, strict=True):
+                step.prepare, step.stated.cov[:], step.stated.root[:] = prepare, cov, root
+
+
+class Pool:
+    """Idle engines by purpose. Lending one out makes batch calls safe from any thread."""
+
+    def __init__(self) -> None:
+        self._idle: dict[object, list[Engine]] = {}
+
+    @contextmanager
+    def lend(self, key: object, build: Callable[[], Engine]) -> Iterator[Engine]:
+        idle = self._idle.setdefault(key, [])
+        try:
+            engine = idle.pop()
+        except IndexError:
+            engine = build()
+        yield engine
+        engine.unload()
+        idle.append(engine)
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return Pool, ()

@@ -1,0 +1,47 @@
+"""Puts a failed step into words: where, which part, and the likely cause."""
+
+import numpy as np
+
+from statlin.checks import listed
+from statlin.engine.system import Part
+from statlin.kernels import status
+from statlin.kernels.steps import Step
+
+HUGE = 1e50
+
+
+class StepError(ValueError):
+    """A step that these numbers make impossible, though other parameters might not."""
+
+
+def explain(code: int, part: Part, step: Step, inputs: tuple[str, ...], where: str) -> ValueError:
+    subject, reason = part.label, status.REASONS[code]
+    absent = [name for name, value in zip(inputs, step.map.given.u, strict=True) if value != value]
+    if code == status.MISSING_INPUT:
+        needed = [inputs[k] for k in part.needs if inputs[k] in absent]
+        return ValueError(f"{where}{subject} {reason}: {listed(needed or absent)}")
+    if code in (status.UNEVEN_TIMES, status.PART_OF_A_STEP, status.OUT_OF_ROWS):
+        return ValueError(f"{where}{subject} {reason}")
+    with np.printoptions(precision=4, threshold=12):
+        if code == status.BAD_NOISE:
+            subject = f"{part.noise_name} of {subject}"
+            reason += f", got {step.stated.cov.tolist()}"
+        elif code == status.NOT_FINITE:
+            subject, reason = _not_finite(part, step)
+            reason += f"; the inputs {listed(absent)} are NaN" if absent and part.may_need else ""
+    return StepError(f"{where}{subject} {reason}")
+
+
+def _not_finite(part: Part, step: Step) -> tuple[str, str]:
+    f, belief = step.map, step.belief
+    values = [f.value, vars(step).get("changes", f.value)]
+    is_moderate = bool(np.all(np.abs(f.x) < HUGE))
+    if is_moderate and not all(np.isfinite(value).all() for value in values):
+        return part.label, f"returned NaN or infinity near x = {f.x}"
+    if is_moderate and not np.isfinite(f.slope).all():
+        return part.label, f"has a slope (Jacobian) that is NaN or infinite at x = {f.x}"
+    grown = "mean" if not np.all(np.abs(belief.mean) < HUGE) else "covariance"
+    cause = "an unstable mode that no sensor sees, or a poor start for a nonlinear model"
+    if f.given.omega_scale and f.slope.shape[1] > len(f.x):
+        cause = "a network's Omega feeding back on it; lower its scale, or omega_scale"
+    return "the filter diverged:", f"its {grown} overflowed in {part.label}. Likely cause: {cause}"

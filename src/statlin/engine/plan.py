@@ -1,0 +1,215 @@
+"""Chooses the stages of each step, and gives them their arrays."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from statlin import gaussian, rules
+from statlin.backend import Address, Indices
+from statlin.backend.stages import Stage
+from statlin.engine.report import Report
+from statlin.engine.state import State
+from statlin.engine.system import Part, Recipe, Scope, System
+from statlin.functions import MapFunction
+from statlin.gaussian import Parts
+from statlin.kernels import adapt, dense, diffuse, iterate, linalg, maps, sampling, sqrt, steps, update
+from statlin.kernels import rules as rule_stages
+from statlin.kernels.callbacks import Callbacks
+from statlin.kernels.driver import Plan
+from statlin.kernels.steps import Belief, Prediction, Step, Update, Verdict
+
+Stages = list[Stage[Any] | Address]
+
+
+def addresses(stages: Sequence[Stage[Any] | Address]) -> Indices:
+    return np.array([s if isinstance(s, int) else s.address for s in stages], dtype=np.int64)
+
+
+def indices(values: Any) -> Indices:
+    return np.array(values, dtype=np.int64)
+
+
+class Planner:
+    """Builds one plan. The opening plan of a diffuse start is always Taylor, in square roots."""
+
+    def __init__(
+        self, system: System, recipe: Recipe, state: State, callbacks: Callbacks, is_opening: bool
+    ) -> None:
+        self.system, self.recipe, self.state, self.callbacks = system, recipe, state, callbacks
+        self.is_opening, self.is_root = is_opening, recipe.is_root or is_opening
+        self.rule = rules.Taylor() if is_opening else recipe.rule
+        self.total = len(state.mean)
+        spread, omega_scale = rules.network_settings(self.rule if rules.compiled(self.rule) else rules.Taylor())
+        self.given = maps.Given(u=state.u, dt=1.0, spread=spread, omega_scale=omega_scale)
+        self.belief = self._belief(state.mean, state.spread, state.flat)
+        self.reports: list[Report] = []
+        self.overrides: list[Indices] = []  # each sensor's `prepare` when a call gives R
+
+    def plan(self, guide: Belief | None) -> Plan:
+        updates = [self._update(k, guide) for k in range(len(self.system.sensors))]
+        prediction = self._prediction(guide)
+        return Plan(belief=self.belief, given=self.given, prediction=prediction, updates=updates)
+
+    def _belief(self, mean: Any, spread: Any, flat: Any) -> Belief:
+        angles, size = indices(self.system.angles), self.system.size
+        return Belief(size=size, is_root=self.is_root, mean=mean, spread=spread, flat=flat, angles=angles)
+
+    def _spare_belief(self) -> Belief:
+        state = self.state
+        return self._belief(*(np.zeros_like(a) for a in (state.mean, state.spread, state.flat)))
+
+    def _start(self, step: Step, part: Part, at: Belief, scales: Any, adapts: bool) -> Scope:
+        """Give a step its map and its noise."""
+        size = self.system.size if self.given.spread or not rules.compiled(self.rule) else 0
+        is_shared = not self.is_root and rules.compiled(self.rule)
+        cov = at.spread[:size, :size] if is_shared else np.zeros((size, size))
+        scope = Scope(self.given, self.callbacks, cov)
+        step.belief, step.at, step.cov, step.scales = self.belief, at, cov, scales
+        step.needs, step.may_need = indices(part.needs), part.may_need
+        step.sensitivity, step.work = self.state.sensitivity, np.zeros(self.total + part.size)
+        checking: Stages = [steps.check_inputs] if part.needs or part.may_need else []
+        refreshing: Stages = []
+        if callable(part.noise):
+            step.noise_map = part.noise(scope)
+            step.stated = linalg.covariance(step.noise_map.value.reshape(part.noise_size, -1))
+            refreshing = [steps.evaluate_noise, steps.factorise_noise]
+        else:
+            step.stated = gaussian.factorised(part.noise)
+        is_scaled = adapts or self.recipe.is_scaled
+        step.scaled = linalg.covariance(np.zeros_like(step.stated.cov)) if is_scaled else step.stated
+        scaling: Stages = [steps.rescale_noise] if is_scaled else []
+        step.prepare = addresses(checking + refreshing + scaling)
+        self.overrides.append(addresses([*checking, steps.factorise_noise, *scaling]))
+        step.map, step.noise = part.build(scope, step.scaled)
+        return scope
+
+    def _rule(self, step: Step, part: Part, scope: Scope) -> tuple[Stages, Stages]:
+        """The stages that linearize about `at`, and those that bring that to the belief."""
+        rule = rules.Taylor() if part.is_linear else rules.compiled(self.rule)
+        is_flow, is_elsewhere = step.noise is not step.scaled, step.at is not self.belief
+        is_exact = not callable(part.noise) and not np.diagonal(step.stated.root).all()
+        wants_H = (
+            not (self.is_root and isinstance(rule, rules.SigmaRule))
+            or is_elsewhere
+            or "Q" in self.recipe.adapt
+            or (is_exact and isinstance(step, Update))
+        )
+        stages: Stages = [rule_stages.describe] if scope.wants_std else []
+        if rule is None:
+            stages = [self._python_rule(step, part, scope, is_flow)]
+        else:
+            stages += [rule_stages.square_belief] if scope.wants_cov and self.is_root else []
+            stages += rule._wire(step, wants_H=wants_H, is_flow=is_flow)
+        if "UH" not in vars(step):
+            step.UH = np.zeros((self.total, part.size))
+        if self.recipe.draws and not is_flow and not maps.noise_columns(step.map):
+            return [rule_stages.evaluate], []
+        bringing: Stages = [steps.recentre] if is_elsewhere else []
+        if wants_H:
+            bringing.append(sqrt.project if self.is_root else dense.project)
+        return stages, bringing
+
+    def _python_rule(self, step: Step, part: Part, scope: Scope, is_flow: bool) -> Address:
+        size, outputs, rule = self.system.size, part.size, self.rule
+        value = step.value = np.zeros(outputs)
+        H = step.H = np.zeros((outputs, size))
+        omega = step.omega = np.zeros((outputs, outputs))
+        function = MapFunction(part.label, step.map, self.callbacks, scope.cov)
+        mean, spread, kind = step.at.mean[:size], step.at.spread[:size, :size], step.at.is_root
+
+        def linearize() -> None:
+            held = {"sources" if kind else "cov": spread.copy()}
+            at = gaussian.assemble(Parts(mean.copy(), **held))
+            H[:], b, Omega = rules.apply(rule, function, at)
+            value[:], omega[:] = H @ at.mean + b, gaussian.factorised(Omega).root.T
+            if is_flow:
+                function.jacobian(at.mean)  # which leaves the step's Q in place
+
+        return self.callbacks.stage(linearize)
+
+    def _sources(self, step: Step, more: int, width: int) -> None:
+        if self.is_root:
+            rows = len(step.value) + step.omega.shape[1] + self.total + more
+            step.sources = np.zeros((rows, width))
+        else:
+            step.HP = np.zeros((len(step.value), self.total))
+
+    def _prediction(self, guide: Belief | None) -> Prediction:
+        step, part, drift = Prediction(), self.system.dynamics, self.system.drift
+        adapts = "Q" in self.recipe.adapt
+        scope = self._start(step, part, guide or self.belief, self.state.scales[: part.noise_size], adapts)
+        linearizing, bringing = self._rule(step, part, scope)
+        step.linearize = addresses(linearizing + bringing)
+        step.drifting, step.drift = np.flatnonzero(drift), drift[drift > 0]
+        step.joint = self.belief.spread
+        self._sources(step, len(step.drift), self.total)
+        stages: Stages = [sqrt.stack_prediction, sqrt.triangularise] if self.is_root else [dense.propagate]
+        stages += [diffuse.propagate] if self.is_opening else []
+        stages += [adapt.carry_sensitivity] if adapts else []
+        step.propagate = addresses(stages)
+        return step
+
+    def _update(self, k: int, guide: Belief | None) -> Update:
+        part, recipe, columns = self.system.sensors[k], self.recipe, self.system.columns(k)
+        is_iterated = recipe.iterations > 1 and not part.is_linear and guide is None
+        step = iterate.Iterated() if is_iterated else Update()
+        at = self._spare_belief() if is_iterated else guide or self.belief
+        scales = self.state.scales[self.system.dynamics.noise_size :][columns]
+        scope = self._start(step, part, at, scales, "R" in recipe.adapt)
+        linearizing, bringing = self._rule(step, part, scope)
+        step.column = columns.start
+        if isinstance(step, iterate.Iterated):
+            self._iterate(step, linearizing)
+            step.linearize = addresses(bringing)
+        else:
+            step.perform = update.update_once.address
+            step.linearize = addresses(linearizing + bringing)
+        self._update_arrays(step, k)
+        self._update_stages(step, k)
+        return step
+
+    def _iterate(self, step: iterate.Iterated, linearizing: Stages) -> None:
+        step.perform, step.rule = iterate.update_iterated.address, addresses(linearizing)
+        step.iterations, step.prediction = self.recipe.iterations, self._spare_belief()
+        step.is_statistical = self.rule != rules.Taylor()
+        step.metric = linalg.covariance(np.zeros_like(step.noise.cov))
+        step.misfit = np.zeros_like(step.value)
+        step.offset, step.offset_step = np.zeros((2, self.total))
+        step.dual, step.dual_step = np.zeros((2, step.H.shape[1]))
+
+    def _update_arrays(self, step: Update, k: int) -> None:
+        outputs, state = len(step.value), self.state
+        width, is_weighed = outputs + self.total, k in self.recipe.outliers
+        report = Report(outputs, self.system.size, width, self.is_root, is_weighed, self.is_opening)
+        self.reports.append(report)
+        view = report.split(report.buffer)
+        step.verdict = Verdict(view.verdict)
+        step.residual, step.joint, step.plain = view.residual, view.joint, view.plain
+        step.pivots, step.pivot_outputs, step.unbounded = view.pivots, view.pivot_outputs, view.unbounded
+        step.whitened, step.floor, step.solved = np.zeros((3, outputs))
+        step.carried, step.before = np.zeros(width), np.zeros(self.system.size)
+        step.flat_sources = np.zeros((len(state.flat), width))
+        step.rejections, step.Q_information = state.rejections[k:], state.Q_information[k:]
+        step.Q_scales = state.scales[: self.system.dynamics.noise_size]
+        self._sources(step, self.total if is_weighed else 0, width)
+
+    def _update_stages(self, step: Update, k: int) -> None:
+        recipe, flat = self.recipe, [diffuse] if self.is_opening else []
+        if recipe.draws:
+            step.compare = addresses([sqrt.stack_update, sqrt.triangularise])
+            step.condition = addresses([sampling.draw_measurement])
+            return
+        rooted: Stages = [sqrt.stack_update, *(f.resolve for f in flat), sqrt.triangularise]
+        comparing = rooted if self.is_root else [dense.compare]
+        comparing = [update.subtract, update.find_floor, *comparing]
+        if recipe.only_compares:
+            step.compare = addresses(comparing)
+            return
+        step.compare = addresses([*comparing, update.whiten])
+        conditioning = sqrt.condition if self.is_root else dense.condition
+        step.condition = addresses([update.shift_mean, conditioning, *(f.condition for f in flat)])
+        adapting = {"Q": adapt.adapt_Q, "R": adapt.adapt_R}
+        step.adapt = addresses([adapting[name] for name in recipe.adapt])
+        if k in recipe.outliers:
+            step.weigh, step.thresholds = recipe.outliers[k].stage.address, recipe.outliers[k].thresholds

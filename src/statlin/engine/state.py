@@ -1,0 +1,98 @@
+"""A filter's whole mutable state is one buffer. Copying it is a snapshot."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from statlin import gaussian
+from statlin.checks import Array
+from statlin.engine.system import Recipe, System
+from statlin.gaussian import Gaussian, Parts
+from statlin.kernels.driver import Clock
+
+
+def split(buffer: Array, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
+    """Consecutive views of a buffer. The last takes whatever is left."""
+    views, start = [], 0
+    for shape in shapes[:-1]:
+        views.append(buffer[start : (start := start + math.prod(shape))].reshape(shape))
+    return [*views, buffer[start:].reshape(shapes[-1])]
+
+
+class State(NamedTuple):
+    """Views of a buffer's parts."""
+
+    clock: Array
+    u: Array
+    scales: Array  # on the variances of Q, then of each sensor's R
+    rejections: Array  # by sensor
+    Q_information: Array  # by sensor
+    sensitivity: Array
+    mean: Array
+    flat: Array
+    spread: Array
+
+
+class Layout:
+    """Where the parts of a state lie in its buffer. It holds no compiled code, so it pickles."""
+
+    def __init__(self, system: System, recipe: Recipe, flat: int) -> None:
+        self.size, self.is_root, self.rule = system.size, recipe.is_root, recipe.rule
+        self.flat, self.total = flat, system.size + recipe.passengers
+        self.shapes = [
+            (Clock.words,),
+            (len(system.inputs),),
+            (system.dynamics.noise_size + system.outputs,),
+            (len(system.sensors),),
+            (len(system.sensors),),
+            (system.size,),
+            (self.total,),
+            (flat, self.total),
+            (self.total, self.total),
+        ]
+        self.length = sum(math.prod(shape) for shape in self.shapes)
+
+    def split(self, buffer: Array) -> State:
+        return State(*split(buffer, self.shapes))
+
+    def clock(self, buffer: Array) -> Clock:
+        return Clock(buffer[: Clock.words])
+
+    def fresh(self, belief: Gaussian, t: float = math.nan) -> Array:
+        """The buffer of a filter that has seen nothing yet."""
+        buffer = np.zeros(self.length)
+        state = self.split(buffer)
+        state.u[:], state.scales[:] = np.nan, 1.0
+        self.clock(buffer).t = t
+        self._place(buffer, belief)
+        return buffer
+
+    def carried_over(self, source: "Layout", buffer: Array, belief: Gaussian) -> Array:
+        """A buffer with this belief, and the rest as in a buffer of another layout."""
+        new = self.fresh(belief)
+        for target, old in zip(self.split(new)[:-3], source.split(buffer), strict=False):
+            target[:] = old
+        self.clock(new).is_diffuse = len(gaussian.flat_rows(belief)) > 0
+        return new
+
+    def _place(self, buffer: Array, belief: Gaussian) -> None:
+        state, flat, n = self.split(buffer), gaussian.flat_rows(belief), self.size
+        self.clock(buffer).is_diffuse = len(flat) > 0
+        state.mean[:n], state.flat[: len(flat), :n] = belief.mean, flat
+        as_root = self.is_root or len(flat)
+        state.spread[:n, :n] = (gaussian.upper_root if as_root else gaussian.finite_cov)(belief)
+
+    def parts(self, buffer: Array) -> Parts:
+        state, n = self.split(buffer), self.size
+        mean, spread, flat = state.mean[:n], state.spread[:n, :n], state.flat[:, :n]
+        if flat.any():
+            return Parts(mean, sources=spread, flat=flat[flat.any(axis=1)], rule=self.rule)
+        if self.is_root:
+            return Parts(mean, sources=spread, rule=self.rule)
+        return Parts(mean, cov=spread, rule=self.rule)
+
+    def belief(self, buffer: Array) -> Gaussian:
+        """The belief in a buffer that nobody will write to."""
+        return gaussian.deferred(self.parts, buffer)

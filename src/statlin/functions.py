@@ -1,0 +1,134 @@
+"""Between Python functions and compiled maps, in both directions."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from statlin import checks, gaussian
+from statlin.backend import Address, Struct, call
+from statlin.checks import Array
+from statlin.gaussian import Gaussian
+from statlin.kernels import linalg, maps, status
+from statlin.kernels.callbacks import Callbacks
+
+
+def store(name: str, target: Array, result: Any) -> None:
+    """Write what a user's function returned, which must have the target's shape.
+
+    Only axes of length one may be left out, as in a number for a single output.
+    """
+    array = np.asarray(result)
+    if array.dtype.kind not in "fiub":
+        raise TypeError(f"{name} must return real numbers, got {checks.brief(result)}")
+    if array.shape != target.shape:
+        if array.ndim > target.ndim or array.squeeze().shape != target.squeeze().shape:
+            raise ValueError(f"{name} must return shape {target.shape}, got shape {array.shape}")
+        array = array.reshape(target.shape)
+    target[...] = array
+
+
+def callable_map(
+    name: str,
+    function: Callable[[Array], Any],
+    jacobian: Callable[[Array], Any] | None,
+    sizes: tuple[int, int, int],
+    given: maps.Given,
+    callbacks: Callbacks,
+) -> maps.Map:
+    """A map from Python. `sizes` counts its variables, those that `jacobian` covers, and outputs."""
+    variables, known, outputs = sizes
+    f = maps.differenced(variables, outputs, given)
+    x, value, slope = f.x, f.value, f.slope[:, :known]
+    f.evaluate = callbacks.stage(lambda: store(name, value, function(x)))
+    if jacobian is not None:
+        f.known = known
+        f.jacobian = callbacks.stage(lambda: store(f"the jacobian of {name}", slope, jacobian(x)))
+    return f
+
+
+class MapFunction:
+    """A compiled map as a rule sees it: `f(x)` and `f.jacobian(x)`.
+
+    Angles come back unwrapped around their value at the mean, so that plain averages are right.
+    """
+
+    def __init__(self, name: str, f: maps.Map, callbacks: Callbacks, cov: Array) -> None:
+        self.name, self.map, self.callbacks, self.cov = name, f, callbacks, cov
+        self.has_given_omega = False
+        self._size = len(f.x)
+        self._centre: Array | None = None
+
+    def __call__(self, x: Any) -> Array:
+        self._run_at(self.map.evaluate, x)
+        value, centre = self.map.value.copy(), self._centre
+        if centre is not None:
+            for k in self.map.angles:
+                value[k] = centre[k] + linalg.wrapped(value[k] - centre[k])
+        return value
+
+    def jacobian(self, x: Any) -> Array:
+        self._run_at(self.map.expand, x)
+        return self.finite(self.map.slope[:, : len(self.map.x)], self._size)
+
+    def own_omega(self, x: Array) -> Array:
+        """The uncertainty that the map holds itself, which evaluating it does not show."""
+        if maps.noise_columns(self.map):
+            self._run_at(self.map.expand, x)
+        factor = self.map.slope[:, len(self.map.x) :]
+        return factor @ factor.T
+
+    def _run_at(self, address: Address, x: Any) -> None:
+        self.map.x[:] = checks.as_vector("x", x, self._size)[: len(self.map.x)]
+        self.run(address, self.map)
+
+    def run(self, address: Address, struct: Struct) -> None:
+        code, given = call(address, struct), self.map.given
+        self.callbacks.reraise()
+        if code or not np.isfinite(self.map.value).all():
+            raise ValueError(f"{self.name} {status.REASONS[code or status.NOT_FINITE]}")
+        warn(given)
+
+    def finite(self, H: Array, width: int) -> Array:
+        """A checked slope, with zero columns for the states that the map ignores."""
+        if not np.isfinite(H).all():
+            raise ValueError(f"the slope of {self.name} is NaN or infinite at x = {self.map.x}")
+        return np.hstack([H, np.zeros((len(H), width - H.shape[1]))])
+
+    @contextmanager
+    def around(self, at: Gaussian, spread: float, omega_scale: float) -> Iterator[None]:
+        """Tell the map about the belief, as a filter's stages would."""
+        f, given = self.map, self.map.given
+        before = given.spread, given.omega_scale
+        self._size, self._centre = len(at.mean), None
+        f.std[:] = np.nan_to_num(at.std, posinf=0.0)[: len(f.std)]
+        if spread and len(self.cov):
+            self.cov[:] = gaussian.finite_cov(at)
+        if len(f.angles):
+            self._centre = self(at.mean)
+        given.spread, given.omega_scale = spread, omega_scale
+        try:
+            yield
+        finally:
+            given.spread, given.omega_scale = before
+
+
+def as_map_function(f: Any, x: Array) -> MapFunction:
+    if isinstance(f, MapFunction):
+        return f
+    if not callable(f):
+        raise TypeError(f"f must be a function of a vector, got {checks.brief(f)}")
+    slope, callbacks = getattr(f, "jacobian", None), Callbacks()
+    sizes = len(x), len(x), np.size(f(x.copy()))
+    jacobian = None if slope is None else lambda x: slope(x.copy())
+    compiled = callable_map("f", lambda x: f(x.copy()), jacobian, sizes, maps.Given(), callbacks)
+    return MapFunction("f", compiled, callbacks, np.zeros((0, 0)))
+
+
+def warn(given: maps.Given) -> None:
+    """Issue, once, the warnings that kernels have raised."""
+    raised, given.warnings = given.warnings, 0
+    for bit, text in status.WARNINGS.items():
+        if raised & bit:
+            checks.warn(text)

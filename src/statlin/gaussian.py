@@ -1,0 +1,226 @@
+"""The Gaussian belief."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from statlin import checks
+from statlin.checks import Array, Immutable, read_only
+from statlin.kernels import linalg
+
+
+class Parts(NamedTuple):
+    """What a Gaussian holds: exactly one of `variances`, `cov` and `sources`, already checked."""
+
+    mean: Array
+    variances: Array | None = None
+    cov: Array | None = None
+    sources: Array | None = None  # cov = sourcesᵀ sources
+    flat: Array | None = None  # rows along which nothing is known
+    rule: Any = None  # what the weights in this belief, if any, were learned with
+
+
+class Gaussian(Immutable):
+    """An immutable belief N(mean, cov).
+
+    mean: shape (n,), or (N, n) for N beliefs.
+    cov: a number (that times I), n variances, an n × n matrix, or (N, n, n). `inf` on the
+        diagonal of a single belief says that nothing is known about that entry.
+    """
+
+    _make: Callable[[Any], Parts]
+    _raw: Any
+
+    def __init__(self, mean: ArrayLike, cov: ArrayLike) -> None:
+        centre = _as_mean(mean)
+        spread, size = checks.as_array("cov", cov, finite=False), centre.shape[-1]
+        flat = None
+        if spread.ndim < 2:
+            if spread.size != size and spread.ndim:
+                checks.expand_covariance("cov", spread, size)
+            spread = np.array(np.broadcast_to(spread, size))
+        elif spread.shape not in ((size, size), (*centre.shape, size)):
+            raise ValueError(
+                f"cov must be {size} × {size} to match a mean of shape {centre.shape}, "
+                f"got shape {spread.shape}"
+            )
+        unknown = np.flatnonzero(np.isposinf(spread if spread.ndim == 1 else np.diagonal(spread)))
+        if len(unknown) and centre.ndim == 1:
+            spread[(unknown,) * spread.ndim] = 0.0
+            flat = (unknown[:, None] == np.arange(size)).astype(np.float64)
+            if spread.ndim == 2 and (spread[unknown].any() or spread[:, unknown].any()):
+                raise ValueError("cov must be zero in the row and column of an infinite variance")
+        checks.refuse_where("cov", ~np.isfinite(spread), spread, "must be finite off the diagonal")
+        spread = checks.as_covariance("cov", spread)
+        variances, matrix = (spread, None) if spread.ndim == 1 else (None, spread)
+        self._set(_parts=Parts(centre, variances, matrix, flat=flat))
+
+    @classmethod
+    def from_factor(cls, mean: ArrayLike, L: ArrayLike) -> "Gaussian":
+        """The belief with covariance L Lᵀ, for any L of shape (n, r). L is kept, not squared."""
+        centre, factor = checks.as_vector("mean", mean), checks.as_array("L", L)
+        if factor.ndim != 2 or len(factor) != len(centre):
+            raise ValueError(f"L must have shape ({len(centre)}, r), got shape {factor.shape}")
+        return assemble(Parts(centre, sources=np.ascontiguousarray(factor.T)))
+
+    @cached_property
+    def _parts(self) -> Parts:
+        return self._make(self._raw)
+
+    @cached_property
+    def mean(self) -> Array:
+        return read_only(self._parts.mean)
+
+    @cached_property
+    def cov(self) -> Array:
+        """Shape (n, n) or (N, n, n). An entry with an infinite variance shows no covariances."""
+        cov, unknown = finite_cov(self), _unknown(self)
+        if len(unknown):
+            cov = cov.copy()
+            cov[unknown] = cov[:, unknown] = 0.0
+            cov[unknown, unknown] = np.inf
+        return read_only(np.broadcast_to(cov, (*self.mean.shape, self.mean.shape[-1])))
+
+    @cached_property
+    def std(self) -> Array:
+        """Standard deviations, in the shape of the mean."""
+        parts = self._parts
+        if parts.sources is not None:
+            std = np.linalg.norm(parts.sources, axis=0)
+        elif parts.cov is not None:
+            std = np.sqrt(np.diagonal(parts.cov, axis1=-2, axis2=-1))
+        else:
+            std = np.sqrt(np.asarray(parts.variances))
+        std[..., _unknown(self)] = np.inf
+        return read_only(np.broadcast_to(std, self.mean.shape))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return assemble, (self._parts,)
+
+    def __repr__(self) -> str:
+        with np.printoptions(precision=4, threshold=12):
+            return f"Gaussian(mean={self.mean}, std={self.std})"
+
+
+def _as_mean(mean: ArrayLike) -> Array:
+    centre = np.atleast_1d(checks.as_array("mean", mean))
+    if centre.ndim > 2 or centre.shape[-1] == 0:
+        raise ValueError(f"mean must have shape (n,) or (N, n), got shape {centre.shape}")
+    return centre
+
+
+def _unknown(belief: Gaussian) -> Any:
+    return np.flatnonzero(flat_rows(belief).any(axis=0))
+
+
+def assemble(parts: Parts) -> Gaussian:
+    """A Gaussian from parts that need no checking."""
+    belief = object.__new__(Gaussian)
+    vars(belief)["_parts"] = parts
+    return belief
+
+
+def deferred(make: Callable[[Any], Parts], raw: Any) -> Gaussian:
+    """A Gaussian whose parts are `make(raw)`, worked out only if someone looks."""
+    belief = object.__new__(Gaussian)
+    fields = belief.__dict__
+    fields["_make"], fields["_raw"] = make, raw
+    return belief
+
+
+def as_belief(name: str, value: Any, size: int | None = None) -> Gaussian:
+    """Check that `value` is one belief, about `size` numbers."""
+    checks.check_type(name, value, Gaussian)
+    belief: Gaussian = value
+    if belief.mean.ndim != 1 or size not in (None, len(belief.mean)):
+        expected = f"({size or 'n'},)"
+        raise ValueError(f"{name} must have a mean of shape {expected}, got {belief.mean.shape}")
+    return belief
+
+
+def flat_rows(belief: Gaussian) -> Array:
+    flat = belief._parts.flat
+    return np.zeros((0, belief.mean.shape[-1])) if flat is None else flat
+
+
+def without_flat(belief: Gaussian) -> Gaussian:
+    return assemble(belief._parts._replace(flat=None))
+
+
+def wrap(angles: Array) -> Array:
+    """The same angles in [−π, π)."""
+    outside = (angles < -np.pi) | (angles >= np.pi)
+    turned = np.where(outside, (angles + np.pi) % (2 * np.pi) - np.pi, angles)
+    return np.where(turned >= np.pi, -np.pi, turned)
+
+
+def finite_cov(belief: Gaussian) -> Array:
+    """The covariance without the flat directions."""
+    parts, size = belief._parts, belief.mean.shape[-1]
+    if parts.cov is not None:
+        return parts.cov
+    checks.check_size(f"a covariance of size {size}", size**2, "use .std")
+    if parts.sources is not None:
+        return parts.sources.T @ parts.sources
+    return np.diag(np.asarray(parts.variances))
+
+
+def upper_root(belief: Gaussian) -> Array:
+    """A triangular U with Uᵀ U = finite_cov(belief)."""
+    parts, size = belief._parts, len(belief.mean)
+    if parts.variances is not None:
+        return np.diag(np.sqrt(parts.variances))
+    if parts.sources is None:
+        return factorised(finite_cov(belief)).root
+    if parts.sources.shape == (size, size) and not np.tril(parts.sources, -1).any():
+        root = parts.sources
+    else:
+        root = np.linalg.qr(np.vstack([parts.sources, np.zeros((size, size))]), mode="r")
+    return np.where(np.diagonal(root)[:, None] < 0, -root, root)
+
+
+def factorised(cov: Array) -> linalg.Covariance:
+    """A copy of a checked covariance, with its factor."""
+    struct = linalg.covariance(np.array(cov, order="C"))
+    linalg.factorise(struct)
+    return struct
+
+
+def marginal(belief: Gaussian, indices: Any) -> Gaussian:
+    """The belief about some entries, in the order given."""
+    mean, variances, cov, sources, flat, rule = belief._parts
+    indices = np.arange(len(mean))[indices]
+    flat = None if flat is None else flat[:, indices]
+    return assemble(
+        Parts(
+            mean[indices],
+            None if variances is None else variances[indices],
+            None if cov is None else cov[np.ix_(indices, indices)],
+            None if sources is None else np.ascontiguousarray(sources[:, indices]),
+            None if flat is None or not flat.any() else flat[flat.any(axis=1)],
+            rule,
+        )
+    )
+
+
+def stacked(beliefs: list[Gaussian]) -> Gaussian:
+    """Independent beliefs as one."""
+    mean = np.concatenate([belief.mean for belief in beliefs])
+    flat = _block_diagonal([flat_rows(belief) for belief in beliefs])
+    parts = Parts(mean, flat=flat if len(flat) else None)
+    variances = [v for belief in beliefs if (v := belief._parts.variances) is not None]
+    if len(variances) == len(beliefs):
+        return assemble(parts._replace(variances=np.concatenate(variances)))
+    return assemble(parts._replace(sources=_block_diagonal([upper_root(b) for b in beliefs])))
+
+
+def _block_diagonal(blocks: list[Array]) -> Array:
+    whole = np.zeros(np.sum([block.shape for block in blocks], axis=0))
+    row = column = 0
+    for block in blocks:
+        whole[row : row + len(block), column : column + block.shape[1]] = block
+        row, column = row + len(block), column + block.shape[1]
+    return whole

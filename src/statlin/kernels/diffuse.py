@@ -1,0 +1,120 @@
+"""The exact diffuse start, added to the square-root form.
+
+A flat source has infinite variance, so an output that it reaches says nothing about the finite
+sources: it only fixes that flat one, which is then eliminated from every other row. Telling
+"reaches" from rounding is done entry by entry against the terms of a sum, so units do not matter.
+"""
+
+import math
+
+from statlin.backend import Matrix, Vector, kernel, stage
+from statlin.kernels.linalg import add, assign, copy, fill
+from statlin.kernels.status import OK
+from statlin.kernels.steps import Prediction, Step, Update
+from statlin.kernels.update import LOG_2PI
+
+CANCELLED = 1e-11
+
+
+@kernel
+def clean_dot(a: Vector, b: Vector) -> float:
+    """a·b, or exactly zero if its terms cancel."""
+    total, terms = 0.0, 0.0
+    for k in range(len(a)):
+        total += a[k] * b[k]
+        terms += abs(a[k] * b[k])
+    return 0.0 if abs(total) <= CANCELLED * terms else total
+
+
+@kernel
+def _clean_sum(a: float, b: float) -> float:
+    return 0.0 if abs(a + b) <= CANCELLED * (abs(a) + abs(b)) else a + b
+
+
+@kernel
+def _map_flat(step: Step, sources: Matrix, first: int) -> None:
+    """sources = [A Hᵀ, A[:, first:]] for the flat rows A."""
+    flat, outputs = step.belief.flat, len(step.value)
+    for k in range(len(flat)):
+        for j in range(outputs):
+            sources[k, j] = clean_dot(step.H[j], flat[k])
+        assign(sources[k][outputs:], 1.0, flat[k][first:])
+
+
+@stage
+def propagate(step: Prediction) -> int:
+    """A ← A Fᵀ. It runs after the triangularisation, so `sources` is free."""
+    _map_flat(step, step.sources, len(step.value))
+    copy(step.belief.flat, step.sources)
+    return OK
+
+
+@kernel
+def _column_norm(A: Matrix, j: int) -> float:
+    total = 0.0
+    for k in range(len(A)):
+        total += A[k, j] ** 2
+    return math.sqrt(total)
+
+
+@kernel
+def _best_output(step: Update) -> int:
+    """The output that flat sources dominate most, which makes the safest pivot; or −1."""
+    best, best_ratio = -1, 0.0
+    for j in range(len(step.y)):
+        ratio = _column_norm(step.flat_sources, j) / _column_norm(step.sources, j)
+        if ratio > best_ratio:
+            best, best_ratio = j, ratio
+    return best
+
+
+@kernel
+def _gather(flat: Matrix, j: int) -> Vector:
+    """Rotate the flat sources so that only one reaches output j, and return it."""
+    best = 0
+    for k in range(len(flat)):
+        if abs(flat[k, j]) > abs(flat[best, j]):
+            best = k
+    top = flat[best]
+    for k in range(len(flat)):
+        row = flat[k]
+        if k != best and row[j] != 0.0:
+            r = math.sqrt(top[j] ** 2 + row[j] ** 2)
+            cos, sin = top[j] / r, row[j] / r
+            for i in range(len(top)):
+                a, b = top[i], row[i]
+                top[i], row[i] = _clean_sum(cos * a, sin * b), _clean_sum(cos * b, -sin * a)
+            row[j] = 0.0
+    return top
+
+
+@stage
+def resolve(step: Update) -> int:
+    """Between stacking and triangularising: spend outputs on the flat sources that they see."""
+    flat, sources, verdict = step.flat_sources, step.sources, step.verdict
+    _map_flat(step, flat, 0)
+    for j in range(len(step.y)):
+        for k in range(len(flat) if math.isnan(step.y[j]) else 0):
+            flat[k, j] = 0.0
+        step.unbounded[j] = _column_norm(flat, j) > 0.0
+    for _ in range(len(step.y)):
+        j = _best_output(step)
+        if j < 0:
+            break
+        source, pivot = _gather(flat, j), step.pivots[verdict.resolved]
+        verdict.loglik -= 0.5 * LOG_2PI + math.log(abs(source[j]))
+        assign(pivot, 1.0 / source[j], source)
+        pivot[j] = 1.0
+        fill(source, 0.0)
+        for i in range(len(sources)):
+            add(sources[i], -sources[i, j], pivot)
+        add(step.carried, -step.carried[j], pivot)
+        step.pivot_outputs[verdict.resolved] = j
+        verdict.resolved += 1
+    return OK
+
+
+@stage
+def condition(step: Update) -> int:
+    copy(step.belief.flat, step.flat_sources[:, len(step.y) :])
+    return OK

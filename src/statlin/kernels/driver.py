@@ -1,0 +1,211 @@
+"""The driver: walks the rows of data, and calls the stages of a plan."""
+
+import math
+
+from statlin.backend import Address, Indices, Matrix, Struct, Vector, call, kernel, stage
+from statlin.kernels.linalg import assign, copy, fill, square, sum_of_squares
+from statlin.kernels.maps import Given
+from statlin.kernels.status import OK, PART_OF_A_STEP, UNEVEN_TIMES
+from statlin.kernels.steps import Belief, Prediction, Update, check, run_all
+
+STEP_SLACK = 0.01  # the share of a step by which time stamps may miss the grid
+UNEVEN = 1.4  # the ratio of two gaps beyond which they are clearly not the same step
+
+
+class Clock(Struct):
+    """The numbers at the head of a filter's state buffer."""
+
+    t: float  # NaN until a time is given
+    row: int  # for matrices that vary by row
+    usual_gap: float
+    is_measured: int  # whether the present time has had its row
+    is_diffuse: int
+
+
+class Plan(Struct):
+    """One choice of stages for a model."""
+
+    belief: Belief
+    given: Given
+    prediction: Prediction
+    updates: list[Update]
+
+
+class Run(Struct):
+    """A filter at work on rows `start` to `stop`. `at` and `part` say where it has got to."""
+
+    clock: Clock
+    start: int
+    stop: int
+    at: int
+    part: int  # the sensor, or −1 for the dynamics
+    plan: Plan
+    opening: Plan  # serves while the belief is diffuse
+    settle: Address
+    period: float  # the dt of a discrete model that has one
+    needs_even_times: int
+    time: Vector  # NaN stays where it is
+    gap: Vector  # for a stream, the exact step, which t + dt − t is not; NaN or empty if not known
+    index: Indices  # each row's number; empty for a stream, which counts its steps
+    u: Matrix
+    y: Matrix
+    depart: Indices  # stages before a row's prediction,
+    arrive: Indices  # after it,
+    record: Indices  # and after its updates
+    loglik: float
+    means: Matrix
+    covs: Matrix
+    nis: Vector
+    whitened: Matrix
+    weights: Matrix
+    scales: Vector
+    scale_history: Matrix
+
+
+@kernel
+def current(run: Run) -> Plan:
+    return run.opening if run.clock.is_diffuse else run.plan
+
+
+@kernel
+def _finish(run: Run, belief: Belief) -> int:
+    status = check(belief)
+    return status or (call(run.settle, run) if run.clock.is_diffuse else OK)
+
+
+@kernel
+def _predict(run: Run, t: float, dt: float) -> int:
+    plan = current(run)
+    step = plan.prediction
+    plan.given.t, plan.given.dt, plan.given.row = t, dt, run.clock.row
+    status = run_all(step.prepare, step) or run_all(step.linearize, step)
+    return status or run_all(step.propagate, step) or _finish(run, plan.belief)
+
+
+@kernel
+def _move(run: Run, gap: float) -> int:
+    """Predict across a gap."""
+    clock, steps, dt = run.clock, 1, gap
+    if run.period > 0.0:
+        dt, steps = run.period, int(gap / run.period + 0.5)
+        if abs(gap / dt - steps) > (STEP_SLACK if steps else 1e-6):
+            return PART_OF_A_STEP
+    elif run.needs_even_times:
+        clock.usual_gap = clock.usual_gap or gap
+        if not 1.0 / UNEVEN < gap / clock.usual_gap < UNEVEN:
+            return UNEVEN_TIMES
+    for k in range(steps):
+        status = _predict(run, clock.t + k * dt, dt)
+        if status:
+            return status
+    clock.row += 1
+    clock.is_measured = 0
+    return OK
+
+
+@kernel
+def _update(run: Run, y: Vector) -> int:
+    """Fuse what sensor `run.part` has observed of a row."""
+    plan, clock = current(run), run.clock
+    step = plan.updates[run.part]
+    step.y = y[step.column : step.column + len(step.value)]
+    observed = 0
+    for j in range(len(step.y)):
+        observed += not math.isnan(step.y[j])
+    step.verdict.observed = observed
+    if observed == 0:
+        return OK
+    plan.given.t, plan.given.row = 0.0 if math.isnan(clock.t) else clock.t, clock.row
+    status = call(step.perform, step) or run_all(step.adapt, step)
+    run.loglik += step.verdict.loglik
+    if len(run.nis):
+        nis = run.nis[run.at]
+        run.nis[run.at] = step.verdict.nis + (0.0 if math.isnan(nis) else nis)
+        run.weights[run.at, run.part] = step.verdict.weight
+        for j in range(len(step.y)):
+            run.whitened[run.at, step.column + j] = step.whitened[j]
+    return status or _finish(run, plan.belief)
+
+
+@kernel
+def _take_row(run: Run, k: int) -> int:
+    clock, to = run.clock, run.time[k]
+    run.at, run.part = k, -1
+    status = run_all(run.depart, run)
+    gap = run.gap[k] if len(run.gap) and run.gap[k] > 0.0 else to - clock.t
+    if gap > 0.0:
+        status = status or _move(run, gap)
+    if not math.isnan(to) and not status:
+        clock.t = to
+    if len(run.index):
+        clock.row = run.index[k]
+    status = status or run_all(run.arrive, run)
+    if status:
+        return status
+    if len(run.u):
+        assign(run.plan.given.u, 1.0, run.u[k])
+    if len(run.nis):
+        run.nis[k] = math.nan
+        fill(run.whitened[k], math.nan)
+        fill(run.weights[k], math.nan)
+    for part in range(len(run.plan.updates) if len(run.y) else 0):
+        run.part, clock.is_measured = part, 1
+        status = _update(run, run.y[k])
+        if status:
+            return status
+    return run_all(run.record, run)
+
+
+@stage
+def drive(run: Run) -> int:
+    for k in range(run.start, run.stop):
+        status = _take_row(run, k)
+        if status:
+            return status
+    return OK
+
+
+@stage
+def settle(run: Run) -> int:
+    """End the diffuse phase once no flat direction is left in the state."""
+    belief = run.opening.belief
+    if sum_of_squares(belief.flat[:, : belief.size]) == 0.0:
+        run.clock.is_diffuse = 0
+        if not run.plan.belief.is_root:
+            scratch = run.opening.prediction.sources[: belief.size]
+            square(scratch, belief.spread)
+            copy(belief.spread, scratch)
+    return OK
+
+
+@kernel
+def mark_flat(cov: Matrix, flat: Matrix) -> None:
+    """A state that a flat direction reaches has infinite variance, and no covariances to tell."""
+    for j in range(len(cov)):
+        for k in range(len(flat)):
+            if flat[k, j] != 0.0:
+                for i in range(len(cov)):
+                    cov[i, j] = cov[j, i] = 0.0
+                cov[j, j] = math.inf
+                break
+
+
+@stage
+def record(run: Run) -> int:
+    """Store the leading entries' mean and covariance. `covs` stacks one block for each row."""
+    belief, kept = current(run).belief, run.means.shape[1]
+    cov = run.covs[run.at * kept : (run.at + 1) * kept]
+    assign(run.means[run.at], 1.0, belief.mean)
+    if belief.is_root:
+        square(cov, belief.spread)
+    else:
+        copy(cov, belief.spread)
+    if run.clock.is_diffuse:
+        mark_flat(cov, belief.flat)
+    return OK
+
+
+@stage
+def record_scales(run: Run) -> int:
+    assign(run.scale_history[run.at], 1.0, run.scales)
+    return OK

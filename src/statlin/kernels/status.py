@@ -1,0 +1,52 @@
+"""What a stage can report, and how that reads after the name of the part that reported it."""
+
+OK = 0
+RAISED = 1  # a Python callable raised; its own exception says more
+NOT_FINITE = 2
+BAD_NOISE = 3
+NOT_POSITIVE = 4
+UNEVEN_TIMES = 5
+PART_OF_A_STEP = 6
+TOO_STIFF = 7
+CONTRADICTION = 8
+OUT_OF_ROWS = 9
+MISSING_INPUT = 10
+INFINITE_DATA = 11
+
+REASONS = {
+    NOT_FINITE: "returned NaN or infinity",
+    BAD_NOISE: "must be a finite, symmetric and positive semidefinite covariance",
+    NOT_POSITIVE: 'met a covariance that rounding has made indefinite; use form="sqrt"',
+    UNEVEN_TIMES: (
+        "takes one step per row, but the times are uneven; give Discrete its dt, let f use dt, "
+        "or use Continuous"
+    ),
+    PART_OF_A_STEP: "cannot take a fraction of a step; use Continuous, or let f use dt",
+    TOO_STIFF: "is too stiff or too discontinuous to integrate; give Continuous a max_step",
+    CONTRADICTION: "has no noise, yet disagrees with what is already known exactly; R is too small",
+    OUT_OF_ROWS: "varies by row, and has no entry for this one",
+    MISSING_INPUT: "needs an input u that is NaN or was never given",
+    INFINITE_DATA: "was given an infinite y; it must be finite, or NaN where missing",
+}
+
+# Warnings are bits, gathered over a run.
+WIDE_ANGLE = 1
+LOST_DIGITS = 2
+LOCKED_OUT = 4
+COARSE_STEPS = 8
+
+WARNINGS = {
+    WIDE_ANGLE: (
+        "a sigma point lies more than π from the mean in an angle, so it wraps and the variance "
+        "comes out too small; use a smaller alpha, a narrower belief or the Taylor rule"
+    ),
+    LOST_DIGITS: (
+        'the dense form has lost most of its digits to rounding; use form="sqrt", and inf for a '
+        "prior that is meant to be vague"
+    ),
+    LOCKED_OUT: (
+        "the gate has rejected many measurements in a row, so the filter may be lost and locking "
+        "out good data; raise Q or R, or use Huber"
+    ),
+    COARSE_STEPS: "max_step is too long to integrate these dynamics accurately",
+}
