@@ -46,11 +46,15 @@ def read(model: StateSpace, data: Any, time: Any, u: Any, clock: Clock, origin: 
         index, origin = time if is_dated else index, found
     is_later = times[0] > clock.t
     if is_later and not (clock.row or clock.is_measured) and model._steps_vary_by_row:
-        raise ValueError("dynamics that vary by row have no entry for the step from t0 to the first row")
+        raise ValueError(
+            "dynamics that vary by row have no entry for the step from t0 to the first row"
+        )
     first = clock.row + bool(clock.is_measured or (is_later and clock.row))
     inputs = rows.as_inputs(_by_name(u, system.inputs), system, y)
     if not len(inputs) and system.inputs and (system.dynamics.needs or system.dynamics.may_need):
-        raise ValueError(f"u must be given: the model has the inputs {checks.listed(system.inputs)}")
+        raise ValueError(
+            f"u must be given: the model has the inputs {checks.listed(system.inputs)}"
+        )
     return Data(Rows(times, first + np.arange(len(y)), inputs, y), index, origin)
 
 
@@ -68,10 +72,18 @@ def _from_frame(model: StateSpace, frame: Any, time: Any, u: Any) -> tuple[Array
     used = set(model.inputs if u is None else ())
     if time is not None and np.ndim(time) == 0:
         used.add(time)
-        time = frame.index if time == frame.index.name and time not in frame else _column(frame, time, "time")
+        time = (
+            frame.index
+            if time == frame.index.name and time not in frame
+            else _column(frame, time, "time")
+        )
     if u is None and model.inputs:
         u = columns(frame, model.inputs, "input")
-    elif u is not None and all(isinstance(item, str) for item in checks.as_items(u)[:1]) and not is_pandas(u, "DataFrame"):
+    elif (
+        u is not None
+        and all(isinstance(item, str) for item in checks.as_items(u)[:1])
+        and not is_pandas(u, "DataFrame")
+    ):
         used |= set(checks.as_items(u))
         u = columns(frame, checks.as_items(u), "input")
     outputs, rest = model.outputs, [name for name in frame.columns if name not in used]
@@ -84,7 +96,9 @@ def _from_frame(model: StateSpace, frame: Any, time: Any, u: Any) -> tuple[Array
 
 def _column(frame: Any, name: Any, role: str) -> Any:
     if name not in frame.columns:
-        raise ValueError(f"the data have no {role} column {name!r}; they have {checks.listed(frame.columns)}")
+        raise ValueError(
+            f"the data have no {role} column {name!r}; they have {checks.listed(frame.columns)}"
+        )
     if frame[name].ndim > 1:
         raise ValueError(f"the data have more than one column named {name!r}")
     return frame[name]
@@ -99,5 +113,7 @@ def columns(frame: Any, names: Any, role: str) -> Array:
                 raise TypeError
             values[:, k] = column.to_numpy(dtype=np.float64, na_value=np.nan)
         except (TypeError, ValueError):
-            raise TypeError(f"the {role} column {name!r} must hold numbers, got {column.dtype}") from None
+            raise TypeError(
+                f"the {role} column {name!r} must hold numbers, got {column.dtype}"
+            ) from None
     return values

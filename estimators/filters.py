@@ -161,7 +161,11 @@ class GaussianFilter:
         k, shape = self._slots.get(sensor) or self._refuse_sensor(sensor)
         time, origin = (NAN, self._origin) if t is None else self._as_time("t", t)
         if type(y) is not np.ndarray or y.shape != shape or y.dtype is not FLOAT:
-            y = np.full(shape, NAN) if y is None else checks.as_vector("y", y, shape[0], finite=False)
+            y = (
+                np.full(shape, NAN)
+                if y is None
+                else checks.as_vector("y", y, shape[0], finite=False)
+            )
         held = None if u is None else self._as_input(u)
         noise = None if R is None else self._as_noise(R, k, shape[0])
         heads = self._stream.take(time, NAN, None, held, y, k, noise, None)
@@ -219,7 +223,9 @@ class GaussianFilter:
         read = before._read(data, time, u)
         found = smoothing.smooth(self._core, self._t0, read.rows)
         ends = before, before._ended(read, found.layout, found.final)
-        return Result(found.records, found.loglik, read, ends, before._steps(read.rows) if steps else None)
+        return Result(
+            found.records, found.loglik, read, ends, before._steps(read.rows) if steps else None
+        )
 
     def advance(self, data: Any, *, time: Any = None, u: Any = None, steps: bool = False) -> Result:
         """As `filter`, but carrying on from the present state, and moving the filter."""
@@ -252,7 +258,9 @@ class GaussianFilter:
         return {**slots, None: (0 if len(slots) == 1 else ALL_SENSORS, (system.outputs,))}
 
     def _refuse_sensor(self, name: Any) -> tuple[int, tuple[int]]:
-        raise ValueError(f"sensor must be one of {checks.listed(self.model._sensors)}, got {name!r}")
+        raise ValueError(
+            f"sensor must be one of {checks.listed(self.model._sensors)}, got {name!r}"
+        )
 
     def _fresh(self) -> Self:
         """This filter as it was made, with no need for a history."""
@@ -280,6 +288,17 @@ class GaussianFilter:
         clock = self._stream.layout.clock(self._stream.snapshot)
         return reading.read(self.model, data, time, u, clock, self._origin)
 
+    def _loglik(self, records: list[rows.Rows]) -> float:
+        """The likelihood of records that each start from the present state. Stores nothing."""
+        stream, total = self._stream, 0.0
+        with self._core.lend(stream.layout.flat) as engine:
+            for record in records:
+                engine.buffer[:] = stream.snapshot
+                engine.load(record)
+                engine.drive(0, len(record.time))
+                total += engine.run.loglik
+        return total
+
     def _steps(self, taken: rows.Rows) -> tuple[Step, ...]:
         stream, names, found = copy.copy(self._stream), list(self.model._sensors), []
         with checks.quietly():
@@ -287,7 +306,9 @@ class GaussianFilter:
                 event = event_of(taken, k)
                 stream.take(*Event(event.t))
                 predicted, heads = stream.layout.belief(stream.snapshot), stream.take(*event)
-                seen = [j for j, (report, head) in enumerate(heads) if report.verdict(head).observed]
+                seen = [
+                    j for j, (report, head) in enumerate(heads) if report.verdict(head).observed
+                ]
                 innovations = Innovations(from_heads([heads[j]]) for j in seen)
                 innovations.names = tuple(names[j] for j in seen)
                 found.append(Step(predicted, stream.layout.belief(stream.snapshot), innovations))

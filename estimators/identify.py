@@ -50,7 +50,9 @@ class Plant(Immutable):
     _nominal: Nominal
     _certain: tuple[StateSpace, ...]
 
-    def __init__(self, nominal: Nominal, members: list[StateSpace], certain: list[StateSpace]) -> None:
+    def __init__(
+        self, nominal: Nominal, members: list[StateSpace], certain: list[StateSpace]
+    ) -> None:
         self._set(_nominal=nominal, members=tuple(members), _certain=tuple(certain))
 
     def simulate(self, u: ArrayLike, *, y_init: ArrayLike) -> Gaussian:
@@ -61,9 +63,14 @@ class Plant(Immutable):
         uncertainty and the assumed sensor noise; it is a guide, not a calibrated interval.
         """
         nominal = self._nominal
-        inputs, start = checks.as_rows("u", u, len(nominal.u_mean)), checks.as_rows("y_init", np.atleast_1d(y_init), 1)
+        inputs, start = (
+            checks.as_rows("u", u, len(nominal.u_mean)),
+            checks.as_rows("y_init", np.atleast_1d(y_init), 1),
+        )
         if not 0 < len(start) <= len(inputs):
-            raise ValueError(f"y_init must have from 1 to {len(inputs)} rows, as u has, got {len(start)}")
+            raise ValueError(
+                f"y_init must have from 1 to {len(inputs)} rows, as u has, got {len(start)}"
+            )
         y = np.vstack([start, np.full((len(inputs) - len(start), 1), np.nan)])
         runs = [run for model in self._certain if (run := _run_free(model, nominal, inputs, y))]
         if 2 * len(runs) <= len(self.members):
@@ -82,7 +89,9 @@ class Plant(Immutable):
         return f"Plant(order={len(self._nominal.F)}, members={len(self.members)})"
 
 
-def _run_free(model: StateSpace, nominal: Nominal, u: Array, y: Array) -> tuple[Array, Array] | None:
+def _run_free(
+    model: StateSpace, nominal: Nominal, u: Array, y: Array
+) -> tuple[Array, Array] | None:
     """The standardised output's mean and variance, or None if the member diverges."""
     try:
         run = EKF(model.replace(prior=nominal.prior(y[0, 0]))).filter(y, u=u)
@@ -111,7 +120,9 @@ def identify(
     inputs, output = checks.as_rows("u", u, None), checks.as_rows("y", y, 1)
     order = ORDER if order is None else checks.as_count("order", order)
     if len(inputs) != len(output):
-        raise ValueError(f"u and y must have the same number of rows, got {len(inputs)} and {len(output)}")
+        raise ValueError(
+            f"u and y must have the same number of rows, got {len(inputs)} and {len(output)}"
+        )
     nominal = _regress(inputs, output[:, 0], order)
     streams = np.random.default_rng(seed).spawn(checks.as_count("members", members))
     fitted, certain, done = [], [], iter(np.linspace(0, 1, members * passes.PASSES + 1)[1:])
@@ -149,7 +160,9 @@ def _regress(u: Array, y: Array, order: int) -> Nominal:
     theta = np.linalg.lstsq(regressors, y[order:], rcond=None)[0]
     C = np.atleast_2d(np.cov(lags.T))
     if np.linalg.cond(C) > 1e13:
-        raise ValueError(f"y follows exactly from fewer than {order} of its own lags; lower the order")
+        raise ValueError(
+            f"y follows exactly from fewer than {order} of its own lags; lower the order"
+        )
     T = np.linalg.inv(np.linalg.cholesky(C / C[0, 0]))
     companion = np.vstack([theta[:order], np.eye(order - 1, order)])
     F, entry = T @ companion @ np.linalg.inv(T), T[:, 0]

@@ -76,7 +76,9 @@ def from_heads(heads: Heads) -> Innovation:
 def of_candidates(each: list[Innovation], first: Innovation) -> Innovation:
     """K candidates at once: `cov` and `gain` are the first's, and the other fields gain an axis."""
     fields = {
-        name: np.array([getattr(one, name) for one in each], dtype=bool if name == "accepted" else float)
+        name: np.array(
+            [getattr(one, name) for one in each], dtype=bool if name == "accepted" else float
+        )
         for name in ("residual", "nis", "loglik", "accepted")
     }
     fields["residual"] = fields["residual"].reshape(len(each), len(first.residual))

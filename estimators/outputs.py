@@ -27,14 +27,18 @@ def predicted_outputs(core: Core, rows: Rows, records: Records, final: Gaussian)
     with core.lend(flat, **changes, only_compares=True) as engine, checks.quietly():
         stepper = Stepper(engine)
         for k, (mean, cov) in enumerate(zip(records.means, records.covs, strict=True)):
-            engine.buffer[:] = engine.layout.fresh(gaussian.stacked([_belief(mean, cov), weights]), rows.time[k])
+            engine.buffer[:] = engine.layout.fresh(
+                gaussian.stacked([_belief(mean, cov), weights]), rows.time[k]
+            )
             engine.state.scales[:] = records.scales[k] if records.scales.size else 1.0
             u = rows.u[k] if len(rows.u) else np.full(len(system.inputs), np.nan)
             for j, sensor in enumerate(system.sensors):
                 where = system.columns(j)
                 covs[k, where, where] = np.nan
                 if not np.isnan(u if sensor.may_need else u[list(sensor.needs)]).any():
-                    event = Event(u=u, y=np.zeros(sensor.size), sensor=j, number=int(rows.numbers[k]))
+                    event = Event(
+                        u=u, y=np.zeros(sensor.size), sensor=j, number=int(rows.numbers[k])
+                    )
                     found = from_heads(stepper.take(*event))
                     means[k, where], covs[k, where, where] = -found.residual, found.cov
     return gaussian.assemble(Parts(means, cov=covs))
@@ -42,4 +46,6 @@ def predicted_outputs(core: Core, rows: Rows, records: Records, final: Gaussian)
 
 def _belief(mean: Array, cov: Array) -> Gaussian:
     unknown = np.isinf(np.diagonal(cov))
-    return gaussian.assemble(Parts(mean, cov=np.nan_to_num(cov, posinf=0.0), flat=np.eye(len(mean))[unknown]))
+    return gaussian.assemble(
+        Parts(mean, cov=np.nan_to_num(cov, posinf=0.0), flat=np.eye(len(mean))[unknown])
+    )

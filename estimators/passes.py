@@ -38,7 +38,9 @@ def learn(
     if len(model.prior.mean) == n:
         raise ValueError("learn needs a model with unknowns; see augment")
     if any(drift.any() for drift in model._hidden.drift.values()) or fresh._core.recipe.adapt:
-        raise ValueError("learn takes the unknowns and the noise as constant, so drift and adapt must be off")
+        raise ValueError(
+            "learn takes the unknowns and the noise as constant, so drift and adapt must be off"
+        )
     start, belief = gaussian.marginal(model.prior, slice(n)), model.prior
     with fresh._core.lend(stream.layout.flat, is_scaled=True) as engine:
         for number, alpha in enumerate(inflations(passes), 1):

@@ -57,10 +57,14 @@ class UKF(GaussianFilter):
 class DualFilter(GaussianFilter):
     """The filter for a model from `augment`. Its default rule is `Moments(omega_scale=0.25)`."""
 
-    def __init__(self, model: StateSpace, *, rule: Rule | None = None, **options: Unpack[Options]) -> None:
+    def __init__(
+        self, model: StateSpace, *, rule: Rule | None = None, **options: Unpack[Options]
+    ) -> None:
         super().__init__(model, rule=Moments(omega_scale=0.25) if rule is None else rule, **options)
 
-    def learn(self, data: Any, *, time: Any = None, u: Any = None, passes: int | None = None) -> Result:
+    def learn(
+        self, data: Any, *, time: Any = None, u: Any = None, passes: int | None = None
+    ) -> Result:
         """Learn the unknowns offline, in many passes that together count the data once.
 
         Early passes inflate the noise, so that they find the rough shape before later ones commit

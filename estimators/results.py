@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 from statlin import checks
 from statlin.checks import Array, Immutable
 from statlin.engine.engine import Records
-from statlin.estimators.data import Data
+from statlin.engine.rows import is_pandas
+from statlin.estimators.data import Data, columns
 from statlin.estimators.innovation import Innovations
 from statlin.estimators.outputs import predicted_outputs
 from statlin.gaussian import Gaussian
@@ -98,7 +99,9 @@ class Result(Immutable):
         names = [name + suffix for name in self._after.model.states for suffix in ("", "_std")]
         checks.refuse_repeats("the frame's columns", names)
         values = np.stack([self.mean, self.std], axis=2).reshape(len(self.t), -1)
-        index = pd.Index(self.t, name="t") if self._data.index is None else pd.Index(self._data.index)
+        index = (
+            pd.Index(self.t, name="t") if self._data.index is None else pd.Index(self._data.index)
+        )
         return pd.DataFrame(values, index=index, columns=names)
 
     def forecast(self, time: Any, *, u: ArrayLike | None = None) -> "Result":
@@ -126,7 +129,14 @@ class Result(Immutable):
 
         return diagnose(self, truth)
 
-    def plot(self, kind: str = "states", *, states: Any = None, truth: ArrayLike | None = None, axes: Any = None) -> Any:
+    def plot(
+        self,
+        kind: str = "states",
+        *,
+        states: Any = None,
+        truth: ArrayLike | None = None,
+        axes: Any = None,
+    ) -> Any:
         """Draw the result with matplotlib, and return the figure.
 
         kind: "states" for each estimate with its 95% band, "track" for two states against each
@@ -136,6 +146,15 @@ class Result(Immutable):
         from statlin.plots import plot_result
 
         return plot_result(self, kind, states, truth, axes)
+
+    def _as_truth(self, truth: Any) -> Array:
+        states = self._after.model.states
+        if is_pandas(truth, "DataFrame") and set(states) <= set(truth.columns):
+            truth = columns(truth, states, "state")
+        array = checks.as_rows("truth", truth, len(states), finite=False)
+        if len(array) != len(self.t):
+            raise ValueError(f"truth must have {len(self.t)} rows, got {len(array)}")
+        return array
 
     def __repr__(self) -> str:
         states = checks.listed(self._after.model.states)

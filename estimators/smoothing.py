@@ -42,15 +42,26 @@ def smooth(core: Core, t0: float, rows: Rows) -> Pass:
     rows, places = subdivided(rows, system.period)
     best, kept = _Iteration(core, t0, rows).run(), len(system.states)
     records = Records(*(part[places[is_early:]] if len(part) else part for part in best.records))
-    return best._replace(records=records._replace(means=records.means[:, :kept], covs=records.covs[:, :kept, :kept]))
+    return best._replace(
+        records=records._replace(means=records.means[:, :kept], covs=records.covs[:, :kept, :kept])
+    )
 
 
 def _run(
-    core: Core, t0: float, rows: Rows, kept: int, wants_roots: bool = False, guide: tuple[Array, Array] | None = None
+    core: Core,
+    t0: float,
+    rows: Rows,
+    kept: int,
+    wants_roots: bool = False,
+    guide: tuple[Array, Array] | None = None,
 ) -> Pass:
     prior = core.model.prior
     flat, length = len(gaussian.flat_rows(prior)), len(rows.time)
-    changes = {"is_root": True, "passengers": len(prior.mean) + flat, "is_guided": guide is not None}
+    changes = {
+        "is_root": True,
+        "passengers": len(prior.mean) + flat,
+        "is_guided": guide is not None,
+    }
     with core.lend(flat, **changes) as engine:
         engine.buffer[:] = engine.layout.fresh(prior, t0)
         records, run = engine.load(rows, kept), engine.run
@@ -71,11 +82,13 @@ def _run(
                 with checks.quietly():
                     engine.drive(start, stop)
             run.start, run.stop = start, stop
-            smoother.smooth_backward(run)
+            engine.entry(smoother.smooth_backward)(run.address)
         return Pass(records, roots, loglik, engine.layout, final)
 
 
-def _follow(engine: Engine, guide: tuple[Array, Array] | None, depart: Stages, arrive: Stages) -> None:
+def _follow(
+    engine: Engine, guide: tuple[Array, Array] | None, depart: Stages, arrive: Stages
+) -> None:
     if guide is not None:
         engine.run.guide_means, engine.run.guide_roots = guide
         depart, arrive = [smoother.follow_departure, *depart], [smoother.follow_arrival, *arrive]
@@ -135,7 +148,9 @@ class _Iteration:
         std = np.sqrt(np.diagonal(proposal.records.covs, axis1=1, axis2=2))
         return step, float(np.max(np.abs(step) / np.where(std > 0, std, np.inf)))
 
-    def _search(self, path: Array, roots: Array, proposal: Pass) -> tuple[Array | None, Pass | None]:
+    def _search(
+        self, path: Array, roots: Array, proposal: Pass
+    ) -> tuple[Array | None, Pass | None]:
         """The next path, and the pass about it if that had to be run."""
         step, size = self._step(path, proposal)
         if size < 1e-12:
@@ -169,7 +184,9 @@ class _Iteration:
             except StepError:
                 return math.inf
             misfit = run.misfit
-        weights = np.repeat(proposal.records.weights, [part.size for part in self.system.sensors], axis=1)
+        weights = np.repeat(
+            proposal.records.weights, [part.size for part in self.system.sensors], axis=1
+        )
         known = (prior.std > 0) & np.isfinite(prior.std)
         root = gaussian.upper_root(prior)[:, known] / prior.std[known]
         offset = self._wrapped(path[0] - prior.mean)[known] / prior.std[known]

@@ -39,7 +39,12 @@ class Stepper:
     """Runs events on an engine. After an error the caller must restore the engine's buffer."""
 
     def __init__(self, engine: Engine) -> None:
-        self.engine, self.buffer, self.u, system = engine, engine.buffer, engine.state.u, engine.system
+        self.engine, self.buffer, self.u, system = (
+            engine,
+            engine.buffer,
+            engine.state.u,
+            engine.system,
+        )
         cells, self.y = np.zeros(2), np.zeros(system.outputs)
         self.cells = cells.data
         self.moving = engine.new_run(stop=1, time=cells[:1], gap=cells[1:])

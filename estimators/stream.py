@@ -97,7 +97,9 @@ class Stream:
         past.snapshot, past.t = first.snapshot, first.start
         heads = past.take(*event._replace(u_before=first.event.u_before))
         is_held = event.u is not None
-        past.take(*first.event._replace(gap=NAN, u_before=None if is_held else first.event.u_before))
+        past.take(
+            *first.event._replace(gap=NAN, u_before=None if is_held else first.event.u_before)
+        )
         for entry in rest:
             past.take(*entry.event)
         self.snapshot, self.history = past.snapshot, past.history
@@ -128,14 +130,18 @@ class Stream:
         entries, n = list(self.history)[first:], self.layout.size
         start = entries[0].snapshot
         with self.core.lend(self.layout.flat, is_root=True, passengers=n) as engine:
-            engine.buffer[:] = engine.layout.carried_over(self.layout, start, self.layout.belief(start))
+            engine.buffer[:] = engine.layout.carried_over(
+                self.layout, start, self.layout.belief(start)
+            )
             state, stepper = engine.state, Stepper(engine)
             for part in (state.mean, state.spread, state.flat):
                 part[..., n:] = part[..., :n]
             with checks.quietly():
                 for entry in entries:
                     stepper.take(*entry.event)
-            mean, sources, flat = (np.array(a[..., n:]) for a in (state.mean, state.spread, state.flat))
+            mean, sources, flat = (
+                np.array(a[..., n:]) for a in (state.mean, state.spread, state.flat)
+            )
         angles = list(engine.system.angles)
         mean[angles] = gaussian.wrap(mean[angles])
         whole = gaussian.Parts(mean, sources=sources, flat=flat, rule=self.layout.rule)

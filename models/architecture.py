@@ -51,7 +51,9 @@ class Architecture(NamedTuple):
     def weights(self) -> int:
         return sum(layer.units * layer.fan_in for layer in self.layers)
 
-    def build(self, w: Array, P: Array, *, is_correlated: bool, has_spread: bool) -> network.Network:
+    def build(
+        self, w: Array, P: Array, *, is_correlated: bool, has_spread: bool
+    ) -> network.Network:
         """A network on these weights, which it shares. Without spread it skips Omega."""
         net = network.Network(backward=network.backward.address, w=w, P=P)
         forward = network.correlated if is_correlated else network.independent
@@ -93,7 +95,10 @@ class Architecture(NamedTuple):
         return net
 
     def predict(self, net: network.Network, X: Array, omega_scale: float) -> Gaussian:
-        means, covs = np.zeros((len(X), self.outputs)), np.zeros((len(X), self.outputs, self.outputs))
+        means, covs = (
+            np.zeros((len(X), self.outputs)),
+            np.zeros((len(X), self.outputs, self.outputs)),
+        )
         batch = network.Batch(network=net, omega_scale=omega_scale, X=X, means=means)
         batch.covs, batch.HP = covs.reshape(-1, self.outputs), np.zeros(self.weights)
         network.predict(batch)
@@ -104,7 +109,9 @@ class Architecture(NamedTuple):
     def as_inputs(self, X: Any) -> Array:
         """X as (N, inputs). For a network with several inputs, a 1-D X is one sample."""
         is_one_sample = self.inputs > 1 and np.shape(X) == (self.inputs,)
-        return checks.as_rows("X", np.atleast_2d(X) if is_one_sample else np.atleast_1d(X), self.inputs)
+        return checks.as_rows(
+            "X", np.atleast_2d(X) if is_one_sample else np.atleast_1d(X), self.inputs
+        )
 
 
 def _layer(shape: Shape, start: int) -> Layer:

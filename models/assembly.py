@@ -122,7 +122,9 @@ class Assembly:
             f.physics = passing.build(self.name, Names(("",) * count, (), (), {}), size, scope)
         else:
             added = tuple(name for term in self.terms for name in term.names)
-            f.physics = self.writing.build(self.name, names._replace(extras=names.extras + added), size, scope)
+            f.physics = self.writing.build(
+                self.name, names._replace(extras=names.extras + added), size, scope
+            )
         terms, output, column = [], len(self.plain), width
         for term in self.terms:
             outputs, first_column = len(term.scale), column if term in noisy else 0
@@ -138,15 +140,24 @@ class Assembly:
         return spread, omega_scale * self.hidden.is_uncertain
 
     def _has_omega(self, term: Term, scope: Scope) -> bool:
-        return bool(len(scope.cov)) or (term in self.hidden.frozen.terms and all(self._settings(term)))
+        return bool(len(scope.cov)) or (
+            term in self.hidden.frozen.terms and all(self._settings(term))
+        )
 
     def _term(self, term: Term, f: maps.Map, scope: Scope, **fields: Any) -> composite.Term:
         where, is_held = self.places[term], term in self.hidden.frozen.terms
         spread, omega_scale = self._settings(term) if is_held else (0.0, 0.0)
         has_spread = bool(spread or len(scope.cov))
-        P = gaussian.finite_cov(self.hidden.frozen.about(term)) if is_held else scope.cov[where, where]
+        P = (
+            gaussian.finite_cov(self.hidden.frozen.about(term))
+            if is_held
+            else scope.cov[where, where]
+        )
         net = term.architecture.build(
-            f.x[where], np.ascontiguousarray(P) if is_held else P, is_correlated=True, has_spread=has_spread
+            f.x[where],
+            np.ascontiguousarray(P) if is_held else P,
+            is_correlated=True,
+            has_spread=has_spread,
         )
         net.spread, outputs = spread, len(term.scale)
         nominal = [0.0] * outputs if term.bnn else [self.base.params[name] for name in term.names]
@@ -193,14 +204,20 @@ class Assembly:
         )
 
     def _held(self, inner: maps.Map) -> composite.Held:
-        belief, outputs, is_uncertain = self.hidden.frozen.belief, len(inner.value), self.hidden.is_uncertain
+        belief, outputs, is_uncertain = (
+            self.hidden.frozen.belief,
+            len(inner.value),
+            self.hidden.is_uncertain,
+        )
         inner.x[self.width :], inner.std[self.width :] = belief.mean, belief.std
         return composite.Held(
             evaluate=composite.evaluate_held.address,
             expand=composite.expand_held.address,
             given=inner.given,
             inner=inner,
-            P=np.ascontiguousarray(gaussian.finite_cov(belief)) if is_uncertain else np.zeros((0, 0)),
+            P=np.ascontiguousarray(gaussian.finite_cov(belief))
+            if is_uncertain
+            else np.zeros((0, 0)),
             JP=np.zeros(len(belief.mean)),
             omega=linalg.covariance(np.zeros((outputs, outputs))),
             **maps.buffers(self.width, outputs, maps.noise_columns(inner) + outputs * is_uncertain),

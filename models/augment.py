@@ -61,9 +61,13 @@ class JointModel(StateSpace):
         values = {name: group.about(name).mean[0] for name in group.constants}
         group = group._replace(unknowns=tuple(unknowns))
         sensors: Any = dict(zip(self._sensors, pieces[1:], strict=True))
-        plain: StateSpace = self._with(StateSpace, old._replace(learned=old.learned.only(lambda _: False)))
+        plain: StateSpace = self._with(
+            StateSpace, old._replace(learned=old.learned.only(lambda _: False))
+        )
         plain = plain.replace(
-            dynamics=pieces[0], sensors=sensors[LONE_SENSOR] if self._is_lone else sensors, params=values
+            dynamics=pieces[0],
+            sensors=sensors[LONE_SENSOR] if self._is_lone else sensors,
+            params=values,
         )
         hidden = plain._hidden._replace(
             frozen=old.frozen.plus(group.only(lambda u: uncertainty or isinstance(u, Term))),
@@ -117,7 +121,9 @@ def augment(
     params = [name for u in every if not getattr(u, "bnn", None) for name in names_of(u)]
     checks.refuse_repeats("the model's unknowns", params)
     drifts = {**old.drift, **_drifts(drift, learned, added)}
-    joint: JointModel = model._with(JointModel, old._replace(learned=learned, frozen=frozen, drift=drifts))
+    joint: JointModel = model._with(
+        JointModel, old._replace(learned=learned, frozen=frozen, drift=drifts)
+    )
     _check_use(joint, added)
     return joint
 
@@ -126,7 +132,9 @@ def _as_group(model: StateSpace, key: Any, value: Any) -> Group:
     names = checks.as_names("the keys of unknowns", key)
     for name in names:
         if name not in model.params:
-            raise ValueError(f"the unknown {name!r} must be one of the params {checks.listed(model.params)}")
+            raise ValueError(
+                f"the unknown {name!r} must be one of the params {checks.listed(model.params)}"
+            )
         checks.as_number(f"the parameter {name!r}", model.params[name])
     label = f"the unknown {checks.listed(names)}"
     checks.check_type(label, value, Gaussian, UnknownFunction)
@@ -146,7 +154,8 @@ def _drifts(drift: Any, learned: Group, added: list[Unknown]) -> dict[Unknown, A
                 raise ValueError(f"drift names {name!r}, which is not among the unknowns {known}")
             rates[owners[0]] = rate
     return {
-        u: checks.as_number("drift", rate, least=0) * (np.ones(1) if isinstance(u, str) else learned.about(u).std ** 2)
+        u: checks.as_number("drift", rate, least=0)
+        * (np.ones(1) if isinstance(u, str) else learned.about(u).std ** 2)
         for u, rate in rates.items()
     }
 

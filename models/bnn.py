@@ -50,7 +50,9 @@ class BNN(Immutable):
         hidden = len(sizes) - 2
         if isinstance(activation, (list, tuple)):
             if len(activation) != hidden:
-                raise ValueError(f"activation must list {hidden} hidden layers, got {len(activation)}")
+                raise ValueError(
+                    f"activation must list {hidden} hidden layers, got {len(activation)}"
+                )
             curves = [as_activation("activation", item) for item in activation]
         else:
             curves = [as_activation("activation", activation)] * hidden
@@ -124,7 +126,9 @@ def _prior(layers: list[Shape], prior_var: float | None, rng: np.random.Generato
     for layer in layers:
         D, U = layer.fan_in, layer.fan_in - 1
         is_output = layer is layers[-1]
-        variances.append(np.tile([4 / U] * U + [1] if is_output else [1 / D] * U + [4 / D], layer.units))
+        variances.append(
+            np.tile([4 / U] * U + [1] if is_output else [1 / D] * U + [4 / D], layer.units)
+        )
         draws.append(np.tile([1 / U] * U + [0], layer.units) if is_output else variances[-1])
     variance, draw = np.concatenate(variances), np.concatenate(draws)
     if prior_var is not None:

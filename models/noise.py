@@ -26,7 +26,9 @@ class Noise:
                 raise ValueError(f"{name} must be square, got shape {symbolic.shape}")
             self.writing, self.shape = Formulas(name, list(symbolic.flat)), symbolic.shape
         else:
-            self.numbers = checks.read_only(checks.as_covariance(name, checks.as_array(name, value)))
+            self.numbers = checks.read_only(
+                checks.as_covariance(name, checks.as_array(name, value))
+            )
             self.shape = self.numbers.shape
 
     @property
@@ -56,7 +58,9 @@ class Noise:
         if self.numbers is not None:
             values = self.numbers.reshape(-1, size * size)
             arrays = maps.buffers(0, size * size)
-            return maps.Table(evaluate=maps.table.address, given=scope.given, values=values, **arrays)
+            return maps.Table(
+                evaluate=maps.table.address, given=scope.given, values=values, **arrays
+            )
         assert isinstance(writing, Python)
         f = maps.Map(given=scope.given, **maps.buffers(len(names.variables), size * size))
         function, x, target = writing.bind(names, scope.given), f.x, f.value.reshape(size, size)

@@ -27,7 +27,9 @@ class Piece(Immutable):
         """Check the function, and return a copy that is safe to keep."""
         keys, writing = None, None
         if jacobian is not None and not is_callable(function):
-            raise ValueError(f"jacobian goes with a callable {name}; others are differentiated exactly")
+            raise ValueError(
+                f"jacobian goes with a callable {name}; others are differentiated exactly"
+            )
         if isinstance(function, Mapping):
             keys, function = checks.as_names(f"the keys of {name}", function.keys()), dict(function)
             if not keys:
@@ -42,8 +44,10 @@ class Piece(Immutable):
                 writing = Matrices(function, B)
             elif function.ndim == 1:
                 writing = Formulas(name, list(function))
-        if B is not None and getattr(function, 'ndim', 0) < 2:
-            raise ValueError(f"B goes with a matrix {name}; other functions take the input themselves")
+        if B is not None and getattr(function, "ndim", 0) < 2:
+            raise ValueError(
+                f"B goes with a matrix {name}; other functions take the input themselves"
+            )
         self._set(_function=function, _B=B, _keys=keys, _writing=writing, jacobian=jacobian)
         return function
 
@@ -99,7 +103,7 @@ class Dynamics(Piece):
     def _read_dynamics(self, f: Any, B: Any, jacobian: Any) -> None:
         self._set(f=self._read("f", f, B, jacobian))
         self._set(B=self._B)
-        if getattr(self.f, 'ndim', 0) > 1 and self.f.shape[-1] != self.f.shape[-2]:
+        if getattr(self.f, "ndim", 0) > 1 and self.f.shape[-1] != self.f.shape[-2]:
             raise ValueError(f"f must be a square matrix, got shape {self.f.shape}")
 
 

@@ -49,7 +49,9 @@ def constant_velocity(axes: Any, *, Qc: Any, R: Any, prior: Gaussian | None = No
     return _kinematic(axes, 2, Qc, R, prior)
 
 
-def constant_acceleration(axes: Any, *, Qc: Any, R: Any, prior: Gaussian | None = None) -> StateSpace:
+def constant_acceleration(
+    axes: Any, *, Qc: Any, R: Any, prior: Gaussian | None = None
+) -> StateSpace:
     """As `constant_velocity`, followed by "<axis>_acceleration", under white jerk of density Qc."""
     return _kinematic(axes, 3, Qc, R, prior)
 
@@ -70,6 +72,7 @@ def coordinated_turn(axes: Any, *, Qc: Any, turn_Qc: float, R: Any, prior: Gauss
     x, y, vx, vy = (sympy.Symbol(name + suffix) for suffix in SUFFIXES[:2] for name in names)
     w, dt, q, turn_q = sympy.symbols("turn_rate dt Qc turn_Qc")
     a = w * dt
+
     # sin(a)/a by its series near zero, where the quotient's slope would lose every digit.
     def sinc(z: Any) -> Any:
         series = 1 - z**2 / 6 + z**4 / 120 - z**6 / 5040
@@ -85,7 +88,10 @@ def coordinated_turn(axes: Any, *, Qc: Any, turn_Qc: float, R: Any, prior: Gauss
     }
     per_axis = np.array([[dt**3 / 3, dt**2 / 2], [dt**2 / 2, dt]]) * q
     Q = sympy.diag(sympy.Matrix(np.kron(per_axis, np.eye(2, dtype=int))), turn_q * dt)
-    params = {q: checks.as_number("Qc", Qc, least=0), turn_q: checks.as_number("turn_Qc", turn_Qc, least=0)}
+    params = {
+        q: checks.as_number("Qc", Qc, least=0),
+        turn_q: checks.as_number("turn_Qc", turn_Qc, least=0),
+    }
     sensor = Sensor(np.eye(2, 5), R=R, outputs=names)
     return StateSpace(Discrete(step, Q=Q), sensor, prior=prior, params=params)
 
@@ -107,21 +113,32 @@ def seasonal_trend(
     The states are "level", "slope", and "season<k>" and "season<k>_quadrature" for each harmonic.
     The output is the level plus every "season<k>". The default prior is diffuse.
     """
-    period, harmonics = checks.as_number("period", period, above=0), checks.as_count("harmonics", harmonics)
+    period, harmonics = (
+        checks.as_number("period", period, above=0),
+        checks.as_count("harmonics", harmonics),
+    )
     size, density = 2 + 2 * harmonics, checks.as_array("Qc", Qc)
     if density.shape == (3,):
         density = np.repeat(density, [1, 1, 2 * harmonics])
     A, H, states = np.zeros((size, size)), np.zeros(size), ["level", "slope"]
     A[0, 1], H[::2] = 1.0, 1.0
     for k in range(1, harmonics + 1):
-        A[2 * k, 2 * k + 1], A[2 * k + 1, 2 * k] = 2 * math.pi * k / period, -2 * math.pi * k / period
+        A[2 * k, 2 * k + 1], A[2 * k + 1, 2 * k] = (
+            2 * math.pi * k / period,
+            -2 * math.pi * k / period,
+        )
         states += [f"season{k}", f"season{k}_quadrature"]
     sensor = Sensor(H, R=R, outputs=[checks.as_name("output", output)])
     return StateSpace(Continuous(A, Qc=density), sensor, prior=_diffuse(size, prior), states=states)
 
 
 def range_bearing(
-    position: Any, *, R: Any, target: Any = (0, 0), heading: Any = None, outputs: Any = ("range", "bearing")
+    position: Any,
+    *,
+    R: Any,
+    target: Any = (0, 0),
+    heading: Any = None,
+    outputs: Any = ("range", "bearing"),
 ) -> Sensor:
     """The distance and direction between a fixed or given point and the model's position.
 
@@ -135,13 +152,24 @@ def range_bearing(
 
     def symbolic(name: str, value: Any) -> Any:
         is_named = isinstance(value, str) or hasattr(value, "free_symbols")
-        return sympy.Symbol(checks.as_name(name, value)) if is_named else checks.as_number(name, value)
+        return (
+            sympy.Symbol(checks.as_name(name, value)) if is_named else checks.as_number(name, value)
+        )
 
     pairs = {"position": position, "target": target, "outputs": outputs}
     for name, pair in pairs.items():
         if len(checks.as_items(pair)) != 2:
             raise ValueError(f"{name} must have two entries, got {checks.brief(pair)}")
-    dx, dy = (symbolic("position", p) - symbolic("target", o) for p, o in zip(position, target, strict=True))
-    bearing = sympy.atan2(dy, dx) if heading is None else sympy.atan2(-dy, -dx) - symbolic("heading", heading)
-    h = dict(zip(checks.as_names("outputs", outputs), (sympy.sqrt(dx**2 + dy**2), bearing), strict=True))
+    dx, dy = (
+        symbolic("position", p) - symbolic("target", o)
+        for p, o in zip(position, target, strict=True)
+    )
+    bearing = (
+        sympy.atan2(dy, dx)
+        if heading is None
+        else sympy.atan2(-dy, -dx) - symbolic("heading", heading)
+    )
+    h = dict(
+        zip(checks.as_names("outputs", outputs), (sympy.sqrt(dx**2 + dy**2), bearing), strict=True)
+    )
     return Sensor(h, R=R, angles=[1])

@@ -64,7 +64,9 @@ class StateSpace(Immutable):
         self._set(_writings=[self._bind(k) for k in range(len(self._pieces))])
         terms = [
             Term.of(piece._function, name, k)
-            for k, (name, piece) in enumerate(zip(("dynamics", *self._sensors), self._pieces, strict=True))
+            for k, (name, piece) in enumerate(
+                zip(("dynamics", *self._sensors), self._pieces, strict=True)
+            )
             if isinstance(piece._function, BNN)
         ]
         frozen = Group().plus(*(Group((term,), term.bnn.weights) for term in terms if term.bnn))
@@ -94,7 +96,9 @@ class StateSpace(Immutable):
     @property
     def outputs(self) -> tuple[str, ...]:
         """The names of all sensors' outputs, side by side."""
-        return tuple(name for k in range(1, len(self._pieces)) for name in self._outputs(k, self._sizes[k]))
+        return tuple(
+            name for k in range(1, len(self._pieces)) for name in self._outputs(k, self._sizes[k])
+        )
 
     @property
     def params(self) -> Mapping[Any, Any]:
@@ -104,7 +108,9 @@ class StateSpace(Immutable):
     def angles(self) -> tuple[str, ...]:
         return tuple(self._names.states[k] for k in self._angles)
 
-    def simulate(self, time: Any, *, u: ArrayLike | None = None, seed: Any = None) -> tuple[Array, Array]:
+    def simulate(
+        self, time: Any, *, u: ArrayLike | None = None, seed: Any = None
+    ) -> tuple[Array, Array]:
         """Draw (states, measurements) at these times, or for this many rows a step apart.
 
         A state with an infinite prior variance starts at the prior's mean. Nonlinear continuous
@@ -134,7 +140,9 @@ class StateSpace(Immutable):
         at = at if isinstance(at, Gaussian) else Gaussian(checks.as_vector("at", at, size), 0.0)
         if self._writings[k].varies_by_row:
             raise ValueError("a matrix that varies by row has no single linearization")
-        linearizer = Linearizer(self._system, self._parts[k], self._parts_in_inputs[k], is_step=not k)
+        linearizer = Linearizer(
+            self._system, self._parts[k], self._parts_in_inputs[k], is_step=not k
+        )
         rule = rules.Taylor() if rule is None else rules.as_rule(rule)
         return linearizer.around(gaussian.as_belief("at", at, size), rule, u, dt, t)
 
@@ -151,7 +159,9 @@ class StateSpace(Immutable):
             "angles": self._angles,
         }
         if unknown := sorted(changes.keys() - arguments.keys()):
-            raise TypeError(f"replace takes {checks.listed(arguments)}, got {checks.listed(unknown)}")
+            raise TypeError(
+                f"replace takes {checks.listed(arguments)}, got {checks.listed(unknown)}"
+            )
         changed = _as_params(changes.get("params"))
         if learned := sorted(changed.keys() & hidden.learned.constants):
             raise ValueError(f"{checks.listed(learned)} is being learned; change the prior instead")
@@ -161,7 +171,9 @@ class StateSpace(Immutable):
         if is_joint:
             arguments["prior"] = gaussian.marginal(prior, slice(len(names.states)))
         if "states" not in changes and not hidden.learned.unknowns:
-            is_same = len(prior.mean) == len(names.states) and not getattr(arguments["dynamics"], "_keys", 0)
+            is_same = len(prior.mean) == len(names.states) and not getattr(
+                arguments["dynamics"], "_keys", 0
+            )
             arguments["states"] = names.states if is_same else None
         model = StateSpace(**arguments)
         if is_joint:
@@ -192,11 +204,15 @@ class StateSpace(Immutable):
         model._set(**self.__getstate__() | {"_hidden": hidden})
         for term in (*hidden.learned.terms, *hidden.frozen.terms):
             if term.arguments:
-                term.arguments.check(f"the unknown function {checks.listed(term.names)}", self._names)
+                term.arguments.check(
+                    f"the unknown function {checks.listed(term.names)}", self._names
+                )
         return model
 
     def __getstate__(self) -> dict[str, Any]:
-        cached = {name for name, item in vars(StateSpace).items() if isinstance(item, cached_property)}
+        cached = {
+            name for name, item in vars(StateSpace).items() if isinstance(item, cached_property)
+        }
         return {name: value for name, value in vars(self).items() if name not in cached}
 
     def __repr__(self) -> str:
@@ -241,7 +257,9 @@ class StateSpace(Immutable):
         else:
             expected, source = len(piece.outputs), "names in outputs"
         if size not in (None, expected):
-            raise ValueError(f"{self._label(k)} has {size} outputs, but there are {expected} {source}")
+            raise ValueError(
+                f"{self._label(k)} has {size} outputs, but there are {expected} {source}"
+            )
         return expected
 
     def _probed_size(self, k: int) -> int:
@@ -252,7 +270,9 @@ class StateSpace(Immutable):
             with np.errstate(all="ignore"):
                 return max(int(np.size(function(self.prior.mean))), 1)
         except Exception as error:
-            error.add_note(f"while counting the outputs of {self._label(k)}; outputs= avoids this call")
+            error.add_note(
+                f"while counting the outputs of {self._label(k)}; outputs= avoids this call"
+            )
             raise
 
     def _check_size(self, k: int, size: int) -> tuple[int, ...]:
@@ -261,12 +281,16 @@ class StateSpace(Immutable):
         piece._noise.check(self._names, size)
         if not isinstance(piece, Sensor):
             return self._angles
-        return checks.as_indices(f"the angles of {self._label(k)}", piece.angles, self._outputs(k, size))
+        return checks.as_indices(
+            f"the angles of {self._label(k)}", piece.angles, self._outputs(k, size)
+        )
 
     def _outputs(self, k: int, size: int) -> tuple[str, ...]:
         name, sensor = list(self._sensors.items())[k - 1]
         stem = "y" if self._is_lone else name
-        return sensor.outputs or ((stem,) if size == 1 else tuple(f"{stem}{j}" for j in range(size)))
+        return sensor.outputs or (
+            (stem,) if size == 1 else tuple(f"{stem}{j}" for j in range(size))
+        )
 
     @cached_property
     def _sizes(self) -> list[int]:
@@ -318,10 +342,14 @@ def _as_sensors(sensors: Any) -> dict[str, Sensor]:
     if isinstance(sensors, Sensor):
         return {LONE_SENSOR: sensors}
     if not isinstance(sensors, Mapping) or not sensors:
-        raise TypeError(f"sensors must be a Sensor or a dict of named ones, got {checks.brief(sensors)}")
+        raise TypeError(
+            f"sensors must be a Sensor or a dict of named ones, got {checks.brief(sensors)}"
+        )
     for name, sensor in sensors.items():
         checks.check_type(f"the sensor {name!r}", sensor, Sensor)
-    return dict(zip(checks.as_names("the keys of sensors", sensors.keys()), sensors.values(), strict=True))
+    return dict(
+        zip(checks.as_names("the keys of sensors", sensors.keys()), sensors.values(), strict=True)
+    )
 
 
 def _as_params(params: Any) -> dict[str, Any]:
@@ -342,9 +370,15 @@ def _resolve_names(dynamics: Piece, size: int, states: Any, inputs: Any, params:
         raise ValueError(f"states must match the keys of the dynamics, {keys}, got {named}")
     named = tuple(f"x{k}" for k in range(size)) if named is None else named
     if len(named) != size:
-        raise ValueError(f"prior must have one entry for each state {checks.listed(named)}, got {size}")
-    implied = function.sizes[0] - size if isinstance(function, BNN) else 0 if B is None else B.shape[-1]
-    inputs = checks.as_names("inputs", inputs) or (("u",) if implied == 1 else tuple(f"u{k}" for k in range(implied)))
+        raise ValueError(
+            f"prior must have one entry for each state {checks.listed(named)}, got {size}"
+        )
+    implied = (
+        function.sizes[0] - size if isinstance(function, BNN) else 0 if B is None else B.shape[-1]
+    )
+    inputs = checks.as_names("inputs", inputs) or (
+        ("u",) if implied == 1 else tuple(f"u{k}" for k in range(implied))
+    )
     names = Names(named, (), inputs, _as_params(params))
     checks.refuse_repeats("states, inputs and params", [*named, *inputs, *names.params])
     if reserved := [name for name in (*named, *inputs, *names.params) if name in RESERVED]:

@@ -136,7 +136,10 @@ class Group(NamedTuple):
         """The group of some of the unknowns, constants first."""
         chosen = [u for u in (*self.constants, *self.terms) if keep(u)]
         where, start = places(self.unknowns, self.start), self.start * with_start
-        entries = [*range(start), *(k for u in chosen for k in range(where[u].start, where[u].stop))]
+        entries = [
+            *range(start),
+            *(k for u in chosen for k in range(where[u].start, where[u].stop)),
+        ]
         return Group(tuple(chosen), gaussian.marginal(self.belief, entries), start)
 
     def plus(self, *others: "Group") -> "Group":
@@ -157,7 +160,9 @@ class FunctionBelief(Immutable):
     _nominal: Array
     _outputs: list[int]
 
-    def __init__(self, term: Term, weights: Gaussian, rule: Rule, nominal: Array, outputs: list[int]) -> None:
+    def __init__(
+        self, term: Term, weights: Gaussian, rule: Rule, nominal: Array, outputs: list[int]
+    ) -> None:
         self._set(_term=term, _weights=weights, _rule=rule, _nominal=nominal, _outputs=outputs)
 
     def predict(self, X: ArrayLike) -> Gaussian:
@@ -167,5 +172,8 @@ class FunctionBelief(Immutable):
         net = term.architecture.at(self._weights, spread, is_correlated=True)
         z = term.architecture.as_inputs(X) / term.input_scale
         raw = term.architecture.predict(net, z, omega_scale)
-        mean, cov = self._nominal + term.scale * raw.mean, np.outer(term.scale, term.scale) * raw.cov
+        mean, cov = (
+            self._nominal + term.scale * raw.mean,
+            np.outer(term.scale, term.scale) * raw.cov,
+        )
         return gaussian.assemble(Parts(mean[:, chosen], cov=cov[:, chosen][:, :, chosen]))

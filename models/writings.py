@@ -115,14 +115,21 @@ class Formulas(Writing):
         from statlin.kernels import formulas
 
         for item in expressions:
-            if not isinstance(item, (sympy.Expr, int, float, np.number)) or item in (sympy.nan, sympy.zoo):
-                raise TypeError(f"{name} takes SymPy expressions and numbers, got {checks.brief(item)}")
+            if not isinstance(item, (sympy.Expr, int, float, np.number)) or item in (
+                sympy.nan,
+                sympy.zoo,
+            ):
+                raise TypeError(
+                    f"{name} takes SymPy expressions and numbers, got {checks.brief(item)}"
+                )
         self.expressions = tuple(formulas.normalise(item) for item in expressions)
         self.symbols = frozenset(s.name for item in self.expressions for s in item.free_symbols)
         self.size, self.has_slope = len(expressions), has_slope
 
     def check(self, name: str, names: Names) -> None:
-        if unknown := sorted(self.symbols - {*names.states, *names.inputs, *names.params, *RESERVED}):
+        if unknown := sorted(
+            self.symbols - {*names.states, *names.inputs, *names.params, *RESERVED}
+        ):
             raise ValueError(
                 f"{name} mentions {checks.listed(unknown)}, which is not among the states "
                 f"{checks.listed(names.states)}, inputs or params"
@@ -143,7 +150,10 @@ class Formulas(Writing):
         code = formulas.compile_formulas(self.expressions, symbols, self.has_slope)
         f = maps.Formula(given=scope.given, **maps.buffers(len(names.variables), size))
         f.params = np.array([names.params[param] for param in params], dtype=np.float64)
-        f.evaluate, f.expand = code.address("evaluate"), code.address("expand") if self.has_slope else 0
+        f.evaluate, f.expand = (
+            code.address("evaluate"),
+            code.address("expand") if self.has_slope else 0,
+        )
         f.keep(code)
         return f
 
@@ -161,7 +171,9 @@ class Python(Writing):
         if "u" in self.takes and not names.inputs:
             raise ValueError(f"{name} takes u, but the model names no inputs; pass inputs=[...]")
 
-    def bind(self, names: Names, given: maps.Given, of_jacobian: bool = False) -> Callable[[Array], Any]:
+    def bind(
+        self, names: Names, given: maps.Given, of_jacobian: bool = False
+    ) -> Callable[[Array], Any]:
         """A function of the variables. Every call gets arrays of its own."""
         function = self.jacobian if of_jacobian else self.function
         asks, n, held = self.jacobian_asks if of_jacobian else self.asks, len(names.states), given.u
@@ -182,7 +194,9 @@ class Python(Writing):
     def build(self, name: str, names: Names, size: int, scope: Scope) -> maps.Map:
         scope.wants_std = True
         function = self.bind(names, scope.given)
-        jacobian = None if self.jacobian is None else self.bind(names, scope.given, of_jacobian=True)
+        jacobian = (
+            None if self.jacobian is None else self.bind(names, scope.given, of_jacobian=True)
+        )
         sizes = len(names.variables), len(names.states), size
         return functions.callable_map(name, function, jacobian, sizes, scope.given, scope.callbacks)
 
@@ -199,7 +213,9 @@ def _asked_for(name: str, function: Any) -> tuple[str, ...]:
     for extra in parameters[1:]:
         is_optional = extra.default is not extra.empty or extra.kind.name.startswith("VAR")
         if extra.name not in CONTEXT and not is_optional:
-            raise TypeError(f"{name} asks for {extra.name!r}; after x it may ask for u, t, dt and p")
+            raise TypeError(
+                f"{name} asks for {extra.name!r}; after x it may ask for u, t, dt and p"
+            )
     return tuple(extra.name for extra in parameters[1:] if extra.name in CONTEXT)
 
 

@@ -9,6 +9,7 @@ from statlin.estimators.innovation import Innovation
 from statlin.estimators.outliers import Gate, Huber, StudentT
 from statlin.estimators.presets import EKF, KF, UKF, DualFilter
 from statlin.estimators.results import Result
+from statlin.estimators.tune import Tuning, tune
 from statlin.gaussian import Gaussian
 from statlin.models.augment import augment
 from statlin.models.bnn import BNN
@@ -49,6 +50,7 @@ __all__ = [
     "StateSpace",
     "StudentT",
     "Taylor",
+    "Tuning",
     "UnknownFunction",
     "Unscented",
     "augment",
@@ -59,4 +61,5 @@ __all__ = [
     "random_walk",
     "range_bearing",
     "seasonal_trend",
+    "tune",
 ]

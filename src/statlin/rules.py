@@ -54,7 +54,11 @@ class CompiledRule:
     def _wire(self, linear: Linear, *, wants_H: bool, is_flow: bool) -> list[Address]:
         """Give `linear` its arrays and return its stages. Without `wants_H`, UH may be all."""
         f = linear.map
-        linear.value, linear.H, linear.omega = f.value, f.slope[:, : len(f.x)], f.slope[:, len(f.x) :]
+        linear.value, linear.H, linear.omega = (
+            f.value,
+            f.slope[:, : len(f.x)],
+            f.slope[:, len(f.x) :],
+        )
         return [rules.expand.address]
 
     def _check(self, size: int, width: int) -> None:
@@ -106,7 +110,11 @@ class SigmaRule(CompiledRule):
             linear.points = linalg.covariance(block, block)
             return [*(s.address for s in first), stage]
         linear.points = linalg.covariance(block)
-        return [*(s.address for s in (*first, rules.factorise_points)), stage, rules.regress.address]
+        return [
+            *(s.address for s in (*first, rules.factorise_points)),
+            stage,
+            rules.regress.address,
+        ]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,7 +133,9 @@ class Unscented(SigmaRule):
         checks.as_number("alpha", self.alpha, above=0)
         beta, kappa = checks.as_number("beta", self.beta), checks.as_number("kappa", self.kappa)
         if beta <= 0 and self.alpha**2 * kappa + beta < 0:
-            raise ValueError(f"{self} gives an indefinite Omega: it needs alpha²·kappa + n·beta ≥ 0")
+            raise ValueError(
+                f"{self} gives an indefinite Omega: it needs alpha²·kappa + n·beta ≥ 0"
+            )
 
     def _check(self, size: int, width: int) -> None:
         if size + self.kappa <= 0 or self.alpha**2 * self.kappa + size * self.beta < 0:
@@ -219,7 +229,9 @@ def apply(rule: Rule, function: MapFunction, at: Gaussian) -> Linearization:
     shapes = {"H": (outputs, size), "b": (outputs,), "Omega": (outputs, outputs)}
     if not isinstance(answer, (tuple, list)) or len(answer) != len(shapes):
         raise TypeError(f"a rule must return (H, b, Omega), got {checks.brief(answer)}")
-    H, b, Omega = (checks.as_array(f"the rule's {n}", a) for n, a in zip(shapes, answer, strict=True))
+    H, b, Omega = (
+        checks.as_array(f"the rule's {n}", a) for n, a in zip(shapes, answer, strict=True)
+    )
     for (name, shape), array in zip(shapes.items(), (H, b, Omega), strict=True):
         if array.shape != shape:
             raise ValueError(f"the rule's {name} must have shape {shape}, got shape {array.shape}")

@@ -1,7 +1,6 @@
 """Runs numba on a stage. Imported only when the cache lacks one."""
 
 from collections.abc import Callable
-from typing import Any, get_type_hints
 
 import numba
 from numba.extending import register_jitable
@@ -9,10 +8,11 @@ from numba.extending import register_jitable
 from statlin.backend import native
 from statlin.backend.lowering import StructType
 from statlin.backend.stages import KERNELS, WIDE_KERNELS
+from statlin.backend.structs import Struct
 
+# Strict arithmetic, so that specialising a stage cannot change a bit of its results.
 OPTIONS = {
-    # Without "nnan" and "ninf", because NaN marks missing data.
-    "fastmath": {"contract", "reassoc", "nsz"},
+    "fastmath": False,
     "error_model": "numpy",
     "boundscheck": False,
     "forceinline": True,
@@ -20,27 +20,31 @@ OPTIONS = {
     "no_cfunc_wrapper": True,
     "_nrt": False,  # kernels never allocate
 }
+WIDE_OPTIONS = OPTIONS | {"fastmath": {"reassoc"}, "forceinline": False}
 
 # numba's `cfunc` wrapper reports exceptions through numba's runtime. Kernels raise none.
-WRAPPER = """
-define i64 @{name}(ptr %struct) {{
+BODY = """
+define i64 @{name}(ptr %struct, ptr %shadow) alwaysinline {{
   %status = alloca i64
   %exception = alloca ptr
-  call i32 @"{inner}"(ptr %status, ptr %exception, ptr %struct)
+  call i32 @"{inner}"(ptr %status, ptr %exception, ptr %struct, ptr %shadow)
   %result = load i64, ptr %status
   ret i64 %result
 }}
 """
 
 
-def compile_stage(function: Callable[..., int], name: str) -> bytes:
-    """The object file that exports `function` as the C function `name`."""
-    while KERNELS:
-        register_jitable(**OPTIONS)(KERNELS.pop())
-    while WIDE_KERNELS:
-        register_jitable(**OPTIONS | {"forceinline": False})(WIDE_KERNELS.pop())
-    struct: Any = next(iter(get_type_hints(function).values()))
-    compiled = numba.njit(numba.int64(StructType(struct)), **OPTIONS)(function)
+def translate(function: Callable[..., int], takes: type[Struct], name: str) -> str:
+    """LLVM source that defines `function` as name(struct, shadow)."""
+    for kernels, options in ((KERNELS, OPTIONS), (WIDE_KERNELS, WIDE_OPTIONS)):
+        while kernels:
+            register_jitable(**options)(kernels.pop())
+    compiled = numba.njit(numba.int64(StructType(takes)), **OPTIONS)(function)
     [(signature, result)] = compiled.overloads.items()
-    wrapper = WRAPPER.format(name=name, inner=result.fndesc.llvm_func_name)
-    return native.assemble(compiled.inspect_llvm(signature) + wrapper, {name})
+    source = compiled.inspect_llvm(signature) + BODY.format(
+        name=name, inner=result.fndesc.llvm_func_name
+    )
+    # The wide kernels are vectorised by now; from here on their order of summing must stay.
+    source = source.replace(" reassoc ", " ").replace(" noimplicitfloat", "")
+    # The C library's square root sets errno, which keeps it from being one instruction.
+    return native.prune(source.replace("call double @sqrt(", "call double @llvm.sqrt.f64("), name)

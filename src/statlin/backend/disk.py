@@ -1,4 +1,4 @@
-"""The compile cache: one object file per stage, behind its checksum.
+"""The compile cache: object files and LLVM source, each behind its checksum.
 
 numba's own cache goes stale when a callee in another file changes, and needs numba imported.
 This one is keyed on every kernel's source. It is only ever a shortcut: a missing, damaged or
@@ -7,7 +7,9 @@ read-only cache costs a compile and nothing else.
 
 import hashlib
 import os
+import sys
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -36,8 +38,23 @@ def _folder() -> Path:
     return root / key.hexdigest()[:20]
 
 
-def read(name: str) -> bytes | None:
-    """A stage's object file, or None unless it is there and whole."""
+def cached(name: str, make: Callable[[], bytes]) -> bytes:
+    """What was stored under this name, or else what `make` makes, which is then stored."""
+    content = _read(name)
+    if content is None:
+        _announce()
+        _write(name, content := make())
+    return content
+
+
+@cache
+def _announce() -> None:
+    if sys.stderr is not None and sys.stderr.isatty():
+        print("statlin: compiling for this machine; later runs reuse the result", file=sys.stderr)
+
+
+def _read(name: str) -> bytes | None:
+    """A file's content, or None unless it is there and whole."""
     try:
         content = (_folder() / name).read_bytes()
     except OSError:
@@ -46,8 +63,8 @@ def read(name: str) -> bytes | None:
     return binary if hashlib.sha256(binary).digest() == digest else None
 
 
-def write(name: str, binary: bytes) -> None:
-    """Store a stage's object file atomically, so that processes may race to do it."""
+def _write(name: str, binary: bytes) -> None:
+    """Store a file atomically, so that processes may race to do it."""
     draft = _folder() / f"{name}.{uuid.uuid4().hex}"
     with suppress(OSError):
         draft.parent.mkdir(parents=True, exist_ok=True)

@@ -3,6 +3,9 @@
 Views stand in for NumPy arrays: no reference counts, no negative indices, and a block of a
 matrix keeps packed rows. They offer `len`, `.shape`, `v[i]`, `v[a:b]`, `A[i]`, `A[i, j]`,
 `A[a:b]` and `A[a:b, c:d]`. `STATLIN_CHECK_BOUNDS=1` aborts on an index out of range.
+
+Sizes and stage addresses are read from a struct's shadow. That is ordinarily the struct itself;
+`specialise` makes it a constant, which LLVM then folds.
 """
 
 import operator
@@ -17,14 +20,14 @@ from numba.extending import models, register_model
 
 from statlin.backend.disk import CHECK_BOUNDS
 from statlin.backend.stages import call
-from statlin.backend.structs import Field, Struct
+from statlin.backend.structs import NUMBERS, UNKNOWN, WORDS, Field, Struct
 
-WORD = ir.IntType(64)
+DOUBLE, WORD = ir.DoubleType(), ir.IntType(64)
 POINTER = ir.IntType(8).as_pointer()
 
 
 class StructType(types.Type):  # type: ignore[misc]
-    """A pointer to a `Struct`."""
+    """A pointer to a `Struct`, and one to its shadow."""
 
     def __init__(self, struct: type[Struct]) -> None:
         self.struct = struct
@@ -39,41 +42,77 @@ class ViewType(types.Type):  # type: ignore[misc]
         super().__init__(f"View{ndim}({item})")
 
 
+class StructModel(models.StructModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, struct: StructType) -> None:
+        super().__init__(manager, struct, [("real", types.voidptr), ("shadow", types.voidptr)])
+
+
 class ViewModel(models.StructModel):  # type: ignore[misc]
-    """The same words as a struct's array field."""
+    """The words of a struct's array field. A list of structs adds the list of their shadows."""
 
     def __init__(self, manager: Any, view: ViewType) -> None:
+        is_list = isinstance(view.item, StructType)
+        data = types.CPointer(types.voidptr if is_list else view.item)
         sizes = ["rows", "columns", "stride"] if view.ndim == 2 else ["rows"]
-        members = [("data", types.CPointer(view.item)), *((name, types.int64) for name in sizes)]
-        super().__init__(manager, view, members)
+        members = [("data", data), *((name, types.int64) for name in sizes)]
+        super().__init__(manager, view, members + [("shadows", data)] * is_list)
 
 
 def _field_type(field: Field) -> Any:
     if field.kind in ("struct", "list"):
         target = StructType(field.target)
         return target if field.kind == "struct" else ViewType(target, 1)
-    return {
-        "int": types.int64,
-        "float": types.float64,
-        "indices": ViewType(types.int64, 1),
-        "vector": ViewType(types.float64, 1),
-        "matrix": ViewType(types.float64, 2),
-    }[field.kind]
+    number = types.float64 if field.kind in ("float", "vector", "matrix") else types.int64
+    return number if field.kind in NUMBERS else ViewType(number, WORDS[field.kind] // 2)
 
 
-def _field_pointer(context: Any, builder: Any, struct: Any, field: Field) -> Any:
-    start = builder.gep(struct, [WORD(8 * field.offset)], inbounds=True)
-    return builder.bitcast(start, context.get_value_type(_field_type(field)).as_pointer())
+def _tagged(access: Any, kind: Any) -> Any:
+    """Tell LLVM that a float is never the same memory as an address or a count."""
+    module, name = access.module, "float" if kind == DOUBLE else "word"
+    node = module.add_metadata([name, module.add_metadata(["statlin"]), WORD(0)])
+    access.set_metadata("tbaa", module.add_metadata([node, node, WORD(0)]))
+    return access
 
 
-def _get_field(context: Any, builder: Any, kind: StructType, struct: Any, name: str) -> Any:
-    return builder.load(_field_pointer(context, builder, struct, kind.struct.layout[name]))
+def _load(builder: Any, pointer: Any) -> Any:
+    return _tagged(builder.load(pointer), pointer.type.pointee)
+
+
+def _word(builder: Any, base: Any, offset: int, kind: Any) -> Any:
+    return builder.bitcast(builder.gep(base, [WORD(8 * offset)], inbounds=True), kind.as_pointer())
+
+
+def _get_field(context: Any, builder: Any, owner: StructType, struct: Any, name: str) -> Any:
+    field, (real, shadow) = owner.struct.layout[name], cgutils.unpack_tuple(builder, struct, 2)
+    kind = context.get_value_type(_field_type(field))
+
+    def read(base: Any, word: int, kind: Any) -> Any:
+        return _load(builder, _word(builder, base, field.offset + word, kind))
+
+    def known(word: int, kind: Any, unknown: Any) -> Any:
+        constant = read(shadow, word, kind)
+        is_unknown = builder.icmp_unsigned("==", constant, kind(unknown))
+        return builder.select(is_unknown, read(real, word, kind), constant)
+
+    if field.kind == "address":
+        return builder.ptrtoint(known(0, POINTER, None), WORD)
+    if field.kind in NUMBERS:
+        return known(0, WORD, UNKNOWN) if field.kind == "fixed" else read(real, 0, kind)
+    data = kind.elements[0]
+    words = [known(0, data, None) if field.kind == "addresses" else read(real, 0, data)]
+    words += [known(k, WORD, UNKNOWN) for k in range(1, WORDS[field.kind])]
+    words += [read(shadow, 0, data)] if field.kind in ("struct", "list") else []
+    return cgutils.make_anonymous_struct(builder, words)
 
 
 def _set_field(context: Any, builder: Any, signature: Any, args: Any, name: str) -> None:
     field = signature.args[0].struct.layout[name]
+    if field.kind not in ("int", "float", "vector"):
+        raise TypeError(f"a kernel cannot set the field {name}")
     value = context.cast(builder, args[1], signature.args[1], _field_type(field))
-    builder.store(value, _field_pointer(context, builder, args[0], field))
+    value = builder.extract_value(value, 0) if field.kind == "vector" else value
+    target = _word(builder, builder.extract_value(args[0], 0), field.offset, value.type)
+    _tagged(builder.store(value, target), value.type)
 
 
 def _shape(context: Any, builder: Any, kind: ViewType, view: Any) -> Any:
@@ -108,14 +147,16 @@ def _trap_unless(builder: Any, *orders: tuple[Any, str, Any]) -> None:
 
 def _choose_optimisation(function: Any) -> None:
     """Keep a plain kernel's loops plain, and a wide kernel apart. numba has no option for it."""
-    function.attributes.add("optsize" if "alwaysinline" in function.attributes else "noinline")
+    is_plain = "alwaysinline" in function.attributes
+    for attribute in ("optsize", "noimplicitfloat") if is_plain else ("noinline",):
+        function.attributes.add(attribute)
 
 
 def _locate(context: Any, builder: Any, signature: Any, args: Any) -> list[Any]:
     """The words of what an index selects: its address, then the sizes that remain."""
     _choose_optimisation(builder.function)
     kind, index = signature.args[:2]
-    data, *sizes = cgutils.unpack_tuple(builder, args[0], 2 * kind.ndim)
+    data, *sizes = (builder.extract_value(args[0], k) for k in range(2 * kind.ndim))
     strides = [sizes.pop(), WORD(1)] if kind.ndim == 2 else [WORD(1)]
     tupled = isinstance(index, types.BaseTuple)
     values = cgutils.unpack_tuple(builder, args[1], len(index)) if tupled else [args[1]]
@@ -137,19 +178,22 @@ def _locate(context: Any, builder: Any, signature: Any, args: Any) -> list[Any]:
 
 def _get_item(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     words = _locate(context, builder, signature, args)
-    if len(words) == 1:
-        return builder.load(words[0])
+    if isinstance(signature.return_type, StructType):
+        shadow = builder.gep(builder.extract_value(args[0], 2), [args[1]])
+        words = [_load(builder, words[0]), _load(builder, shadow)]
+    elif len(words) == 1:
+        return _load(builder, words[0])
     return cgutils.make_anonymous_struct(builder, words)
 
 
 def _set_item(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    builder.store(args[2], _locate(context, builder, signature, args)[0])
+    _tagged(builder.store(args[2], _locate(context, builder, signature, args)[0]), args[2].type)
     return context.get_dummy_value()
 
 
 def _call(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     function = builder.inttoptr(args[0], ir.FunctionType(WORD, [POINTER]).as_pointer())
-    return builder.call(function, [args[1]])
+    return builder.call(function, [builder.extract_value(args[1], 0)])
 
 
 def _type_get_item(view: Any, index: Any) -> Any:
@@ -194,7 +238,7 @@ class ViewShape(templates.AttributeTemplate):  # type: ignore[misc]
         return types.UniTuple(types.int64, 2) if view.ndim == 2 else None
 
 
-register_model(StructType)(models.OpaqueModel)
+register_model(StructType)(StructModel)
 register_model(ViewType)(ViewModel)
 templates.infer_getattr(StructFields)
 templates.infer_getattr(ViewShape)

@@ -30,25 +30,56 @@ def _machine() -> Any:
     )
 
 
-def assemble(source: str, exports: set[str]) -> bytes:
-    """Compile LLVM source to an object file that holds `exports` and what they need."""
-    with LOCK:
-        machine = _machine()
-        module = llvm.parse_assembly(source, llvm.create_context())
-        module.triple = host()[0]
-        for item in (*module.functions, *module.global_variables):
-            if item.name not in exports and not item.is_declaration:
-                item.linkage = "internal"
+def forwarder(name: str, body: str, shadow: str) -> str:
+    """Source for a stage's C entry, which runs its body with this shadow."""
+    return f"""
+define i64 @{name}(ptr %struct) {{
+  %status = call i64 @{body}(ptr %struct, ptr {shadow})
+  ret i64 %status
+}}
+"""
+
+
+def _link(sources: list[str], exports: set[str], machine: Any, optimise: bool) -> Any:
+    context = llvm.create_context()
+    module, *others = (llvm.parse_assembly(source, context) for source in sources)
+    for each in (module, *others):
+        each.triple, each.data_layout = host()[0], str(machine.target_data)
+    for other in others:
+        module.link_in(other)
+    for item in (*module.functions, *module.global_variables):
+        if item.name not in exports and not item.is_declaration:
+            item.linkage = "internal"
+    tuning = llvm.PipelineTuningOptions(speed_level=3)
+    tuning.loop_vectorization = tuning.slp_vectorization = False
+    builder = llvm.create_pass_builder(machine, tuning)
+    if optimise:
+        passes = builder.getModulePassManager()
+    else:
         passes = llvm.create_new_module_pass_manager()
         passes.add_always_inliner_pass()
         passes.add_global_dead_code_eliminate_pass()
-        passes.run(module, llvm.create_pass_builder(machine, llvm.PipelineTuningOptions()))
-        module.verify()
+    passes.run(module, builder)
+    module.verify()
+    return module
+
+
+def prune(source: str, export: str) -> str:
+    """LLVM source with only one function and what it needs."""
+    with LOCK:
+        module = _link([source], {export}, _machine(), optimise=False)
         for function in module.functions:
             # A helper of numba's would be missing from a process that only reads the cache.
             if function.is_declaration and function.name.startswith(("numba", "NRT", "Py")):
                 raise RuntimeError(f"compiled code must not depend on {function.name}")
-        return bytes(machine.emit_object(module))
+        return str(module)
+
+
+def assemble(sources: list[str], exports: set[str]) -> bytes:
+    """Compile LLVM sources to an object file that holds `exports` and what they need."""
+    with LOCK:
+        machine = _machine()
+        return bytes(machine.emit_object(_link(sources, exports, machine, optimise=True)))
 
 
 class Code:

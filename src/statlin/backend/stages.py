@@ -1,12 +1,12 @@
 """Marks functions for compiling, and calls compiled code."""
 
 import ctypes
-import sys
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cached_property
 from types import FunctionType
 from typing import Any, Generic, TypeVar, cast
 
+from statlin.backend import disk, native
 from statlin.backend.structs import Address, Struct
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -15,6 +15,7 @@ S = TypeVar("S", bound=Struct)
 SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 KERNELS: list[Callable[..., Any]] = []
 WIDE_KERNELS: list[Callable[..., Any]] = []
+LOADED: dict[int, "Stage[Any]"] = {}
 
 
 def kernel(function: F) -> F:
@@ -43,26 +44,33 @@ class Stage(Generic[S]):
     """A function from a struct to a status, compiled or loaded when first needed."""
 
     def __init__(self, function: Callable[[S], int]) -> None:
-        self.function = function
-        self.__doc__ = function.__doc__
+        self.function, self.__doc__ = function, function.__doc__
+        self.name = f"{function.__module__}.{function.__name__}".replace(".", "_")
+        self.takes: type[Struct] = next(iter(function.__annotations__.values()))
+
+    def source(self) -> str:
+        """LLVM source that defines <name>_body(struct, shadow); see `lowering`."""
+
+        def translate() -> bytes:
+            # numba takes longer to import than a cached filter takes to run.
+            from statlin.backend.compiler import translate
+
+            return translate(self.function, self.takes, f"{self.name}_body").encode()
+
+        return disk.cached(f"{self.name}.ll", translate).decode()
 
     @cached_property
     def address(self) -> Address:
-        from statlin.backend import disk, native
+        def build() -> bytes:
+            entry = native.forwarder(self.name, f"{self.name}_body", "%struct")
+            return native.assemble([self.source() + entry], {self.name})
 
-        name = f"{self.function.__module__}.{self.function.__name__}".replace(".", "_")
         with native.LOCK:
             if "_code" not in vars(self):
-                binary = disk.read(name)
-                if binary is None:
-                    _announce()
-                    # numba takes longer to import than a cached filter takes to run.
-                    from statlin.backend.compiler import compile_stage
-
-                    binary = compile_stage(self.function, name)
-                    disk.write(name, binary)
-                self._code = native.Code(binary)
-            return self._code.address(name)
+                self._code = native.Code(disk.cached(self.name, build))
+            address = self._code.address(self.name)
+            LOADED[address] = self
+            return address
 
     @cached_property
     def entry(self) -> Callable[[int], int]:
@@ -76,9 +84,3 @@ class Stage(Generic[S]):
 def stage(function: Callable[[S], int]) -> Stage[S]:
     """Make a function a separately compiled and cached unit."""
     return Stage(function)
-
-
-@cache
-def _announce() -> None:
-    if sys.stderr is not None and sys.stderr.isatty():
-        print("statlin: compiling for this machine; later runs reuse the result", file=sys.stderr)

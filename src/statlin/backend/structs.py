@@ -9,11 +9,15 @@ from numpy.typing import NDArray
 Vector = Annotated[NDArray[np.float64], "vector"]
 Matrix = Annotated[NDArray[np.float64], "matrix"]
 Indices = Annotated[NDArray[np.int64], "indices"]
-Address = int
-"""Where a stage's code is. Zero stands for no stage."""
+Address = Annotated[int, "address"]  # of a stage; zero stands for none
+Addresses = Annotated[NDArray[np.int64], "addresses"]
+Fixed = Annotated[int, "fixed"]  # a count or flag that never changes once set
 
 # A vector or list is (address, length); a matrix is (address, rows, columns, row stride).
-WORDS = {"float": 1, "int": 1, "struct": 1, "vector": 2, "indices": 2, "list": 2, "matrix": 4}
+NUMBERS = ("float", "int", "fixed", "address")
+WORDS = dict.fromkeys((*NUMBERS, "struct"), 1) | {"matrix": 4}
+WORDS |= dict.fromkeys(("vector", "indices", "addresses", "list"), 2)
+UNKNOWN = -1  # in a shadow: read this word from the struct itself
 
 
 class Field(NamedTuple):
@@ -47,9 +51,10 @@ class _Number:
 class Struct:
     """A record whose annotated fields a kernel reads and writes by name.
 
-    A field is an `int`, `float`, `Vector`, `Matrix`, `Indices`, a struct or a list of structs.
-    Arrays and structs are shared, not copied, and live as long as their holder. Fields left out
-    are zero or empty. A subclass appends fields, so it can stand in for its base.
+    A field is an `int`, a `float`, one of the kinds above, a struct or a list of structs. Arrays
+    and structs are shared, not copied, and live as long as their holder. Fields left out are zero
+    or empty. A subclass appends fields, so it can stand in for its base. A kernel may point an
+    array field elsewhere, but must keep its shape.
     """
 
     layout: ClassVar[dict[str, Field]] = {}
@@ -63,7 +68,7 @@ class Struct:
         for name, annotation in cls.__annotations__.items():
             field = cls.layout[name] = Field(cls.words, *_describe(annotation))
             cls.words += WORDS[field.kind]
-            if field.kind in ("int", "float"):
+            if field.kind in NUMBERS:
                 setattr(cls, name, _Number(field))
 
     def __init__(self, memory: Vector | None = None, /, **fields: Any) -> None:
@@ -78,7 +83,7 @@ class Struct:
         offset, kind, _ = self.layout[name]
         if kind == "float":
             self.floats[offset] = value
-        elif kind == "int":
+        elif kind in NUMBERS:
             self.ints[offset] = value
         else:
             vars(self)[name] = value

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from statlin import checks, functions
+from statlin.backend import specialise
+from statlin.backend.stages import Stage
 from statlin.checks import Array
 from statlin.engine import failures
 from statlin.engine.plan import Planner, Stages, addresses, indices
@@ -20,6 +22,8 @@ from statlin.kernels.smoother import Smoothing
 from statlin.kernels.steps import Belief
 
 WORK_PER_CALL = 10_000_000  # the driver comes back this often, so that Ctrl-C is heard
+WORTH_SPECIALISING = 4000  # rows
+SMALL = 16  # states; beyond that, loops are long enough as they are
 
 
 class Records(NamedTuple):
@@ -43,6 +47,8 @@ class Engine:
         self.buffer = np.zeros(layout.length)
         self.state, self.clock = layout.split(self.buffer), layout.clock(self.buffer)
         self.callbacks = Callbacks()
+        self._rows_taken = 0
+        self._entries: dict[object, Callable[[int], int]] = {}
         self.planners = [
             Planner(system, recipe, self.state, self.callbacks, is_opening)
             for is_opening in (False, True)[: 1 + bool(flat)]
@@ -96,11 +102,23 @@ class Engine:
         """Take those rows, raising and warning as the kernels report."""
         run, total = self.run, self.layout.total
         stride = 1 + WORK_PER_CALL // (total**2 * (total if self.recipe.is_root else 4) + 100)
+        self._rows_taken += stop - start
+        drive = self.entry(driver.drive)
         for first in range(start, stop, stride):
             run.start, run.stop = first, min(first + stride, stop)
-            if code := driver.drive(run):
+            if code := drive(run.address):
                 self.fail(code, run, f"row {run.index[run.at] - run.index[0]}", run.time[run.at])
         self.warn()
+
+    def entry(self, stage: Stage[Any]) -> Callable[[int], int]:
+        """A driver's entry: one made for this model's sizes, once there is enough work to repay it."""
+        is_long = self._rows_taken >= WORTH_SPECIALISING and len(self.run.time) > specialise.LONGEST
+        if not is_long or self.system.size > SMALL or self.callbacks.are_used:
+            return stage.entry
+        key = stage, specialise.signature(self.run)
+        if key not in self._entries:
+            self._entries[key] = specialise.specialise(stage, self.run)
+        return self._entries[key]
 
     def warn(self) -> None:
         for plan in self.plans:

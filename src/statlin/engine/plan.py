@@ -6,14 +6,25 @@ from typing import Any
 import numpy as np
 
 from statlin import gaussian, rules
-from statlin.backend import Address, Indices
+from statlin.backend import Address, Addresses, Indices
 from statlin.backend.stages import Stage
 from statlin.engine.report import Report
 from statlin.engine.state import State
 from statlin.engine.system import Part, Recipe, Scope, System
 from statlin.functions import MapFunction
 from statlin.gaussian import Parts
-from statlin.kernels import adapt, dense, diffuse, iterate, linalg, maps, sampling, sqrt, steps, update
+from statlin.kernels import (
+    adapt,
+    dense,
+    diffuse,
+    iterate,
+    linalg,
+    maps,
+    sampling,
+    sqrt,
+    steps,
+    update,
+)
 from statlin.kernels import rules as rule_stages
 from statlin.kernels.callbacks import Callbacks
 from statlin.kernels.driver import Plan
@@ -22,7 +33,7 @@ from statlin.kernels.steps import Belief, Prediction, Step, Update, Verdict
 Stages = list[Stage[Any] | Address]
 
 
-def addresses(stages: Sequence[Stage[Any] | Address]) -> Indices:
+def addresses(stages: Sequence[Stage[Any] | Address]) -> Addresses:
     return np.array([s if isinstance(s, int) else s.address for s in stages], dtype=np.int64)
 
 
@@ -40,11 +51,13 @@ class Planner:
         self.is_opening, self.is_root = is_opening, recipe.is_root or is_opening
         self.rule = rules.Taylor() if is_opening else recipe.rule
         self.total = len(state.mean)
-        spread, omega_scale = rules.network_settings(self.rule if rules.compiled(self.rule) else rules.Taylor())
+        spread, omega_scale = rules.network_settings(
+            self.rule if rules.compiled(self.rule) else rules.Taylor()
+        )
         self.given = maps.Given(u=state.u, dt=1.0, spread=spread, omega_scale=omega_scale)
         self.belief = self._belief(state.mean, state.spread, state.flat)
         self.reports: list[Report] = []
-        self.overrides: list[Indices] = []  # each sensor's `prepare` when a call gives R
+        self.overrides: list[Addresses] = []  # each sensor's `prepare` when a call gives R
 
     def plan(self, guide: Belief | None) -> Plan:
         updates = [self._update(k, guide) for k in range(len(self.system.sensors))]
@@ -53,7 +66,9 @@ class Planner:
 
     def _belief(self, mean: Any, spread: Any, flat: Any) -> Belief:
         angles, size = indices(self.system.angles), self.system.size
-        return Belief(size=size, is_root=self.is_root, mean=mean, spread=spread, flat=flat, angles=angles)
+        return Belief(
+            size=size, is_root=self.is_root, mean=mean, spread=spread, flat=flat, angles=angles
+        )
 
     def _spare_belief(self) -> Belief:
         state = self.state
@@ -77,7 +92,9 @@ class Planner:
         else:
             step.stated = gaussian.factorised(part.noise)
         is_scaled = adapts or self.recipe.is_scaled
-        step.scaled = linalg.covariance(np.zeros_like(step.stated.cov)) if is_scaled else step.stated
+        step.scaled = (
+            linalg.covariance(np.zeros_like(step.stated.cov)) if is_scaled else step.stated
+        )
         scaling: Stages = [steps.rescale_noise] if is_scaled else []
         step.prepare = addresses(checking + refreshing + scaling)
         self.overrides.append(addresses([*checking, steps.factorise_noise, *scaling]))
@@ -138,13 +155,17 @@ class Planner:
     def _prediction(self, guide: Belief | None) -> Prediction:
         step, part, drift = Prediction(), self.system.dynamics, self.system.drift
         adapts = "Q" in self.recipe.adapt
-        scope = self._start(step, part, guide or self.belief, self.state.scales[: part.noise_size], adapts)
+        scope = self._start(
+            step, part, guide or self.belief, self.state.scales[: part.noise_size], adapts
+        )
         linearizing, bringing = self._rule(step, part, scope)
         step.linearize = addresses(linearizing + bringing)
         step.drifting, step.drift = np.flatnonzero(drift), drift[drift > 0]
         step.joint = self.belief.spread
         self._sources(step, len(step.drift), self.total)
-        stages: Stages = [sqrt.stack_prediction, sqrt.triangularise] if self.is_root else [dense.propagate]
+        stages: Stages = (
+            [sqrt.stack_prediction, sqrt.triangularise] if self.is_root else [dense.propagate]
+        )
         stages += [diffuse.propagate] if self.is_opening else []
         stages += [adapt.carry_sensitivity] if adapts else []
         step.propagate = addresses(stages)
@@ -186,8 +207,12 @@ class Planner:
         view = report.split(report.buffer)
         step.verdict = Verdict(view.verdict)
         step.residual, step.joint, step.plain = view.residual, view.joint, view.plain
-        step.pivots, step.pivot_outputs, step.unbounded = view.pivots, view.pivot_outputs, view.unbounded
-        step.whitened, step.floor, step.solved = np.zeros((3, outputs))
+        step.pivots, step.pivot_outputs, step.unbounded = (
+            view.pivots,
+            view.pivot_outputs,
+            view.unbounded,
+        )
+        step.y, step.whitened, step.floor, step.solved = np.zeros((4, outputs))
         step.carried, step.before = np.zeros(width), np.zeros(self.system.size)
         step.flat_sources = np.zeros((len(state.flat), width))
         step.rejections, step.Q_information = state.rejections[k:], state.Q_information[k:]
@@ -212,4 +237,7 @@ class Planner:
         adapting = {"Q": adapt.adapt_Q, "R": adapt.adapt_R}
         step.adapt = addresses([adapting[name] for name in recipe.adapt])
         if k in recipe.outliers:
-            step.weigh, step.thresholds = recipe.outliers[k].stage.address, recipe.outliers[k].thresholds
+            step.weigh, step.thresholds = (
+                recipe.outliers[k].stage.address,
+                recipe.outliers[k].thresholds,
+            )

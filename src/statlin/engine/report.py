@@ -49,7 +49,7 @@ class Report:
     def cov(self, head: Array) -> Array:
         """S: NaN for missing outputs, and `inf` for those that the belief knew nothing about."""
         fields, missing = self.split(head), np.isnan(self.residual(head))
-        root = (fields.plain if len(fields.plain) and self.verdict(head).dof else fields.joint)
+        root = fields.plain if len(fields.plain) and self.verdict(head).dof else fields.joint
         S = root[:, : self.outputs].T @ root[:, : self.outputs]
         unbounded = np.flatnonzero(fields.unbounded)
         S[unbounded] = S[:, unbounded] = 0.0

@@ -36,7 +36,9 @@ def as_seconds(name: str, time: Any, origin: Any) -> tuple[Array, Any]:
     kind = values.dtype.kind
     first = next(iter(np.ravel(values)[:1]), None) if kind in "OUS" else None
     if isinstance(first, (str, bytes)):
-        raise TypeError(f"{name} holds text such as {str(first)!r}; parse it with pandas.to_datetime")
+        raise TypeError(
+            f"{name} holds text such as {str(first)!r}; parse it with pandas.to_datetime"
+        )
     is_date = kind == "M" or isinstance(first, datetime.date)
     if not is_date and kind != "m" and not isinstance(first, datetime.timedelta):
         return checks.as_array(name, time), origin

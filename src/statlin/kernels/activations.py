@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from statlin.backend import Address, Matrix, Struct, Vector, call, kernel, stage
+from statlin.backend import Fixed, Address, Matrix, Struct, Vector, call, kernel, stage
 from statlin.kernels.maps import Map
 from statlin.kernels.status import OK
 
@@ -35,10 +35,10 @@ class Layer(Struct):
 
     activate: Address
     formula: Map  # f, when it is an expression
-    start: int  # of this layer's weights
-    fan_in: int  # weights per neuron
-    curved: int
-    bypass: int
+    start: Fixed  # of this layer's weights
+    fan_in: Fixed  # weights per neuron
+    curved: Fixed
+    bypass: Fixed
     z: Vector
     z_var: Vector
     a: Vector

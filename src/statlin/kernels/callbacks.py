@@ -22,6 +22,10 @@ class Callbacks:
         self._alive.append(callback)
         return ctypes.c_void_p.from_buffer(callback).value or 0
 
+    @property
+    def are_used(self) -> bool:
+        return bool(self._alive)
+
     def reraise(self) -> None:
         """Raise, with its traceback, what a callback raised since the last call."""
         if self._raised:

@@ -2,7 +2,18 @@
 
 import math
 
-from statlin.backend import Address, Indices, Matrix, Struct, Vector, call, kernel, stage
+from statlin.backend import (
+    Addresses,
+    Fixed,
+    Address,
+    Indices,
+    Matrix,
+    Struct,
+    Vector,
+    call,
+    kernel,
+    stage,
+)
 from statlin.kernels.linalg import assign, copy, fill, square, sum_of_squares
 from statlin.kernels.maps import Given
 from statlin.kernels.status import OK, PART_OF_A_STEP, UNEVEN_TIMES
@@ -43,15 +54,15 @@ class Run(Struct):
     opening: Plan  # serves while the belief is diffuse
     settle: Address
     period: float  # the dt of a discrete model that has one
-    needs_even_times: int
+    needs_even_times: Fixed
     time: Vector  # NaN stays where it is
     gap: Vector  # for a stream, the exact step, which t + dt − t is not; NaN or empty if not known
     index: Indices  # each row's number; empty for a stream, which counts its steps
     u: Matrix
     y: Matrix
-    depart: Indices  # stages before a row's prediction,
-    arrive: Indices  # after it,
-    record: Indices  # and after its updates
+    depart: Addresses  # stages before a row's prediction,
+    arrive: Addresses  # after it,
+    record: Addresses  # and after its updates
     loglik: float
     means: Matrix
     covs: Matrix

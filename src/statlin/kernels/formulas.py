@@ -128,7 +128,9 @@ class _Writer:
     def _call(self, name: str, *args: Any) -> Any:
         module = self.builder.module
         signature = ir.FunctionType(DOUBLE, [DOUBLE] * len(args))
-        return self.builder.call(module.globals.get(name) or ir.Function(module, signature, name), args)
+        return self.builder.call(
+            module.globals.get(name) or ir.Function(module, signature, name), args
+        )
 
     def _power(self, base: Any, exponent: Any) -> Any:
         if exponent.is_Number and exponent < 0:
@@ -179,7 +181,6 @@ class _Writer:
         raise ValueError(f"cannot compile {node}; write this part of the model as a callable")
 
 
-
 @lru_cache(maxsize=256)
 def compile_formulas(expressions: tuple[Any, ...], names: Names, slope: bool) -> native.Code:
     """Code for a `Formula` whose (x, u, params) have these names: "evaluate", and "expand"."""
@@ -192,4 +193,4 @@ def compile_formulas(expressions: tuple[Any, ...], names: Names, slope: bool) ->
         if export == "expand":
             writer.store("slope", [derivative(e, name) for e in expressions for name in names[0]])
         writer.builder.ret(WORD(0))
-    return native.Code(native.assemble(str(module), exports))
+    return native.Code(native.assemble([str(module)], exports))

@@ -7,7 +7,7 @@ g·(x − m) and P is never inverted.
 
 import math
 
-from statlin.backend import Indices, Vector, call, kernel, stage
+from statlin.backend import Addresses, Fixed, Indices, Vector, call, kernel, stage
 from statlin.kernels.linalg import (
     Covariance,
     add,
@@ -30,8 +30,8 @@ class Iterated(Update):
     """`rule` linearizes about `at`, and `linearize` carries that over to the prediction."""
 
     iterations: int
-    rule: Indices
-    is_statistical: int
+    rule: Addresses
+    is_statistical: Fixed
     prediction: Belief
     metric: Covariance  # N
     misfit: Vector  # r

@@ -135,7 +135,8 @@ def absorb(U: Matrix, row: Vector, floor: Vector) -> None:
             assign(top[j:], math.copysign(1.0, b), row[j:])
             return
         top[j] = r = math.sqrt(a * a + b * b)
-        rotate(top[j + 1 :], row[j + 1 :], a / r, b / r)
+        inverse = 1.0 / r
+        rotate(top[j + 1 :], row[j + 1 :], a * inverse, b * inverse)
 
 
 @kernel

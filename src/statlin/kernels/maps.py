@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from statlin.backend import Address, Indices, Matrix, Struct, Vector, call, kernel, stage
+from statlin.backend import Fixed, Address, Indices, Matrix, Struct, Vector, call, kernel, stage
 from statlin.kernels.linalg import assign, copy, dot, wrap
 from statlin.kernels.status import OK, OUT_OF_ROWS
 
@@ -62,7 +62,7 @@ class Differenced(Map):
     """A map whose slope, from column `known` on, comes from central differences."""
 
     jacobian: Address
-    known: int
+    known: Fixed
     centre: Vector
     ahead: Vector
     behind: Vector

@@ -22,11 +22,16 @@ def project(step: Step) -> int:
 def _stack(step: Step, noise_scale: float, first: int) -> Matrix:
     """Write the sources of [output, x[first:]], and return the rows that are still free.
 
-        noise   0
-        omegaᵀ  0
-        UH      U[:, first:]      last row first, so that rotations keep U triangular
+    noise   0
+    omegaᵀ  0
+    UH      U[:, first:]      last row first, so that rotations keep U triangular
     """
-    sources, U, outputs, extra = step.sources, step.belief.spread, len(step.value), step.omega.shape[1]
+    sources, U, outputs, extra = (
+        step.sources,
+        step.belief.spread,
+        len(step.value),
+        step.omega.shape[1],
+    )
     clear(sources)
     for i in range(outputs):
         assign(sources[i][:outputs], noise_scale, step.noise.root[i])

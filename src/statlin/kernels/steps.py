@@ -5,7 +5,18 @@ A step is a list of stage addresses, chosen in Python, that all take the same st
 
 import math
 
-from statlin.backend import Address, Indices, Matrix, Struct, Vector, call, kernel, stage
+from statlin.backend import (
+    Addresses,
+    Fixed,
+    Address,
+    Indices,
+    Matrix,
+    Struct,
+    Vector,
+    call,
+    kernel,
+    stage,
+)
 from statlin.kernels.linalg import Covariance, assign, column_dot, dot, wrap
 from statlin.kernels.maps import Map
 from statlin.kernels.status import BAD_NOISE, MISSING_INPUT, NOT_FINITE, OK
@@ -20,8 +31,8 @@ class Belief(Struct):
     through their correlation with the state. The smoothers ride on that.
     """
 
-    size: int
-    is_root: int  # whether `spread` holds U, or else P
+    size: Fixed
+    is_root: Fixed  # whether `spread` holds U, or else P
     mean: Vector
     spread: Matrix
     flat: Matrix
@@ -55,10 +66,10 @@ class Step(Linear):
     """A prediction or an update."""
 
     belief: Belief
-    prepare: Indices  # stages that check inputs and bring the noise up to date
-    linearize: Indices
+    prepare: Addresses  # stages that check inputs and bring the noise up to date
+    linearize: Addresses
     needs: Indices  # inputs that must not be NaN
-    may_need: int  # whether a callable takes u, so that some input must be there
+    may_need: Fixed  # whether a callable takes u, so that some input must be there
     noise_map: Map
     stated: Covariance  # Q, Qc or R as the model states it
     scales: Vector  # adaptation's factor on each variance
@@ -75,7 +86,7 @@ class Step(Linear):
 class Prediction(Step):
     """x' = f(x) + noise for the leading entries. The rest keep their value, and may drift."""
 
-    propagate: Indices
+    propagate: Addresses
     drifting: Indices
     drift: Vector  # variance per unit time of each drifting entry
 
@@ -98,11 +109,11 @@ class Update(Step):
     """
 
     perform: Address
-    compare: Indices
+    compare: Addresses
     weigh: Address
-    condition: Indices
-    adapt: Indices
-    column: int  # where this sensor's outputs start in a row of data
+    condition: Addresses
+    adapt: Addresses
+    column: Fixed  # where this sensor's outputs start in a row of data
     y: Vector
     residual: Vector  # NaN where missing
     whitened: Vector
@@ -125,7 +136,7 @@ class Update(Step):
 
 
 @kernel
-def run_all(stages: Indices, struct: Struct) -> int:
+def run_all(stages: Addresses, struct: Struct) -> int:
     for k in range(len(stages)):
         status = call(stages[k], struct)
         if status:

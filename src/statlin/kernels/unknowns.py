@@ -2,7 +2,7 @@
 
 import math
 
-from statlin.backend import Address, Indices, Matrix, Struct, Vector, call, kernel, stage
+from statlin.backend import Fixed, Address, Indices, Matrix, Struct, Vector, call, kernel, stage
 from statlin.kernels.linalg import Covariance, add, assign, clear, copy, dot, fill
 from statlin.kernels.maps import Map
 from statlin.kernels.network import Network
@@ -16,10 +16,10 @@ class Term(Struct):
     network: Network
     moments: Address  # the forward pass when something has spread
     at_mean: Address
-    first_weight: int  # in x
-    first_output: int  # in the physics' variables
-    first_column: int  # of the slope, for this term's factor of Omega; zero if it has none
-    is_held: int  # then the network has its own covariance, spread and omega_scale
+    first_weight: Fixed  # in x
+    first_output: Fixed  # in the physics' variables
+    first_column: Fixed  # of the slope, for this term's factor of Omega; zero if it has none
+    is_held: Fixed  # then the network has its own covariance, spread and omega_scale
     omega_scale: float
     nominal: Vector
     scale: Vector
@@ -112,7 +112,9 @@ def _chain(f: Composite, term: Term) -> None:
                 for j in range(len(f.plain)):
                     row[f.plain[j]] += g * J[k, m] * A[m, j]
             for m in range(k + 1 if term.first_column else 0):
-                row[term.first_column + m] += g * math.sqrt(term.omega_scale) * term.omega.root[m, k]
+                row[term.first_column + m] += (
+                    g * math.sqrt(term.omega_scale) * term.omega.root[m, k]
+                )
 
 
 @stage

@@ -1,0 +1,255 @@
+"""Fits a model's noise and parameters to data by maximum likelihood."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from statlin import checks, rules
+from statlin.checks import Array
+from statlin.engine.failures import StepError
+from statlin.engine.rows import Rows, is_pandas
+from statlin.estimators import em, search
+from statlin.estimators.coordinates import Covariance, Parameter, split
+from statlin.estimators.filters import GaussianFilter
+from statlin.models.parts import Continuous, Sensor
+from statlin.models.state_space import LONE_SENSOR, StateSpace
+from statlin.models.writings import ByName
+from statlin.rules import Rule
+
+
+@dataclass(frozen=True, eq=False)
+class Tuning:
+    """What `tune` found.
+
+    values, stderr: by the names in `free`. Q and R are matrices, and R has all sensors side by
+        side. A standard error is zero for what was held fixed, and `inf` for what the data leave
+        open, which includes a variance that has gone to zero.
+    """
+
+    model: StateSpace
+    values: Mapping[str, Any]
+    stderr: Mapping[str, Any]
+    loglik: float
+    converged: bool
+
+
+def tune(
+    model: StateSpace,
+    data: Any,
+    *,
+    free: Any = ("Q", "R"),
+    method: str = "mle",
+    time: Any = None,
+    u: Any = None,
+    rule: Rule | None = None,
+    max_iterations: int = 500,
+) -> Tuning:
+    """Maximise the likelihood of the data, from the model's values however poor.
+
+    data, time, u: as for `filter`, or lists of them for several records, which share the prior.
+    free: any of "Q" (or "Qc"), "R", a sensor's name for its R alone, and the names of params.
+        Entries of Q and R that start at zero stay zero. To tie entries together, write them as
+        expressions of a parameter, and free that.
+    method: "mle", or "em" for the Q and R of a linear model.
+    rule: how a nonlinear model is linearized; `Taylor` by default.
+
+    It warns, and sets `converged` false, if it cannot confirm a maximum.
+    """
+    checks.check_type("model", model, StateSpace)
+    if method not in ("mle", "em"):
+        raise ValueError(f'method must be "mle" or "em", got {checks.brief(method)}')
+    limit, rule = checks.as_count("max_iterations", max_iterations), rule or rules.Taylor()
+    records = [
+        GaussianFilter(model, rule=rule)._read(*r).rows for r in _records(model, data, time, u)
+    ]
+    if all(np.isnan(rows.y).all() for rows in records):
+        raise ValueError("data must hold at least one measurement")
+    problem = _Problem(model, records, rule, checks.as_names("free", free))
+    with checks.quietly(), np.errstate(all="ignore"):
+        if method == "em":
+            summit = em.maximise(problem.loglik, *problem.em_blocks(), limit)
+        else:
+            summit = search.maximise(
+                problem.loglik, np.zeros(len(problem.is_log)), problem.is_log, limit
+            )
+    fitted = problem.model_at(summit.point)
+    loglik = GaussianFilter(fitted, rule=rule)._loglik(records)  # raises if nothing ever worked
+    if not summit.converged:
+        checks.warn(
+            "tune has not converged: its values are the best found, but no confirmed maximum"
+        )
+    return Tuning(
+        fitted, problem.values(summit.point), problem.stderr(summit), loglik, summit.converged
+    )
+
+
+def _records(model: StateSpace, data: Any, time: Any, u: Any) -> list[tuple[Any, Any, Any]]:
+    if isinstance(data, (list, tuple)) and len(data) and np.ndim(data[0]):
+        is_row = np.shape(data[0]) == (len(model.outputs),) and not is_pandas(data[0], "Series")
+    else:
+        is_row = np.ndim(data) < 3
+    if is_row:
+        return [(data, time, u)]
+
+    def each(name: str, value: Any, ndim: int) -> list[Any]:
+        """One for each record, or the same for all."""
+        is_list = isinstance(value, (list, tuple)) and len(value) and np.ndim(value[0]) > 0
+        if not is_list and np.ndim(value) <= ndim:
+            return [value] * len(data)
+        if len(value) != len(data):
+            raise ValueError(
+                f"{name} must have an entry for each of the {len(data)} records, got {len(value)}"
+            )
+        return list(value)
+
+    return list(
+        zip(data, each("time", time, 1), each("u", u, 1 + (len(model.inputs) > 1)), strict=True)
+    )
+
+
+class _Problem:
+    """The likelihood in unconstrained coordinates. A slot is a parameter's name or a part's number."""
+
+    def __init__(
+        self, model: StateSpace, records: list[Rows], rule: Rule, free: tuple[str, ...]
+    ) -> None:
+        self.model, self.records, self.rule = model, records, rule
+        if not free:
+            raise ValueError("free must name something to tune")
+        self.slots = {name: self._slots_of(name) for name in free}
+        slots = [slot for each in self.slots.values() for slot in each]
+        if len(set(slots)) < len(slots):
+            raise ValueError(f"free names the same noise twice: {checks.listed(free)}")
+        self.owners = {
+            s: self._parameter(s) if isinstance(s, str) else self._noise(s) for s in slots
+        }
+        self.is_log = np.concatenate([owner.is_log for owner in self.owners.values()])
+        if not len(self.is_log):
+            raise ValueError(
+                f"{checks.listed(free)} starts at zero, where it would stay; start it above"
+            )
+
+    def _slots_of(self, name: str) -> list[str | int]:
+        model, sensors = self.model, list(self.model._sensors)
+        if name in model.params:
+            return [name]
+        if name == "Q" or (name == "Qc" and isinstance(model.dynamics, Continuous)):
+            return [0]
+        if name == "R" or name in sensors:
+            return [k for k, sensor in enumerate(sensors, 1) if name in ("R", sensor)]
+        known = [
+            model.dynamics._noise.name,
+            "R",
+            *([] if model._is_lone else sensors),
+            *model.params,
+        ]
+        raise ValueError(f"free takes {checks.listed(known)}, got {name!r}")
+
+    def _noise(self, k: int) -> Covariance:
+        part = self.model._parts[k]
+        if callable(part.noise):
+            raise ValueError(
+                f"{part.noise_name} of {part.label} is not one fixed matrix, so it cannot be free; "
+                f"free the params that it depends on, among {checks.listed(self.model.params)}"
+            )
+        return Covariance(part.noise)
+
+    def _parameter(self, name: str) -> Parameter:
+        model = self.model
+        start = checks.as_number(f"the parameter {name!r}", model.params[name])
+        is_noise = any(piece._noise.writing.uses(name) for piece in model._pieces)
+        if not is_noise and not any(
+            model._assembly(k).uses(name) for k in range(len(model._pieces))
+        ):
+            raise ValueError(f"the model does not use the parameter {name!r}")
+        # A variance shows itself by failing when it is negative.
+        is_positive = (
+            is_noise and start > 0 and self._try(model.replace(params={name: -start})) == -math.inf
+        )
+        return Parameter(start, is_positive)
+
+    def _by_slot(self, point: Array) -> dict[str | int, Any]:
+        parts = split(point, list(self.owners.values()))
+        return {s: owner.value(z) for (s, owner), z in zip(self.owners.items(), parts, strict=True)}
+
+    def model_at(self, point: Array) -> StateSpace:
+        model, values = self.model, self._by_slot(point)
+        pieces: list[Any] = model._pieces
+        dynamics, *rest = (
+            p._with_noise(values[k]) if k in values else p for k, p in enumerate(pieces)
+        )
+        sensors: dict[str, Sensor] = dict(zip(model._sensors, rest, strict=True))
+        return model.replace(
+            dynamics=dynamics,
+            sensors=sensors[LONE_SENSOR] if model._is_lone else sensors,
+            params={name: value for name, value in values.items() if isinstance(name, str)},
+        )
+
+    def _try(self, model: StateSpace) -> float:
+        try:
+            with checks.quietly():
+                return GaussianFilter(model, rule=self.rule)._loglik(self.records)
+        except (StepError, ArithmeticError):
+            return -math.inf
+
+    def loglik(self, point: Array) -> float:
+        is_in_reach = np.abs(point).max() <= search.REACH
+        return self._try(self.model_at(point)) if is_in_reach else -math.inf
+
+    def values(self, point: Array) -> ByName:
+        from scipy.linalg import block_diag
+
+        found, values = self._by_slot(point), ByName()
+        for name, slots in self.slots.items():
+            values[name] = (
+                found[name] if name in slots else block_diag(*(found[slot] for slot in slots))
+            )
+        return self._with_alias(values)
+
+    def _with_alias(self, values: ByName) -> ByName:
+        """A density answers to both its names."""
+        for name, slots in self.slots.items():
+            if slots == [0] and isinstance(self.model.dynamics, Continuous):
+                values.update({alias: values[name] for alias in ("Q", "Qc") if alias not in values})
+        return values
+
+    def stderr(self, summit: search.Summit) -> ByName:
+        """By the delta method."""
+        is_open, errors = np.isinf(np.diag(summit.cov)), ByName()
+        cov = np.nan_to_num(summit.cov, posinf=0.0)
+        ends = [
+            (self.values(summit.point + e), self.values(summit.point - e))
+            for e in 1e-6 * np.eye(len(cov))
+        ]
+        for name in self.slots:
+            slope = np.array([(np.asarray(high[name]) - low[name]) / 2e-6 for high, low in ends])
+            variance = np.einsum("i...,ij,j...->...", slope, cov, slope)
+            errors[name] = np.where(slope[is_open].any(axis=0), np.inf, np.sqrt(variance.clip(0)))[
+                ()
+            ]
+        return self._with_alias(errors)
+
+    def em_blocks(self) -> tuple[list[Any], list[float]]:
+        """The blocks of the free covariances, and how often each was drawn."""
+        if (label := self.model._nonlinear_part()) is not None:
+            raise ValueError(f'method="em" needs a linear model, but {label} is not; use "mle"')
+        system, blocks, draws = self.model._system, [], []
+        for slot, owner in self.owners.items():
+            if not isinstance(owner, Covariance) or isinstance(slot, str):
+                raise ValueError(f'method="em" fits only Q and R; use "mle" for {slot!r}')
+            for block in owner.blocks:
+                if slot:
+                    seen = (
+                        ~np.isnan(rows.y[:, system.columns(slot - 1)][:, block.where[1][0]])
+                        for rows in self.records
+                    )
+                    count = sum(np.sum(each.any(axis=1)) for each in seen)
+                else:
+                    gaps = np.concatenate([np.diff(rows.time) for rows in self.records])
+                    count = np.sum(np.round(gaps / system.period) if system.period else gaps > 0)
+                blocks.append(block)
+                draws.append(max(float(count), 1.0))
+        return blocks, draws

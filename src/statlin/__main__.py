@@ -1,0 +1,5 @@
+import sys
+
+from statlin.cli import main
+
+sys.exit(main())
