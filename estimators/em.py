@@ -42,7 +42,7 @@ def maximise(f: Objective, blocks: list[Block], draws: list[float], max_iteratio
     """EM steps, extrapolated in pairs (Varadhan and Roland's SQUAREM) where that does better."""
     is_log = np.concatenate([block.is_log for block in blocks])
     point = search.common_scale(f, np.zeros(len(is_log)), is_log)
-    value = f(point)
+    point, value = search.look_around(f, point, f(point), is_log)
 
     def climb(start: Array, height: float) -> tuple[Array, float]:
         target = _step(f, start, blocks, draws)
@@ -65,9 +65,9 @@ def maximise(f: Objective, blocks: list[Block], draws: list[float], max_iteratio
                 break
             stride /= 4
         point, value, gain = second, height, height - value
-        if gain < 1e-8:
-            break
-    summit = search.assess(f, point)
-    return summit._replace(
-        converged=summit.converged and search.look_around(f, point, value, is_log)[1] == value
-    )
+        if gain < 1e-6:
+            # EM crawls once a variance is nearly zero, whether or not it should be.
+            point, value = search.look_around(f, point, value, is_log)
+            if gain < 1e-8 and value == height:
+                return search.assess(f, point)
+    return search.assess(f, point)._replace(converged=False)

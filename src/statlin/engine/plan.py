@@ -180,6 +180,7 @@ class Planner:
         scope = self._start(step, part, at, scales, "R" in recipe.adapt)
         linearizing, bringing = self._rule(step, part, scope)
         step.column = columns.start
+        step.precision = maps.DIFFERENCE_ERROR if scope.wants_std else linalg.RESIDUE
         if isinstance(step, iterate.Iterated):
             self._iterate(step, linearizing)
             step.linearize = addresses(bringing)

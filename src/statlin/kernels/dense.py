@@ -56,8 +56,8 @@ def compare(step: Update) -> int:
         total = row[0]
         for k in range(i):
             add(row, -joint[k, i], joint[k][i:])
-        # `floor` bounds the rounding in a factor; in a covariance that of the square is larger.
-        if step.floor[i] > 0.0 and abs(row[0]) <= step.floor[i] ** 2 / RESIDUE:
+        # `floor` bounds the rounding in a factor. A covariance rounds at the square's own size.
+        if step.floor[i] > 0.0 and abs(row[0]) <= RESIDUE * (step.floor[i] / step.precision) ** 2:
             fill(row, 0.0)
         elif row[0] > 0.0:
             if row[0] < FEW_DIGITS * total:

@@ -9,6 +9,8 @@ from statlin.backend import Fixed, Address, Indices, Matrix, Struct, Vector, cal
 from statlin.kernels.linalg import assign, copy, dot, wrap
 from statlin.kernels.status import OK, OUT_OF_ROWS
 
+DIFFERENCE_ERROR = 1e-9  # a bound on the rounding in a slope from differences
+
 
 class Given(Struct):
     """What a map may depend on beside its variables."""

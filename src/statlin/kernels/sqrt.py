@@ -3,7 +3,7 @@
 import math
 
 from statlin.backend import Matrix, kernel, stage
-from statlin.kernels.linalg import RESIDUE, absorb, assign, clear, column_dot, copy, dot
+from statlin.kernels.linalg import absorb, assign, clear, column_dot, copy, dot
 from statlin.kernels.status import OK
 from statlin.kernels.steps import Prediction, Step, Update
 
@@ -85,7 +85,7 @@ def condition(step: Update) -> int:
     U, outputs = step.belief.spread, len(step.value)
     copy(U, step.joint[outputs:, outputs:])
     for j in range(len(step.before) if step.is_exact else 0):
-        if column_dot(U, j, j) <= RESIDUE**2 * step.before[j]:
+        if column_dot(U, j, j) <= step.precision**2 * step.before[j]:
             for i in range(j + 1):
                 U[i, j] = 0.0
     return OK

@@ -121,6 +121,7 @@ class Update(Step):
     verdict: Verdict
     noise_weight: float  # the update uses noise_weight·(R + Omega) + spread_weight·H P Hᵀ
     spread_weight: float
+    precision: float  # of H, as a share of its size
     is_exact: int  # whether some observed component has no noise
     before: Vector  # the belief's variances before the update
     flat_sources: Matrix

@@ -3,7 +3,7 @@
 import math
 
 from statlin.backend import Matrix, call, kernel, stage
-from statlin.kernels.linalg import RESIDUE, add, dot, fill, solve_lower, solve_upper, wrap
+from statlin.kernels.linalg import add, dot, fill, solve_lower, solve_upper, wrap
 from statlin.kernels.status import CONTRADICTION, INFINITE_DATA, NOT_FINITE, OK
 from statlin.kernels.steps import Update, noise_cov, run_all, variance
 
@@ -25,7 +25,7 @@ def find_floor(step: Update) -> int:
         terms = math.sqrt(step.noise.cov[i, i])
         for j in range(H.shape[1]):
             terms += abs(H[i, j]) * math.sqrt(step.before[j])
-        step.floor[i] = RESIDUE * terms + 1e-300
+        step.floor[i] = step.precision * terms + 1e-300
     return OK
 
 
@@ -49,7 +49,7 @@ def subtract(step: Update) -> int:
 @kernel
 def _contradicts(step: Update, j: int) -> bool:
     """Whether what is left of an output with no variance is more than rounding."""
-    terms = abs(step.y[j]) + abs(step.value[j]) + step.floor[j] / RESIDUE
+    terms = abs(step.y[j]) + abs(step.value[j]) + step.floor[j] / step.precision
     for k in range(step.H.shape[1]):
         terms += abs(step.H[j, k] * step.belief.mean[k])
     return bool(abs(step.carried[j]) > 1e-6 * terms)
@@ -80,7 +80,12 @@ def whiten(step: Update) -> int:
 
 @stage
 def shift_mean(step: Update) -> int:
-    add(step.belief.mean, -1.0, step.carried[len(step.y) :])
+    """An exact measurement of zero must leave zero: later there is no scale to judge a residue by."""
+    mean, shift = step.belief.mean, step.carried[len(step.y) :]
+    add(mean, -1.0, shift)
+    for j in range(len(step.before) if step.is_exact else 0):
+        if abs(mean[j]) <= step.precision * (abs(shift[j]) + math.sqrt(step.before[j])):
+            mean[j] = 0.0
     return OK
 
 
