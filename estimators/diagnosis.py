@@ -8,7 +8,7 @@ from scipy import special
 
 from statlin import checks, gaussian
 from statlin.checks import Array
-from statlin.engine.failures import StepError
+from statlin.checks import StepError
 from statlin.estimators import search
 from statlin.estimators.results import Result
 

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from statlin import checks, gaussian
 from statlin.checks import Array, Immutable
-from statlin.engine.failures import StepError
+from statlin.checks import StepError
 from statlin.estimators import passes
 from statlin.estimators.presets import EKF
 from statlin.gaussian import Gaussian, Parts

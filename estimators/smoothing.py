@@ -8,7 +8,7 @@ import numpy as np
 from statlin import checks, gaussian
 from statlin.checks import Array
 from statlin.engine.engine import Engine, Records
-from statlin.engine.failures import StepError
+from statlin.checks import StepError
 from statlin.engine.plan import Stages, addresses
 from statlin.engine.rows import Rows, subdivided
 from statlin.engine.state import Layout

@@ -9,7 +9,7 @@ import numpy as np
 
 from statlin import checks, rules
 from statlin.checks import Array
-from statlin.engine.failures import StepError
+from statlin.checks import StepError
 from statlin.engine.rows import Rows, is_pandas
 from statlin.estimators import em, search
 from statlin.estimators.coordinates import Covariance, Parameter, split

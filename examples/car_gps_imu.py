@@ -41,6 +41,7 @@ def model(log):
         "east north heading speed gyro_bias push_bias"
     )
     yawrate, ax, epe, share = sympy.symbols("yawrate ax epe share")
+    dt = sympy.Symbol("dt")
     rates = {
         east: speed * sympy.cos(heading),
         north: speed * sympy.sin(heading),
@@ -49,6 +50,8 @@ def model(log):
         gyro_bias: 0,
         push_bias: 0,
     }
+    slip, turn, push, gyro_drift, slope = noise = sympy.symbols("slip turn push gyro_drift slope")
+    densities = [slip, slip, turn, push, gyro_drift, slope]
     up, across = metres_per_degree(log)
     gps = sl.Sensor(
         {"latitude": log.latitude[0] + north / up, "longitude": log.longitude[0] + east / across},
@@ -57,10 +60,10 @@ def model(log):
     )
     first = [0, 0, np.radians(90 - log.course[0]), log.speed[0] / 3.6, 0, 0]
     return sl.StateSpace(
-        sl.Continuous(rates, Qc=[0.1, 0.1, 1e-4, 0.1, 1e-8, 1e-2]),
+        sl.Discrete({x: x + dt * rate for x, rate in rates.items()}, Q=[dt * q for q in densities]),
         gps,
         inputs=[yawrate, ax, epe],
-        params={share: 1e-2},
+        params=dict.fromkeys([*noise, share], 1e-3),
         angles=[heading],
         prior=sl.Gaussian(first, np.square([5, 5, 0.5, 1, 0.01, 0.5])),
     )

@@ -73,6 +73,12 @@ class Architecture(NamedTuple):
         net.layers = layers
         return net
 
+    def neuron_blocks(self, P: Array) -> Array:
+        """P without the covariances between neurons."""
+        fan_ins = [layer.fan_in for layer in self.layers for _ in range(layer.units)]
+        neuron = np.repeat(np.arange(len(fan_ins)), fan_ins)
+        return np.where(neuron[:, None] == neuron, P, 0.0)
+
     def _sizes(self) -> list[int]:
         return [self.inputs, *(layer.units for layer in self.layers)]
 

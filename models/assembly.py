@@ -147,18 +147,13 @@ class Assembly:
     def _term(self, term: Term, f: maps.Map, scope: Scope, **fields: Any) -> composite.Term:
         where, is_held = self.places[term], term in self.hidden.frozen.terms
         spread, omega_scale = self._settings(term) if is_held else (0.0, 0.0)
+        P, is_correlated = scope.cov[where, where], True
+        if is_held:
+            P = np.array(gaussian.finite_cov(self.hidden.frozen.about(term)), order="C")
+            if term.bnn and not term.bnn._is_joint:  # so that it predicts as it does on its own
+                P, is_correlated = term.architecture.neuron_blocks(P), len(scope.cov) > 0
         has_spread = bool(spread or len(scope.cov))
-        P = (
-            gaussian.finite_cov(self.hidden.frozen.about(term))
-            if is_held
-            else scope.cov[where, where]
-        )
-        net = term.architecture.build(
-            f.x[where],
-            np.ascontiguousarray(P) if is_held else P,
-            is_correlated=True,
-            has_spread=has_spread,
-        )
+        net = term.architecture.build(f.x[where], P, is_correlated=is_correlated, has_spread=has_spread)
         net.spread, outputs = spread, len(term.scale)
         nominal = [0.0] * outputs if term.bnn else [self.base.params[name] for name in term.names]
         arguments = term.arguments or self.writing

@@ -34,6 +34,7 @@ class BNN(Immutable):
     weights: Gaussian
     _architecture: Architecture
     _rule: Rule
+    _is_joint = False  # whether a joint filter learned the weights, counting their correlations
 
     def __init__(
         self,
@@ -67,19 +68,21 @@ class BNN(Immutable):
         belief = gaussian.as_belief("belief", belief, self._architecture.weights)
         network = copy.copy(self)
         network._set(weights=belief, _rule=rules.learned_with(belief, self._rule))
+        network._set(_is_joint=belief._parts.rule is not None)
         return network
 
     def predict(self, X: ArrayLike) -> Gaussian:
         """N beliefs about the outputs, for X of shape (N, inputs). They hold no measurement noise."""
         spread, omega_scale = rules.network_settings(self._rule)
-        net = self._architecture.at(self.weights, spread, is_correlated=False)
+        net = self._architecture.at(self.weights, spread, is_correlated=self._is_joint)
         return self._architecture.predict(net, self._architecture.as_inputs(X), omega_scale)
 
     def linearize(self, x: ArrayLike, at: Gaussian, *, rule: Rule | None = None) -> Linearization:
         """y ≈ H w + b + e for one input x, around the belief `at` about the weights w.
 
         Under `Moments` the activations within a layer are taken as independent, and the moments
-        read only each neuron's own block of the covariance.
+        read only each neuron's own block of the covariance. A network from a joint filter keeps
+        to that filter's moments, which count every correlation.
         """
         rule = self._rule if rule is None else rules.as_rule(rule)
         x = checks.as_vector("x", x, self.sizes[0])
@@ -87,7 +90,7 @@ class BNN(Immutable):
         if not isinstance(rules.compiled(rule), (rules.Taylor, Moments)):
             return rule.linearize(_InWeights(self._architecture, x), at)
         spread, omega_scale = rules.network_settings(rule)
-        net = self._architecture.at(at, spread, is_correlated=False)
+        net = self._architecture.at(at, spread, is_correlated=self._is_joint)
         value = _run(net, x)
         return Linearization(net.H, value - net.H @ at.mean, omega_scale * net.omega)
 

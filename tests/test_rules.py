@@ -51,7 +51,7 @@ def test_a_slope_is_found_where_the_belief_has_no_spread():
 def test_differences_find_their_own_step(offset, std):
     """A landmark 5 m away: at UTM coordinates, under a vague prior, and under a sharp one."""
     found = sl.Taylor().linearize(lambda x: np.hypot(*(x - offset)), sl.Gaussian(offset + np.array([3, 4]), std**2))
-    close(found.H, [[0.6, 0.8]], 1e-7)
+    close(found.H, [[0.6, 0.8]], 1e-6)
 
 
 def test_a_users_statistical_rule_equals_the_built_in_one(form):

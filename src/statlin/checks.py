@@ -19,6 +19,10 @@ _IS_QUIET = ContextVar("is_quiet", default=False)
 _ROUNDING = 1e-8  # in units of a correlation, so that the checks do not depend on scale
 
 
+class StepError(ValueError):
+    """A step that these numbers make impossible, though other parameters might not."""
+
+
 def as_array(name: str, value: Any, *, finite: bool = True) -> Array:
     """A fresh float64 array. Masked entries become NaN."""
     try:

@@ -8,7 +8,7 @@ import numpy as np
 
 from statlin import checks, gaussian
 from statlin.backend import Address, Struct, call
-from statlin.checks import Array
+from statlin.checks import Array, StepError
 from statlin.gaussian import Gaussian
 from statlin.kernels import linalg, maps, status
 from statlin.kernels.callbacks import Callbacks
@@ -87,13 +87,13 @@ class MapFunction:
         code, given = call(address, struct), self.map.given
         self.callbacks.reraise()
         if code or not np.isfinite(self.map.value).all():
-            raise ValueError(f"{self.name} {status.REASONS[code or status.NOT_FINITE]}")
+            raise StepError(f"{self.name} {status.REASONS[code or status.NOT_FINITE]}")
         warn(given)
 
     def finite(self, H: Array, width: int) -> Array:
         """A checked slope, with zero columns for the states that the map ignores."""
         if not np.isfinite(H).all():
-            raise ValueError(f"the slope of {self.name} is NaN or infinite at x = {self.map.x}")
+            raise StepError(f"the slope of {self.name} is NaN or infinite at x = {self.map.x}")
         return np.hstack([H, np.zeros((len(H), width - H.shape[1]))])
 
     @contextmanager

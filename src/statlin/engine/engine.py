@@ -132,6 +132,8 @@ class Engine:
         where = row + ("" if math.isnan(t) else f" (t = {t:.12g})")
         try:
             self.callbacks.reraise()
+        except checks.StepError as error:  # from a map, under a rule written in Python
+            raise checks.StepError(f"at {where}, {error}") from error
         except Exception as error:
             error.add_note(f"while filtering {where}")
             raise

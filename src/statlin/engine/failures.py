@@ -2,16 +2,12 @@
 
 import numpy as np
 
-from statlin.checks import listed
+from statlin.checks import StepError, listed
 from statlin.engine.system import Part
 from statlin.kernels import status
 from statlin.kernels.steps import Step
 
 HUGE = 1e50
-
-
-class StepError(ValueError):
-    """A step that these numbers make impossible, though other parameters might not."""
 
 
 def explain(code: int, part: Part, step: Step, inputs: tuple[str, ...], where: str) -> ValueError:

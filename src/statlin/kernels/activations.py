@@ -22,7 +22,7 @@ def normal_grid(order: int) -> tuple[Vector, Vector]:
 HERMITE_NODES, HERMITE_WEIGHTS = normal_grid(16)
 FINE_NODES, FINE_WEIGHTS = normal_grid(64)
 LEGENDRE_NODES, LEGENDRE_WEIGHTS = np.polynomial.legendre.leggauss(5)
-SECH_NODES = np.arange(-9.0, 9.25, 0.5)
+SECH_NODES = np.linspace(-9.0, 9.0, 46)
 SECH_WEIGHTS = np.cosh(SECH_NODES) ** -2 / np.sum(np.cosh(SECH_NODES) ** -2)
 
 
