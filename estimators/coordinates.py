@@ -31,7 +31,8 @@ class Block:
     block, such as G Gᵀ q, is on that edge already, and has only a common scale.
     """
 
-    def __init__(self, entries: Array, start: Array) -> None:
+    def __init__(self, entries: Any, start: Array) -> None:
+        self.entries = entries
         self.where, self.start = np.ix_(entries, entries), start[np.ix_(entries, entries)]
         self.std = np.sqrt(np.diag(self.start))
         A = self.start / np.outer(self.std, self.std) - np.eye(len(entries))
@@ -52,9 +53,8 @@ class Block:
         A += A.T
         depth = -np.linalg.eigvalsh(A)[0]
         std = self.std * np.exp(z[:size] / 2)
-        return np.outer(std, std) * (
-            np.eye(size) + (A * np.tanh(depth) / depth if depth > 0 else A)
-        )
+        correlation = np.eye(size) + (A * np.tanh(depth) / depth if depth > 0 else A)
+        return np.asarray(np.outer(std, std) * correlation)
 
     def locate(self, matrix: Array) -> Array:
         """The inverse of `value`."""

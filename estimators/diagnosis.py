@@ -7,8 +7,7 @@ import numpy as np
 from scipy import special
 
 from statlin import checks, gaussian
-from statlin.checks import Array
-from statlin.checks import StepError
+from statlin.checks import Array, StepError
 from statlin.estimators import search
 from statlin.estimators.results import Result
 
@@ -148,10 +147,7 @@ def _advise(result: Result) -> tuple[dict[str, float], str]:
     if result._before._core.recipe.adapt:
         return {}, "Adapting the noise has not been enough: check the model's structure."
     factors, is_white = _fit_factors(result)
-    sentences = [
-        f"{name} looks about {_rounded(max(factor, 1 / factor))}× too {'small' if factor > 1 else 'large'}"
-        for name, factor in factors.items()
-    ]
+    sentences = [f"{name} looks about {_too(factor)}" for name, factor in factors.items()]
     if not is_white:
         sentences.append(
             "no rescaling makes the innovations white, so the model misses some dynamics"
@@ -160,8 +156,10 @@ def _advise(result: Result) -> tuple[dict[str, float], str]:
     return factors, f"{text[0].upper()}{text[1:]}."
 
 
-def _rounded(factor: float) -> str:
-    return f"{float(f'{factor:.1g}' if 2.5 < factor < 9.5 else f'{factor:.2g}'):g}"
+def _too(factor: float) -> str:
+    ratio = max(factor, 1 / factor)
+    rounded = round(ratio) if 2.5 < ratio < 10 else float(f"{ratio:.2g}")
+    return f"{rounded:g}× too {'small' if factor > 1 else 'large'}"
 
 
 def _fit_factors(result: Result) -> tuple[dict[str, float], bool]:

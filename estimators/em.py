@@ -56,7 +56,7 @@ def maximise(f: Objective, blocks: list[Block], draws: list[float], max_iteratio
         first, height = climb(point, value)
         second, height = climb(first, height)
         pace, bend = first - point, second - 2 * first + point
-        stride = np.linalg.norm(pace) / max(np.linalg.norm(bend), 1e-300)
+        stride = float(np.linalg.norm(pace) / (np.linalg.norm(bend) + 1e-300))
         stride = min(stride, 3 / max(np.abs(pace).max(), 1e-300))
         while stride > 1.5:
             leap = point + 2 * stride * pace + stride**2 * bend

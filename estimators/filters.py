@@ -105,7 +105,7 @@ class GaussianFilter:
 
     @property
     def t(self) -> float | None:
-        """The time of `state`, or None before any is given. Datetimes are seconds since the first."""
+        """The time of `state`, or None before any is given. Datetimes count from the first."""
         return None if math.isnan(self._stream.t) else self._stream.t
 
     @property
@@ -122,7 +122,7 @@ class GaussianFilter:
     __copy__ = copy
 
     def predict(self, *, dt: Any = None, to: Any = None, u: ArrayLike | None = None) -> Gaussian:
-        """Move on by `dt`, to the time `to`, or by one step, under the input `u` or the one held."""
+        """Move on by `dt`, to the time `to`, or by one step, under `u` or the input held."""
         stream, origin, gap = self._stream, self._origin, NAN
         held = None if u is None else self._as_input(u)
         if to is None:
@@ -254,7 +254,9 @@ class GaussianFilter:
     def _slots(self) -> dict[str | None, tuple[int, tuple[int]]]:
         """By sensor name: its index, and the shape of its measurement."""
         system = self.model._system
-        slots = {name: (k, (system.sensors[k].size,)) for k, name in enumerate(self.model._sensors)}
+        slots: dict[str | None, tuple[int, tuple[int]]] = {
+            name: (k, (system.sensors[k].size,)) for k, name in enumerate(self.model._sensors)
+        }
         return {**slots, None: (0 if len(slots) == 1 else ALL_SENSORS, (system.outputs,))}
 
     def _refuse_sensor(self, name: Any) -> tuple[int, tuple[int]]:

@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from statlin import checks, gaussian
-from statlin.checks import Array, Immutable
-from statlin.checks import StepError
+from statlin.checks import Array, Immutable, StepError
 from statlin.estimators import passes
 from statlin.estimators.presets import EKF
 from statlin.gaussian import Gaussian, Parts
@@ -56,7 +55,7 @@ class Plant(Immutable):
         self._set(_nominal=nominal, members=tuple(members), _certain=tuple(certain))
 
     def simulate(self, u: ArrayLike, *, y_init: ArrayLike) -> Gaussian:
-        """The output under inputs u, running free once the first outputs `y_init` have set the state.
+        """The output under inputs u, running free once the outputs `y_init` have set the state.
 
         Returns T beliefs with means of shape (T, 1), `y_init`'s rows included. The mean is the
         members' median, since single members can stray. The variance adds their scatter, their own

@@ -64,7 +64,8 @@ class Innovation(Immutable):
 
     def __repr__(self) -> str:
         with np.printoptions(precision=4, threshold=12):
-            return f"Innovation(residual={self.residual}, nis={np.round(self.nis, 4)}, accepted={self.accepted})"
+            fields = f"residual={self.residual}, nis={np.round(self.nis, 4)}"
+            return f"Innovation({fields}, accepted={self.accepted})"
 
 
 def from_heads(heads: Heads) -> Innovation:

@@ -1,4 +1,4 @@
-"""The named filters. Each is a `GaussianFilter` with its rule chosen, and takes the same options."""
+"""The named filters. Each is a `GaussianFilter` with its rule chosen, and the same options."""
 
 from typing import Any, TypedDict, Unpack
 

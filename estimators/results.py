@@ -69,7 +69,7 @@ class Result(Immutable):
 
     @cached_property
     def weights(self) -> Array:
-        """(T, sensors): 1 for an ordinary update, less for an outlier, 0 if rejected, NaN if silent."""
+        """(T, sensors): 1 for a plain update, less for an outlier, 0 if rejected, else NaN."""
         return checks.read_only(self._records.weights)
 
     @cached_property

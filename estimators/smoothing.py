@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from statlin import checks, gaussian
-from statlin.checks import Array
+from statlin.checks import Array, StepError
 from statlin.engine.engine import Engine, Records
-from statlin.checks import StepError
 from statlin.engine.plan import Stages, addresses
 from statlin.engine.rows import Rows, subdivided
 from statlin.engine.state import Layout
@@ -96,7 +95,7 @@ def _follow(
 
 
 def _prepare_tape(engine: Engine, length: int) -> int:
-    """Set up the backward pass as it starts, at the last row. Returns the rows that the tape holds."""
+    """Set up the backward pass at the last row. Returns how many rows the tape holds."""
     run, n, flat, total = engine.run, engine.layout.size, engine.layout.flat, engine.layout.total
     height = 1 + total + flat
     stretch = min(length, max(TAPE_NUMBERS // (height * total), math.isqrt(length)))
@@ -170,7 +169,7 @@ class _Iteration:
         return None, None
 
     def _cost(self, path: Array, roots: Array, proposal: Pass) -> float:
-        """Twice the negative log posterior, with measurements weighted as the proposal weighed them."""
+        """Twice the negative log posterior, with the proposal's weights on the measurements."""
         prior = self.core.model.prior
         with self.core.lend(0, is_root=True, is_guided=True, outliers={}, adapt=()) as engine:
             engine.buffer[:] = engine.layout.fresh(gaussian.without_flat(prior), self.t0)

@@ -1,7 +1,7 @@
 """One event at a time through the driver. This is the hot path of streaming."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -46,7 +46,7 @@ class Stepper:
             engine.system,
         )
         cells, self.y = np.zeros(2), np.zeros(system.outputs)
-        self.cells = cells.data
+        self.cells: Any = cells.data  # a memoryview is quicker to write than an array
         self.moving = engine.new_run(stop=1, time=cells[:1], gap=cells[1:])
         self.measuring = engine.new_run(stop=1, time=cells[:1], gap=cells[1:], y=self.y[None])
         self.slots = [*(self.y[system.columns(k)] for k in range(len(system.sensors))), self.y]

@@ -70,7 +70,7 @@ class Stream:
         if t == t:
             self.t = t
         if self.remembers:
-            kept = Event(*(part.copy() if isinstance(part, np.ndarray) else part for part in event))
+            kept = Event._make(map(copy.copy, event))  # the caller may reuse its arrays
             self.history.append(Entry(kept, before, start, self.t))
             self._forget()
         return heads

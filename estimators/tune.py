@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 
 from statlin import checks, rules
-from statlin.checks import Array
-from statlin.checks import StepError
+from statlin.checks import Array, StepError
 from statlin.engine.rows import Rows, is_pandas
 from statlin.estimators import em, search
 from statlin.estimators.coordinates import Covariance, Parameter, split
 from statlin.estimators.filters import GaussianFilter
-from statlin.models.parts import Continuous, Sensor
-from statlin.models.state_space import LONE_SENSOR, StateSpace
+from statlin.models.parts import Continuous
+from statlin.models.state_space import StateSpace
 from statlin.models.writings import ByName
 from statlin.rules import Rule
 
@@ -111,7 +110,7 @@ def _records(model: StateSpace, data: Any, time: Any, u: Any) -> list[tuple[Any,
 
 
 class _Problem:
-    """The likelihood in unconstrained coordinates. A slot is a parameter's name or a part's number."""
+    """The likelihood in unconstrained coordinates. A slot names a parameter or numbers a part."""
 
     def __init__(
         self, model: StateSpace, records: list[Rows], rule: Rule, free: tuple[str, ...]
@@ -176,17 +175,10 @@ class _Problem:
         return {s: owner.value(z) for (s, owner), z in zip(self.owners.items(), parts, strict=True)}
 
     def model_at(self, point: Array) -> StateSpace:
-        model, values = self.model, self._by_slot(point)
-        pieces: list[Any] = model._pieces
-        dynamics, *rest = (
-            p._with_noise(values[k]) if k in values else p for k, p in enumerate(pieces)
-        )
-        sensors: dict[str, Sensor] = dict(zip(model._sensors, rest, strict=True))
-        return model.replace(
-            dynamics=dynamics,
-            sensors=sensors[LONE_SENSOR] if model._is_lone else sensors,
-            params={name: value for name, value in values.items() if isinstance(name, str)},
-        )
+        values, pieces = self._by_slot(point), enumerate(self.model._pieces)
+        changed = [piece._with_noise(values[k]) if k in values else piece for k, piece in pieces]
+        params = {name: value for name, value in values.items() if isinstance(name, str)}
+        return self.model._with_pieces(changed, params)
 
     def _try(self, model: StateSpace) -> float:
         try:
@@ -243,13 +235,15 @@ class _Problem:
             for block in owner.blocks:
                 if slot:
                     seen = (
-                        ~np.isnan(rows.y[:, system.columns(slot - 1)][:, block.where[1][0]])
+                        ~np.isnan(rows.y[:, system.columns(slot - 1)][:, block.entries])
                         for rows in self.records
                     )
-                    count = sum(np.sum(each.any(axis=1)) for each in seen)
+                    count = sum(float(each.any(axis=1).sum()) for each in seen)
                 else:
                     gaps = np.concatenate([np.diff(rows.time) for rows in self.records])
-                    count = np.sum(np.round(gaps / system.period) if system.period else gaps > 0)
+                    count = float(
+                        np.sum(np.round(gaps / system.period) if system.period else gaps > 0)
+                    )
                 blocks.append(block)
-                draws.append(max(float(count), 1.0))
+                draws.append(max(count, 1.0))
         return blocks, draws

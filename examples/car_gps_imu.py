@@ -10,20 +10,23 @@ only score. docs/data.md says where the data come from.
 import sys
 from pathlib import Path
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import sympy
 
 import statlin as sl
 
+POSITION = ["latitude", "longitude"]
+LAG = 50  # rows: the receiver smooths its track, which runs about a second behind the IMU
+
 
 def read(folder):
     log = pd.read_csv(Path(folder, "2014-03-26-000-Data.csv"))
     log["t"] = (log.millis - log.millis[0]) / 1000
     # The logger repeats each fix until the next. A repeat is no new measurement.
-    position = log[["latitude", "longitude"]]
-    log[["latitude", "longitude"]] = position.where(position.diff().ne(0).any(axis=1))
+    position = log[POSITION]
+    log[POSITION] = position.where(position.diff().ne(0).any(axis=1))
+    log[["yawrate", "ax"]] = log[["yawrate", "ax"]].shift(LAG).bfill()
     log["withheld"] = (log.t % 30).between(20, 25, inclusive="left")
     return log
 
@@ -37,49 +40,45 @@ def metres_per_degree(log):
 
 
 def model(log):
-    east, north, heading, speed, gyro_bias, push_bias = sympy.symbols(
-        "east north heading speed gyro_bias push_bias"
-    )
-    yawrate, ax, epe, share = sympy.symbols("yawrate ax epe share")
-    dt = sympy.Symbol("dt")
-    rates = {
-        east: speed * sympy.cos(heading),
-        north: speed * sympy.sin(heading),
-        heading: yawrate * sympy.pi / 180 - gyro_bias,
-        speed: -ax - push_bias,  # the bias also takes up the slope of the road
-        gyro_bias: 0,
-        push_bias: 0,
+    east, north, heading, speed = sympy.symbols("east north heading speed")
+    gyro_bias, tilt, yawrate, ax, epe, dt = sympy.symbols("gyro_bias tilt yawrate ax epe dt")
+    wander, turn, push = sympy.symbols("wander turn push")
+    # Each state's rate and noise density. epe is the receiver's own accuracy, in metres. Its
+    # error wanders slowly, so most of it goes into the position and little into R.
+    motion = {
+        east: (speed * sympy.cos(heading), wander * epe**2),
+        north: (speed * sympy.sin(heading), wander * epe**2),
+        heading: (yawrate * sympy.pi / 180 - gyro_bias, turn),
+        speed: (tilt - ax, push),  # the sensor faces backwards, and leans into gravity
+        gyro_bias: (0, 1e-10),
+        tilt: (0, 1e-6),
     }
-    slip, turn, push, gyro_drift, slope = noise = sympy.symbols("slip turn push gyro_drift slope")
-    densities = [slip, slip, turn, push, gyro_drift, slope]
+    step = {state: state + dt * rate for state, (rate, _) in motion.items()}
     up, across = metres_per_degree(log)
-    gps = sl.Sensor(
-        {"latitude": log.latitude[0] + north / up, "longitude": log.longitude[0] + east / across},
-        # epe is the receiver's accuracy in metres. Only a share of that changes from fix to fix.
-        R=[share * (epe / up) ** 2, share * (epe / across) ** 2],
-    )
+    fix = {"latitude": log.latitude[0] + north / up, "longitude": log.longitude[0] + east / across}
     first = [0, 0, np.radians(90 - log.course[0]), log.speed[0] / 3.6, 0, 0]
     return sl.StateSpace(
-        sl.Discrete({x: x + dt * rate for x, rate in rates.items()}, Q=[dt * q for q in densities]),
-        gps,
+        sl.Discrete(step, Q=[dt * density for _, density in motion.values()]),
+        sl.Sensor(fix, R=[(0.02 * epe / up) ** 2, (0.02 * epe / across) ** 2]),
         inputs=[yawrate, ax, epe],
-        params=dict.fromkeys([*noise, share], 1e-3),
+        params={wander: 1.0, turn: 1.0, push: 1.0},
         angles=[heading],
-        prior=sl.Gaussian(first, np.square([5, 5, 0.5, 1, 0.01, 0.5])),
+        prior=sl.Gaussian(first, np.square([5, 5, 0.5, 1, 0.01, 3])),
     )
 
 
-def bridge(log, fit=False):
-    seen, car = log.copy(), model(log)
-    seen.loc[log.withheld, ["latitude", "longitude"]] = np.nan
-    if fit:
-        car = sl.tune(car, seen, time="t", free=["Qc", "share"]).model
-    return sl.EKF(car).filter(seen, time="t")
+def bridge(log):
+    seen, sparse = log.copy(), log.copy()
+    seen.loc[log.withheld, POSITION] = np.nan
+    # Fit to one fix in twenty, so that the noise is right over seconds, as an outage needs.
+    sparse.loc[log.withheld | (seen.latitude.notna().cumsum() % 20 != 1), POSITION] = np.nan
+    fit = sl.tune(model(log), sparse, time="t", free=["wander", "turn", "push"])
+    return sl.EKF(fit.model).filter(seen, time="t")
 
 
 def fixes(log):
     """East and north in metres, NaN between fixes."""
-    position = log[["latitude", "longitude"]].to_numpy()
+    position = log[POSITION].to_numpy()
     return ((position - position[0]) * metres_per_degree(log))[:, ::-1]
 
 
@@ -90,6 +89,12 @@ def outage_error(log, run):
 
 if __name__ == "__main__":
     log = read(sys.argv[1])
-    for fit in (False, True):
-        run = bridge(log, fit)
-        print(fit, f"RMSE during outages: {outage_error(log, run):.2f} m", run.loglik, run._after.model.dynamics.Qc, run._after.model.params)
+    run, gps = bridge(log), fixes(log)
+    print(f"RMSE during the outages: {outage_error(log, run):.2f} m")
+    figure, axes = plt.subplots(figsize=(9, 6), layout="constrained")
+    axes.plot(*gps.T, ".", color="0.6", ms=2, label="GPS fixes")
+    coasting = np.where(log[["withheld"]], run.mean[:, :2], np.nan)
+    axes.plot(*coasting.T, color="C3", lw=2, label="estimate during an outage")
+    axes.set(xlabel="east (m)", ylabel="north (m)", aspect="equal")
+    axes.legend()
+    figure.savefig("car_gps_imu.png")

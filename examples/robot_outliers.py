@@ -56,7 +56,9 @@ def position_error(log, run):
 
 if __name__ == "__main__":
     log = read(sys.argv[1])
-    figure, panels = plt.subplots(1, 2, figsize=(9, 6), sharex=True, sharey=True, layout="constrained")
+    figure, panels = plt.subplots(
+        1, 2, figsize=(9, 6), sharex=True, sharey=True, layout="constrained"
+    )
     for panel, rule in zip(panels, (sl.Gate(0.999), sl.Huber()), strict=True):
         for setting in NOISE:
             run = locate(log, setting, rule)

@@ -83,7 +83,7 @@ class Architecture(NamedTuple):
         return [self.inputs, *(layer.units for layer in self.layers)]
 
     def _port(self, size: int, with_covariances: bool) -> tuple[Array, ...]:
-        """The arrays between two layers: z with its 1, its variance, the slope in it, Czz and Czw."""
+        """Between two layers: z with its 1, its variance, the slope in it, Czz and Czw."""
         rows = (size + 1) * with_covariances
         z, J = np.append(np.zeros(size), 1.0), np.zeros((self.outputs, size + 1))
         return z, np.zeros(size + 1), J, np.zeros((rows, rows)), np.zeros((rows, self.weights))

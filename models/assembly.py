@@ -153,7 +153,9 @@ class Assembly:
             if term.bnn and not term.bnn._is_joint:  # so that it predicts as it does on its own
                 P, is_correlated = term.architecture.neuron_blocks(P), len(scope.cov) > 0
         has_spread = bool(spread or len(scope.cov))
-        net = term.architecture.build(f.x[where], P, is_correlated=is_correlated, has_spread=has_spread)
+        net = term.architecture.build(
+            f.x[where], P, is_correlated=is_correlated, has_spread=has_spread
+        )
         net.spread, outputs = spread, len(term.scale)
         nominal = [0.0] * outputs if term.bnn else [self.base.params[name] for name in term.names]
         arguments = term.arguments or self.writing

@@ -9,7 +9,7 @@ import numpy as np
 from statlin import checks, gaussian, rules
 from statlin.checks import Array
 from statlin.gaussian import Gaussian
-from statlin.models.state_space import LONE_SENSOR, StateSpace
+from statlin.models.state_space import StateSpace
 from statlin.models.unknowns import FunctionBelief, Group, Term, Unknown, UnknownFunction, names_of
 from statlin.models.writings import ByName, Formulas
 
@@ -60,22 +60,14 @@ class JointModel(StateSpace):
                 pieces[term.part] = pieces[term.part]._with_network(bnn)
         values = {name: group.about(name).mean[0] for name in group.constants}
         group = group._replace(unknowns=tuple(unknowns))
-        sensors: Any = dict(zip(self._sensors, pieces[1:], strict=True))
-        plain: StateSpace = self._with(
-            StateSpace, old._replace(learned=old.learned.only(lambda _: False))
-        )
-        plain = plain.replace(
-            dynamics=pieces[0],
-            sensors=sensors[LONE_SENSOR] if self._is_lone else sensors,
-            params=values,
-        )
+        states_only = old._replace(learned=old.learned.only(lambda _: False))
+        plain = self._with(StateSpace, states_only)._with_pieces(pieces, values)
         hidden = plain._hidden._replace(
             frozen=old.frozen.plus(group.only(lambda u: uncertainty or isinstance(u, Term))),
             rules={**old.rules, **dict.fromkeys(group.terms, rule)},
             is_uncertain=bool(uncertainty),
         )
-        plain = plain._with(StateSpace, hidden)
-        return plain
+        return plain._with(StateSpace, hidden)
 
 
 class Posterior(ByName):
@@ -121,9 +113,7 @@ def augment(
     params = [name for u in every if not getattr(u, "bnn", None) for name in names_of(u)]
     checks.refuse_repeats("the model's unknowns", params)
     drifts = {**old.drift, **_drifts(drift, learned, added)}
-    joint: JointModel = model._with(
-        JointModel, old._replace(learned=learned, frozen=frozen, drift=drifts)
-    )
+    joint = model._with(JointModel, old._replace(learned=learned, frozen=frozen, drift=drifts))
     _check_use(joint, added)
     return joint
 
@@ -174,6 +164,6 @@ def _check_use(joint: JointModel, added: list[Unknown]) -> None:
         is_used = any(a.uses(name) for a in assemblies for name in names_of(unknown))
         if not is_used and not getattr(unknown, "bnn", None):
             raise ValueError(
-                f"the unknown {checks.listed(names_of(unknown))} appears in no f or h, so no filter "
-                "can learn it; for a parameter of the noise, use tune"
+                f"the unknown {checks.listed(names_of(unknown))} appears in no f or h, so no "
+                "filter can learn it; for a parameter of the noise, use tune"
             )

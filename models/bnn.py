@@ -72,7 +72,7 @@ class BNN(Immutable):
         return network
 
     def predict(self, X: ArrayLike) -> Gaussian:
-        """N beliefs about the outputs, for X of shape (N, inputs). They hold no measurement noise."""
+        """N beliefs about the outputs, for X of shape (N, inputs). They hold no sensor noise."""
         spread, omega_scale = rules.network_settings(self._rule)
         net = self._architecture.at(self.weights, spread, is_correlated=self._is_joint)
         return self._architecture.predict(net, self._architecture.as_inputs(X), omega_scale)

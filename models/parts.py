@@ -25,7 +25,8 @@ class Piece(Immutable):
 
     def _read(self, name: str, function: Any, B: Any, jacobian: Any) -> Any:
         """Check the function, and return a copy that is safe to keep."""
-        keys, writing = None, None
+        keys: tuple[str, ...] | None = None
+        writing: Writing | None = None
         if jacobian is not None and not is_callable(function):
             raise ValueError(
                 f"jacobian goes with a callable {name}; others are differentiated exactly"
@@ -50,6 +51,11 @@ class Piece(Immutable):
             )
         self._set(_function=function, _B=B, _keys=keys, _writing=writing, jacobian=jacobian)
         return function
+
+    def _with_noise(self, value: Any) -> Self:
+        piece = copy.copy(self)
+        piece._set(**{self._noise.name: piece._read_noise(self._noise.name, value)})
+        return piece
 
     def _with_network(self, bnn: BNN) -> Self:
         piece = copy.copy(self)
@@ -111,7 +117,7 @@ class Discrete(Dynamics):
     """x[k+1] = f(x[k], u[k]) + w,  w ~ N(0, Q).
 
     f: a matrix, with `B` for the input; a dict {state: SymPy expression}; a callable of x and
-        any of u, t, dt and p, with an optional `jacobian` of the same signature; or a BNN of [x, u].
+        any of u, t, dt and p, with an optional `jacobian` of that signature; or a BNN of [x, u].
     Q: a covariance, a stack whose entry k is the step out of row k, expressions or a callable.
     dt: the length of a step. A gap then takes gap/dt steps; without it, each new time takes one.
     """
@@ -125,9 +131,6 @@ class Discrete(Dynamics):
         self._read_dynamics(f, B, jacobian)
         period = None if dt is None else checks.as_number("dt", dt, above=0)
         self._set(Q=self._read_noise("Q", Q), dt=period)
-
-    def _with_noise(self, Q: Any) -> "Discrete":
-        return Discrete(self.f, Q=Q, B=self.B, jacobian=self.jacobian, dt=self.dt)
 
 
 class Continuous(Dynamics):
@@ -148,9 +151,6 @@ class Continuous(Dynamics):
         self._read_dynamics(f, B, jacobian)
         longest = None if max_step is None else checks.as_number("max_step", max_step, above=0)
         self._set(Qc=self._read_noise("Qc", Qc), max_step=longest)
-
-    def _with_noise(self, Qc: Any) -> "Continuous":
-        return Continuous(self.f, Qc=Qc, B=self.B, jacobian=self.jacobian, max_step=self.max_step)
 
 
 class Sensor(Piece):
@@ -174,6 +174,3 @@ class Sensor(Piece):
         if self._keys not in (None, names):
             raise ValueError(f"outputs must match the keys of h, {self._keys}, got {names}")
         self._set(outputs=names, angles=tuple(checks.as_items(angles)))
-
-    def _with_noise(self, R: Any) -> "Sensor":
-        return Sensor(self.h, R=R, outputs=self.outputs, angles=self.angles, jacobian=self.jacobian)

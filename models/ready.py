@@ -36,7 +36,7 @@ def _kinematic(axes: Any, order: int, Qc: Any, R: Any, prior: Gaussian | None) -
 
 
 def random_walk(axes: Any, *, Qc: Any, R: Any, prior: Gaussian | None = None) -> StateSpace:
-    """A level on each axis, whose variance grows by Qc per unit time. The default prior is diffuse."""
+    """A level on each axis, whose variance grows by Qc per unit time. Diffuse by default."""
     return _kinematic(axes, 1, Qc, R, prior)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,14 +15,15 @@ from statlin.engine.linearizer import Linearizer
 from statlin.engine.system import Part, System
 from statlin.gaussian import Gaussian
 from statlin.kernels import maps
+from statlin.models import naming
 from statlin.models.assembly import Assembly, Hidden
 from statlin.models.bnn import BNN
 from statlin.models.parts import Continuous, Discrete, Piece, Sensor
 from statlin.models.unknowns import Group, Term, Unknown, places
-from statlin.models.writings import RESERVED, ByName, Names, Python, Writing
+from statlin.models.writings import ByName, Names, Python, Writing
 from statlin.rules import Linearization, Rule
 
-LONE_SENSOR = "sensor"
+Model = TypeVar("Model", bound="StateSpace")
 
 
 class StateSpace(Immutable):
@@ -57,8 +58,8 @@ class StateSpace(Immutable):
     ) -> None:
         checks.check_type("dynamics", dynamics, Discrete, Continuous)
         prior = gaussian.as_belief("prior", prior)
-        names = _resolve_names(dynamics, len(prior.mean), states, inputs, params)
-        self._set(dynamics=dynamics, _sensors=_as_sensors(sensors), _names=names)
+        names = naming.resolve_names(dynamics, len(prior.mean), states, inputs, params)
+        self._set(dynamics=dynamics, _sensors=naming.as_sensors(sensors), _names=names)
         self._set(_is_lone=isinstance(sensors, Sensor))
         self._set(_angles=checks.as_indices("angles", checks.as_items(angles), names.states))
         self._set(_writings=[self._bind(k) for k in range(len(self._pieces))])
@@ -78,7 +79,9 @@ class StateSpace(Immutable):
 
     @property
     def sensors(self) -> Sensor | Mapping[str, Sensor]:
-        return self._sensors[LONE_SENSOR] if self._is_lone else MappingProxyType(self._sensors)
+        return (
+            self._sensors[naming.LONE_SENSOR] if self._is_lone else MappingProxyType(self._sensors)
+        )
 
     @property
     def prior(self) -> Gaussian:
@@ -131,7 +134,7 @@ class StateSpace(Immutable):
         sensor: str | None = None,
         rule: Rule | None = None,
     ) -> Linearization:
-        """One step of the dynamics, or the named sensor, as H [x; u] + b around a point or a belief.
+        """One step of the dynamics, or the named sensor, as H [x; u] + b around `at`.
 
         The default rule is `Taylor`, and the inputs' columns are always first order. A lone
         sensor's name is "sensor". `u` may be left out where it cannot change the answer.
@@ -162,7 +165,7 @@ class StateSpace(Immutable):
             raise TypeError(
                 f"replace takes {checks.listed(arguments)}, got {checks.listed(unknown)}"
             )
-        changed = _as_params(changes.get("params"))
+        changed = naming.as_params(changes.get("params"))
         if learned := sorted(changed.keys() & hidden.learned.constants):
             raise ValueError(f"{checks.listed(learned)} is being learned; change the prior instead")
         arguments |= changes | {"params": {**names.params, **changed}}
@@ -183,7 +186,13 @@ class StateSpace(Immutable):
             group = model._hidden.learned.plus(*[rest] * bool(rest.unknowns))
         return model._inheriting(type(self), hidden._replace(learned=group), set(changed))
 
-    def _inheriting(self, kind: type[Any], old: Hidden, changed: set[str]) -> Any:
+    def _with_pieces(self, pieces: list[Piece], params: Mapping[str, Any]) -> Self:
+        named = dict(zip(self._sensors, pieces[1:], strict=True))
+        return self.replace(
+            dynamics=pieces[0], sensors=pieces[1] if self._is_lone else named, params=params
+        )
+
+    def _inheriting(self, kind: type[Model], old: Hidden, changed: set[str]) -> Model:
         """This new model, with those of an older one's unknowns that still belong in it."""
         pieces, fresh = self._pieces, self._hidden
 
@@ -198,9 +207,9 @@ class StateSpace(Immutable):
         trained = {**fresh.rules, **old.rules}
         return self._with(kind, old._replace(learned=learned, frozen=frozen, rules=trained))
 
-    def _with(self, kind: type[Any], hidden: Hidden) -> Any:
+    def _with(self, kind: type[Model], hidden: Hidden) -> Model:
         """The same physics, as a `kind`, with other unknowns."""
-        model: StateSpace = object.__new__(kind)
+        model = object.__new__(kind)
         model._set(**self.__getstate__() | {"_hidden": hidden})
         for term in (*hidden.learned.terms, *hidden.frozen.terms):
             if term.arguments:
@@ -336,51 +345,3 @@ class StateSpace(Immutable):
             dynamics=moving,
             sensors=tuple(sensors),
         )
-
-
-def _as_sensors(sensors: Any) -> dict[str, Sensor]:
-    if isinstance(sensors, Sensor):
-        return {LONE_SENSOR: sensors}
-    if not isinstance(sensors, Mapping) or not sensors:
-        raise TypeError(
-            f"sensors must be a Sensor or a dict of named ones, got {checks.brief(sensors)}"
-        )
-    for name, sensor in sensors.items():
-        checks.check_type(f"the sensor {name!r}", sensor, Sensor)
-    return dict(
-        zip(checks.as_names("the keys of sensors", sensors.keys()), sensors.values(), strict=True)
-    )
-
-
-def _as_params(params: Any) -> dict[str, Any]:
-    if params is None:
-        return {}
-    checks.check_type("params", params, Mapping)
-    values = {}
-    for name, value in zip(checks.as_names("params", params.keys()), params.values(), strict=True):
-        array = checks.as_array(f"the parameter {name!r}", value)
-        values[name] = checks.read_only(array) if array.ndim else float(array)
-    return values
-
-
-def _resolve_names(dynamics: Piece, size: int, states: Any, inputs: Any, params: Any) -> Names:
-    keys, function, B = dynamics._keys, dynamics._function, dynamics._B
-    named = keys if states is None else checks.as_names("states", states)
-    if keys not in (None, named):
-        raise ValueError(f"states must match the keys of the dynamics, {keys}, got {named}")
-    named = tuple(f"x{k}" for k in range(size)) if named is None else named
-    if len(named) != size:
-        raise ValueError(
-            f"prior must have one entry for each state {checks.listed(named)}, got {size}"
-        )
-    implied = (
-        function.sizes[0] - size if isinstance(function, BNN) else 0 if B is None else B.shape[-1]
-    )
-    inputs = checks.as_names("inputs", inputs) or (
-        ("u",) if implied == 1 else tuple(f"u{k}" for k in range(implied))
-    )
-    names = Names(named, (), inputs, _as_params(params))
-    checks.refuse_repeats("states, inputs and params", [*named, *inputs, *names.params])
-    if reserved := [name for name in (*named, *inputs, *names.params) if name in RESERVED]:
-        raise ValueError(f"the name {reserved[0]!r} is reserved for time; choose another")
-    return names

@@ -134,7 +134,7 @@ class Group(NamedTuple):
 
     def only(self, keep: Callable[[Unknown], bool], *, with_start: bool = True) -> "Group":
         """The group of some of the unknowns, constants first."""
-        chosen = [u for u in (*self.constants, *self.terms) if keep(u)]
+        chosen = sorted(filter(keep, self.unknowns), key=lambda u: isinstance(u, Term))
         where, start = places(self.unknowns, self.start), self.start * with_start
         entries = [
             *range(start),

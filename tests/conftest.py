@@ -4,7 +4,6 @@ from pathlib import Path
 import matplotlib
 import pytest
 from hypothesis import settings
-
 from support import FORMS, RULES
 
 matplotlib.use("agg")

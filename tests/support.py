@@ -97,7 +97,9 @@ class Problem:
         return linear_model(writing, self.F, self.H, self.Q, self.R, self.mean, self.P, self.B)
 
     def exact(self):
-        return condition(self.F, self.H, self.Q, self.R, self.mean, self.P, self.y, self.u @ self.B.T)
+        return condition(
+            self.F, self.H, self.Q, self.R, self.mean, self.P, self.y, self.u @ self.B.T
+        )
 
 
 @dataclass

@@ -5,9 +5,9 @@ from functools import partial
 import numpy as np
 import pytest
 import sympy
+from support import WRITINGS, close, linear_model
 
 import statlin as sl
-from support import WRITINGS, close, linear_model
 
 NAN, I2, P2 = np.nan, np.eye(2), [[2, 1], [1, 2]]
 
@@ -76,7 +76,9 @@ def test_angles(make):
 
 @pytest.mark.parametrize("f", [1, lambda x: x, lambda x: (x + np.pi) % (2 * np.pi) - np.pi])
 def test_angles_under_negative_weights(form, f):
-    model = sl.StateSpace(sl.Discrete(f, Q=0), sl.Sensor(1, R=1), prior=sl.Gaussian(0, 2.25), angles=[0])
+    model = sl.StateSpace(
+        sl.Discrete(f, Q=0), sl.Sensor(1, R=1), prior=sl.Gaussian(0, 2.25), angles=[0]
+    )
     belief = sl.UKF(model, alpha=0.1, form=form).predict()
     np.testing.assert_allclose([belief.mean[0], belief.cov[0, 0]], [0, 2.25], atol=1e-10)
 
@@ -143,11 +145,21 @@ def test_no_hidden_jitter(make):
 
 @pytest.mark.parametrize("scale", [1e-18, 1.0, 1e18])
 @pytest.mark.parametrize(
-    ("matrix", "fault"), [([[1, 0.5], [0.2, 1]], "symmetric"), ([[1, 2], [2, 1]], "indefinite"), ([[0, 1], [1, 1]], "indefinite")]
+    ("matrix", "fault"),
+    [
+        ([[1, 0.5], [0.2, 1]], "symmetric"),
+        ([[1, 2], [2, 1]], "indefinite"),
+        ([[0, 1], [1, 1]], "indefinite"),
+    ],
 )
 @pytest.mark.parametrize(
     ("name", "build"),
-    [("Q", partial(sl.Discrete, I2)), ("Qc", partial(sl.Continuous, I2)), ("R", partial(sl.Sensor, I2)), ("cov", partial(sl.Gaussian, [0, 0]))],
+    [
+        ("Q", partial(sl.Discrete, I2)),
+        ("Qc", partial(sl.Continuous, I2)),
+        ("R", partial(sl.Sensor, I2)),
+        ("cov", partial(sl.Gaussian, [0, 0])),
+    ],
 )
 def test_bad_covariances_are_refused(name, build, matrix, fault, scale):
     with pytest.raises(ValueError, match=f"^{name} .*{fault}"):
@@ -160,7 +172,7 @@ def test_bad_data_are_refused(make):
         f.filter(np.zeros((3, 1)))
     with pytest.raises(ValueError, match=r"y must have shape \(2,\)"):
         f.update(1.0)
-    with pytest.raises(ValueError, match="data must be finite.*row 1, column 0"):
+    with pytest.raises(ValueError, match=r"data must be finite.*row 1, column 0"):
         f.smooth([[0, 0], [np.inf, 0]])
     with pytest.raises(ValueError, match="infinite y"):
         f.update(np.array([0, -np.inf]))

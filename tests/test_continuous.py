@@ -3,9 +3,9 @@ import pytest
 import sympy
 from scipy.integrate import quad_vec, solve_ivp
 from scipy.linalg import expm, solve_continuous_lyapunov
+from support import WRITINGS, Problem, close, condition, linear_model
 
 import statlin as sl
-from support import WRITINGS, Problem, close, condition, linear_model
 
 A = np.array([[-0.3, 2.0, 0.0], [-2.0, -0.1, 1.0], [0.0, 0.0, 0.0]])
 
@@ -13,21 +13,36 @@ A = np.array([[-0.3, 2.0, 0.0], [-2.0, -0.1, 1.0], [0.0, 0.0, 0.0]])
 def discretised(A, Qc, dt):
     """By quadrature of the defining integrals."""
     Gamma = quad_vec(lambda s: expm(A * s), 0, dt, epsrel=1e-12)[0]
-    return expm(A * dt), Gamma, quad_vec(lambda s: expm(A * s) @ Qc @ expm(A * s).T, 0, dt, epsrel=1e-12)[0]
+    return (
+        expm(A * dt),
+        Gamma,
+        quad_vec(lambda s: expm(A * s) @ Qc @ expm(A * s).T, 0, dt, epsrel=1e-12)[0],
+    )
 
 
 @pytest.fixture(scope="module")
 def uneven():
     p, time = Problem.random(0), np.array([0, 1e-4, 0.3, 0.3, 2.0, 2.1, 5.0, 5.5])
-    F, Gamma, Q = map(np.array, zip(*(discretised(A, p.Q, dt) for dt in np.diff(time)), strict=True))
-    return p, time, condition(F, p.H, Q, p.R, p.mean, p.P, p.y, np.einsum("kij,jl,kl->ki", Gamma, p.B, p.u[:-1]))
+    F, Gamma, Q = map(
+        np.array, zip(*(discretised(A, p.Q, dt) for dt in np.diff(time)), strict=True)
+    )
+    return (
+        p,
+        time,
+        condition(
+            F, p.H, Q, p.R, p.mean, p.P, p.y, np.einsum("kij,jl,kl->ki", Gamma, p.B, p.u[:-1])
+        ),
+    )
 
 
 @pytest.mark.parametrize("writing", WRITINGS)
 def test_a_linear_model_at_uneven_times(uneven, rule, form, writing):
     p, time, exact = uneven
     model = linear_model(writing, A, p.H, p.Q, p.R, p.mean, p.P, p.B, kind=sl.Continuous)
-    f, tolerance = sl.GaussianFilter(model, rule=rule, form=form), 1e-11 if writing in WRITINGS[:2] else 1e-7
+    f, tolerance = (
+        sl.GaussianFilter(model, rule=rule, form=form),
+        1e-11 if writing in WRITINGS[:2] else 1e-7,
+    )
     exact.check(f.filter(p.y, time=time, u=p.u), tolerance=tolerance)
     exact.check(f.smooth(p.y, time=time, u=p.u), "smoothed", tolerance)
 
@@ -37,7 +52,9 @@ def test_a_stiff_model_across_a_long_gap_reaches_its_stationary_law(writing):
     stiff = np.array([[-1e6, 1e3], [0, -1e-3]])
     model = linear_model(writing, stiff, np.eye(2), [1, 2], 1, [5, 5], 1, kind=sl.Continuous)
     belief = sl.KF(model).predict(dt=1e7)
-    np.testing.assert_allclose(belief.cov, solve_continuous_lyapunov(stiff, -np.diag([1, 2])), rtol=1e-10)
+    np.testing.assert_allclose(
+        belief.cov, solve_continuous_lyapunov(stiff, -np.diag([1, 2])), rtol=1e-10
+    )
     close(belief.mean, [0, 0])
 
 
@@ -61,9 +78,15 @@ def test_a_nonlinear_model_follows_the_moment_equations(form, writing, max_step)
 
     q, w, t = sympy.symbols("q w t")
     f = {q: w, w: sympy.cos(3 * t) - 9.81 * sympy.sin(q)} if writing == "sympy" else rate
-    model = sl.StateSpace(sl.Continuous(f, Qc=[0, 0.3], max_step=max_step), sl.Sensor([1, 0], R=1), prior=sl.Gaussian([2, 0], 0.01))
+    model = sl.StateSpace(
+        sl.Continuous(f, Qc=[0, 0.3], max_step=max_step),
+        sl.Sensor([1, 0], R=1),
+        prior=sl.Gaussian([2, 0], 0.01),
+    )
     belief = sl.EKF(model, form=form, t0=1).predict(to=3.5)
-    expected = solve_ivp(moments, (1, 3.5), [2, 0, 0.01, 0, 0, 0.01], rtol=1e-12, atol=1e-13).y[:, -1]
+    expected = solve_ivp(moments, (1, 3.5), [2, 0, 0.01, 0, 0, 0.01], rtol=1e-12, atol=1e-13).y[
+        :, -1
+    ]
     close(belief.mean, expected[:2], 1e-6)
     close(belief.cov.ravel(), expected[2:], 1e-6)
 
@@ -73,7 +96,9 @@ def test_dry_friction_needs_a_max_step():
 
     def stop(**options):
         dynamics = sl.Continuous({v: -sympy.sign(v)}, Qc=0, **options)
-        return sl.EKF(sl.StateSpace(dynamics, sl.Sensor(1, R=1), prior=sl.Gaussian(1, 0.01))).predict(dt=3)
+        return sl.EKF(
+            sl.StateSpace(dynamics, sl.Sensor(1, R=1), prior=sl.Gaussian(1, 0.01))
+        ).predict(dt=3)
 
     with pytest.raises(ValueError, match="max_step"):
         stop()

@@ -5,11 +5,11 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from support import close
 
 import statlin as sl
 from statlin.cli import main
 from statlin.tables import read_columns
-from support import close
 
 
 def tank(seed, rows=400):
@@ -18,7 +18,9 @@ def tank(seed, rows=400):
     u, level = np.repeat(rng.uniform(0.2, 2, rows // 20), 20), np.ones(rows)
     for k in range(rows - 1):
         level[k + 1] = level[k] + 0.4 * (u[k] - np.sqrt(level[k]))
-    return pd.DataFrame({"pump": 1e3 * u, "$level$": 50 + 1e-2 * (level + 0.01 * rng.normal(size=rows))})
+    return pd.DataFrame(
+        {"pump": 1e3 * u, "$level$": 50 + 1e-2 * (level + 0.01 * rng.normal(size=rows))}
+    )
 
 
 def test_a_nonlinear_plant_is_simulated_far_better_than_by_a_linear_model():
@@ -54,7 +56,14 @@ def test_records_that_cannot_serve(u, y, message):
 
 def test_the_cascaded_tanks(outside, capsys):
     folder = outside("sysid/cascaded_tanks")
-    arguments = [str(folder / "train.csv"), "--test", str(folder / "test.csv"), "--init", "50", "--json"]
+    arguments = [
+        str(folder / "train.csv"),
+        "--test",
+        str(folder / "test.csv"),
+        "--init",
+        "50",
+        "--json",
+    ]
     assert main(["identify", *arguments, "--input", "u", "--output", "y"]) == 0
     assert json.loads(capsys.readouterr().out)["test_rmse"]["y"] <= 0.35
 
@@ -64,9 +73,12 @@ def test_the_command_scores_what_the_library_simulates(tmp_path, monkeypatch, ca
     train, test = tank(0, 100), tank(1, 60)
     train.to_csv("train.csv", index=False)
     test.to_csv("test.csv", index=False, sep=";")
-    arguments = "identify train.csv --input pump --output $level$ --test test.csv --init 9 --seed 3 --plot fit.png --json"
+    arguments = "identify train.csv --input pump --output $level$ --test test.csv"
+    arguments += " --init 9 --seed 3 --plot fit.png --json"
     assert main(arguments.split()) == 0
-    simulated = sl.identify(train.pump, train["$level$"], seed=3).simulate(test.pump, y_init=test["$level$"][:9])
+    simulated = sl.identify(train.pump, train["$level$"], seed=3).simulate(
+        test.pump, y_init=test["$level$"][:9]
+    )
     expected = np.sqrt(np.mean((simulated.mean[9:, 0] - test["$level$"][9:]) ** 2))
     close(json.loads(capsys.readouterr().out)["test_rmse"]["$level$"], expected)
     assert (tmp_path / "fit.png").read_bytes().startswith(b"\x89PNG")
@@ -100,7 +112,12 @@ def test_errors_are_one_line(tmp_path, monkeypatch, capsys, content, more, messa
 
 
 @pytest.mark.parametrize(
-    "content", [b'\xef\xbb\xbf"y","u"\r\n2,1\r\n4,3e0\r\n,\r\n', b"u\tnote\ty\n1\ta, b\t2\n\n3\t\t4", b"u ; y;\n 1; 2;\n3 ;4;\n"]
+    "content",
+    [
+        b'\xef\xbb\xbf"y","u"\r\n2,1\r\n4,3e0\r\n,\r\n',
+        b"u\tnote\ty\n1\ta, b\t2\n\n3\t\t4",
+        b"u ; y;\n 1; 2;\n3 ;4;\n",
+    ],
 )
 def test_ordinary_dialects(tmp_path, content):
     (tmp_path / "log.csv").write_bytes(content)

@@ -17,7 +17,9 @@ print(statlin.gaussian.factorised(numpy.array([[9.0]])).root[0, 0], "numba" in s
 
 def python(*arguments, stderr=None, cwd=None, **environment):
     command, env = [sys.executable, *map(str, arguments)], os.environ | environment
-    return subprocess.run(command, env=env, cwd=cwd, stdout=subprocess.PIPE, stderr=stderr, text=True, check=True).stdout
+    return subprocess.run(
+        command, env=env, cwd=cwd, stdout=subprocess.PIPE, stderr=stderr, text=True, check=True
+    ).stdout
 
 
 @pytest.mark.skipif(not hasattr(os, "openpty"), reason="needs a pseudo-terminal")
@@ -40,7 +42,10 @@ def test_the_first_process_compiles_and_says_so_and_the_second_does_neither(tmp_
 
 def test_a_cache_that_cannot_be_written_only_costs_time(tmp_path):
     (tmp_path / "file").touch()
-    assert python("-c", FACTORISE, STATLIN_CACHE_DIR=str(tmp_path / "file")).split() == ["3.0", "True"]
+    assert python("-c", FACTORISE, STATLIN_CACHE_DIR=str(tmp_path / "file")).split() == [
+        "3.0",
+        "True",
+    ]
 
 
 def test_heavy_libraries_load_on_first_use():
@@ -50,8 +55,19 @@ def test_heavy_libraries_load_on_first_use():
 
 def test_the_demo_runs_from_a_wheel_beside_a_users_own_models(tmp_path):
     source, site, work = (tmp_path / name for name in ("source", "site", "work"))
-    shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__"))
-    python("-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, source, stderr=subprocess.DEVNULL)
+    shutil.copytree(
+        ROOT, source, ignore=shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__")
+    )
+    python(
+        "-m",
+        "build",
+        "--wheel",
+        "--no-isolation",
+        "--outdir",
+        tmp_path,
+        source,
+        stderr=subprocess.DEVNULL,
+    )
     shutil.unpack_archive(next(tmp_path.glob("*.whl")), site, "zip")
     assert {path.name.split("-")[0] for path in site.iterdir()} == {"statlin"}
     work.mkdir()

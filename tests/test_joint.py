@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import sympy
 from scipy.linalg import block_diag
+from support import close, random_cov
+from test_networks import CURVES, forward
 
 import statlin as sl
 from statlin import pendulum
-from support import close, random_cov
-from test_networks import CURVES, forward
 
 x, v, u, a, b, c = sympy.symbols("x v u a b c")
 PRIOR = sl.Gaussian([0.4, -0.2], [[0.2, 0.05], [0.05, 0.1]])
@@ -17,11 +17,16 @@ PRIOR = sl.Gaussian([0.4, -0.2], [[0.2, 0.05], [0.05, 0.1]])
 def plant(writing="sympy", kind=sl.Discrete):
     f, h = {x: 0.9 * x + 0.1 * v, v: 0.8 * v + u + a * sympy.cos(x) + c * x}, {"y": x + b}
     if writing == "callable":
-        f = lambda x, u, p: [0.9 * x[0] + 0.1 * x[1], 0.8 * x[1] + u[0] + p["a"] * np.cos(x[0]) + p[c] * x[0]]  # noqa: E731
-        h = lambda x, p: x[0] + p["b"]  # noqa: E731
+        f = lambda x, u, p: [
+            0.9 * x[0] + 0.1 * x[1],
+            0.8 * x[1] + u[0] + p["a"] * np.cos(x[0]) + p[c] * x[0],
+        ]
+        h = lambda x, p: x[0] + p["b"]
     dynamics = kind(f, **{"Q" if kind is sl.Discrete else "Qc": [0.01, 0.02]})
     params = {a: 0.1, b: -0.2, c: 0.0}
-    return sl.StateSpace(dynamics, sl.Sensor(h, R=0.05), prior=PRIOR, states=[x, v], inputs=[u], params=params)
+    return sl.StateSpace(
+        dynamics, sl.Sensor(h, R=0.05), prior=PRIOR, states=[x, v], inputs=[u], params=params
+    )
 
 
 def unknowns():
@@ -42,8 +47,13 @@ def network(z, w, hidden):
 
 def joint_step(s, u):
     """The whole transition of [x, v, c, 15 weights, 8 weights], for each row of s."""
-    first = 0.1 + 0.3 * network(np.column_stack([s[:, 0] * s[:, 1] / 2, np.full(len(s), u / 0.5)]), s[:, 3:18], 3)
-    moved = 0.9 * s[:, 0] + 0.1 * s[:, 1], 0.8 * s[:, 1] + u + first * np.cos(s[:, 0]) + s[:, 2] * s[:, 0]
+    first = 0.1 + 0.3 * network(
+        np.column_stack([s[:, 0] * s[:, 1] / 2, np.full(len(s), u / 0.5)]), s[:, 3:18], 3
+    )
+    moved = (
+        0.9 * s[:, 0] + 0.1 * s[:, 1],
+        0.8 * s[:, 1] + u + first * np.cos(s[:, 0]) + s[:, 2] * s[:, 0],
+    )
     return np.column_stack([*moved, s[:, 2:]])
 
 
@@ -62,16 +72,26 @@ def test_the_joint_model_equals_one_written_out_by_hand(rule, form, writing):
     joint, (y, inputs) = sl.augment(plant(writing), unknowns(), drift={c: 1e-3, b: 0.01}), record()
     Q = np.r_[0.01, 0.02, 1e-3, np.zeros(15), 0.01 * joint.prior.std[18:] ** 2]
     dynamics = sl.Discrete(lambda x, u: joint_step(x[None], u[0])[0], Q=Q)
-    by_hand = sl.StateSpace(dynamics, sl.Sensor(lambda x: joint_output(x[None])[0], R=0.05), prior=joint.prior, inputs="u")
+    by_hand = sl.StateSpace(
+        dynamics,
+        sl.Sensor(lambda x: joint_output(x[None])[0], R=0.05),
+        prior=joint.prior,
+        inputs="u",
+    )
     for run in ("filter", "smooth"):
-        found, expected = (getattr(sl.GaussianFilter(m, rule=rule, form=form), run)(y, u=inputs) for m in (joint, by_hand))
+        found, expected = (
+            getattr(sl.GaussianFilter(m, rule=rule, form=form), run)(y, u=inputs)
+            for m in (joint, by_hand)
+        )
         close(found.mean, expected.mean[:, :3], 1e-7)
         close(found.cov, expected.cov[:, :3, :3], 1e-7)
         close(found.final.cov, expected.final.cov, 1e-7)
     assert list(found.to_frame()) == ["x", "x_std", "v", "v_std", "c", "c_std"]
 
 
-@pytest.mark.parametrize("rule", [sl.Taylor(), sl.Moments(), sl.Moments(spread=0.5, omega_scale=0.25)])
+@pytest.mark.parametrize(
+    "rule", [sl.Taylor(), sl.Moments(), sl.Moments(spread=0.5, omega_scale=0.25)]
+)
 def test_the_structured_step_equals_the_plain_dense_one(rule, form):
     joint, (y, inputs) = sl.augment(plant(), unknowns()), record()
     m, P, Q = joint.prior.mean, joint.prior.cov, np.diag(np.r_[0.01, 0.02, np.zeros(24)])
@@ -105,13 +125,22 @@ def against_sampling(model, at, function, tolerance, **options):
 def correlated(mean, scale):
     """A belief in which every entry is strongly correlated with every other."""
     rng = np.random.default_rng(2)
-    return sl.Gaussian(mean + 0.5 * rng.normal(size=len(mean)), scale * (random_cov(rng, len(mean)) + 0.7))
+    return sl.Gaussian(
+        mean + 0.5 * rng.normal(size=len(mean)), scale * (random_cov(rng, len(mean)) + 0.7)
+    )
 
 
 def test_moments_of_an_unknown_function_whose_input_and_weights_are_correlated():
-    model = sl.StateSpace(sl.Discrete({x: a}, Q=0), sl.Sensor(1, R=1), prior=sl.Gaussian(0, 1), params={a: 0})
+    model = sl.StateSpace(
+        sl.Discrete({x: a}, Q=0), sl.Sensor(1, R=1), prior=sl.Gaussian(0, 1), params={a: 0}
+    )
     joint = sl.augment(model, {a: sl.UnknownFunction([x], hidden=4, seed=0)})
-    against_sampling(joint, correlated(joint.prior.mean, 0.03), lambda s: network(s[:, :1], s[:, 1:], 4)[:, None], 0.02)
+    against_sampling(
+        joint,
+        correlated(joint.prior.mean, 0.03),
+        lambda s: network(s[:, :1], s[:, 1:], 4)[:, None],
+        0.02,
+    )
 
 
 @pytest.mark.parametrize("name", ["tanh", "gelu"])
@@ -119,14 +148,22 @@ def test_moments_of_a_deep_network_as_the_dynamics(name):
     sizes = [2, 4, 3, 2]
     bnn = sl.BNN(sizes, activation=name, seed=0)
     joint = sl.augment(sl.StateSpace(sl.Discrete(bnn, Q=0), sl.Sensor([1, 0], R=1), prior=PRIOR))
-    against_sampling(joint, correlated(joint.prior.mean, 0.0015), lambda s: forward(sizes, CURVES[name], s[:, 2:], s[:, :2]), 0.025)
+    against_sampling(
+        joint,
+        correlated(joint.prior.mean, 0.0015),
+        lambda s: forward(sizes, CURVES[name], s[:, 2:], s[:, :2]),
+        0.025,
+    )
 
 
 def test_a_network_that_is_not_learned_adds_its_uncertainty(rule, form):
     bnn, point = sl.BNN([3, 5, 2], activation="tanh", seed=0), sl.Gaussian([0.3, -0.4], 0)
     bnn = bnn.with_weights(correlated(bnn.weights.mean, 0.1))
     model = sl.StateSpace(sl.Discrete(bnn, Q=0.1), sl.Sensor([1, 0], R=1), prior=point)
-    belief, expected = sl.GaussianFilter(model, rule=rule, form=form).predict(u=0.7), bnn.predict([[0.3, -0.4, 0.7]])
+    belief, expected = (
+        sl.GaussianFilter(model, rule=rule, form=form).predict(u=0.7),
+        bnn.predict([[0.3, -0.4, 0.7]]),
+    )
     close(belief.mean, expected.mean[0])
     close(belief.cov, expected.cov[0] + 0.1 * np.eye(2))
 
@@ -134,10 +171,22 @@ def test_a_network_that_is_not_learned_adds_its_uncertainty(rule, form):
 @pytest.mark.parametrize("kind", [sl.Discrete, sl.Continuous])
 def test_a_drifting_constant_is_one_more_state(rule, form, kind):
     name, rest, time = "Q" if kind is sl.Discrete else "Qc", kind is sl.Discrete, np.arange(25.0)
-    model = sl.StateSpace(kind({x: a - 0.5 * x}, **{name: 0.1}), sl.Sensor(1, R=0.2), prior=sl.Gaussian(0, 1), params={a: 9})
+    model = sl.StateSpace(
+        kind({x: a - 0.5 * x}, **{name: 0.1}),
+        sl.Sensor(1, R=0.2),
+        prior=sl.Gaussian(0, 1),
+        params={a: 9},
+    )
     joint = sl.augment(model, {"a": sl.Gaussian(1, 2)}, drift=0.3)
-    by_hand = sl.StateSpace(kind([[-0.5, 1], [0, rest]], **{name: [0.1, 0.3]}), sl.Sensor([1, 0], R=0.2), prior=sl.Gaussian([0, 1], [1, 2]))
-    found, expected = sl.GaussianFilter(joint, rule=rule, form=form).smooth(record()[0], time=time), sl.KF(by_hand).smooth(record()[0])
+    by_hand = sl.StateSpace(
+        kind([[-0.5, 1], [0, rest]], **{name: [0.1, 0.3]}),
+        sl.Sensor([1, 0], R=0.2),
+        prior=sl.Gaussian([0, 1], [1, 2]),
+    )
+    found, expected = (
+        sl.GaussianFilter(joint, rule=rule, form=form).smooth(record()[0], time=time),
+        sl.KF(by_hand).smooth(record()[0]),
+    )
     close(found.mean, expected.mean)
     close(found.cov, expected.cov)
     close(joint.posterior(found.final)[a].mean, expected.final.mean[1:])
@@ -145,17 +194,35 @@ def test_a_drifting_constant_is_one_more_state(rule, form, kind):
 
 def test_unknown_functions_inside_continuous_dynamics():
     joint, (y, inputs) = sl.augment(plant(kind=sl.Continuous), unknowns()), record(8)
-    rate = lambda x, u: np.append(joint_step(x[None], u[0])[0, :2], np.zeros(24))  # noqa: E731
+    rate = lambda x, u: np.append(joint_step(x[None], u[0])[0, :2], np.zeros(24))
     dynamics = sl.Continuous(rate, Qc=np.r_[0.01, 0.02, np.zeros(24)])
-    by_hand = sl.StateSpace(dynamics, sl.Sensor(lambda x: joint_output(x[None])[0], R=0.05), prior=joint.prior, inputs="u")
-    found, expected = (sl.EKF(m).filter(y, u=inputs, time=0.2 * np.arange(8)).final for m in (joint, by_hand))
+    by_hand = sl.StateSpace(
+        dynamics,
+        sl.Sensor(lambda x: joint_output(x[None])[0], R=0.05),
+        prior=joint.prior,
+        inputs="u",
+    )
+    found, expected = (
+        sl.EKF(m).filter(y, u=inputs, time=0.2 * np.arange(8)).final for m in (joint, by_hand)
+    )
     close(found.mean, expected.mean, 1e-6)
     close(found.cov, expected.cov, 1e-6)
 
 
 def test_passes_count_the_data_once(form):
-    model = sl.StateSpace(sl.Discrete({x: 0.7 * x + a * u + b}, Q=0.1), sl.Sensor(1, R=0.2), prior=sl.Gaussian(1, 1), inputs=[u], params={a: 0, b: 0})
-    f, (y, inputs) = sl.DualFilter(sl.augment(model, {(a, b): sl.Gaussian([0, 1], [[2, 1], [1, 3]])}), form=form), record()
+    model = sl.StateSpace(
+        sl.Discrete({x: 0.7 * x + a * u + b}, Q=0.1),
+        sl.Sensor(1, R=0.2),
+        prior=sl.Gaussian(1, 1),
+        inputs=[u],
+        params={a: 0, b: 0},
+    )
+    f, (y, inputs) = (
+        sl.DualFilter(
+            sl.augment(model, {(a, b): sl.Gaussian([0, 1], [[2, 1], [1, 3]])}), form=form
+        ),
+        record(),
+    )
     once, often = f.filter(y, u=inputs).final, f.learn(y, u=inputs, passes=7).final
     close(often.mean[1:], once.mean[1:])
     close(often.cov[1:, 1:], once.cov[1:, 1:])
@@ -166,7 +233,9 @@ def test_the_posterior_and_the_frozen_model_agree_with_the_weights():
     final = sl.DualFilter(joint, rule=sl.Taylor()).filter(y, u=inputs).final
     X, s = np.array([[0.3, -0.2], [1.0, 0.4]]), np.r_[0.5, -0.3, final.mean[2:]]
     learned = joint.posterior(final)["a"].predict(X)
-    close(learned.mean[:, 0], 0.1 + 0.3 * network(X / [2, 0.5], np.tile(final.mean[3:18], (2, 1)), 3))
+    close(
+        learned.mean[:, 0], 0.1 + 0.3 * network(X / [2, 0.5], np.tile(final.mean[3:18], (2, 1)), 3)
+    )
     step = 1e-6 * np.eye(26)
     J = (joint_step(s + step, 0.2) - joint_step(s - step, 0.2)).T[:2] / 2e-6
     for uncertainty in (True, False):
@@ -177,17 +246,27 @@ def test_the_posterior_and_the_frozen_model_agree_with_the_weights():
 
 
 def test_a_frozen_function_is_what_the_moments_learned_under_every_rule(rule, form):
-    model = sl.StateSpace(sl.Discrete({x: a}, Q=0.1), sl.Sensor(1, R=0.1), prior=sl.Gaussian(0, 1), params={a: 0.5})
+    model = sl.StateSpace(
+        sl.Discrete({x: a}, Q=0.1), sl.Sensor(1, R=0.1), prior=sl.Gaussian(0, 1), params={a: 0.5}
+    )
     joint = sl.augment(model, {a: sl.UnknownFunction([x], hidden=4, seed=0)})
     final = sl.DualFilter(joint).filter(record()[0]).final
-    frozen, expected = joint.freeze(final).replace(prior=sl.Gaussian(0.8, 0)), joint.posterior(final)["a"].predict([0.8])
+    frozen, expected = (
+        joint.freeze(final).replace(prior=sl.Gaussian(0.8, 0)),
+        joint.posterior(final)["a"].predict([0.8]),
+    )
     belief = sl.GaussianFilter(frozen, rule=rule, form=form).predict()
     close(belief.mean, expected.mean[0])
     close(belief.cov, expected.cov[0] + 0.1)
 
 
 def test_a_network_as_the_sensor_comes_back_trained():
-    model = sl.StateSpace(sl.Discrete(1, Q=0), sl.Sensor(sl.BNN([2, 8, 1], activation="tanh", seed=0), R=0.01), prior=sl.Gaussian(0, 0), inputs="u")
+    model = sl.StateSpace(
+        sl.Discrete(1, Q=0),
+        sl.Sensor(sl.BNN([2, 8, 1], activation="tanh", seed=0), R=0.01),
+        prior=sl.Gaussian(0, 0),
+        inputs="u",
+    )
     joint, inputs = sl.augment(model), np.random.default_rng(0).uniform(-2, 2, 300)
     final = sl.DualFilter(joint).filter(np.sin(inputs), u=inputs).final
     for bnn in (joint.posterior(final)["sensor"], joint.freeze(final).sensors.h):
@@ -229,7 +308,12 @@ def test_unknowns_that_cannot_work_are_refused(changes, given, message):
 def test_the_pendulum_is_tracked_nearly_as_well_as_with_its_friction_known():
     close(pendulum.simulate(0).y[:3], [-0.01531885, -0.00835494, 0.00053341], 1e-6)
     records = [pendulum.simulate(seed) for seed in range(20)]
-    runs = [sl.DualFilter(pendulum.joint_model(seed)).filter(r.y, u=r.u) for seed, r in enumerate(records)]
-    rmse, nees = np.median([pendulum.scores(*pair) for pair in zip(runs, records, strict=True)], axis=0)
+    runs = [
+        sl.DualFilter(pendulum.joint_model(seed)).filter(r.y, u=r.u)
+        for seed, r in enumerate(records)
+    ]
+    rmse, nees = np.median(
+        [pendulum.scores(*pair) for pair in zip(runs, records, strict=True)], axis=0
+    )
     assert rmse <= 0.020
     assert 1.5 <= nees <= 2.5

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 import sympy
+from support import WRITINGS, Problem, close, condition, linear_model, random_cov
 
 import statlin as sl
 from statlin.estimators import smoothing
-from support import WRITINGS, Problem, close, condition, linear_model, random_cov
 
 
 @pytest.mark.parametrize("iterations", [1, 3])
@@ -47,7 +47,9 @@ def test_matrices_that_vary_by_row(rule, form):
     rng, p = np.random.default_rng(3), Problem.random(3)
     F, H, B = rng.normal(size=(7, 3, 3)), rng.normal(size=(8, 2, 3)), rng.normal(size=(8, 3, 2))
     Q, R = (np.array([random_cov(rng, size) for _ in range(8)]) for size in (3, 2))
-    model = sl.StateSpace(sl.Discrete(F, Q=Q, B=B), sl.Sensor(H, R=R), prior=sl.Gaussian(p.mean, p.P))
+    model = sl.StateSpace(
+        sl.Discrete(F, Q=Q, B=B), sl.Sensor(H, R=R), prior=sl.Gaussian(p.mean, p.P)
+    )
     exact = condition(F, H, Q, R, p.mean, p.P, p.y, np.einsum("kij,kj->ki", B, p.u))
     f = sl.GaussianFilter(model, rule=rule, form=form)
     exact.check(f.smooth(p.y, u=p.u), "smoothed")
@@ -56,7 +58,7 @@ def test_matrices_that_vary_by_row(rule, form):
         f.predict()
         f.update(p.y[k], u=p.u[k])
     close(f.state.mean, exact.filtered[0][-1])
-    with pytest.raises(ValueError, match="row 7.*varies by row"):
+    with pytest.raises(ValueError, match=r"row 7.*varies by row"):
         f.predict()
 
 
@@ -65,7 +67,9 @@ def test_singular_covariances(rule, form, writing):
     """An autoregression measured exactly: the predicted covariance is singular at every step."""
     F, H, Q = np.array([[0.5, 0.3, -0.2], [1, 0, 0], [0, 1, 0]]), np.eye(1, 3), np.diag([1.0, 0, 0])
     y = np.array([0.3, -1.2, 0.7, np.nan, 2.0, 0.1, np.nan, np.nan, -0.4])
-    f = sl.GaussianFilter(linear_model(writing, F, H, Q, 0, np.ones(3), np.eye(3)), rule=rule, form=form)
+    f = sl.GaussianFilter(
+        linear_model(writing, F, H, Q, 0, np.ones(3), np.eye(3)), rule=rule, form=form
+    )
     exact = condition(F, H, Q, np.zeros((1, 1)), np.ones(3), np.eye(3), y)
     exact.check(f.filter(y))
     exact.check(f.smooth(y), "smoothed")
@@ -80,7 +84,7 @@ def test_an_exact_measurement_repeated_adds_nothing(rule, form, writing, H):
     run = f.filter([0.0, 0.0, 0.0])
     close(run.mean[2], run.mean[0])
     close(run.cov[2], P - np.outer(P @ H, P @ H) / (H @ P @ H))
-    with pytest.raises(ValueError, match="row 1.*known exactly"):
+    with pytest.raises(ValueError, match=r"row 1.*known exactly"):
         f.filter([0.0, 0.5])
 
 
@@ -130,7 +134,10 @@ def test_named_sensors_at_their_own_rates(rule, form):
     p = Problem.random(5, m=3)
     p.R[0, 1:] = p.R[1:, 0] = 0
     p.y[::2, 1:] = np.nan
-    sensors = {"a": sl.Sensor(p.H[0], R=p.R[0, 0]), "b": sl.Sensor(lambda x: p.H[1:] @ x, R=p.R[1:, 1:])}
+    sensors = {
+        "a": sl.Sensor(p.H[0], R=p.R[0, 0]),
+        "b": sl.Sensor(lambda x: p.H[1:] @ x, R=p.R[1:, 1:]),
+    }
     f = sl.GaussianFilter(p.model().replace(sensors=sensors), rule=rule, form=form)
     p.exact().check(f.smooth(p.y, u=p.u), "smoothed")
     for k, y in enumerate(p.y):
@@ -143,14 +150,18 @@ def test_named_sensors_at_their_own_rates(rule, form):
 @pytest.mark.parametrize("R", [sympy.Symbol("accuracy") ** 2, lambda x, u: u[0] ** 2])
 def test_noise_from_a_data_column(rule, form, R):
     y, accuracy = np.array([1.0, np.nan, 2.0, 0.5]), np.array([0.5, np.nan, 3.0, 1.0])
-    model = sl.StateSpace(sl.Discrete(1, Q=0.3), sl.Sensor(1, R=R), prior=sl.Gaussian(0, 2), inputs="accuracy")
+    model = sl.StateSpace(
+        sl.Discrete(1, Q=0.3), sl.Sensor(1, R=R), prior=sl.Gaussian(0, 2), inputs="accuracy"
+    )
     exact = condition(1, 1, 0.3, np.nan_to_num(accuracy**2)[:, None, None], [0], [[2]], y)
     exact.check(sl.GaussianFilter(model, rule=rule, form=form).smooth(y, u=accuracy), "smoothed")
 
 
 def test_noise_that_depends_on_the_state_is_taken_at_the_mean(rule, form):
     x = sympy.Symbol("x")
-    model = sl.StateSpace(sl.Discrete({x: 2 * x}, Q=x**2), sl.Sensor(1, R=lambda x: x**2), prior=sl.Gaussian(3, 1))
+    model = sl.StateSpace(
+        sl.Discrete({x: 2 * x}, Q=x**2), sl.Sensor(1, R=lambda x: x**2), prior=sl.Gaussian(3, 1)
+    )
     f = sl.GaussianFilter(model, rule=rule, form=form)
     close(f.predict().cov, [[4 + 9]])
     close(f.update(0.0).cov, [[13 + 36]])

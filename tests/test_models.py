@@ -3,9 +3,9 @@ import pickle
 import numpy as np
 import pytest
 import sympy
+from support import Problem, close, swing
 
 import statlin as sl
-from support import Problem, close, swing
 
 x, y, dt = sympy.symbols("x y dt")
 ONE, TWO = sl.Gaussian(0, 1), sl.Gaussian([0, 0], 1)
@@ -38,16 +38,49 @@ def test_a_factor_of_a_nearly_singular_covariance():
     """A smooth kernel has a few real directions and many at the level of rounding."""
     grid = np.linspace(0, 1, 40)
     P = np.exp(-((grid[:, None] - grid) ** 2) / 0.1)
-    model = sl.StateSpace(sl.Discrete(np.eye(40), Q=P), sl.Sensor(grid, R=1), prior=sl.Gaussian(grid, P))
+    model = sl.StateSpace(
+        sl.Discrete(np.eye(40), Q=P), sl.Sensor(grid, R=1), prior=sl.Gaussian(grid, P)
+    )
     close(sl.KF(model).predict().cov, 2 * P, 1e-12)
 
 
 FUNCTIONS = [
-    *(f(x / 2) for f in (sympy.sin, sympy.cos, sympy.tan, sympy.asin, sympy.acos, sympy.atan, sympy.sinh)),
-    *(f(x / 2) for f in (sympy.cosh, sympy.tanh, sympy.asinh, sympy.atanh, sympy.erf, sympy.erfc, sympy.exp)),
-    *(f(x) for f in (sympy.sec, sympy.csc, sympy.cot, sympy.sech, sympy.coth, sympy.sinc, sympy.floor, sympy.ceiling)),
+    *(
+        f(x / 2)
+        for f in (sympy.sin, sympy.cos, sympy.tan, sympy.asin, sympy.acos, sympy.atan, sympy.sinh)
+    ),
+    *(
+        f(x / 2)
+        for f in (
+            sympy.cosh,
+            sympy.tanh,
+            sympy.asinh,
+            sympy.atanh,
+            sympy.erf,
+            sympy.erfc,
+            sympy.exp,
+        )
+    ),
+    *(
+        f(x)
+        for f in (
+            sympy.sec,
+            sympy.csc,
+            sympy.cot,
+            sympy.sech,
+            sympy.coth,
+            sympy.sinc,
+            sympy.floor,
+            sympy.ceiling,
+        )
+    ),
     sympy.log(2 + x, 10) * sympy.pi,
-    sympy.atan2(x, y) + sympy.sqrt(x**2 + y**2) ** -3 + y**x + y ** sympy.Rational(1, 3) + x**-2 + y**2.5,
+    sympy.atan2(x, y)
+    + sympy.sqrt(x**2 + y**2) ** -3
+    + y**x
+    + y ** sympy.Rational(1, 3)
+    + x**-2
+    + y**2.5,
     sympy.Abs(x * sympy.sqrt(y)) * sympy.sign(x) + sympy.Heaviside(x) * x**20,
     sympy.Max(x, 0, -y) + sympy.Min(x, y / 9) + sympy.Mod(x, y),
     sympy.Piecewise((x**2, (x > 0) & (y > 1)), (sympy.sqrt(-x), True)),
@@ -60,15 +93,23 @@ def test_compiled_expressions_match_sympy(expression, point):
     def exact(a, b):
         return float(expression.subs({x: a, y: b}))
 
-    model = sl.StateSpace(sl.Discrete({x: expression, y: y}, Q=0), sl.Sensor([1, 0], R=1), prior=TWO)
+    model = sl.StateSpace(
+        sl.Discrete({x: expression, y: y}, Q=0), sl.Sensor([1, 0], R=1), prior=TWO
+    )
     H, b, _ = model.linearize(point)
     assert (H @ point + b)[0] == pytest.approx(exact(*point), abs=1e-12)
-    assert H[0] == pytest.approx([(exact(*(point + e)) - exact(*(point - e))) / 2e-6 for e in 1e-6 * np.eye(2)], rel=1e-6, abs=1e-8)
+    assert H[0] == pytest.approx(
+        [(exact(*(point + e)) - exact(*(point - e))) / 2e-6 for e in 1e-6 * np.eye(2)],
+        rel=1e-6,
+        abs=1e-8,
+    )
 
 
 def test_names_are_only_names():
     odd = sympy.Symbol('"); import os #\n', positive=True)
-    model = sl.StateSpace(sl.Discrete({odd.name: odd**2}, Q=0), sl.Sensor(1, R=1), prior=sl.Gaussian(3, 1))
+    model = sl.StateSpace(
+        sl.Discrete({odd.name: odd**2}, Q=0), sl.Sensor(1, R=1), prior=sl.Gaussian(3, 1)
+    )
     close(sl.EKF(model).predict().cov, [[36]])
     with pytest.raises(TypeError, match="SymPy expressions"):
         sl.Discrete({"x": "__import__('os')"}, Q=0)
@@ -76,7 +117,9 @@ def test_names_are_only_names():
 
 def test_matrices_may_hold_symbols():
     dynamics = sl.Discrete(sympy.Matrix([[1, dt], [0, 1]]), B=[dt**2 / 2, dt], Q=[0, dt])
-    belief = sl.KF(sl.StateSpace(dynamics, sl.Sensor([1, 0], R=1), prior=sl.Gaussian([0, 1], 0))).predict(dt=2, u=3)
+    belief = sl.KF(
+        sl.StateSpace(dynamics, sl.Sensor([1, 0], R=1), prior=sl.Gaussian([0, 1], 0))
+    ).predict(dt=2, u=3)
     close(belief.mean, [8, 7])
     close(belief.cov, np.diag([0, 2]))
 
@@ -90,7 +133,13 @@ def test_a_callable_gets_what_it_asks_for_and_cannot_harm_the_filter():
         u *= 0
         return list(x)
 
-    model = sl.StateSpace(sl.Discrete(f, Q=0), sl.Sensor(1, R=1), prior=sl.Gaussian(1, 1), inputs="push", params={"k": 7})
+    model = sl.StateSpace(
+        sl.Discrete(f, Q=0),
+        sl.Sensor(1, R=1),
+        prior=sl.Gaussian(1, 1),
+        inputs="push",
+        params={"k": 7},
+    )
     close(sl.UKF(model).filter([np.nan] * 2, time=[2, 5], u=[4, 9]).mean, [[1], [2]])
     assert set(seen) == {(2, 3, 4, 7, 5)}
 
@@ -103,8 +152,16 @@ def test_a_callable_gets_what_it_asks_for_and_cannot_harm_the_filter():
         (lambda: sl.Discrete({x: x}, Q=1, B=1), "B goes with a matrix"),
         (lambda: sl.Discrete(1, Q=np.nan), "Q must be finite"),
         (lambda: sl.Discrete(1, Q=1, dt=0), "dt must be above 0"),
-        (lambda: swing(dynamics=sl.Discrete(np.eye(3), Q=1)), r"2 states in the prior, got shape \(3, 3\)"),
-        (lambda: swing(dynamics=sl.Discrete(np.eye(2), Q=[1, 1, 1]), sensors=sl.Sensor([1, 0], R=1)), "Q must be a number, 2 variances"),
+        (
+            lambda: swing(dynamics=sl.Discrete(np.eye(3), Q=1)),
+            r"2 states in the prior, got shape \(3, 3\)",
+        ),
+        (
+            lambda: swing(
+                dynamics=sl.Discrete(np.eye(2), Q=[1, 1, 1]), sensors=sl.Sensor([1, 0], R=1)
+            ),
+            "Q must be a number, 2 variances",
+        ),
         (lambda: swing(sensors=sl.Sensor([1, 0], R=np.eye(2))), r"R must be .* got shape \(2, 2\)"),
         (lambda: swing(sensors=sl.Sensor({"y": x}, R=1)), r"mentions \['x'\]"),
         (lambda: swing(sensors=sl.Sensor(lambda x, u: x, R=1)), "names no inputs"),
@@ -116,13 +173,26 @@ def test_a_callable_gets_what_it_asks_for_and_cannot_harm_the_filter():
         (lambda: swing(noise=1), "replace takes"),
         (lambda: sl.KF(swing()), "KF needs a linear model"),
         (lambda: sl.KF(swing("callable")), "KF needs a linear model"),
-        (lambda: sl.KF(swing(dynamics=sl.Discrete({x: sympy.sign(x), y: y}, Q=1), sensors=sl.Sensor([1, 0], R=1))), "KF needs"),
+        (
+            lambda: sl.KF(
+                swing(
+                    dynamics=sl.Discrete({x: sympy.sign(x), y: y}, Q=1),
+                    sensors=sl.Sensor([1, 0], R=1),
+                )
+            ),
+            "KF needs",
+        ),
         (lambda: sl.EKF(swing(), form="joseph"), "form must be"),
         (lambda: sl.GaussianFilter(swing(), rule=sl.Taylor), "such as Taylor"),
         (lambda: sl.EKF(swing()).update(0.0, sensor="gps"), "sensor must be one of"),
         (lambda: sl.EKF(swing()).predict(dt=-1), "dt must be at least 0"),
         (lambda: sl.EKF(swing()).predict(u=1), "no inputs"),
-        (lambda: sl.EKF(swing(sensors=sl.Sensor({"y": sympy.besselj(0, sympy.Symbol("q"))}, R=1))).predict(), "cannot compile"),
+        (
+            lambda: sl.EKF(
+                swing(sensors=sl.Sensor({"y": sympy.besselj(0, sympy.Symbol("q"))}, R=1))
+            ).predict(),
+            "cannot compile",
+        ),
         (lambda: sl.Gaussian([0, 0], np.eye(3)), "cov must be 2 × 2"),
         (lambda: sl.Gaussian([0, 0], [[np.inf, 1], [1, 1]]), "infinite variance"),
         (lambda: sl.Gaussian([0, 1j], 1), "real numbers"),
@@ -151,14 +221,23 @@ def test_simulation_has_the_models_moments():
 def test_a_model_pickles_after_use():
     model = swing()
     data = model.simulate(5, seed=0)[1]
-    assert sl.EKF(pickle.loads(pickle.dumps(model))).filter(data).loglik == sl.EKF(model).filter(data).loglik
+    assert (
+        sl.EKF(pickle.loads(pickle.dumps(model))).filter(data).loglik
+        == sl.EKF(model).filter(data).loglik
+    )
 
 
 def test_kinematic_models():
-    model = sl.constant_acceleration(["x", "y"], Qc=[2, 3], R=1, prior=sl.Gaussian([0, 0, 1, 0, 0, 4], 0))
+    model = sl.constant_acceleration(
+        ["x", "y"], Qc=[2, 3], R=1, prior=sl.Gaussian([0, 0, 1, 0, 0, 4], 0)
+    )
     assert model.states == ("x", "y", "x_rate", "y_rate", "x_acceleration", "y_acceleration")
     belief, h = sl.KF(model).predict(dt=0.5), 0.5
-    block = [[h**5 / 20, h**4 / 8, h**3 / 6], [h**4 / 8, h**3 / 3, h**2 / 2], [h**3 / 6, h**2 / 2, h]]
+    block = [
+        [h**5 / 20, h**4 / 8, h**3 / 6],
+        [h**4 / 8, h**3 / 3, h**2 / 2],
+        [h**3 / 6, h**2 / 2, h],
+    ]
     close(belief.mean, [0.5, 0.5, 1, 2, 0, 4])
     close(belief.cov, np.kron(block, np.diag([2, 3])))
 
@@ -167,8 +246,10 @@ def test_kinematic_models():
 def test_the_coordinated_turn_solves_its_differential_equation(turn):
     prior = sl.Gaussian([1, 2, 3, -1, turn], 1)
     model = sl.coordinated_turn(["x", "y"], Qc=0, turn_Qc=0, R=1, prior=prior)
-    rate = lambda s: [s[2], s[3], -s[4] * s[3], s[4] * s[2], 0]  # noqa: E731
-    found, expected = (sl.EKF(m).predict(dt=2) for m in (model, model.replace(dynamics=sl.Continuous(rate, Qc=0))))
+    rate = lambda s: [s[2], s[3], -s[4] * s[3], s[4] * s[2], 0]
+    found, expected = (
+        sl.EKF(m).predict(dt=2) for m in (model, model.replace(dynamics=sl.Continuous(rate, Qc=0)))
+    )
     close(found.mean, expected.mean, 1e-7)
     close(found.cov, expected.cov, 1e-7)
 
@@ -186,7 +267,12 @@ def test_a_seasonal_trend_without_process_noise_is_a_regression():
 def test_range_and_bearing_from_a_station_and_from_a_robot():
     def reading(**options):
         sensor = sl.range_bearing(["x", "y"], R=1, **options)
-        model = sl.StateSpace(sl.Discrete(np.eye(3), Q=0), sensor, prior=sl.Gaussian([4, 5, 0.5], 0), states=["x", "y", "theta"])
+        model = sl.StateSpace(
+            sl.Discrete(np.eye(3), Q=0),
+            sensor,
+            prior=sl.Gaussian([4, 5, 0.5], 0),
+            states=["x", "y", "theta"],
+        )
         return -sl.EKF(model).update([0, 0]).residual
 
     close(reading(target=(1, 1)), [5, np.arctan2(4, 3)])

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import sympy
 from scipy import integrate, special, stats
+from support import close
 
 import statlin as sl
-from support import close
 
 CURVES = {
     "relu": lambda a: np.maximum(a, 0),
@@ -30,18 +30,24 @@ def forward(sizes, curve, w, x):
 @pytest.mark.parametrize("name", CURVES)
 def test_one_unit_against_adaptive_quadrature(name, mu, v):
     def expect(g):
-        integrand = lambda z: g(CURVES[name](mu + np.sqrt(v) * z), z) * np.exp(-z * z / 2)  # noqa: E731
-        return integrate.quad(integrand, -9, 9, points=[np.clip(-mu / np.sqrt(v), -8, 8)])[0] / np.sqrt(2 * np.pi)
+        integrand = lambda z: g(CURVES[name](mu + np.sqrt(v) * z), z) * np.exp(-z * z / 2)
+        return integrate.quad(integrand, -9, 9, points=[np.clip(-mu / np.sqrt(v), -8, 8)])[
+            0
+        ] / np.sqrt(2 * np.pi)
 
     at = sl.Gaussian([0, mu], [0, v])
     H, b, Omega = sl.BNN([1, 1], output_activation=name).linearize([0], at)
     mean = expect(lambda f, z: f)
     assert (H @ at.mean + b)[0] == pytest.approx(mean, abs=1e-6)
     assert H[0, 1] == pytest.approx(expect(lambda f, z: (f - mean) * z) / np.sqrt(v), abs=1e-6)
-    assert H[0, 1] ** 2 * v + Omega[0, 0] == pytest.approx(expect(lambda f, z: (f - mean) ** 2), rel=1e-4, abs=1e-6 * v)
+    assert H[0, 1] ** 2 * v + Omega[0, 0] == pytest.approx(
+        expect(lambda f, z: (f - mean) ** 2), rel=1e-4, abs=1e-6 * v
+    )
 
 
-@pytest.mark.parametrize(("sizes", "tolerance"), [([2, 3], 0.01), ([3, 8, 2], 0.015), ([2, 16, 16, 3], 0.06)])
+@pytest.mark.parametrize(
+    ("sizes", "tolerance"), [([2, 3], 0.01), ([3, 8, 2], 0.015), ([2, 16, 16, 3], 0.06)]
+)
 @pytest.mark.parametrize("name", CURVES)
 def test_moments_match_sampling(name, sizes, tolerance):
     rng, bnn = np.random.default_rng(0), sl.BNN(sizes, activation=name, seed=1)
@@ -64,7 +70,12 @@ def test_taylor_is_backpropagation(name):
     bnn = sl.BNN(sizes, activation=name, seed=0)
     w, step = bnn.weights.mean, 1e-6 * np.eye(len(bnn.weights.mean))
     H, b, Omega = bnn.linearize(x, bnn.weights, rule=sl.Taylor())
-    close(H, (forward(sizes, CURVES[name], w + step, x) - forward(sizes, CURVES[name], w - step, x)).T / 2e-6, 1e-7)
+    close(
+        H,
+        (forward(sizes, CURVES[name], w + step, x) - forward(sizes, CURVES[name], w - step, x)).T
+        / 2e-6,
+        1e-7,
+    )
     close(H @ w + b, forward(sizes, CURVES[name], w[None], x)[0])
     assert not Omega.any()
 
@@ -86,7 +97,9 @@ def test_any_rule_serves_a_small_network():
 
 def test_activations_as_expressions_and_by_layer():
     a = sympy.Symbol("a")
-    written = sl.BNN([2, 3, 3, 1], activation=[sympy.tanh(a), 1 / (1 + sympy.exp(-a))], prior_var=0.3, seed=0)
+    written = sl.BNN(
+        [2, 3, 3, 1], activation=[sympy.tanh(a), 1 / (1 + sympy.exp(-a))], prior_var=0.3, seed=0
+    )
     named = sl.BNN([2, 3, 3, 1], activation=["tanh", "sigmoid"], prior_var=0.3, seed=0)
     X = [[0.2, -0.4], [1.0, 0.5]]
     close(written.predict(X).mean, named.predict(X).mean, 1e-6)

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import sympy
+from support import WRITINGS, close, linear_model
 
 import statlin as sl
-from support import WRITINGS, close, linear_model
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 NILE = pd.read_csv(EXAMPLES / "data" / "nile.csv", index_col="year")
@@ -18,7 +18,9 @@ CO2 = pd.read_csv(EXAMPLES / "data" / "co2_weekly.csv", index_col="date", parse_
 
 
 def nile_model(Q=1469.1, R=15099.0, variance=np.inf):
-    return sl.StateSpace(sl.Discrete(1, Q=Q), sl.Sensor(1, R=R, outputs="volume"), prior=sl.Gaussian(0, variance))
+    return sl.StateSpace(
+        sl.Discrete(1, Q=Q), sl.Sensor(1, R=R, outputs="volume"), prior=sl.Gaussian(0, variance)
+    )
 
 
 def with_gaps(frame):
@@ -43,9 +45,15 @@ def test_hard_cases(outside, run):
 
 def test_nile_likelihoods(form):
     """statsmodels' values, at the variances of Durbin and Koopman."""
-    assert sl.KF(nile_model(), form=form).filter(NILE).loglik == pytest.approx(-633.464564, abs=1e-6)
-    assert sl.KF(nile_model(), form=form).filter(with_gaps(NILE)).loglik == pytest.approx(-381.506001, abs=1e-6)
-    assert sl.KF(nile_model(variance=1e7), form=form).filter(NILE).loglik == pytest.approx(-641.585578, abs=1e-6)
+    assert sl.KF(nile_model(), form=form).filter(NILE).loglik == pytest.approx(
+        -633.464564, abs=1e-6
+    )
+    assert sl.KF(nile_model(), form=form).filter(with_gaps(NILE)).loglik == pytest.approx(
+        -381.506001, abs=1e-6
+    )
+    assert sl.KF(nile_model(variance=1e7), form=form).filter(NILE).loglik == pytest.approx(
+        -641.585578, abs=1e-6
+    )
 
 
 @pytest.mark.parametrize("name", ["full", "gaps"])
@@ -62,7 +70,9 @@ def test_nile_states(outside, form, name):
 def test_nile_variances_from_a_poor_start(method, start):
     fit = sl.tune(nile_model(*start), NILE, method=method)
     assert fit.converged
-    np.testing.assert_allclose([fit.values["Q"], fit.values["R"]], [[[1469.18]], [[15098.52]]], rtol=2e-4)
+    np.testing.assert_allclose(
+        [fit.values["Q"], fit.values["R"]], [[[1469.18]], [[15098.52]]], rtol=2e-4
+    )
     assert fit.loglik == pytest.approx(-633.4645636, abs=1e-6)
 
 
@@ -74,7 +84,9 @@ def co2_model(prior):
     for k, a in zip((2, 4), turns, strict=True):
         F[k : k + 2, k : k + 2] = [[np.cos(a), np.sin(a)], [-np.sin(a), np.cos(a)]]
     dynamics = sl.Discrete(F, Q=[0.01962, 3.575e-8] + [1.386e-5] * 4, dt=week)
-    return sl.StateSpace(dynamics, sl.Sensor([1, 0, 1, 0, 1, 0], R=0.08545, outputs="co2"), prior=prior)
+    return sl.StateSpace(
+        dynamics, sl.Sensor([1, 0, 1, 0, 1, 0], R=0.08545, outputs="co2"), prior=prior
+    )
 
 
 CO2_PRIOR = sl.Gaussian([315, 0, 0, 0, 0, 0], [100, 0.01, 10, 10, 10, 10])
@@ -90,7 +102,10 @@ def test_co2_likelihoods(form):
 
 
 def test_co2_states(outside):
-    reference, f = pd.read_csv(outside("co2/reference_finite_prior.csv")), sl.KF(co2_model(CO2_PRIOR))
+    reference, f = (
+        pd.read_csv(outside("co2/reference_finite_prior.csv")),
+        sl.KF(co2_model(CO2_PRIOR)),
+    )
     smoothed = f.smooth(CO2)
     close(f.filter(CO2).mean[:, 0], reference.filtered_level)
     close(smoothed.mean[:, 0], reference.smoothed_level)
@@ -123,26 +138,38 @@ def test_textbook_pendulum(outside, form, writing, rule, expected):
     else:
         f, h = lambda x: [x[0] + dt * x[1], x[1] - dt * 9.81 * np.sin(x[0])], lambda x: np.sin(x[0])
     Q = 0.01 * np.array([[dt**3 / 3, dt**2 / 2], [dt**2 / 2, dt]])
-    model = sl.StateSpace(sl.Discrete(f, Q=Q, dt=dt), sl.Sensor(h, R=0.1), prior=sl.Gaussian([0, 0], 1))
+    model = sl.StateSpace(
+        sl.Discrete(f, Q=Q, dt=dt), sl.Sensor(h, R=0.1), prior=sl.Gaussian([0, 0], 1)
+    )
     estimator = sl.GaussianFilter(model, rule=rule, form=form, t0=-dt)
     time = dt * np.arange(len(log))
-    found = [rmse(run(log.y, time=time).mean[:, 0] - log.true_angle) for run in (estimator.filter, estimator.smooth)]
+    found = [
+        rmse(run(log.y, time=time).mean[:, 0] - log.true_angle)
+        for run in (estimator.filter, estimator.smooth)
+    ]
     assert found == pytest.approx(expected, abs=5e-7)
 
 
 @pytest.mark.parametrize(
-    ("q", "r", "loglik", "nis", "outage"), [(1, 9, -9033.872, 0.169, 12.60), (4.85, 0.00355, 2655.677, 1.998, 6.65)]
+    ("q", "r", "loglik", "nis", "outage"),
+    [(1, 9, -9033.872, 0.169, 12.60), (4.85, 0.00355, 2655.677, 1.998, 6.65)],
 )
 def test_car_gps(outside, q, r, loglik, nis, outage):
     fixes = pd.read_csv(outside("car_gps_imu/gps_fixes.csv"))
     y = fixes[["east", "north"]].to_numpy(copy=True)
     truth, y[0] = y.copy(), np.nan
-    f = sl.KF(sl.constant_velocity(["east", "north"], Qc=q, R=r, prior=sl.Gaussian(np.zeros(4), [r, r, 100, 100])))
+    f = sl.KF(
+        sl.constant_velocity(
+            ["east", "north"], Qc=q, R=r, prior=sl.Gaussian(np.zeros(4), [r, r, 100, 100])
+        )
+    )
     run = f.filter(y, time=fixes.t)
     assert [run.loglik, np.nanmean(run.nis)] == pytest.approx([loglik, nis], abs=5e-4)
     hidden = (fixes.t % 30).between(20, 25, inclusive="left").to_numpy()
     y[hidden] = np.nan
-    assert rmse((f.filter(y, time=fixes.t).mean[:, :2] - truth)[hidden]) == pytest.approx(outage, abs=5e-3)
+    assert rmse((f.filter(y, time=fixes.t).mean[:, :2] - truth)[hidden]) == pytest.approx(
+        outage, abs=5e-3
+    )
 
 
 def example(name):
@@ -167,7 +194,9 @@ def test_a_gate_locks_the_robot_out_and_says_so(outside):
     log = robot["read"](outside("mrclam"))
     with pytest.warns(RuntimeWarning, match="in a row"):
         runs = [robot["locate"](log, setting, sl.Gate(0.999)) for setting in ("reference", "tight")]
-    assert [robot["position_error"](log, run) for run in runs] == pytest.approx([0.222, 1.411], abs=1e-3)
+    assert [robot["position_error"](log, run) for run in runs] == pytest.approx(
+        [0.222, 1.411], abs=1e-3
+    )
     assert [np.sum(run.weights == 0) for run in runs] == [140, 2359]
     reference = pd.read_csv(outside("mrclam/ekf_gated_track.csv"))
     last_of_step = runs[0].to_frame().groupby(log.step.to_numpy()).last()

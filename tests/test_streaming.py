@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pandas as pd
 import pytest
+from support import Problem, close, swing
 
 import statlin as sl
-from support import Problem, close, swing
 
 
 def same(one, other):
@@ -35,11 +35,16 @@ def test_advance_in_pieces_equals_one_run(rule, form, y):
     f = sl.GaussianFilter(swing(), rule=rule, form=form, outliers=sl.Huber(), adapt=("Q", "R"))
     whole, pieces = f.filter(y), [f.advance(piece) for piece in np.split(y, [1, 12])]
     for field in ("t", "mean", "cov", "nis"):
-        np.testing.assert_array_equal(np.concatenate([getattr(p, field) for p in pieces]), getattr(whole, field))
+        np.testing.assert_array_equal(
+            np.concatenate([getattr(p, field) for p in pieces]), getattr(whole, field)
+        )
     same(f.state, whole.final)
 
 
-@pytest.mark.parametrize("clone", [sl.GaussianFilter.copy, copy.copy, copy.deepcopy, lambda f: pickle.loads(pickle.dumps(f))])
+@pytest.mark.parametrize(
+    "clone",
+    [sl.GaussianFilter.copy, copy.copy, copy.deepcopy, lambda f: pickle.loads(pickle.dumps(f))],
+)
 def test_a_copy_is_independent(clone, y):
     f = sl.EKF(swing(), lag=2, outliers=sl.Huber())
     f.advance(y[:10])
@@ -72,7 +77,10 @@ def test_scoring_candidates_changes_nothing(rule, form):
     same(f.state, before)
     for k, candidate in enumerate(candidates):
         real = f.copy().update(candidate, t=1, R=2.0)
-        close([scores.nis[k], scores.loglik[k], *scores.residual[k]], [real.nis, real.loglik, *real.residual])
+        close(
+            [scores.nis[k], scores.loglik[k], *scores.residual[k]],
+            [real.nis, real.loglik, *real.residual],
+        )
         assert scores.accepted[k] == real.accepted
         close(scores.cov, real.cov)
     assert not scores.accepted[1]
@@ -124,9 +132,15 @@ def test_fixed_lag_from_a_diffuse_start(form):
 
 def test_late_measurements_equal_sorted_ones(rule, form):
     rng, time = np.random.default_rng(0), np.cumsum(np.random.default_rng(1).uniform(0.05, 0.3, 25))
-    dynamics = sl.Discrete(lambda x, u, dt: [x[0] + dt * x[1], x[1] + dt * (u[0] - np.sin(x[0]))], Q=lambda x, dt: 0.1 * dt)
+    dynamics = sl.Discrete(
+        lambda x, u, dt: [x[0] + dt * x[1], x[1] + dt * (u[0] - np.sin(x[0]))],
+        Q=lambda x, dt: 0.1 * dt,
+    )
     model, u = swing(dynamics=dynamics, inputs="u"), rng.normal(size=25)
-    y, f = model.simulate(time, u=u, seed=0)[1], sl.GaussianFilter(model, rule=rule, form=form, max_delay=0.8)
+    y, f = (
+        model.simulate(time, u=u, seed=0)[1],
+        sl.GaussianFilter(model, rule=rule, form=form, max_delay=0.8),
+    )
     for k in np.argsort(time + rng.uniform(0, 0.8, 25)):
         f.update(y[k], t=time[k], u=u[k])
         assert len(f._stream.history) <= 17
@@ -142,11 +156,15 @@ def test_a_late_measurement_splits_a_prediction_and_keeps_its_input():
     f.predict(dt=2, u=3)
     f.update(4.0, t=2)
     f.update(0.0, t=0.5)
-    same(f.state, f.filter([0.5, 0, 0.7, 4, np.nan], time=[0, 0.5, 1, 2, 3], u=[1, 1, 3, 3, 3]).final)
+    same(
+        f.state, f.filter([0.5, 0, 0.7, 4, np.nan], time=[0, 0.5, 1, 2, 3], u=[1, 1, 3, 3, 3]).final
+    )
 
 
 def test_datetimes_keep_their_precision():
-    stamps = pd.Timestamp("2031-03-30 00:59:59.9", tz="UTC") + pd.to_timedelta([0, 1, 3, 7], unit="us")
+    stamps = pd.Timestamp("2031-03-30 00:59:59.9", tz="UTC") + pd.to_timedelta(
+        [0, 1, 3, 7], unit="us"
+    )
     f = sl.KF(sl.constant_velocity("x", Qc=1, R=1))
     for stamp, z in zip(stamps, [1.0, 2, 4, 8], strict=True):
         f.update(z, t=stamp.tz_convert("Europe/Berlin").to_pydatetime())
@@ -191,4 +209,6 @@ def test_one_filter_serves_several_threads():
     model = sl.constant_velocity("x", Qc=1, R=1)
     f, records = sl.KF(model), [model.simulate(2000, seed=seed)[1] for seed in range(12)]
     with ThreadPoolExecutor(4) as pool:
-        assert [run.loglik for run in pool.map(f.filter, records)] == [f.filter(y).loglik for y in records]
+        assert [run.loglik for run in pool.map(f.filter, records)] == [
+            f.filter(y).loglik for y in records
+        ]

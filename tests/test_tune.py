@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import sympy
 from scipy import optimize
+from support import close, condition, linear_model
 
 import statlin as sl
-from support import close, condition, linear_model
 
 x, a, q, r = sympy.symbols("x a q r")
 
@@ -12,7 +12,9 @@ x, a, q, r = sympy.symbols("x a q r")
 def white(R):
     """y ~ N(0, R), whose maximum-likelihood estimate is known in closed form."""
     size = len(R)
-    return sl.StateSpace(sl.Discrete(0, Q=0), sl.Sensor(np.zeros((size, 1)), R=R), prior=sl.Gaussian(0, 0))
+    return sl.StateSpace(
+        sl.Discrete(0, Q=0), sl.Sensor(np.zeros((size, 1)), R=R), prior=sl.Gaussian(0, 0)
+    )
 
 
 @pytest.mark.parametrize("method", ["mle", "em"])
@@ -21,7 +23,9 @@ def test_a_full_covariance_and_its_standard_errors(method):
     S, fit = y.T @ y / 400, sl.tune(white([[1, 0.1], [0.1, 1]]), y, free="R", method=method)
     assert fit.converged
     np.testing.assert_allclose(fit.values["R"], S, rtol=1e-4)
-    np.testing.assert_allclose(fit.stderr["R"], np.sqrt((S**2 + np.outer(np.diag(S), np.diag(S))) / 400), rtol=0.01)
+    np.testing.assert_allclose(
+        fit.stderr["R"], np.sqrt((S**2 + np.outer(np.diag(S), np.diag(S))) / 400), rtol=0.01
+    )
     close(fit.model.sensors.R, fit.values["R"])
 
 
@@ -43,8 +47,13 @@ def test_an_em_step_is_the_textbook_one():
     model = linear_model("matrix", 0.8, 1, 0.5, 2.0, 0, 1)
     y = model.simulate(40, seed=0)[1]
     # Smoothing the pair [x, the noise that led to it] gives the E step's moments.
-    means, covs = condition([[0.8, 0], [0, 0]], [1, 0], np.full((2, 2), 0.5), 2.0, [0, 0], np.diag([1, 0]), y).smoothed
-    expected = np.mean(means[1:, 1] ** 2 + covs[1:, 1, 1]), np.mean((y[:, 0] - means[:, 0]) ** 2 + covs[:, 0, 0])
+    means, covs = condition(
+        [[0.8, 0], [0, 0]], [1, 0], np.full((2, 2), 0.5), 2.0, [0, 0], np.diag([1, 0]), y
+    ).smoothed
+    expected = (
+        np.mean(means[1:, 1] ** 2 + covs[1:, 1, 1]),
+        np.mean((y[:, 0] - means[:, 0]) ** 2 + covs[:, 0, 0]),
+    )
     problem = _Problem(model, [sl.KF(model)._read(y, None, None).rows], sl.Taylor(), ("Q", "R"))
     values = problem.values(em._step(problem.loglik, np.zeros(2), *problem.em_blocks()))
     close([values["Q"][0, 0], values["R"][0, 0]], expected, 1e-6)
@@ -72,7 +81,9 @@ def test_a_density_from_several_uneven_records(method):
 @pytest.mark.parametrize("rule", [None, sl.Unscented()])
 def test_parameters_of_a_nonlinear_model(rule):
     dynamics = sl.Discrete({x: 0.5 * x + a * sympy.cos(x)}, Q=q)
-    real = sl.StateSpace(dynamics, sl.Sensor(1, R=r**2), prior=sl.Gaussian(0, 1), params={a: -0.4, q: 0.3, r: 0.2})
+    real = sl.StateSpace(
+        dynamics, sl.Sensor(1, R=r**2), prior=sl.Gaussian(0, 1), params={a: -0.4, q: 0.3, r: 0.2}
+    )
     start = real.replace(params={a: 1.0, q: 1e4, r: 5.0})
     fit = sl.tune(start, real.simulate(1500, seed=0)[1], free=[a, q, r], rule=rule)
     assert fit.converged
@@ -86,7 +97,11 @@ def test_one_sensor_of_two_and_a_singular_Q():
 
     def model(scale, far):
         sensors = {"near": sl.Sensor([1, 0], R=1.0), "far": sl.Sensor([1, 0], R=far)}
-        return sl.StateSpace(sl.Discrete([[1, 1], [0, 1]], Q=scale * np.outer(G, G)), sensors, prior=sl.Gaussian([0, 0], 1))
+        return sl.StateSpace(
+            sl.Discrete([[1, 1], [0, 1]], Q=scale * np.outer(G, G)),
+            sensors,
+            prior=sl.Gaussian([0, 0], 1),
+        )
 
     fit = sl.tune(model(1, 1), model(0.01, 9).simulate(1000, seed=0)[1], free=["Q", "far"])
     assert fit.model.sensors["near"].R == 1
@@ -115,7 +130,12 @@ def test_it_says_when_it_has_not_converged(method):
     with pytest.warns(RuntimeWarning, match="not converged"):
         assert not sl.tune(model, np.full(30, 0.0), method=method, max_iterations=20).converged
     with pytest.warns(RuntimeWarning, match="not converged"):
-        assert not sl.tune(model, sl.random_walk("x", Qc=3, R=70).simulate(300, seed=0)[1], method=method, max_iterations=1).converged
+        assert not sl.tune(
+            model,
+            sl.random_walk("x", Qc=3, R=70).simulate(300, seed=0)[1],
+            method=method,
+            max_iterations=1,
+        ).converged
 
 
 @pytest.mark.parametrize(
@@ -129,6 +149,8 @@ def test_it_says_when_it_has_not_converged(method):
     ],
 )
 def test_bad_requests(options, message):
-    model = sl.StateSpace(sl.Discrete(1, Q=q), sl.Sensor(1, R=1), prior=sl.Gaussian(0, 1), params={q: 1, a: 1})
+    model = sl.StateSpace(
+        sl.Discrete(1, Q=q), sl.Sensor(1, R=1), prior=sl.Gaussian(0, 1), params={q: 1, a: 1}
+    )
     with pytest.raises(ValueError, match=message):
         sl.tune(model, [1.0, 2.0], **options)

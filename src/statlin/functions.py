@@ -37,7 +37,7 @@ def callable_map(
     given: maps.Given,
     callbacks: Callbacks,
 ) -> maps.Map:
-    """A map from Python. `sizes` counts its variables, those that `jacobian` covers, and outputs."""
+    """A map from Python. `sizes` counts variables, those that `jacobian` covers, and outputs."""
     variables, known, outputs = sizes
     f = maps.differenced(variables, outputs, given)
     x, value, slope = f.x, f.value, f.slope[:, :known]

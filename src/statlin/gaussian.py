@@ -178,7 +178,7 @@ def upper_root(belief: Gaussian) -> Array:
     if parts.sources.shape == (size, size) and not np.tril(parts.sources, -1).any():
         root = parts.sources
     else:
-        root = np.linalg.qr(np.vstack([parts.sources, np.zeros((size, size))]), mode="r")
+        root = np.asarray(np.linalg.qr(np.vstack([parts.sources, np.zeros((size, size))]), "r"))
     return np.where(np.diagonal(root)[:, None] < 0, -root, root)
 
 

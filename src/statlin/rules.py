@@ -183,7 +183,7 @@ class GaussHermite(SigmaRule):
 def as_rule(rule: Any) -> Rule:
     if isinstance(rule, type) or not callable(getattr(rule, "linearize", None)):
         raise TypeError(
-            f"rule must be an object with linearize(f, at), such as Taylor(), got {checks.brief(rule)}"
+            f"rule must have linearize(f, at), such as Taylor(), got {checks.brief(rule)}"
         )
     checked: Rule = rule
     return checked

@@ -56,7 +56,7 @@ def _load(shadows: str, stages: tuple[Stage[Any], ...], entry: str) -> Callable[
 
 
 class _Writer:
-    """Writes a constant shadow of each struct, and a clone of each stage for the struct it takes."""
+    """Writes a constant shadow of each struct, and a clone of each stage for its struct."""
 
     def __init__(self) -> None:
         self.lines: list[str] = []

@@ -111,7 +111,7 @@ class Engine:
         self.warn()
 
     def entry(self, stage: Stage[Any]) -> Callable[[int], int]:
-        """A driver's entry: one made for this model's sizes, once there is enough work to repay it."""
+        """A driver's entry: one made for these sizes, once there is enough work to repay it."""
         is_long = self._rows_taken >= WORTH_SPECIALISING and len(self.run.time) > specialise.LONGEST
         if not is_long or self.system.size > SMALL or self.callbacks.are_used:
             return stage.entry

@@ -58,7 +58,7 @@ class Report:
         return S
 
     def gain(self, head: Array) -> Array:
-        """The K that was applied: each column is the update's own elimination of a unit residual."""
+        """The K that was applied: the update's own elimination, run on unit residuals."""
         fields, verdict, outputs = self.split(head), self.verdict(head), self.outputs
         if not (verdict.observed and verdict.weight):
             return np.zeros((self.size, outputs))

@@ -19,7 +19,8 @@ def simulate(
 ) -> tuple[Array, Array]:
     """Noise is drawn after every `step`, where there is one, and not only at the rows."""
     if checks.is_whole(time):
-        times = np.arange(checks.as_count("time", time)) * (system.period or 1.0)
+        times = np.arange(checks.as_count("time", time), dtype=np.float64)
+        times *= system.period or 1.0
     else:
         times = checks.as_vector("time", rows.as_seconds("time", time, None)[0])
         rows.check_order(times, np.nan)

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from statlin.backend import Fixed, Address, Matrix, Struct, Vector, call, kernel, stage
+from statlin.backend import Address, Fixed, Matrix, Struct, Vector, call, kernel, stage
 from statlin.kernels.maps import Map
 from statlin.kernels.status import OK
 

@@ -75,7 +75,7 @@ def _gather(flat: Matrix, j: int) -> Vector:
     for k in range(len(flat)):
         if abs(flat[k, j]) > abs(flat[best, j]):
             best = k
-    top = flat[best]
+    top: Vector = flat[best]
     for k in range(len(flat)):
         row = flat[k]
         if k != best and row[j] != 0.0:

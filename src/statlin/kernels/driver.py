@@ -3,9 +3,9 @@
 import math
 
 from statlin.backend import (
+    Address,
     Addresses,
     Fixed,
-    Address,
     Indices,
     Matrix,
     Struct,

@@ -4,7 +4,7 @@ No source text is generated, so no name from a model can become code, and a mode
 milliseconds. This module imports SymPy, so it is itself imported on first use.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache, reduce
 from typing import Any
 
@@ -27,7 +27,7 @@ LIBRARY = {
     "Max": "llvm.maximum.f64",
     "Min": "llvm.minimum.f64",
 }
-REWRITTEN = {
+REWRITTEN: dict[str, Callable[..., Any]] = {
     "sec": lambda x: 1 / sympy.cos(x),
     "csc": lambda x: 1 / sympy.sin(x),
     "cot": lambda x: sympy.Pow(sympy.tan(x), -1),

@@ -7,7 +7,7 @@ g·(x − m) and P is never inverted.
 
 import math
 
-from statlin.backend import Addresses, Fixed, Indices, Vector, call, kernel, stage
+from statlin.backend import Addresses, Fixed, Vector, call, kernel, stage
 from statlin.kernels.linalg import (
     Covariance,
     add,

@@ -34,8 +34,10 @@ def _rotate(x: Vector, y: Vector, cos: float, sin: float) -> None:
         x[k], y[k] = cos * x[k] + sin * y[k], cos * y[k] - sin * x[k]
 
 
-_short_dot, _short_add, _short_assign, _short_rotate = map(kernel, (_dot, _add, _assign, _rotate))
-_long_dot, _long_add, _long_assign, _long_rotate = map(wide, (_dot, _add, _assign, _rotate))
+_short_dot, _long_dot = kernel(_dot), wide(_dot)
+_short_add, _long_add = kernel(_add), wide(_add)
+_short_assign, _long_assign = kernel(_assign), wide(_assign)
+_short_rotate, _long_rotate = kernel(_rotate), wide(_rotate)
 
 
 @kernel

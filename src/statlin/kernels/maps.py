@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from statlin.backend import Fixed, Address, Indices, Matrix, Struct, Vector, call, kernel, stage
+from statlin.backend import Address, Fixed, Indices, Matrix, Struct, Vector, call, kernel, stage
 from statlin.kernels.linalg import assign, copy, dot, wrap
 from statlin.kernels.status import OK, OUT_OF_ROWS
 

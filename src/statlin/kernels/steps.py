@@ -6,9 +6,9 @@ A step is a list of stage addresses, chosen in Python, that all take the same st
 import math
 
 from statlin.backend import (
+    Address,
     Addresses,
     Fixed,
-    Address,
     Indices,
     Matrix,
     Struct,

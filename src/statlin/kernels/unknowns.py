@@ -2,7 +2,7 @@
 
 import math
 
-from statlin.backend import Fixed, Address, Indices, Matrix, Struct, Vector, call, kernel, stage
+from statlin.backend import Address, Fixed, Indices, Matrix, Struct, Vector, call, kernel, stage
 from statlin.kernels.linalg import Covariance, add, assign, clear, copy, dot, fill
 from statlin.kernels.maps import Map
 from statlin.kernels.network import Network

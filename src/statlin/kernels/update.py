@@ -80,7 +80,7 @@ def whiten(step: Update) -> int:
 
 @stage
 def shift_mean(step: Update) -> int:
-    """An exact measurement of zero must leave zero: later there is no scale to judge a residue by."""
+    """An exact measurement of zero must leave zero: later there is no scale to judge it by."""
     mean, shift = step.belief.mean, step.carried[len(step.y) :]
     add(mean, -1.0, shift)
     for j in range(len(step.before) if step.is_exact else 0):
