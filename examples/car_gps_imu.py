@@ -10,6 +10,7 @@ only score. docs/data.md says where the data come from.
 import sys
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import sympy
