@@ -71,7 +71,7 @@ class GaussianFilter:
             model,
             by_sensor(outliers, model),
             rule=rule,
-            is_root=not model._hidden.learned.terms if form is None else form == "sqrt",
+            is_root=not model._holds_weights if form is None else form == "sqrt",
             iterations=checks.as_count("iterations", iterations),
             adapt=adapt,
         )

@@ -74,6 +74,20 @@ def from_heads(heads: Heads) -> Innovation:
     return innovation
 
 
+def from_fields(residual: Array, cov: Array, gain: Array | None, loglik: float) -> Innovation:
+    """A network learner's innovation."""
+    innovation = from_heads(())
+    nis = (
+        residual[0] ** 2 / max(cov[0, 0], 1e-300)
+        if len(cov) == 1
+        else residual @ np.linalg.pinv(cov, hermitian=True) @ residual
+    )
+    innovation._set(
+        residual=residual, cov=cov, gain=gain, nis=float(nis), loglik=loglik, accepted=True
+    )
+    return innovation
+
+
 def of_candidates(each: list[Innovation], first: Innovation) -> Innovation:
     """K candidates at once: `cov` and `gain` are the first's, and the other fields gain an axis."""
     fields = {

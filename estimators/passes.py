@@ -20,8 +20,8 @@ PASSES = 40
 RANGE = 1e4  # of α, from the first pass to the last
 
 
-def inflations(passes: int) -> Array:
-    falling = np.geomspace(RANGE, 1.0, passes)
+def inflations(passes: int, span: float = RANGE) -> Array:
+    falling = np.geomspace(span, 1.0, passes)
     return falling * np.sum(1 / falling)
 
 

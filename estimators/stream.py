@@ -144,7 +144,7 @@ class Stream:
             )
         angles = list(engine.system.angles)
         mean[angles] = gaussian.wrap(mean[angles])
-        whole = gaussian.Parts(mean, sources=sources, flat=flat, rule=self.layout.rule)
+        whole = gaussian.Parts(mean, sources=sources, flat=flat, **self.layout.origin)
         return gaussian.marginal(gaussian.assemble(whole), slice(None))
 
     def rows_to_remember(self, time: Array) -> int:

@@ -149,12 +149,15 @@ class Assembly:
         spread, omega_scale = self._settings(term) if is_held else (0.0, 0.0)
         P, is_correlated = scope.cov[where, where], True
         if is_held:
-            P = np.array(gaussian.finite_cov(self.hidden.frozen.about(term)), order="C")
+            belief = self.hidden.frozen.about(term)
             if term.bnn and not term.bnn._is_joint:  # so that it predicts as it does on its own
-                P, is_correlated = term.architecture.neuron_blocks(P), len(scope.cov) > 0
-        has_spread = bool(spread or len(scope.cov))
+                blocks = tuple(term.architecture.neuron_blocks(belief))
+                belief = gaussian.assemble(gaussian.Parts(belief.mean, blocks=blocks))
+                is_correlated = len(scope.cov) > 0
+            P = np.ascontiguousarray(gaussian.finite_cov(belief))
+        has_spread = spread or len(scope.cov)
         net = term.architecture.build(
-            f.x[where], P, is_correlated=is_correlated, has_spread=has_spread
+            f.x[where], P if has_spread else None, is_correlated=is_correlated
         )
         net.spread, outputs = spread, len(term.scale)
         nominal = [0.0] * outputs if term.bnn else [self.base.params[name] for name in term.names]

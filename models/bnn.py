@@ -1,81 +1,100 @@
 """The Bayesian neural network."""
 
 import copy
+import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from statlin import checks, gaussian, rules
-from statlin.backend import call
 from statlin.checks import Array, Immutable
-from statlin.gaussian import Gaussian
+from statlin.gaussian import Gaussian, Parts
 from statlin.kernels.network import Network
-from statlin.models.architecture import Architecture, Shape, as_activation
+from statlin.models import convolution, priors
+from statlin.models.architecture import Architecture, Shape, as_activation, predict, run_batch
+from statlin.models.convolution import AvgPool, Conv
 from statlin.rules import Linearization, Moments, Rule
+
+if TYPE_CHECKING:
+    from statlin.models.state_space import StateSpace
 
 
 class BNN(Immutable):
-    """A fully connected network with a Gaussian belief about its weights.
+    """A network with a Gaussian belief about its weights.
 
-    sizes: inputs, the units of each hidden layer, and outputs.
+    sizes: inputs, the units of each hidden layer, and outputs. With `input_shape`, `Conv` and
+        `AvgPool` layers may come first, and the count of inputs may be left out.
     activation: "relu", "tanh", "sigmoid", "erf" (scaled to unit slope), "gelu", "identity", a
-        SymPy expression in one symbol, or a list of those with one for each hidden layer.
+        SymPy expression in one symbol, or a list of those with one for each hidden layer that has
+        weights.
     prior_var: one variance for every weight and for the draw of its mean. By default, with D a
         hidden layer's fan-in plus one and U the output layer's fan-in, hidden weights have 1/D,
         hidden biases 4/D, output weights 4/U and output biases 1.
+    input_shape: (length,), (height, width) or (channels, height, width). For (channels, length),
+        give the first kernel as a tuple of one.
     seed: for the prior mean, which is a random draw: a zero mean never breaks the symmetry.
 
     `weights` lists the first layer first, neuron by neuron, each bias last.
     """
 
-    sizes: tuple[int, ...]
+    sizes: tuple[Any, ...]
     weights: Gaussian
     _architecture: Architecture
     _rule: Rule
+    _has_default_prior: bool
     _is_joint = False  # whether a joint filter learned the weights, counting their correlations
 
     def __init__(
         self,
-        sizes: Sequence[int],
+        sizes: Sequence[int | Conv | AvgPool],
         *,
         activation: Any = "relu",
         output_activation: Any = None,
         prior_var: float | None = None,
+        input_shape: Any = None,
         seed: Any = None,
     ) -> None:
-        sizes = tuple(checks.as_count("each of sizes", size) for size in checks.as_items(sizes))
-        if len(sizes) < 2:
-            raise ValueError(f"sizes must give at least the inputs and the outputs, got {sizes}")
-        hidden = len(sizes) - 2
-        if isinstance(activation, (list, tuple)):
-            if len(activation) != hidden:
-                raise ValueError(
-                    f"activation must list {hidden} hidden layers, got {len(activation)}"
-                )
-            curves = [as_activation("activation", item) for item in activation]
+        listed = checks.as_items(sizes)
+        if input_shape is not None and listed and not checks.is_whole(listed[0]):
+            listed.insert(0, math.prod(convolution.first_grid(input_shape, None)))
+        architecture, rng = (
+            _lay_out(listed, input_shape, activation, output_activation),
+            np.random.default_rng(seed),
+        )
+        if prior_var is None:
+            weights = priors.default(architecture, rng)
         else:
-            curves = [as_activation("activation", activation)] * hidden
-        curves.append(as_activation("output_activation", output_activation))
-        layers = [Shape(sizes[k + 1], sizes[k] + 1, curve) for k, curve in enumerate(curves)]
-        architecture = Architecture(sizes[0], tuple(layers))
-        weights = _prior(layers, prior_var, np.random.default_rng(seed))
-        self._set(sizes=sizes, weights=weights, _architecture=architecture, _rule=Moments())
+            variance = checks.as_number("prior_var", prior_var, least=0)
+            weights = priors.uniform(architecture, rng, variance, variance)
+        self._set(sizes=tuple(listed), weights=weights, _architecture=architecture, _rule=Moments())
+        self._set(_has_default_prior=prior_var is None)
 
     def with_weights(self, belief: Gaussian) -> "BNN":
         """The same network with another belief. One from a filter brings that filter's rule."""
         belief = gaussian.as_belief("belief", belief, self._architecture.weights)
+        is_joint = belief._parts.rule is not None and belief._parts.has_states
+        return self._with(belief, rules.learned_with(belief, self._rule), is_joint)
+
+    def _with(self, belief: Gaussian, rule: Rule, is_joint: bool = False) -> "BNN":
         network = copy.copy(self)
-        network._set(weights=belief, _rule=rules.learned_with(belief, self._rule))
-        network._set(_is_joint=belief._parts.rule is not None)
+        network._set(weights=belief, _rule=rule, _is_joint=is_joint, _has_default_prior=False)
         return network
 
     def predict(self, X: ArrayLike) -> Gaussian:
         """N beliefs about the outputs, for X of shape (N, inputs). They hold no sensor noise."""
-        spread, omega_scale = rules.network_settings(self._rule)
-        net = self._architecture.at(self.weights, spread, is_correlated=self._is_joint)
-        return self._architecture.predict(net, self._architecture.as_inputs(X), omega_scale)
+        inputs, at = self._architecture.as_inputs(X), self.weights
+        if rules.has_closed_form(self._rule):
+            return predict(
+                self._architecture.at(at, self._rule, is_correlated=self._is_joint), inputs
+            )
+        found, outputs = [self.linearize(x, at) for x in inputs], self._architecture.outputs
+        means = np.reshape([H @ at.mean + b for H, b, _ in found], (-1, outputs))
+        covs = np.reshape(
+            [H @ at.cov @ H.T + Omega for H, _, Omega in found], (-1, outputs, outputs)
+        )
+        return gaussian.assemble(Parts(means, cov=covs))
 
     def linearize(self, x: ArrayLike, at: Gaussian, *, rule: Rule | None = None) -> Linearization:
         """y ≈ H w + b + e for one input x, around the belief `at` about the weights w.
@@ -84,56 +103,82 @@ class BNN(Immutable):
         read only each neuron's own block of the covariance. A network from a joint filter keeps
         to that filter's moments, which count every correlation.
         """
-        rule = self._rule if rule is None else rules.as_rule(rule)
-        x = checks.as_vector("x", x, self.sizes[0])
-        at = gaussian.as_belief("at", at, self._architecture.weights)
-        if not isinstance(rules.compiled(rule), (rules.Taylor, Moments)):
-            return rule.linearize(_InWeights(self._architecture, x), at)
-        spread, omega_scale = rules.network_settings(rule)
-        net = self._architecture.at(at, spread, is_correlated=self._is_joint)
-        value = _run(net, x)
-        return Linearization(net.H, value - net.H @ at.mean, omega_scale * net.omega)
+        rule, shape = self._rule if rule is None else rules.as_rule(rule), self._architecture
+        x, at = self._as_input(x), gaussian.as_belief("at", at, shape.weights)
+        if not rules.has_closed_form(rule):
+            return rules.checked(rule.linearize(_InWeights(shape, x), at), at, shape.outputs)
+        value, Omega, H = _run(shape.at(at, rule, is_correlated=self._is_joint, wants_H=True), x)
+        return Linearization(H, value - H @ at.mean, Omega)
+
+    def as_state_space(self, *, R: Any, drift: float = 0) -> "StateSpace":
+        """The weights as the state of a model, whose input u is the network's and whose output is y.
+
+        Any filter or smoother can then train a small network. `drift` is a variance per row,
+        relative to the prior's.
+        """
+        from statlin.models.weight_space import weight_space
+
+        return weight_space(self, R, checks.as_number("drift", drift, least=0))
+
+    def _as_input(self, x: Any) -> Array:
+        shape = self._architecture
+        is_shaped = np.ndim(x) > 1 and np.shape(x) == shape.input_shape
+        return checks.as_vector("x", np.ravel(x) if is_shaped else x, shape.inputs)
 
     def __repr__(self) -> str:
         return f"BNN({list(self.sizes)}, {self._architecture.weights} weights)"
+
+
+def _lay_out(
+    sizes: list[Any], input_shape: Any, activation: Any, output_activation: Any
+) -> Architecture:
+    if len(sizes) < 2:
+        raise ValueError(f"sizes must give at least the inputs and the outputs, got {sizes}")
+    inputs = checks.as_count("the first of sizes, without an input_shape,", sizes[0])
+    checks.as_count("the last of sizes", sizes[-1])
+    hidden = sum(not isinstance(item, AvgPool) for item in sizes[1:-1])
+    each = (
+        list(activation) if isinstance(activation, (list, tuple)) else [activation] * max(hidden, 1)
+    )
+    if isinstance(activation, (list, tuple)) and len(each) != hidden:
+        raise ValueError(f"activation must list {hidden} hidden layers, got {len(each)}")
+    curves = [as_activation("activation", item) for item in each][:hidden]
+    curves.append(as_activation("output_activation", output_activation))
+    grid = (inputs,) if input_shape is None else convolution.first_grid(input_shape, sizes[1])
+    if math.prod(grid) != inputs:
+        raise ValueError(f"input_shape must hold the {inputs} inputs, got {input_shape}")
+    layers = []
+    for item in sizes[1:]:
+        curve = None if isinstance(item, AvgPool) else curves.pop(0)
+        if isinstance(item, (Conv, AvgPool)):
+            layer, grid = convolution.slide(item, grid, curve)
+        else:
+            layer = Shape(checks.as_count("each of sizes", item), math.prod(grid) + 1, curve)
+            grid = (layer.units,)
+        layers.append(layer)
+    given = () if input_shape is None else tuple(checks.as_items(input_shape))
+    return Architecture(inputs, tuple(layers), given)
 
 
 class _InWeights:
     """The network at one input, as a function of its weights."""
 
     def __init__(self, architecture: Architecture, x: Array) -> None:
-        w, P = np.zeros(architecture.weights), np.zeros((0, 0))
-        self._net, self._x = architecture.build(w, P, is_correlated=False, has_spread=False), x
+        self._net, self._x = architecture.build(np.zeros(architecture.weights), None), x
 
-    def __call__(self, w: ArrayLike) -> Array:
+    def _at(self, w: ArrayLike) -> tuple[Array, Array, Array]:
         self._net.w[:] = checks.as_vector("w", w, len(self._net.w))
         return _run(self._net, self._x)
 
+    def __call__(self, w: ArrayLike) -> Array:
+        return self._at(w)[0]
+
     def jacobian(self, w: ArrayLike) -> Array:
-        self(w)
-        return self._net.H.copy()
+        return self._at(w)[2]
 
 
-def _run(net: Network, x: Array) -> Array:
-    net.layers[0].z[:-1] = x
-    call(net.forward, net)
-    call(net.backward, net)
-    value = net.layers[-1].out[:-1].copy()
-    if not np.isfinite(value.sum() + net.H.sum() + net.omega.sum()):
+def _run(net: Network, x: Array) -> tuple[Array, Array, Array]:
+    value, Omega, H = (part[0] for part in run_batch(net, x[None], wants_H=True))
+    if not np.isfinite(value.sum() + H.sum() + Omega.sum()):
         raise ValueError(f"the network's output or slope is not finite at x = {x}")
-    return value
-
-
-def _prior(layers: list[Shape], prior_var: float | None, rng: np.random.Generator) -> Gaussian:
-    variances, draws = [], []
-    for layer in layers:
-        D, U = layer.fan_in, layer.fan_in - 1
-        is_output = layer is layers[-1]
-        variances.append(
-            np.tile([4 / U] * U + [1] if is_output else [1 / D] * U + [4 / D], layer.units)
-        )
-        draws.append(np.tile([1 / U] * U + [0], layer.units) if is_output else variances[-1])
-    variance, draw = np.concatenate(variances), np.concatenate(draws)
-    if prior_var is not None:
-        variance = draw = np.full(len(variance), checks.as_number("prior_var", prior_var, least=0))
-    return Gaussian(np.sqrt(draw) * rng.standard_normal(len(draw)), variance)
+    return value, Omega, H

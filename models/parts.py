@@ -31,7 +31,9 @@ class Piece(Immutable):
             raise ValueError(
                 f"jacobian goes with a callable {name}; others are differentiated exactly"
             )
-        if isinstance(function, Mapping):
+        if isinstance(function, Writing):
+            writing = function
+        elif isinstance(function, Mapping):
             keys, function = checks.as_names(f"the keys of {name}", function.keys()), dict(function)
             if not keys:
                 raise ValueError(f"{name} must have at least one expression")
@@ -72,6 +74,8 @@ class Piece(Immutable):
         if self._writing is not None:
             return self._writing
         if isinstance(function, BNN):
+            if not function._architecture.is_plain:
+                raise ValueError(f"the BNN used as {name} cannot have Conv or AvgPool layers")
             n, size = len(states), len(states) + len(inputs)
             if function.sizes[0] != size:
                 raise ValueError(

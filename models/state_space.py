@@ -239,6 +239,10 @@ class StateSpace(Immutable):
     def _steps_vary_by_row(self) -> bool:
         return self._writings[0].varies_by_row or self.dynamics._noise.varies_by_row
 
+    @property
+    def _holds_weights(self) -> bool:
+        return bool(self._hidden.learned.terms) or any(w.holds_weights for w in self._writings)
+
     def _label(self, k: int) -> str:
         if k == 0:
             return "the dynamics f"
@@ -340,6 +344,7 @@ class StateSpace(Immutable):
             inputs=self.inputs,
             angles=self._angles,
             drift=drift,
+            is_joint=bool(learned.terms),
             period=getattr(dynamics, "dt", None) or 0.0,
             needs_even_times=isinstance(dynamics, Discrete) and not knows_time,
             dynamics=moving,

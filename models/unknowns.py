@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from statlin import checks, gaussian, rules
+from statlin import checks, gaussian
 from statlin.checks import Array, Immutable
 from statlin.gaussian import Gaussian, Parts
-from statlin.models.architecture import Activation, Architecture, Shape, as_activation
+from statlin.models.architecture import Activation, Architecture, Shape, as_activation, predict
 from statlin.models.bnn import BNN
 from statlin.models.writings import Formulas
 from statlin.rules import Rule
@@ -168,10 +168,8 @@ class FunctionBelief(Immutable):
     def predict(self, X: ArrayLike) -> Gaussian:
         """N beliefs about the parameter, nominal value included. X has a column per argument."""
         term, chosen = self._term, self._outputs
-        spread, omega_scale = rules.network_settings(self._rule)
-        net = term.architecture.at(self._weights, spread, is_correlated=True)
-        z = term.architecture.as_inputs(X) / term.input_scale
-        raw = term.architecture.predict(net, z, omega_scale)
+        net = term.architecture.at(self._weights, self._rule, is_correlated=True)
+        raw = predict(net, term.architecture.as_inputs(X) / term.input_scale)
         mean, cov = (
             self._nominal + term.scale * raw.mean,
             np.outer(term.scale, term.scale) * raw.cov,

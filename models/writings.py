@@ -48,6 +48,7 @@ class Writing:
     symbols: frozenset[str] = frozenset()  # the names that it mentions
     takes: frozenset[str] = frozenset()  # which of u, t, dt and p it takes whole
     varies_by_row = False
+    holds_weights = False  # whether the state is a network's weights
 
     def check(self, name: str, names: Names) -> None:
         """Refuse a function that does not fit the model."""

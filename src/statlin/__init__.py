@@ -6,6 +6,8 @@ Around a belief, every model becomes  y ≈ H x + b + noise,  and one Kalman ste
 from statlin.estimators.filters import GaussianFilter
 from statlin.estimators.identify import Plant, identify
 from statlin.estimators.innovation import Innovation
+from statlin.estimators.kbnn import KBNN
+from statlin.estimators.learner import BNNLearner
 from statlin.estimators.outliers import Gate, Huber, StudentT
 from statlin.estimators.presets import EKF, KF, UKF, DualFilter
 from statlin.estimators.results import Result
@@ -13,6 +15,7 @@ from statlin.estimators.tune import Tuning, tune
 from statlin.gaussian import Gaussian
 from statlin.models.augment import augment
 from statlin.models.bnn import BNN
+from statlin.models.convolution import AvgPool, Conv
 from statlin.models.parts import Continuous, Discrete, Sensor
 from statlin.models.ready import (
     constant_acceleration,
@@ -31,9 +34,13 @@ __version__ = "0.1.0"
 __all__ = [
     "BNN",
     "EKF",
+    "KBNN",
     "KF",
     "UKF",
+    "AvgPool",
+    "BNNLearner",
     "Continuous",
+    "Conv",
     "Discrete",
     "DualFilter",
     "Gate",

@@ -12,8 +12,22 @@ from statlin.checks import Array, Immutable, read_only
 from statlin.kernels import linalg
 
 
+class Block(NamedTuple):
+    """A stack C of square blocks along the diagonal, or with B, the Kronecker product B ⊗ C."""
+
+    C: Array
+    B: Array | None = None
+
+    def variances(self) -> Array:
+        own = np.diagonal(self.C, axis1=-2, axis2=-1)
+        return np.ravel(own if self.B is None else np.outer(np.diagonal(self.B), own))
+
+    def squares(self) -> list[Array]:
+        return list(self.C) if self.B is None else [np.asarray(np.kron(self.B, self.C))]
+
+
 class Parts(NamedTuple):
-    """What a Gaussian holds: exactly one of `variances`, `cov` and `sources`, already checked."""
+    """What a Gaussian holds: just one of `variances`, `cov`, `sources` and `blocks`, all checked."""
 
     mean: Array
     variances: Array | None = None
@@ -21,6 +35,8 @@ class Parts(NamedTuple):
     sources: Array | None = None  # cov = sourcesᵀ sources
     flat: Array | None = None  # rows along which nothing is known
     rule: Any = None  # what the weights in this belief, if any, were learned with
+    has_states: bool = False  # whether that was in a joint filter, whose moments differ
+    blocks: tuple[Block, ...] | None = None  # of a block-diagonal covariance
 
 
 class Gaussian(Immutable):
@@ -92,6 +108,8 @@ class Gaussian(Immutable):
             std = np.linalg.norm(parts.sources, axis=0)
         elif parts.cov is not None:
             std = np.sqrt(np.diagonal(parts.cov, axis1=-2, axis2=-1))
+        elif parts.blocks is not None:
+            std = np.sqrt(np.concatenate([block.variances() for block in parts.blocks]).clip(0))
         else:
             std = np.sqrt(np.asarray(parts.variances))
         std[..., _unknown(self)] = np.inf
@@ -165,6 +183,8 @@ def finite_cov(belief: Gaussian) -> Array:
     checks.check_size(f"a covariance of size {size}", size**2, "use .std")
     if parts.sources is not None:
         return parts.sources.T @ parts.sources
+    if parts.blocks is not None:
+        return _block_diagonal([square for block in parts.blocks for square in block.squares()])
     return np.diag(np.asarray(parts.variances))
 
 
@@ -191,7 +211,8 @@ def factorised(cov: Array) -> linalg.Covariance:
 
 def marginal(belief: Gaussian, indices: Any) -> Gaussian:
     """The belief about some entries, in the order given."""
-    mean, variances, cov, sources, flat, rule = belief._parts
+    mean, variances, cov, sources, flat, rule, has_states, blocks = belief._parts
+    cov = cov if blocks is None else finite_cov(belief)
     indices = np.arange(len(mean))[indices]
     flat = None if flat is None else flat[:, indices]
     return assemble(
@@ -202,6 +223,7 @@ def marginal(belief: Gaussian, indices: Any) -> Gaussian:
             None if sources is None else np.ascontiguousarray(sources[:, indices]),
             None if flat is None or not flat.any() else flat[flat.any(axis=1)],
             rule,
+            has_states,
         )
     )
 

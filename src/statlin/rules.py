@@ -195,6 +195,11 @@ def compiled(rule: Rule) -> CompiledRule | None:
     return rule if is_ours and isinstance(rule, CompiledRule) else None
 
 
+def has_closed_form(rule: Rule) -> bool:
+    """Whether the network kernels compute this rule themselves."""
+    return isinstance(compiled(rule), (Taylor, Moments))
+
+
 def network_settings(rule: Rule) -> tuple[float, float]:
     """The (spread, omega_scale) under which a rule evaluates networks."""
     return (rule.spread, rule.omega_scale) if isinstance(rule, Moments) else (0.0, 0.0)
@@ -221,11 +226,17 @@ def as_struct(at: Gaussian) -> Belief:
 
 def apply(rule: Rule, function: MapFunction, at: Gaussian) -> Linearization:
     """Run any rule on a model's map, and check what it returns."""
-    outputs, size = len(function.map.value), len(at.mean)
     function.has_given_omega = False
     with function.around(at, 0.0, 0.0):
         answer = rule.linearize(function, at)
         own = 0.0 if function.has_given_omega else function.own_omega(at.mean)
+    H, b, Omega = checked(answer, at, len(function.map.value))
+    return Linearization(H, b, Omega + own)
+
+
+def checked(answer: Any, at: Gaussian, outputs: int) -> Linearization:
+    """What a rule returned, with its shapes checked and its Omega cleared of rounding."""
+    size = len(at.mean)
     shapes = {"H": (outputs, size), "b": (outputs,), "Omega": (outputs, outputs)}
     if not isinstance(answer, (tuple, list)) or len(answer) != len(shapes):
         raise TypeError(f"a rule must return (H, b, Omega), got {checks.brief(answer)}")
@@ -242,4 +253,4 @@ def apply(rule: Rule, function: MapFunction, at: Gaussian) -> Linearization:
     if values[0] < -1e-6:
         raise ValueError("the rule's Omega must be positive semidefinite, but it is indefinite")
     factor = std[:, None] * vectors * np.sqrt(values.clip(0))
-    return Linearization(H, b, factor @ factor.T + own)
+    return Linearization(H, b, factor @ factor.T)

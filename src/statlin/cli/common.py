@@ -1,11 +1,10 @@
-"""What the commands share: argument types, progress and figure files."""
+"""What the commands share: argument types and figure files."""
 
 import argparse
 import io
 import os
 import uuid
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -19,18 +18,6 @@ def at_least(least: int) -> Callable[[str], int]:
         return int(text)
 
     return convert
-
-
-@contextmanager
-def progress_bar(title: str) -> Iterator[Callable[[float], None]]:
-    """Shows the share done on standard error, if that is a terminal."""
-    from rich.console import Console
-    from rich.progress import Progress
-
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
-        task = progress.add_task(title, total=1.0)
-        yield lambda share: progress.update(task, completed=share)
 
 
 def check_figure_path(path: Path, *inputs: Path | None) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 
 import statlin as sl
 from statlin.cli import common
+from statlin.progress import progress_bar
 
 SHOWN = 160  # the last steps, for the track
 
@@ -30,7 +31,7 @@ def run(options: argparse.Namespace) -> None:
     from statlin import pendulum
 
     common.check_figure_path(options.plot)
-    with common.progress_bar("Filtering") as show:
+    with progress_bar("Filtering") as show:
         record, joint = pendulum.simulate(options.seed), pendulum.joint_model(options.seed)
         without = pendulum.best_without_network(record)
         show(0.5)

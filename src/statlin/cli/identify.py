@@ -10,6 +10,7 @@ import numpy as np
 import statlin as sl
 from statlin.checks import Array, refuse_repeats
 from statlin.cli import common
+from statlin.progress import progress_bar
 from statlin.tables import read_columns
 
 EXAMPLE = "example: statlin identify train.csv --input u --output y --test test.csv --plot fit.png"
@@ -52,7 +53,7 @@ def run(options: argparse.Namespace) -> None:
             )
     if options.plot:
         common.check_figure_path(options.plot, *paths.values())
-    with common.progress_bar("Identifying") as show:
+    with progress_bar("Identifying") as show:
         train = records["train"]
         plant = sl.identify(train[:, :-1], train[:, -1], seed=options.seed, progress=show)
     runs = {role: plant.simulate(r[:, :-1], y_init=r[:init, -1]) for role, r in records.items()}

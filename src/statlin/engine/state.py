@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,7 +39,8 @@ class Layout:
     """Where the parts of a state lie in its buffer. It holds no compiled code, so it pickles."""
 
     def __init__(self, system: System, recipe: Recipe, flat: int) -> None:
-        self.size, self.is_root, self.rule = system.size, recipe.is_root, recipe.rule
+        self.size, self.is_root = system.size, recipe.is_root
+        self.origin: dict[str, Any] = {"rule": recipe.rule, "has_states": system.is_joint}
         self.flat, self.total = flat, system.size + recipe.passengers
         self.shapes = [
             (Clock.words,),
@@ -88,10 +89,10 @@ class Layout:
         state, n = self.split(buffer), self.size
         mean, spread, flat = state.mean[:n], state.spread[:n, :n], state.flat[:, :n]
         if flat.any():
-            return Parts(mean, sources=spread, flat=flat[flat.any(axis=1)], rule=self.rule)
+            return Parts(mean, sources=spread, flat=flat[flat.any(axis=1)], **self.origin)
         if self.is_root:
-            return Parts(mean, sources=spread, rule=self.rule)
-        return Parts(mean, cov=spread, rule=self.rule)
+            return Parts(mean, sources=spread, **self.origin)
+        return Parts(mean, cov=spread, **self.origin)
 
     def belief(self, buffer: Array) -> Gaussian:
         """The belief in a buffer that nobody will write to."""

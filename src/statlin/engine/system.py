@@ -47,6 +47,7 @@ class System(NamedTuple):
     inputs: tuple[str, ...]
     angles: tuple[int, ...]
     drift: Array  # variance per unit time of each entry that the dynamics do not move
+    is_joint: bool  # whether it holds weights beside other states
     period: float
     needs_even_times: bool
     dynamics: Part

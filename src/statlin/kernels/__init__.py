@@ -4,6 +4,7 @@
     rules                                                        y ≈ H x + b + e around a belief
     sqrt, dense, diffuse, update                                 one Kalman step
     outliers, adapt, iterate                                     its variants
+    layers, activations, likelihoods, learning, kbnn             networks, and training them
     driver, smoother, sampling                                   the walks over rows
 
 A factor U is upper triangular, with P = UᵀU. Each of its rows is one independent source of

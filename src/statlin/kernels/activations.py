@@ -8,8 +8,8 @@ import math
 
 import numpy as np
 
-from statlin.backend import Address, Fixed, Matrix, Struct, Vector, call, kernel, stage
-from statlin.kernels.maps import Map
+from statlin.backend import Vector, call, kernel, stage
+from statlin.kernels.layers import Layer
 from statlin.kernels.status import OK
 
 
@@ -24,36 +24,6 @@ FINE_NODES, FINE_WEIGHTS = normal_grid(64)
 LEGENDRE_NODES, LEGENDRE_WEIGHTS = np.polynomial.legendre.leggauss(5)
 SECH_NODES = np.linspace(-9.0, 9.0, 46)
 SECH_WEIGHTS = np.cosh(SECH_NODES) ** -2 / np.sum(np.cosh(SECH_NODES) ** -2)
-
-
-class Layer(Struct):
-    """a = W z, then f(a). z ends in a constant 1, and each neuron's weights are contiguous.
-
-    The first `curved` units go through f and the others pass unchanged. A `bypass` layer has no
-    bias, and adds the units that the layer before it passed on to its own.
-    """
-
-    activate: Address
-    formula: Map  # f, when it is an expression
-    start: Fixed  # of this layer's weights
-    fan_in: Fixed  # weights per neuron
-    curved: Fixed
-    bypass: Fixed
-    z: Vector
-    z_var: Vector
-    a: Vector
-    a_var: Vector
-    out: Vector  # the next layer's z
-    out_var: Vector
-    slope: Vector
-    traces: Matrix  # Cov(a) from products of deviations; one row if only its diagonal
-    Czz: Matrix
-    Czw: Matrix
-    Caz: Matrix
-    Caa: Matrix  # the next layer's Czz
-    Caw: Matrix  # the next layer's Czw
-    J: Matrix  # the network's slope in `out`, and then in `a`
-    J_in: Matrix  # its slope in z: the J of the layer before
 
 
 @kernel

@@ -2,7 +2,7 @@
 
 import math
 
-from statlin.backend import kernel, stage
+from statlin.backend import Matrix, kernel, stage
 from statlin.kernels.linalg import RESIDUE, add, assign, dot, fill, multiply
 from statlin.kernels.status import LOST_DIGITS, NOT_FINITE, NOT_POSITIVE, OK
 from statlin.kernels.steps import Prediction, Step, Update, noise_cov
@@ -68,6 +68,15 @@ def compare(step: Update) -> int:
     return OK
 
 
+@kernel
+def downdate(P: Matrix, W: Matrix) -> None:
+    """P ← P − Wᵀ W, which keeps P exactly symmetric."""
+    for i in range(len(P)):
+        for k in range(len(W)):
+            if W[k, i] != 0.0:
+                add(P[i], -W[k, i], W[k])
+
+
 @stage
 def condition(step: Update) -> int:
     """P ← P − Wᵀ W."""
@@ -75,8 +84,7 @@ def condition(step: Update) -> int:
     W = step.joint[:, outputs:]
     for i in range(len(P)):
         step.before[i] = P[i, i]
-        for k in range(outputs):
-            add(P[i], -W[k, i], W[k])
+    downdate(P, W)
     for i in range(len(P)):
         before = step.before[i]
         if P[i, i] >= FEW_DIGITS * before:

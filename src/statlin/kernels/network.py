@@ -1,8 +1,9 @@
 """Statistical linearization of a network: moments forward, then slopes and Omega backward."""
 
 from statlin.backend import Address, Matrix, Struct, Vector, call, kernel, stage
-from statlin.kernels.activations import Layer
-from statlin.kernels.linalg import add, assign, clear, dot, fill
+from statlin.kernels.layers import Layer, block
+from statlin.kernels.linalg import Covariance, add, assign, clear, copy, dot, fill, multiply
+from statlin.kernels.maps import Map
 from statlin.kernels.status import OK
 
 
@@ -14,39 +15,41 @@ class Network(Struct):
 
     forward: Address
     backward: Address
+    plain: Address
+    output_cov: Address
     layers: list[Layer]
     spread: float
+    omega_scale: float
     w: Vector
-    P: Matrix  # the weights' covariance; a single row holds only their variances
+    P: Matrix  # the weights' covariance if it is dense; the layers hold any other form
+    value: Vector
     H: Matrix
     omega: Matrix
+    S: Matrix
+    work: Matrix
 
 
 class Batch(Struct):
-    """Predictions for many inputs. `covs` stacks one block for each."""
+    """Results for many inputs. Each matrix but `means` stacks one block for each."""
 
     network: Network
-    omega_scale: float
     X: Matrix
     means: Matrix
+    omegas: Matrix
     covs: Matrix
-    HP: Vector
+    Hs: Matrix
+
+
+class InWeights(Map):
+    """A network at the input u, as a map of its weights, which are x."""
+
+    network: Network
+    omega: Covariance
 
 
 @kernel
 def _first_weight(layer: Layer, i: int) -> int:
     return layer.start + i * layer.fan_in
-
-
-@kernel
-def _weights(net: Network, layer: Layer, i: int) -> Vector:
-    return net.w[_first_weight(layer, i) : _first_weight(layer, i + 1)]
-
-
-@kernel
-def _mean(net: Network, layer: Layer, i: int) -> float:
-    passed = layer.z[layer.fan_in + i] if layer.bypass else 0.0
-    return dot(_weights(net, layer, i), layer.z) + passed
 
 
 @kernel
@@ -58,51 +61,31 @@ def _activate(layer: Layer) -> None:
 
 
 @stage
-def at_mean(net: Network) -> int:
-    """The ordinary forward pass."""
+def independent(net: Network) -> int:
+    """Moments as in `layers`. With no spread, this is the ordinary forward pass."""
     for k in range(len(net.layers)):
         layer = net.layers[k]
-        for i in range(len(layer.a)):
-            layer.a[i], layer.a_var[i] = _mean(net, layer, i), 0.0
-        clear(layer.traces)
+        layer.spread = net.spread
+        call(layer.forward, layer)
         _activate(layer)
     return OK
 
 
 @stage
-def independent(net: Network) -> int:
-    """Moments when a layer's inputs are independent of each other and of its weights:
-
-    Var aᵢ = Σⱼ wᵢⱼ² Var zⱼ + zᵀ Cᵢ z + tᵢ,      tᵢ = Σⱼ Cᵢ[j, j] Var zⱼ
-    """
-    P = net.P
+def at_mean(net: Network) -> int:
+    """The ordinary forward pass of a network that may last have been run by `correlated`."""
     for k in range(len(net.layers)):
-        layer = net.layers[k]
-        z, z_var = layer.z[: layer.fan_in], layer.z_var
-        for i in range(len(layer.a)):
-            w, first = _weights(net, layer, i), _first_weight(layer, i)
-            from_inputs, from_weights, trace = 0.0, 0.0, 0.0
-            for j in range(len(z)):
-                from_inputs += w[j] * w[j] * z_var[j]
-                if len(P) == 1:
-                    from_weights += z[j] * P[0, first + j] * z[j]
-                    trace += P[0, first + j] * z_var[j]
-                else:
-                    from_weights += z[j] * dot(z, P[first + j][first:])
-                    trace += P[first + j, first + j] * z_var[j]
-            layer.traces[0, i] = net.spread * trace
-            layer.a[i] = _mean(net, layer, i)
-            layer.a_var[i] = max(from_inputs + net.spread * (from_weights + trace), 0.0)
-        _activate(layer)
-    return OK
+        clear(net.layers[k].traces)
+        fill(net.layers[k].out_var, 0.0)
+    return call(net.plain, net)
 
 
 @kernel
 def _first_order(net: Network, layer: Layer, i: int) -> None:
     """E aᵢ = wᵢ·z + tr C[wᵢ, z],  and  C[aᵢ, s] = wᵢᵀ C[z, s] + zᵀ C[wᵢ, s] for s = z, w."""
-    w, first, z, Czw = _weights(net, layer, i), _first_weight(layer, i), layer.z, layer.Czw
+    w, first, z, Czw = layer.W[i], _first_weight(layer, i), layer.z, layer.Czw
     Caz, Caw = layer.Caz[i], layer.Caw[i][layer.start :]  # earlier weights are not needed again
-    layer.a[i] = _mean(net, layer, i)
+    layer.a[i] = dot(w, z) + (z[len(w) + i] if layer.bypass else 0.0)
     fill(Caw, 0.0)
     for j in range(len(z)):
         Caz[j] = dot(z[: len(w)], Czw[j][first:])
@@ -125,7 +108,7 @@ def _second_order(net: Network, layer: Layer, i: int, k: int) -> None:
         row = net.P[mine + j][other:]
         for m in range(size):
             trace += net.spread * row[m] * Czz[j, m] + Czw[m, mine + j] * Czw[j, other + m]
-    total = dot(_weights(net, layer, k), layer.Caz[i]) + dot(layer.z[:size], layer.Caw[i][other:])
+    total = dot(layer.W[k], layer.Caz[i]) + dot(layer.z[:size], layer.Caw[i][other:])
     if layer.bypass:
         total += layer.Caz[i, size + k]
     layer.traces[i, k] = layer.traces[k, i] = trace
@@ -182,31 +165,98 @@ def backward(net: Network) -> int:
         layer = net.layers[k]
         _add_omega(net.omega, layer)
         clear(layer.J_in)
-        for p in range(len(layer.J)):
-            for i in range(len(layer.a)):
-                g, first = layer.J[p, i], _first_weight(layer, i)
-                assign(net.H[p][first : first + layer.fan_in], g, layer.z)
-                add(layer.J_in[p][: layer.fan_in], g, _weights(net, layer, i))
-                if layer.bypass:
-                    layer.J_in[p, layer.fan_in + i] = g
+        clear(layer.H)
+        call(layer.backward, layer)
+    return OK
+
+
+@kernel
+def _add_layer_cov(net: Network, layer: Layer) -> None:
+    """S += H P Hᵀ for one layer of a covariance that has no blocks between layers."""
+    S, J, JB = net.S, layer.J, net.work[:, : len(layer.W)]
+    if len(layer.patches):
+        for i in range(len(layer.W)):
+            add_product(S, filter_slope(layer, i), block(layer, i), net.work[:, : layer.fan_in])
+    elif len(layer.B):
+        multiply(JB, J, layer.B)
+        for p in range(len(S)):
+            for q in range(len(S)):
+                S[p, q] += dot(layer.Cz[0], layer.seen) * dot(JB[p], J[q])
+    else:
+        for p in range(len(S)):
+            for i in range(len(layer.W)):
+                JB[p, i] = J[p, i] * layer.own[i]
+            for q in range(len(S)):
+                S[p, q] += dot(JB[p], J[q])
+
+
+@kernel
+def filter_slope(layer: Layer, i: int) -> Matrix:
+    return layer.H[:, i * layer.fan_in : (i + 1) * layer.fan_in]
+
+
+@kernel
+def add_product(S: Matrix, H: Matrix, P: Matrix, HP: Matrix) -> None:
+    """HP = H P, and S += HP Hᵀ."""
+    multiply(HP, H, P)
+    for p in range(len(S)):
+        for q in range(len(S)):
+            S[p, q] += dot(HP[p], H[q])
+
+
+@stage
+def output_cov(net: Network) -> int:
+    """S = H P Hᵀ, after `backward`. A dense P leaves H P in `work`."""
+    clear(net.S)
+    if len(net.P):
+        add_product(net.S, net.H, net.P, net.work)
+    for k in range(0 if len(net.P) else len(net.layers)):
+        _add_layer_cov(net, net.layers[k])
+    for p in range(len(net.S)):
+        net.S[p, p] = max(net.S[p, p], 0.0)
+        for q in range(p):
+            net.S[q, p] = net.S[p, q]
+    return OK
+
+
+@kernel
+def linearize(net: Network, x: Vector) -> int:
+    """Both passes at one input, with Omega scaled."""
+    assign(net.layers[0].z[: len(x)], 1.0, x)
+    status = call(net.forward, net) or call(net.backward, net)
+    for p in range(len(net.omega)):
+        assign(net.omega[p], net.omega_scale, net.omega[p])
+    return status
+
+
+@stage
+def run_batch(batch: Batch) -> int:
+    """For each row of X: the mean and Omega, and H and H P Hᵀ where they have room."""
+    net, outputs = batch.network, batch.means.shape[1]
+    for k in range(len(batch.X)):
+        status = linearize(net, batch.X[k])
+        if status:
+            return status
+        rows = k * outputs, (k + 1) * outputs
+        assign(batch.means[k], 1.0, net.value)
+        copy(batch.omegas[rows[0] : rows[1]], net.omega)
+        if len(batch.Hs):
+            copy(batch.Hs[rows[0] : rows[1]], net.H)
+        if len(batch.covs):
+            call(net.output_cov, net)
+            copy(batch.covs[rows[0] : rows[1]], net.S)
     return OK
 
 
 @stage
-def predict(batch: Batch) -> int:
-    """The mean, and H P Hᵀ + omega_scale·Omega, for each row of X."""
-    net, outputs = batch.network, batch.means.shape[1]
-    H, P, HP = net.H, net.P, batch.HP
-    for k in range(len(batch.X)):
-        assign(net.layers[0].z[: batch.X.shape[1]], 1.0, batch.X[k])
-        call(net.forward, net)
-        call(net.backward, net)
-        assign(batch.means[k], 1.0, net.layers[len(net.layers) - 1].out)
-        cov = batch.covs[k * outputs :]
-        for p in range(outputs):
-            for j in range(len(HP)):
-                HP[j] = H[p, j] * P[0, j] if len(P) == 1 else dot(H[p], P[j])
-            for q in range(p + 1):
-                cov[p, q] = cov[q, p] = dot(HP, H[q]) + batch.omega_scale * net.omega[p, q]
-            cov[p, p] = max(cov[p, p], 0.0)
+def in_weights(f: InWeights) -> int:
+    net, size = f.network, len(f.x)
+    net.spread, net.omega_scale = f.given.spread, f.given.omega_scale
+    linearize(net, f.given.u)
+    assign(f.value, 1.0, net.value)
+    copy(f.slope[:, :size], net.H)
+    call(f.omega.factorise, f.omega)
+    for j in range(f.slope.shape[1] - size):
+        for i in range(len(f.value)):
+            f.slope[i, size + j] = f.omega.root[j, i]
     return OK

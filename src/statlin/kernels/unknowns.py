@@ -83,9 +83,8 @@ def _forward(f: Composite, expanding: bool) -> int:
             call(term.moments, net)
         else:
             call(term.at_mean, net)
-        out = net.layers[len(net.layers) - 1].out
         for i in range(len(term.scale)):
-            physics.x[term.first_output + i] = term.nominal[i] + term.scale[i] * out[i]
+            physics.x[term.first_output + i] = term.nominal[i] + term.scale[i] * net.value[i]
     return OK
 
 

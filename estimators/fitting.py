@@ -1,0 +1,173 @@
+"""Many passes over a training set that together count each sample once.
+
+Plain epochs count the data again each time, and the intervals shrink. Here the data's information
+(G, η) is kept apart from the prior's, and each pass replaces a share of it with what a fresh
+linearization finds. For a linear model, every pass ends at the exact posterior. Between passes,
+the noise and the prior's variances are re-estimated by MacKay's evidence updates.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from statlin import gaussian
+from statlin.checks import Array
+from statlin.estimators.passes import inflations
+from statlin.estimators.trainer import Samples, Trainer
+from statlin.estimators.weights import new_site
+from statlin.kernels import likelihoods
+from statlin.kernels.learning import SMALLEST_R
+from statlin.models.architecture import Architecture, run_batch
+
+KEPT = {"gaussian": 0.6, "bernoulli": 0.7, "categorical": 0.7}  # of the information, by each pass
+BATCH, FIRST_BATCH = 32, 8  # rows that share a linearization
+WORK = 3e11  # rows × outputs × weights² over all passes, beyond which there are fewer by default
+
+Advance = Callable[[float], None]
+
+
+def default_passes(rows: int, shape: Architecture) -> int:
+    affordable = int(WORK / (rows * shape.outputs * shape.weights**2 + shape.weights**3 / 4))
+    return min(30 if rows <= 5000 else 10, affordable) if affordable >= 4 else 1
+
+
+def tempered(
+    trainer: Trainer, samples: Samples, passes: int, rng: np.random.Generator, advance: Advance
+) -> None:
+    """For the forms with no dense covariance: each pass counts for a growing share of the data."""
+    for alpha in inflations(passes, span=10.0):
+        trainer.train(
+            samples.take(rng.permutation(len(samples.X))), 1 / alpha, lambda s: advance(s / passes)
+        )
+
+
+class DenseFit:
+    def __init__(self, trainer: Trainer, samples: Samples, learn_prior: bool) -> None:
+        self.trainer, self.samples, self.net = trainer, samples, trainer.run.learner.network
+        self.m, self.P, self.likelihood = self.net.w, self.net.P, trainer.setup.likelihood
+        prior, self.shape = trainer.weights.bnn.weights, trainer.weights.bnn._architecture
+        # The prior is w = m0 + Uᵀ z. Working in z needs no inverse, so weights may be fixed.
+        self.m0, self.variances = np.array(prior.mean), trainer.weights.prior
+        is_diagonal = prior._parts.variances is not None
+        self.U = None if is_diagonal else gaussian.upper_root(prior)
+        self.learn_prior, self.first_variances = learn_prior and is_diagonal, self.variances.copy()
+        self.G, self.eta = np.zeros_like(self.P), np.zeros_like(self.m)
+        self.noise = (
+            trainer.noise_at(samples.X)
+            if trainer.noise is None
+            else np.tile(trainer.R, (len(samples.X), 1, 1))
+        )
+
+    def run(self, passes: int, rng: np.random.Generator, advance: Advance) -> None:
+        rows, kept, first_mean = len(self.samples.X), KEPT[self.likelihood], self.m0.copy()
+        is_gaussian = self.likelihood == "gaussian"
+        for number in range(1, passes + 1):
+            order, size = (
+                rng.permutation(rows),
+                FIRST_BATCH if number == 1 and is_gaussian else BATCH,
+            )
+            size = max(min(size, 256 // self.shape.outputs), 1)
+            for start in range(0, rows, size):
+                self._take(order[start : start + size], 1.0 if number == 1 else 1 - kept)
+            determined = 1 - np.divide(
+                np.diag(self.P), self.variances, where=self.variances > 0, out=np.ones_like(self.m)
+            )
+            rescale = (
+                self._learn_noise(determined.sum(), order) if self.trainer.run.learns_R else 1.0
+            )
+            advance(1 / passes)
+            if number == passes:
+                break
+            if self.learn_prior and not is_gaussian:
+                # The random mean only breaks the symmetry, so the prior ends up centred on zero.
+                self.m0 = first_mean * max(0.0, 1 - 2 * number / passes)
+            elif self.learn_prior and number > 1:
+                self._learn_variances(determined)
+            self.G *= kept * rescale
+            self.eta *= kept * rescale
+            self._restart()
+        self.P[:] = (self.P + self.P.T) / 2
+        self.trainer.run.progress.count = rows
+
+    def _take(self, rows: Any, weight: float) -> None:
+        """One Kalman update on a batch, as measurements C H w with unit noise, where T = Cᵀ C."""
+        X, Y, trials = self.samples.take(rows)
+        means, omegas, H = run_batch(self.net, X, wants_H=True)
+        if not np.isfinite(means.sum() + omegas.sum()):
+            self.trainer.fail(f"one of the rows {sorted(rows.tolist())}")
+        flat = H.reshape(-1, len(self.m))
+        HP = flat @ self.P
+        if self.likelihood == "gaussian":
+            C = np.linalg.inv(np.linalg.cholesky((self.noise[rows] + omegas) / weight))
+            pulls = np.einsum("nji,njk,nk->ni", C, C, Y - means)
+        else:
+            C, pulls = self._sites(Samples(X, Y, trials), means, omegas, HP @ flat.T, weight)
+        CH, CHP = ((C @ part.reshape(H.shape)).reshape(flat.shape) for part in (H, HP))
+        pull = pulls.ravel() @ flat
+        self.eta += pull + (CH @ self.m) @ CH
+        _add_square(self.G, 1.0, CH)
+        values, vectors = np.linalg.eigh(CHP @ CH.T)
+        W = (vectors / np.sqrt(1 + values.clip(0))).T @ CHP
+        self.m += pulls.ravel() @ HP - (W @ pull) @ W
+        linalg.blas.dgemm(-1.0, W.T, W.T, 1.0, self.P.T, trans_b=True, overwrite_c=True)
+
+    def _sites(
+        self, samples: Samples, means: Array, omegas: Array, S: Array, weight: float
+    ) -> tuple[Array, Array]:
+        rows, size = means.shape
+        batch = likelihoods.Sites(
+            Y=samples.Y, trials=samples.trials, means=means.ravel(), S=(S + S.T) / 2
+        )
+        batch.site = self.site
+        batch.site.weight, batch.omegas = weight, omegas.reshape(-1, size)
+        batch.shift, batch.W = np.zeros(rows * size), np.zeros((size, rows * size))
+        batch.roots, batch.pulls = np.zeros((rows * size, size)), np.zeros((rows, size))
+        if likelihoods.match_in_turn(batch):
+            self.trainer.fail("a row of X")
+        return batch.roots.reshape(rows, size, size), batch.pulls
+
+    @cached_property
+    def site(self) -> likelihoods.Site:
+        return new_site(getattr(likelihoods, self.likelihood), self.shape.outputs)
+
+    def _learn_noise(self, determined: float, order: Any) -> float:
+        """R = Σ e²/(N − the weights that the data determine). Returns what G is to be scaled by."""
+        trainer, (X, Y, _) = self.trainer, self.samples
+        pieces = np.array_split(X, -(-len(X) // 512))
+        means = np.concatenate([run_batch(self.net, piece, wants_H=True)[0] for piece in pieces])
+        squares = (Y - means) ** 2 * len(X) / max(len(X) - determined / Y.shape[1], 1.0)
+        trainer.R[:] = np.diag(np.maximum(squares.mean(axis=0), SMALLEST_R))
+        if trainer.noise is not None:
+            trainer.refit_noise(X[order], squares[order])
+        before, self.noise = self.noise, trainer.noise_at(X)
+        ratios = np.diagonal(before, axis1=1, axis2=2) / np.diagonal(self.noise, axis1=1, axis2=2)
+        return float(np.exp(np.log(ratios).mean()))
+
+    def _learn_variances(self, determined: Array) -> None:
+        """One variance for the weights that leave each unit, and one for each output's."""
+        parts = (self.variances, self.first_variances, determined, (self.m - self.m0) ** 2)
+        layers = [
+            layer for layer in zip(*map(self.shape.by_layer, parts), strict=True) if layer[0].size
+        ]
+        layers[-1] = tuple(part[:, :-1].T for part in layers[-1])  # the output biases keep theirs
+        for variances, first, counts, squares in layers:
+            found = (squares.sum(axis=0) + first.mean(axis=0)) / (counts.sum(axis=0).clip(0) + 1)
+            variances[:] = np.where(first > 0, found, 0.0)
+
+    def _restart(self) -> None:
+        """The posterior from the prior and (G, η) alone."""
+        G, U, std = np.triu(self.G) + np.triu(self.G, 1).T, self.U, np.sqrt(self.variances)
+        precision = G * np.outer(std, std) if U is None else U @ G @ U.T
+        precision[np.diag_indices_from(precision)] += 1 + 1e-14 * np.diag(precision)
+        inverse = linalg.lapack.dpotri(linalg.cholesky(precision, check_finite=False))[0]
+        inverse += np.triu(inverse, 1).T
+        self.P[:] = inverse * np.outer(std, std) if U is None else U.T @ inverse @ U
+        self.m[:] = self.m0 + self.P @ (self.eta - G @ self.m0)
+
+
+def _add_square(G: Array, scale: float, A: Array) -> None:
+    """The upper triangle of G += scale·Aᵀ A, in place."""
+    linalg.blas.dsyrk(scale, A.T, 1.0, G.T, lower=True, overwrite_c=True)

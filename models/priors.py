@@ -1,0 +1,69 @@
+"""Priors for a network's weights, on standardised data.
+
+D is a hidden layer's fan-in plus one, and U the output layer's fan-in. Each prior's mean is a
+random draw, since a zero mean never breaks the symmetry between units.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from statlin.gaussian import Gaussian
+from statlin.models.architecture import Architecture
+
+Variances = tuple[float, float, float, float]  # of weights and biases; then of their means' draw
+
+
+def _drawn(
+    shape: Architecture,
+    rng: np.random.Generator,
+    hidden: Callable[[int, int], Variances],
+    output: Variances,
+) -> Gaussian:
+    variance, draw = np.zeros((2, shape.weights))
+    weighted = [
+        pair
+        for pair in zip(shape.by_layer(variance), shape.by_layer(draw), strict=True)
+        if pair[0].size
+    ]
+    for k, (v, d) in enumerate(weighted):
+        v[:, :-1], v[:, -1], d[:, :-1], d[:, -1] = (
+            output if k == len(weighted) - 1 else hidden(k, v.shape[1])
+        )
+    return Gaussian(np.sqrt(draw) * rng.standard_normal(len(draw)), variance)
+
+
+def _hidden(_: int, D: int) -> Variances:
+    return 1 / D, 4 / D, 1 / D, 4 / D
+
+
+def uniform(
+    shape: Architecture, rng: np.random.Generator, variance: float, draw: float
+) -> Gaussian:
+    every = variance, variance, draw, draw
+    return _drawn(shape, rng, lambda *_: every, every)
+
+
+def default(shape: Architecture, rng: np.random.Generator) -> Gaussian:
+    """For one pass of regression."""
+    U = shape.layers[-1].fan_in - 1
+    return _drawn(shape, rng, _hidden, (4 / U, 1, 1 / U, 0))
+
+
+def for_regression_passes(shape: Architecture, rng: np.random.Generator) -> Gaussian:
+    U = shape.layers[-1].fan_in - 1
+    return _drawn(shape, rng, _hidden, (1 / U, 1, 0.25 / U, 0))
+
+
+def for_one_pass_of_classes(
+    shape: Architecture, rng: np.random.Generator, input_power: float
+) -> Gaussian:
+    """Each first-layer unit gets a variance of 20. `input_power` is the mean square of an input."""
+
+    def hidden(k: int, D: int) -> Variances:
+        variance = 20 / (1 + (D - 1) * (1.0 if k else input_power))
+        return variance, variance, 4 / D, 4 / D
+
+    U = shape.layers[-1].fan_in - 1
+    variance = 8 / U if len(shape.layers) > 1 and shape.is_plain else 1.0
+    return _drawn(shape, rng, hidden, (variance, variance, 4 / U, 0))
