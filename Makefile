@@ -9,7 +9,7 @@ demo: .venv/installed
 	$(BIN)/statlin demo
 
 test: .venv/installed
-	$(BIN)/pytest
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -11,14 +11,17 @@ from statlin.checks import Array
 
 
 class Parameter:
-    """start·exp(z) if it must be positive. Otherwise linear near zero, and logarithmic far out."""
+    """start·exp(power·z) for a variance (power 1) or a standard deviation (power ½).
 
-    def __init__(self, start: float, is_positive: bool) -> None:
-        self.start, self.is_log = start, np.array([float(is_positive)])
+    With no power it is linear near zero, and logarithmic far out.
+    """
+
+    def __init__(self, start: float, power: float) -> None:
+        self.start, self.power, self.is_log = start, power, np.array([float(power > 0)])
 
     def value(self, z: Array) -> float:
-        if self.is_log[0]:
-            return self.start * float(np.exp(z[0]))
+        if self.power:
+            return self.start * float(np.exp(self.power * z[0]))
         unit = abs(self.start) or 1.0
         return unit * float(np.sinh(z[0] + np.arcsinh(self.start / unit)))
 

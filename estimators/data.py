@@ -12,6 +12,8 @@ from statlin.engine.rows import Rows, is_pandas
 from statlin.kernels.driver import Clock
 from statlin.models.state_space import StateSpace
 
+TIME_KINDS = ("datetime64", "datetime", "date", "period", "timedelta64", "timedelta")
+
 
 class Data(NamedTuple):
     rows: Rows
@@ -19,12 +21,14 @@ class Data(NamedTuple):
     origin: Any  # the datetime at which t is zero, if any
 
 
-def read(model: StateSpace, data: Any, time: Any, u: Any, clock: Clock, origin: Any) -> Data:
+def read(
+    model: StateSpace, data: Any, time: Any, u: Any, clock: Clock, origin: Any, slack: float
+) -> Data:
     """Rows that carry on from `clock`."""
     index = data.index if is_pandas(data, "DataFrame", "Series") else None
     if is_pandas(data, "DataFrame"):
         data, time, u = _from_frame(model, data, time, u)
-    if time is None and is_pandas(index, "DatetimeIndex", "TimedeltaIndex"):
+    if time is None and getattr(index, "inferred_type", None) in TIME_KINDS:
         time = index
     if isinstance(time, str):
         raise TypeError(f"time names the column {time!r}, but the data are not a DataFrame")
@@ -36,11 +40,12 @@ def read(model: StateSpace, data: Any, time: Any, u: Any, clock: Clock, origin: 
     if time is None:
         step = system.period or clock.usual_gap or 1.0
         start = 0.0 if math.isnan(clock.t) else clock.t
-        times = start + step * (clock.is_measured + np.arange(len(y)))
+        times = start + step * (bool(clock.is_measured) + np.arange(len(y)))
     else:
         seconds, found = rows.as_seconds("time", time, origin)
         check_calendar("time", origin, found, clock.t)
         times = checks.as_vector("time", seconds, len(y))
+        times[np.abs(times - clock.t) <= slack] = clock.t
         rows.check_order(times, clock.t)
         is_dated = index is None and found is not None and np.asarray(time).dtype.kind in "MO"
         index, origin = time if is_dated else index, found
@@ -50,7 +55,7 @@ def read(model: StateSpace, data: Any, time: Any, u: Any, clock: Clock, origin: 
             "dynamics that vary by row have no entry for the step from t0 to the first row"
         )
     first = clock.row + bool(clock.is_measured or (is_later and clock.row))
-    inputs = rows.as_inputs(_by_name(u, system.inputs), system, y)
+    inputs = rows.as_inputs(u, system, y)
     if not len(inputs) and system.inputs and (system.dynamics.needs or system.dynamics.may_need):
         raise ValueError(
             f"u must be given: the model has the inputs {checks.listed(system.inputs)}"
@@ -63,14 +68,10 @@ def check_calendar(name: str, origin: Any, found: Any, now: float) -> None:
         raise TypeError(f"{name} is a datetime, but the filter's clock was started with a number")
 
 
-def _by_name(u: Any, names: tuple[str, ...]) -> Any:
-    is_named = is_pandas(u, "DataFrame") and set(names) <= set(u.columns)
-    return columns(u, names, "input") if is_named else u
-
-
 def _from_frame(model: StateSpace, frame: Any, time: Any, u: Any) -> tuple[Array, Any, Any]:
     used = set(model.inputs if u is None else ())
     if time is not None and np.ndim(time) == 0:
+        time = getattr(time, "name", time)  # a SymPy symbol
         used.add(time)
         time = (
             frame.index

@@ -10,6 +10,7 @@ from statlin import checks, gaussian
 from statlin.checks import Array, StepError
 from statlin.estimators import search
 from statlin.estimators.results import Result
+from statlin.kernels.outliers import MANY_REJECTIONS
 
 LEVEL = 0.99  # of each band and test, since a diagnosis makes several
 LAGS = 10
@@ -111,11 +112,17 @@ def _nees(result: Result, truth: Array) -> tuple[float, tuple[float, float]]:
     model, error = result._after.model, result.mean - truth
     angles = list(model._angles)
     error[:, angles] = gaussian.wrap(error[:, angles])
-    usable = np.isfinite(error + result.std).all(axis=1)
+    given = ~np.isnan(error).all(axis=0)
+    error, cov, std = error[:, given], result.cov[:, given][:, :, given], result.std[:, given]
+    usable = np.isfinite(error + std).all(axis=1) & given.any()
     if not usable.any():
         raise ValueError("truth has no complete row at which the estimate is finite")
-    std = np.where(result.std[usable] > 0, result.std[usable], np.inf)
-    values, vectors = np.linalg.eigh(result.cov[usable] / std[:, :, None] / std[:, None, :])
+    is_belied = np.any(
+        (std == 0)
+        & (np.abs(error) > 1e-6 * np.abs(truth[:, given]).max(initial=0, where=usable[:, None]))
+    )
+    std = np.where(std[usable] > 0, std[usable], np.inf)
+    values, vectors = np.linalg.eigh(cov[usable] / std[:, :, None] / std[:, None, :])
     is_live = values > 1e-12
     inverse_root = vectors * np.where(is_live, values.clip(1e-12) ** -0.5, 0.0)[:, None, :]
     white = np.einsum("tij,tkj,tk->ti", inverse_root, vectors, error[usable] / std)
@@ -128,7 +135,7 @@ def _nees(result: Result, truth: Array) -> tuple[float, tuple[float, float]]:
         if overlap < 2 * noise:
             break
         inflation += 2 * overlap / size
-    return float(np.sum(white**2) / length), _band(
+    return np.inf if is_belied else float(np.sum(white**2) / length), _band(
         is_live.sum() / inflation, is_live.sum() / length
     )
 
@@ -136,6 +143,16 @@ def _nees(result: Result, truth: Array) -> tuple[float, tuple[float, float]]:
 def _advise(result: Result) -> tuple[dict[str, float], str]:
     whitened = result._records.whitened
     squares = whitened[~np.isnan(whitened)] ** 2
+    for weights in result.weights.T:
+        kept = np.flatnonzero(np.r_[True, weights[~np.isnan(weights)] > 0, True])
+        if (run := np.diff(kept).max() - 1) >= MANY_REJECTIONS:
+            return (
+                {},
+                f"The gate rejected {run} in a row, so the filter was lost: raise Q, or use Huber.",
+            )
+    for part in result._before.model._parts:
+        if not callable(part.noise) and not part.noise.any():
+            return {}, f"{part.noise_name} is zero, which no factor can mend: start it above zero."
     # The median of a squared normal is 0.455, and one in 16,000 is beyond 16.
     wild = squares > 16 * np.median(squares) / 0.455
     if np.sum(squares[wild]) > 0.25 * np.sum(squares) and wild.mean() < 0.25:
@@ -146,7 +163,9 @@ def _advise(result: Result) -> tuple[dict[str, float], str]:
         return {}, f"A few innovations ({wild.mean():.1%}) are far larger than the rest: {action}."
     if result._before._core.recipe.adapt:
         return {}, "Adapting the noise has not been enough: check the model's structure."
-    factors, is_white = _fit_factors(result)
+    factors, is_white = _fit_factors(result, by_output=False)
+    if not (factors and is_white) and len(result._before.model.outputs) > 1:
+        factors, is_white = _fit_factors(result, by_output=True)
     sentences = [f"{name} looks about {_too(factor)}" for name, factor in factors.items()]
     if not is_white:
         sentences.append(
@@ -162,7 +181,7 @@ def _too(factor: float) -> str:
     return f"{rounded:g}× too {'small' if factor > 1 else 'large'}"
 
 
-def _fit_factors(result: Result) -> tuple[dict[str, float], bool]:
+def _fit_factors(result: Result, by_output: bool) -> tuple[dict[str, float], bool]:
     """The factors that the data clearly call for, and whether they whiten the innovations."""
     before, rows = result._before, result._data.rows
     model, stream = before.model, before._stream
@@ -171,6 +190,11 @@ def _fit_factors(result: Result) -> tuple[dict[str, float], bool]:
         *(["R"] if model._is_lone else [f"R of {s!r}" for s in model._sensors]),
     ]
     sizes = [part.noise_size for part in model._parts]
+    if by_output:
+        names[1:], sizes[1:] = (
+            [f"R of {name!r}" for name in model.outputs],
+            [1] * len(model.outputs),
+        )
     with (
         before._core.lend(stream.layout.flat, is_scaled=True, outliers={}) as engine,
         checks.quietly(),

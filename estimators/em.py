@@ -68,6 +68,6 @@ def maximise(f: Objective, blocks: list[Block], draws: list[float], max_iteratio
         if gain < 1e-6:
             # EM crawls once a variance is nearly zero, whether or not it should be.
             point, value = search.look_around(f, point, value, is_log)
-            if gain < 1e-8 and value == height:
+            if gain < 1e-10 and value == height:
                 return search.assess(f, point)
     return search.assess(f, point)._replace(converged=False)

@@ -137,7 +137,7 @@ class GaussianFilter:
             raise ValueError("give dt or to, not both")
         else:
             t, origin = self._as_time("to", to)
-            if t < stream.t:
+            if t < stream.t - stream.slack:
                 raise ValueError(f"time runs backwards: to = {t} is before the filter's {stream.t}")
         stream.take(t, gap, held, None, None, ALL_SENSORS, None, None)
         self._stream, self._origin = stream, origin
@@ -164,7 +164,7 @@ class GaussianFilter:
             y = (
                 np.full(shape, NAN)
                 if y is None
-                else checks.as_vector("y", y, shape[0], finite=False)
+                else checks.as_vector("y", self._in_order(y, k), shape[0], finite=False)
             )
         held = None if u is None else self._as_input(u)
         noise = None if R is None else self._as_noise(R, k, shape[0])
@@ -194,8 +194,8 @@ class GaussianFilter:
 
         if np.ndim(y) < 2:  # type: ignore[arg-type]
             return score(y)
-        _, (size,) = self._slots.get(sensor) or self._refuse_sensor(sensor)
-        candidates = checks.as_rows("y", y, size, finite=False)
+        k, (size,) = self._slots.get(sensor) or self._refuse_sensor(sensor)
+        candidates = checks.as_rows("y", self._in_order(y, k), size, finite=False)
         if (np.isnan(candidates) != np.isnan(candidates[:1])).any():
             raise ValueError("the candidates in y must all miss the same components")
         each = [score(candidate) for candidate in candidates]
@@ -229,7 +229,14 @@ class GaussianFilter:
 
     def advance(self, data: Any, *, time: Any = None, u: Any = None, steps: bool = False) -> Result:
         """As `filter`, but carrying on from the present state, and moving the filter."""
-        stream, read, before = self._stream, self._read(data, time, u), self._detached()
+        read, stream = self._read(data, time, u), self._stream
+        if (
+            time is None
+            and math.isnan(stream.t)
+            and stream.layout.clock(stream.snapshot).is_measured
+        ):
+            stream = stream.started()  # an update with no time was the row at zero
+        before = self._detached(stream)
         length, first = len(read.rows.time), stream.rows_to_remember(read.rows.time)
         with self._core.lend(stream.layout.flat) as engine:
             engine.buffer[:] = stream.snapshot
@@ -240,8 +247,8 @@ class GaussianFilter:
             loglik = engine.run.loglik
         kept = before._steps(read.rows) if steps else None
         stream.remember(read.rows, first, snapshot)
-        self._origin = read.origin
-        return Result(records, loglik, read, (before, self._detached()), kept)
+        self._stream, self._origin = stream, read.origin
+        return Result(records, loglik, read, (before, self._detached(stream)), kept)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.model!r}, rule={self.rule!r}, form={self.form!r})"
@@ -271,9 +278,10 @@ class GaussianFilter:
         vars(other).pop("_stream", None)
         return other
 
-    def _detached(self) -> Self:
+    def _detached(self, stream: Stream) -> Self:
         """A copy with no history, for a result to keep."""
         other = self.copy()
+        other._stream = copy.copy(stream)
         other._stream.forget_past()
         return other
 
@@ -288,7 +296,7 @@ class GaussianFilter:
 
     def _read(self, data: Any, time: Any, u: Any) -> reading.Data:
         clock = self._stream.layout.clock(self._stream.snapshot)
-        return reading.read(self.model, data, time, u, clock, self._origin)
+        return reading.read(self.model, data, time, u, clock, self._origin, self._stream.slack)
 
     def _loglik(self, records: list[rows.Rows]) -> float:
         """The likelihood of records that each start from the present state. Stores nothing."""
@@ -324,11 +332,19 @@ class GaussianFilter:
         reading.check_calendar(name, self._origin, origin, self._stream.t)
         return checks.as_number(name, seconds), origin
 
+    def _in_order(self, y: Any, sensor: int) -> Any:
+        if not rows.is_pandas(y, "Series", "DataFrame"):
+            return y
+        where = slice(None) if sensor == ALL_SENSORS else self.model._system.columns(sensor)
+        return rows.by_name(y, self.model.outputs[where])
+
     def _as_input(self, u: ArrayLike) -> Array:
         system = self.model._system
         if not system.inputs:
             raise ValueError("u was given, but the model has no inputs")
-        held = checks.as_vector("u", u, len(system.inputs), finite=False)
+        held = checks.as_vector(
+            "u", rows.by_name(u, system.inputs), len(system.inputs), finite=False
+        )
         if not math.isfinite(held.dot(held)):
             # Whether a sensor that needs a NaN input is silent shows when it is used.
             rows.as_inputs(held[None], system, np.full((1, system.outputs), NAN))

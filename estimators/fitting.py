@@ -55,11 +55,7 @@ class DenseFit:
         self.U = None if is_diagonal else gaussian.upper_root(prior)
         self.learn_prior, self.first_variances = learn_prior and is_diagonal, self.variances.copy()
         self.G, self.eta = np.zeros_like(self.P), np.zeros_like(self.m)
-        self.noise = (
-            trainer.noise_at(samples.X)
-            if trainer.noise is None
-            else np.tile(trainer.R, (len(samples.X), 1, 1))
-        )
+        self.noise = np.tile(trainer.R, (len(samples.X), 1, 1))
 
     def run(self, passes: int, rng: np.random.Generator, advance: Advance) -> None:
         rows, kept, first_mean = len(self.samples.X), KEPT[self.likelihood], self.m0.copy()
@@ -67,7 +63,7 @@ class DenseFit:
         for number in range(1, passes + 1):
             order, size = (
                 rng.permutation(rows),
-                FIRST_BATCH if number == 1 and is_gaussian else BATCH,
+                FIRST_BATCH if number == 1 else BATCH,
             )
             size = max(min(size, 256 // self.shape.outputs), 1)
             for start in range(0, rows, size):

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from statlin import checks, gaussian
 from statlin.checks import Array, Immutable, StepError
+from statlin.engine.rows import by_name
 from statlin.estimators import passes
 from statlin.estimators.presets import EKF
 from statlin.gaussian import Gaussian, Parts
@@ -48,11 +49,18 @@ class Plant(Immutable):
     members: tuple[StateSpace, ...]
     _nominal: Nominal
     _certain: tuple[StateSpace, ...]
+    _columns: tuple[Any, ...]  # of the inputs, if they came as a DataFrame
 
     def __init__(
-        self, nominal: Nominal, members: list[StateSpace], certain: list[StateSpace]
+        self,
+        nominal: Nominal,
+        members: list[StateSpace],
+        certain: list[StateSpace],
+        columns: tuple[Any, ...],
     ) -> None:
-        self._set(_nominal=nominal, members=tuple(members), _certain=tuple(certain))
+        self._set(
+            _nominal=nominal, members=tuple(members), _certain=tuple(certain), _columns=columns
+        )
 
     def simulate(self, u: ArrayLike, *, y_init: ArrayLike) -> Gaussian:
         """The output under inputs u, running free once the outputs `y_init` have set the state.
@@ -63,7 +71,7 @@ class Plant(Immutable):
         """
         nominal = self._nominal
         inputs, start = (
-            checks.as_rows("u", u, len(nominal.u_mean)),
+            checks.as_rows("u", by_name(u, self._columns), len(nominal.u_mean)),
             checks.as_rows("y_init", np.atleast_1d(y_init), 1),
         )
         if not 0 < len(start) <= len(inputs):
@@ -130,7 +138,7 @@ def identify(
         joint = _with_network(nominal, output[0, 0], rng)
         try:
             with checks.quietly():
-                final = passes.learn(EKF(joint), output, None, inputs, passes.PASSES, on_pass).final
+                final = passes.learn(EKF(joint), output, inputs, passes.PASSES, on_pass)
         except StepError:
             continue
         fitted.append(joint.freeze(final))
@@ -139,7 +147,7 @@ def identify(
         raise ValueError("no stable simulator was found: every member diverged while learning")
     if len(fitted) < members:
         checks.warn(f"{members - len(fitted)} of {members} members diverged and were dropped")
-    return Plant(nominal, fitted, certain)
+    return Plant(nominal, fitted, certain, tuple(getattr(u, "columns", ())))
 
 
 def _standardise(name: str, values: Array) -> tuple[Array, Any, Any]:

@@ -189,7 +189,7 @@ class BNNLearner:
                 bnn.with_weights(priors.for_regression_passes(shape, rng)) if is_dense_fit else bnn
             )
         if is_dense_fit:
-            return bnn.with_weights(priors.uniform(shape, rng, 1.0, 0.25))
+            return bnn.with_weights(priors.for_class_passes(shape, rng))
         return bnn.with_weights(priors.for_one_pass_of_classes(shape, rng, float(np.mean(X**2))))
 
     def _samples(self, X: Array, Y: Any, trials: Any) -> Samples:

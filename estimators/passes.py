@@ -13,7 +13,6 @@ import numpy as np
 from statlin import gaussian
 from statlin.checks import Array
 from statlin.estimators.filters import GaussianFilter
-from statlin.estimators.results import Result
 from statlin.gaussian import Gaussian
 
 PASSES = 40
@@ -26,36 +25,25 @@ def inflations(passes: int, span: float = RANGE) -> Array:
 
 
 def learn(
-    fresh: GaussianFilter,
-    data: Any,
-    time: Any,
-    u: Any,
-    passes: int,
-    on_pass: Callable[[], None] | None = None,
-) -> Result:
-    model, stream, read = fresh.model, fresh._stream, fresh._read(data, time, u)
+    fresh: GaussianFilter, y: Any, u: Any, passes: int, on_pass: Callable[[], None] | None = None
+) -> Gaussian:
+    """The joint belief after the last pass. Only its unknowns count: its states are inflated."""
+    model, stream, rows = fresh.model, fresh._stream, fresh._read(y, None, u).rows
     n = len(model._names.states)
-    if len(model.prior.mean) == n:
-        raise ValueError("learn needs a model with unknowns; see augment")
-    if any(drift.any() for drift in model._hidden.drift.values()) or fresh._core.recipe.adapt:
-        raise ValueError(
-            "learn takes the unknowns and the noise as constant, so drift and adapt must be off"
-        )
     start, belief = gaussian.marginal(model.prior, slice(n)), model.prior
     with fresh._core.lend(stream.layout.flat, is_scaled=True) as engine:
-        for number, alpha in enumerate(inflations(passes), 1):
+        engine.load(rows)
+        for alpha in inflations(passes):
             unknowns = gaussian.marginal(belief, slice(n, None))
-            prior = gaussian.stacked([_inflated(start, alpha), unknowns])
-            engine.buffer[:] = engine.layout.fresh(prior, stream.t)
+            engine.buffer[:] = engine.layout.fresh(
+                gaussian.stacked([_inflated(start, alpha), unknowns])
+            )
             engine.state.scales[:] = alpha
-            records = engine.load(read.rows, len(model.states) if number == passes else None)
-            engine.drive(0, len(read.rows.time))
-            engine.state.scales[:] = 1.0
-            snapshot, loglik = engine.buffer.copy(), engine.run.loglik
-            belief = engine.layout.belief(snapshot)
+            engine.drive(0, len(rows.time))
+            belief = engine.layout.belief(engine.buffer.copy())
             if on_pass:
                 on_pass()
-    return Result(records, loglik, read, (fresh, fresh._ended(read, engine.layout, snapshot)), None)
+    return belief
 
 
 def _inflated(belief: Gaussian, alpha: float) -> Gaussian:

@@ -2,10 +2,7 @@
 
 from typing import Any, TypedDict, Unpack
 
-from statlin import checks
-from statlin.estimators import passes as offline
 from statlin.estimators.filters import GaussianFilter
-from statlin.estimators.results import Result
 from statlin.models.state_space import StateSpace
 from statlin.rules import Moments, Rule, Taylor, Unscented
 
@@ -61,14 +58,3 @@ class DualFilter(GaussianFilter):
         self, model: StateSpace, *, rule: Rule | None = None, **options: Unpack[Options]
     ) -> None:
         super().__init__(model, rule=Moments(omega_scale=0.25) if rule is None else rule, **options)
-
-    def learn(
-        self, data: Any, *, time: Any = None, u: Any = None, passes: int | None = None
-    ) -> Result:
-        """Learn the unknowns offline, in many passes that together count the data once.
-
-        Early passes inflate the noise, so that they find the rough shape before later ones commit
-        to it. Returns the last pass, whose `.final` holds what was learned. The default is 40.
-        """
-        count = offline.PASSES if passes is None else checks.as_count("passes", passes)
-        return offline.learn(self._fresh(), data, time, u, count)

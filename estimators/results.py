@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 from statlin import checks
 from statlin.checks import Array, Immutable
 from statlin.engine.engine import Records
-from statlin.engine.rows import is_pandas
-from statlin.estimators.data import Data, columns
+from statlin.engine.rows import by_name
+from statlin.estimators.data import Data
 from statlin.estimators.innovation import Innovations
 from statlin.estimators.outputs import predicted_outputs
 from statlin.gaussian import Gaussian
@@ -110,18 +110,26 @@ class Result(Immutable):
         `u` has a row for each new row. As in the data, it is held from its row to the next, so the
         first step runs under the last input of the data. See `outputs` for the measurements.
         """
-        after, gaps = self._after.copy(), np.diff(self.t)
+        after = self._after.copy()
         if checks.is_whole(time):
-            usual = np.median(gaps[gaps > 0]) if np.any(gaps > 0) else 1.0
-            step = after.model._system.period or usual
-            time = self.t[-1] + step * np.arange(1, checks.as_count("time", time) + 1)
-            if self._data.origin is not None:
-                import pandas as pd
-
-                time = self._data.origin + pd.to_timedelta(time, unit="s")
+            time = self._later(checks.as_count("time", time))
         time = time if np.ndim(time) else [time]
         nothing = np.full((len(time), after.model._system.outputs), np.nan)
         return after.advance(nothing, time=time, u=u)
+
+    def _later(self, count: int) -> Any:
+        """The next times: on the data's calendar if it has one, else at their usual spacing."""
+        index, gaps, period = self._data.index, np.diff(self.t), self._after.model._system.period
+        usual = period or (np.median(gaps[gaps > 0]) if np.any(gaps > 0) else 1.0)
+        time = self.t[-1] + usual * np.arange(1, count + 1)
+        if self._data.origin is None:
+            return time
+        import pandas as pd
+
+        is_dated = isinstance(index, pd.DatetimeIndex) and len(index) > 2
+        if is_dated and not period and (step := pd.DatetimeIndex(index, freq="infer").freq):
+            return pd.date_range(index[-1], periods=count + 1, freq=step)[1:]
+        return self._data.origin + pd.to_timedelta(time, unit="s")
 
     def diagnose(self, truth: ArrayLike | None = None) -> "Diagnosis":
         """Check the filter's consistency, and say what to change. `truth` is (T, n) true states."""
@@ -148,10 +156,14 @@ class Result(Immutable):
         return plot_result(self, kind, states, truth, axes)
 
     def _as_truth(self, truth: Any) -> Array:
-        states = self._after.model.states
-        if is_pandas(truth, "DataFrame") and set(states) <= set(truth.columns):
-            truth = columns(truth, states, "state")
-        array = checks.as_rows("truth", truth, len(states), finite=False)
+        """As (T, n). Unknown constants may be left out, and are then NaN."""
+        states, plain = self._after.model.states, self._after.model._names.states
+        labelled = by_name(
+            truth, states if set(states) <= set(getattr(truth, "columns", ())) else plain
+        )
+        is_plain = np.shape(labelled)[1:] == (len(plain),) or np.ndim(labelled) == len(plain) == 1
+        array = checks.as_rows("truth", labelled, len(plain if is_plain else states), finite=False)
+        array = np.pad(array, ((0, 0), (0, len(states) - array.shape[1])), constant_values=np.nan)
         if len(array) != len(self.t):
             raise ValueError(f"truth must have {len(self.t)} rows, got {len(array)}")
         return array

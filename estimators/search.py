@@ -14,9 +14,10 @@ from statlin.checks import Array
 Objective = Callable[[Array], float]
 
 DECADE = float(np.log(10))
-REACH = 40 * DECADE  # how far any coordinate may move
+REACH = 60 * DECADE  # how far any coordinate may move
 TOLERANCE = 1e-4  # log-likelihood that may be left to gain
-ROUNDS = 6
+ROUNDS = 8
+DECADES = np.array([1, 2, 3, 4, 6, 8, 10, 13, 16, 19, 22, 26, 30, 34, 38, 42])
 
 
 class Summit(NamedTuple):
@@ -39,16 +40,16 @@ def scan(
 def common_scale(f: Objective, point: Array, is_log: Array) -> Array:
     """Move all the log variances together, which keeps the filter's gains as they were."""
     value = f(point)
-    for steps in (np.arange(-24, 25, 2.0), np.arange(-1.5, 1.6, 0.5)) if is_log.any() else ():
+    for steps in (np.arange(-40, 41, 2.0), np.arange(-1.5, 1.6, 0.5)) if is_log.any() else ():
         point, value = scan(f, point, value, is_log, DECADE * steps[steps != 0])
     return point
 
 
 def look_around(f: Objective, point: Array, value: float, is_log: Array) -> tuple[Array, float]:
-    """Scan each log variance alone. Upwards goes further, to bring back one that has vanished."""
-    steps = DECADE * np.array([-8, -4, -2, -1, 1, 2, 3, 4, 6, 8, 11, 14, 18])
-    for direction in np.eye(len(point))[is_log > 0]:
-        point, value = scan(f, point, value, direction, steps)
+    """Scan each coordinate alone, far enough to bring back a variance that has vanished."""
+    for direction, is_variance in zip(np.eye(len(point)), is_log, strict=True):
+        steps = DECADE * DECADES / (1 if is_variance else 3)
+        point, value = scan(f, point, value, direction, np.append(steps, -steps))
     return point, value
 
 
@@ -64,7 +65,8 @@ def maximise(f: Objective, point: Array, is_log: Array, max_iterations: int) -> 
     value, left = f(point), max_iterations
     for round_ in range(ROUNDS):
         before = value
-        point, value = look_around(f, point, value, is_log)
+        for _ in range(1 if round_ else 3):
+            point, value = look_around(f, point, value, is_log)
         if round_ and value == before:
             return assess(f, point)
         if left <= 0:

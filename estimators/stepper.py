@@ -48,9 +48,11 @@ class Stepper:
         cells, self.y = np.zeros(2), np.zeros(system.outputs)
         self.cells: Any = cells.data  # a memoryview is quicker to write than an array
         self.moving = engine.new_run(stop=1, time=cells[:1], gap=cells[1:])
-        self.measuring = engine.new_run(stop=1, time=cells[:1], gap=cells[1:], y=self.y[None])
+        self.measuring = engine.new_run(
+            stop=1, time=cells[:1], gap=cells[1:], y=self.y[None], reporting=-1
+        )
         self.slots = [*(self.y[system.columns(k)] for k in range(len(system.sensors))), self.y]
-        self.is_alone = len(system.sensors) == 1
+        self.is_alone, self.counts_rows = len(system.sensors) == 1, system.varies_by_row
         self.drive, self.settled = driver.drive.entry, engine.plans[0].given.ints
         self.reports = [[(report, report.head) for report in p.reports] for p in engine.planners]
         self.may_be_diffuse = len(engine.plans) > 1
@@ -78,8 +80,11 @@ class Stepper:
             if y is None:
                 return ()
             if number is not None:
-                self.engine.clock.row = number
+                self.engine.clock.row, self.engine.clock.is_measured = number, 0
             cells[1] = NAN
+        if self.counts_rows:
+            bits = -1 if sensor == ALL_SENSORS else 1 << sensor % 62
+            self.measuring.reporting = 0 if number is None and np.isnan(y).all() else bits
         if not self.is_alone:
             self.y.fill(NAN)
         self.slots[sensor][...] = y
@@ -99,7 +104,9 @@ class Stepper:
             self.slots[k][...] = y[system.columns(k)] if sensor == ALL_SENSORS else y
             report, head = self.reports[self.engine.clock.is_diffuse][k]
             self._measure(k, R)
+            self.measuring.reporting = 0  # the other sensors belong to the same row
             heads.append((report, head.copy()))
+        self.measuring.reporting = -1
         return heads
 
     def _measure(self, sensor: int, R: Array | None) -> None:

@@ -1,6 +1,7 @@
 """A filter in mid-stream: its state, and as much of its past as late data and `lag` need."""
 
 import copy
+import math
 from collections import deque
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -36,6 +37,7 @@ class Stream:
         self.core, self.max_delay, self.lag = core, max_delay, lag
         self.layout: Layout = core.layout(belief)
         self.snapshot, self.t = self.layout.fresh(belief, t), t
+        self.slack = 0.0  # the rounding that adding up steps has put into t
         self._period = core.model._system.period
         self.remembers = max_delay > 0 or lag > 0
         self.history: deque[Entry] = deque()
@@ -60,15 +62,21 @@ class Stream:
     def take(self, *event: Any) -> Heads:
         """Run the fields of an `Event`, all or nothing."""
         stepper, before, start, t = self.stepper, self.snapshot, self.t, event[0]
-        if t < start:
+        if event[1] > 0:
+            slack = self.slack + 2 * math.ulp(t)
+        elif abs(t - start) <= self.slack:
+            t, slack, event = start, self.slack, (start, *event[1:])
+        elif t < start:
             return self._take_late(Event(*event))
+        else:
+            slack = 0.0
         if self._loaded is not before:
             stepper.buffer[:] = before
         self._loaded = None
         heads = stepper.take(*event)
         self.snapshot = self._loaded = stepper.buffer.copy()
         if t == t:
-            self.t = t
+            self.t, self.slack = t, slack
         if self.remembers:
             kept = Event._make(map(copy.copy, event))  # the caller may reuse its arrays
             self.history.append(Entry(kept, before, start, self.t))
@@ -83,7 +91,7 @@ class Stream:
 
     def _take_late(self, event: Event) -> Heads:
         """Go back to just before it, and run everything since again."""
-        if event.t < self.t - self.max_delay:
+        if event.t < self.t - self.max_delay - self._leeway():
             raise ValueError(
                 f"time runs backwards: t = {event.t} is before the filter's {self.t}, by more "
                 f"than max_delay = {self.max_delay}"
@@ -105,6 +113,9 @@ class Stream:
         self.snapshot, self.history = past.snapshot, past.history
         return heads
 
+    def _leeway(self) -> float:
+        return self.slack + 4 * math.ulp(abs(self.t) + self.max_delay)
+
     def _lag_start(self) -> int | None:
         """Where in the history the last `lag` steps begin, if there have been that many."""
         steps = 0
@@ -117,7 +128,7 @@ class Stream:
     def _forget(self) -> None:
         unneeded = (self._lag_start() or 0) if self.lag else len(self.history)
         for _ in range(unneeded):
-            if self.max_delay and self.history[0].end > self.t - self.max_delay:
+            if self.max_delay and self.history[0].end > self.t - self.max_delay - self._leeway():
                 break
             self.history.popleft()
 

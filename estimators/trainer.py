@@ -99,13 +99,13 @@ class Trainer:
         )
         for start in range(0, count, stride):
             run.start, run.stop = start, min(start + stride, count)
-            if learning.train(run):
+            if code := learning.train(run):
+                self.callbacks.reraise(code)
                 self.fail(f"row {run.at}")
             if advance:
                 advance((run.stop - start) / count)
 
     def fail(self, where: str) -> None:
-        self.callbacks.reraise()
         raise StepError(f"the network's output is not finite at {where}; standardise the data")
 
     def refit_noise(self, X: Array, squared_errors: Array) -> None:
@@ -119,7 +119,7 @@ class Trainer:
     def noise_at(self, X: Array) -> Array:
         """R for each row, as (N, outputs, outputs)."""
         if self.noise is None:
-            return np.broadcast_to(self.R, (len(X), *self.R.shape))
+            return np.broadcast_to(self.R.copy(), (len(X), *self.R.shape))
         log = architecture.predict(self.noise.network(NOISE_RULE, Callbacks()), X)
         variances = np.diag(self.R) * np.exp(np.minimum(log.mean + log.std**2 / 2, 50))
         return np.maximum(variances, learning.SMALLEST_R)[:, :, None] * np.eye(len(self.R))
@@ -127,10 +127,7 @@ class Trainer:
     def outputs(self, X: Array) -> Gaussian:
         """The network's outputs without noise. It builds its own network, so threads may share it."""
         callbacks = Callbacks()
-        try:
-            return architecture.predict(self.weights.network(self.rule, callbacks), X)
-        finally:
-            callbacks.reraise()
+        return architecture.predict(self.weights.network(self.rule, callbacks), X)
 
     def with_noise(self, X: Array) -> Gaussian:
         found = self.outputs(X)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,7 +47,7 @@ def tune(
     rule: Rule | None = None,
     max_iterations: int = 500,
 ) -> Tuning:
-    """Maximise the likelihood of the data, from the model's values however poor.
+    """Maximise the likelihood of the data, from the model's values, which may be poor.
 
     data, time, u: as for `filter`, or lists of them for several records, which share the prior.
     free: any of "Q" (or "Qc"), "R", a sensor's name for its R alone, and the names of params.
@@ -66,6 +67,8 @@ def tune(
     ]
     if all(np.isnan(rows.y).all() for rows in records):
         raise ValueError("data must hold at least one measurement")
+    with suppress(StepError), checks.quietly():  # any other fault would spoil every trial
+        GaussianFilter(model, rule=rule)._loglik(records)
     problem = _Problem(model, records, rule, checks.as_names("free", free))
     with checks.quietly(), np.errstate(all="ignore"):
         if method == "em":
@@ -164,11 +167,13 @@ class _Problem:
             model._assembly(k).uses(name) for k in range(len(model._pieces))
         ):
             raise ValueError(f"the model does not use the parameter {name!r}")
-        # A variance shows itself by failing when it is negative.
-        is_positive = (
-            is_noise and start > 0 and self._try(model.replace(params={name: -start})) == -math.inf
+        if not is_noise or start <= 0:
+            return Parameter(start, 0.0)
+        # A variance fails when it is negative, and a standard deviation does not notice.
+        mirrored = self._try(model.replace(params={name: -start}))
+        return Parameter(
+            start, 1.0 if mirrored == -math.inf else 0.5 * (mirrored == self._try(model))
         )
-        return Parameter(start, is_positive)
 
     def _by_slot(self, point: Array) -> dict[str | int, Any]:
         parts = split(point, list(self.owners.values()))
@@ -184,7 +189,7 @@ class _Problem:
         try:
             with checks.quietly():
                 return GaussianFilter(model, rule=self.rule)._loglik(self.records)
-        except (StepError, ArithmeticError):
+        except (ValueError, ArithmeticError):  # math.sqrt(-1) in a callable raises ValueError too
             return -math.inf
 
     def loglik(self, point: Array) -> float:

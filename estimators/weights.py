@@ -110,7 +110,7 @@ class Weights:
                 value[:] = H @ self.mean + b
 
             net.forward, net.backward = callbacks.stage(linearize), callbacks.stage(lambda: None)
-            net.omega_scale = 1.0
+            net.omega_scale, vars(net)["callbacks"] = 1.0, callbacks
         return net
 
     def learner(self, rule: Rule, likelihood: Any, callbacks: Callbacks) -> learning.Learner:

@@ -95,7 +95,9 @@ class Architecture(NamedTuple):
             layer.z, layer.z_var, J_in, layer.Czz, layer.Czw = ports[k]
             layer.out, layer.out_var, J, layer.Caa, layer.Caw = ports[k + 1]
             layer.J, layer.J_in = J[:, : shape.units], J_in[: outputs * bool(k or wants_H)]
-            layer.traces = np.zeros((shape.units if is_correlated else int(P is not None), shape.units))
+            layer.traces = np.zeros(
+                (shape.units if is_correlated else int(P is not None), shape.units)
+            )
             where = slice(start, start := start + W.size)
             needs_H = net.H.size or shape.patches is not None
             layer.H = net.H[:, where] if net.H.size else np.zeros((outputs * needs_H, W.size))
@@ -182,8 +184,8 @@ def run_batch(net: network.Network, X: Array, *, wants_H: bool) -> tuple[Array, 
         batch.Hs = last
     else:
         batch.covs, net.output_cov = last, network.output_cov.address
-    if network.run_batch(batch):
-        means[:] = np.nan
+    if code := network.run_batch(batch):  # only a rule written in Python can fail
+        vars(net)["callbacks"].reraise(code)
     return means, omegas.reshape(rows, outputs, outputs), last.reshape(rows, outputs, last.shape[1])
 
 

@@ -45,8 +45,6 @@ class Piece(Immutable):
             B = None if B is None else _as_matrix("B", B, is_column=True)
             if function.dtype != object and (B is None or B.dtype != object):
                 writing = Matrices(function, B)
-            elif function.ndim == 1:
-                writing = Formulas(name, list(function))
         if B is not None and getattr(function, "ndim", 0) < 2:
             raise ValueError(
                 f"B goes with a matrix {name}; other functions take the input themselves"
@@ -85,6 +83,13 @@ class Piece(Immutable):
             return Matrices(np.eye(size, n), np.eye(size, size - n, -n) if inputs else None)
         from statlin.kernels.formulas import real_symbol
 
+        entries = Formulas(name, list(function.flat))
+        if entries.symbols & set(states):  # then these are the outputs, and not coefficients
+            if min(function.shape) > 1 or B is not None:
+                raise ValueError(
+                    f"{name} mentions the states, so it must be a list or dict of expressions, with no B"
+                )
+            return entries
         rows = 0
         for label, matrix, names in ((name, function, states), ("B", B, inputs)):
             if matrix is not None and matrix.shape != (len(function), len(names)):
@@ -96,12 +101,10 @@ class Piece(Immutable):
 
 
 def _as_matrix(name: str, value: Any, is_column: bool = False) -> Any:
-    """A matrix or a stack of them. A 1-D array with symbols is left as a list of expressions."""
+    """A matrix or a stack of them. A 1-D array is a row, or for B a column."""
     symbolic = symbolic_array(value)
-    if symbolic is not None and symbolic.ndim < 2 and not is_column:
-        return symbolic.reshape(-1)
     matrix = checks.as_array(name, value) if symbolic is None else symbolic
-    if matrix.ndim > 3 or matrix.size == 0:
+    if matrix.ndim > (3 if symbolic is None else 2) or matrix.size == 0:
         raise ValueError(f"{name} must be a matrix or a stack of them, got shape {matrix.shape}")
     return matrix if matrix.ndim > 1 else matrix.reshape((-1, 1) if is_column else (1, -1))
 
@@ -113,7 +116,7 @@ class Dynamics(Piece):
     def _read_dynamics(self, f: Any, B: Any, jacobian: Any) -> None:
         self._set(f=self._read("f", f, B, jacobian))
         self._set(B=self._B)
-        if getattr(self.f, "ndim", 0) > 1 and self.f.shape[-1] != self.f.shape[-2]:
+        if isinstance(self._writing, Matrices) and self.f.shape[-1] != self.f.shape[-2]:
             raise ValueError(f"f must be a square matrix, got shape {self.f.shape}")
 
 

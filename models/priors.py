@@ -55,15 +55,23 @@ def for_regression_passes(shape: Architecture, rng: np.random.Generator) -> Gaus
     return _drawn(shape, rng, _hidden, (1 / U, 1, 0.25 / U, 0))
 
 
-def for_one_pass_of_classes(
-    shape: Architecture, rng: np.random.Generator, input_power: float
-) -> Gaussian:
+def for_class_passes(shape: Architecture, rng: np.random.Generator) -> Gaussian:
+    """Unit variances, around a mean that is small enough to start with no confident mistakes."""
+
+    def layer(_: int, D: int) -> Variances:
+        return 1.0, 1.0, min(0.25, 4 / D), min(0.25, 4 / D)
+
+    return _drawn(shape, rng, layer, layer(0, shape.layers[-1].fan_in))
+
+
+def for_one_pass_of_classes(shape: Architecture, rng: np.random.Generator, input_power: float) -> Gaussian:
     """Each first-layer unit gets a variance of 20. `input_power` is the mean square of an input."""
+    if len(shape.layers) == 1 or not shape.is_plain:
+        return for_class_passes(shape, rng)
 
     def hidden(k: int, D: int) -> Variances:
         variance = 20 / (1 + (D - 1) * (1.0 if k else input_power))
         return variance, variance, 4 / D, 4 / D
 
     U = shape.layers[-1].fan_in - 1
-    variance = 8 / U if len(shape.layers) > 1 and shape.is_plain else 1.0
-    return _drawn(shape, rng, hidden, (variance, variance, 4 / U, 0))
+    return _drawn(shape, rng, hidden, (8 / U, 8 / U, 4 / U, 0))

@@ -345,6 +345,9 @@ class StateSpace(Immutable):
             angles=self._angles,
             drift=drift,
             is_joint=bool(learned.terms),
+            varies_by_row=any(
+                x.varies_by_row for x in (*self._writings, *(p._noise for p in self._pieces))
+            ),
             period=getattr(dynamics, "dt", None) or 0.0,
             needs_even_times=isinstance(dynamics, Discrete) and not knows_time,
             dynamics=moving,

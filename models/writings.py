@@ -35,6 +35,12 @@ class Names(NamedTuple):
 class ByName(dict[Any, Any]):
     """A dict by name that also answers to SymPy symbols."""
 
+    def __contains__(self, key: object) -> bool:
+        return super().__contains__(getattr(key, "name", key))
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        return self[key] if key in self else default  # noqa: SIM401
+
     def __missing__(self, key: Any) -> Any:
         if getattr(key, "is_Symbol", False):
             return self[key.name]
@@ -217,7 +223,8 @@ def _asked_for(name: str, function: Any) -> tuple[str, ...]:
             raise TypeError(
                 f"{name} asks for {extra.name!r}; after x it may ask for u, t, dt and p"
             )
-    return tuple(extra.name for extra in parameters[1:] if extra.name in CONTEXT)
+    bound = getattr(function, "keywords", ())  # by functools.partial
+    return tuple(p.name for p in parameters[1:] if p.name in CONTEXT and p.name not in bound)
 
 
 def symbolic_array(value: Any) -> Any:

@@ -9,6 +9,7 @@ from test_networks import CURVES, forward
 
 import statlin as sl
 from statlin import pendulum
+from statlin.estimators import passes
 
 x, v, u, a, b, c = sympy.symbols("x v u a b c")
 PRIOR = sl.Gaussian([0.4, -0.2], [[0.2, 0.05], [0.05, 0.1]])
@@ -223,7 +224,7 @@ def test_passes_count_the_data_once(form):
         ),
         record(),
     )
-    once, often = f.filter(y, u=inputs).final, f.learn(y, u=inputs, passes=7).final
+    once, often = f.filter(y, u=inputs).final, passes.learn(f, y, inputs, 7)
     close(often.mean[1:], once.mean[1:])
     close(often.cov[1:, 1:], once.cov[1:, 1:])
 

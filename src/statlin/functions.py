@@ -10,7 +10,7 @@ from statlin import checks, gaussian
 from statlin.backend import Address, Struct, call
 from statlin.checks import Array, StepError
 from statlin.gaussian import Gaussian
-from statlin.kernels import linalg, maps, status
+from statlin.kernels import differences, linalg, maps, status
 from statlin.kernels.callbacks import Callbacks
 
 
@@ -39,7 +39,7 @@ def callable_map(
 ) -> maps.Map:
     """A map from Python. `sizes` counts variables, those that `jacobian` covers, and outputs."""
     variables, known, outputs = sizes
-    f = maps.differenced(variables, outputs, given)
+    f = differences.differenced(variables, outputs, given)
     x, value, slope = f.x, f.value, f.slope[:, :known]
     f.evaluate = callbacks.stage(lambda: store(name, value, function(x)))
     if jacobian is not None:
@@ -85,7 +85,7 @@ class MapFunction:
 
     def run(self, address: Address, struct: Struct) -> None:
         code, given = call(address, struct), self.map.given
-        self.callbacks.reraise()
+        self.callbacks.reraise(code)
         if code or not np.isfinite(self.map.value).all():
             raise StepError(f"{self.name} {status.REASONS[code or status.NOT_FINITE]}")
         warn(given)

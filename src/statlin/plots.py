@@ -40,32 +40,32 @@ def plot_result(result: Result, kind: str, states: Any, truth: Any, axes: Any) -
     if kind == "track":
         if len(chosen) != 2:
             raise ValueError(f"a track needs two states, got {len(chosen)}")
-        panels = _panels(axes, 1, 5.5)
-        _track(panels[0], result, chosen, actual)
+        drawn = panels(axes, 1, 5.5)
+        _track(drawn[0], result, chosen, actual)
     elif kind == "states":
-        panels = _panels(axes, len(chosen), 1.9)
-        for panel, k in zip(panels, chosen, strict=True):
+        drawn = panels(axes, len(chosen), 1.9)
+        for panel, k in zip(drawn, chosen, strict=True):
             _state(panel, result, k, actual)
     else:
-        panels = _panels(axes, len(model.outputs), 1.9)
-        for k, panel in enumerate(panels):
+        drawn = panels(axes, len(model.outputs), 1.9)
+        for k, panel in enumerate(drawn):
             _innovations(panel, result, k)
     if kind != "track":
-        panels[-1].set_xlabel("time")
-    panels[0].legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, frameon=False)
-    return panels[0].figure
+        drawn[-1].set_xlabel("time")
+    drawn[0].legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, frameon=False)
+    return drawn[0].figure
 
 
-def _panels(axes: Any, count: int, height: float) -> Any:
+def panels(axes: Any, count: int, height: float, width: float = 8) -> Any:
     if axes is None:
         from matplotlib import pyplot
 
-        size = (8, 0.8 + count * height)
+        size = (width, 0.8 + count * height)
         axes = pyplot.subplots(count, sharex=True, figsize=size, layout="constrained")[1]
-    panels = np.ravel(np.array(axes, dtype=object))
-    if len(panels) != count:
-        raise ValueError(f"axes must hold {count} axes, got {len(panels)}")
-    return panels
+    drawn = np.ravel(np.array(axes, dtype=object))
+    if len(drawn) != count:
+        raise ValueError(f"axes must hold {count} axes, got {len(drawn)}")
+    return drawn
 
 
 def _times(result: Result) -> Any:

@@ -87,7 +87,7 @@ class Engine:
         run.nis, run.whitened, run.weights = records.nis, records.whitened, records.weights
         run.scale_history = records.scales if scales else np.zeros((0, 0))
         self.record_with([driver.record] if length else [])
-        run.loglik = 0.0
+        run.loglik, run.reporting = 0.0, -1
         return records
 
     def record_with(self, stages: Stages) -> None:
@@ -131,7 +131,7 @@ class Engine:
             each.given.warnings = 0
         where = row + ("" if math.isnan(t) else f" (t = {t:.12g})")
         try:
-            self.callbacks.reraise()
+            self.callbacks.reraise(code)
         except checks.StepError as error:  # from a map, under a rule written in Python
             raise checks.StepError(f"at {where}, {error}") from error
         except Exception as error:

@@ -35,7 +35,10 @@ def _not_finite(part: Part, step: Step) -> tuple[str, str]:
     if is_moderate and not all(np.isfinite(value).all() for value in values):
         return part.label, f"returned NaN or infinity near x = {f.x}"
     if is_moderate and not np.isfinite(f.slope).all():
-        return part.label, f"has a slope (Jacobian) that is NaN or infinite at x = {f.x}"
+        return (
+            part.label,
+            f"has a slope (Jacobian) that is NaN or infinite at x = {f.x}; move the mean",
+        )
     grown = "mean" if not np.all(np.abs(belief.mean) < HUGE) else "covariance"
     cause = "an unstable mode that no sensor sees, or a poor start for a nonlinear model"
     if f.given.omega_scale and f.slope.shape[1] > len(f.x):

@@ -16,6 +16,7 @@ from statlin.gaussian import Parts
 from statlin.kernels import (
     adapt,
     dense,
+    differences,
     diffuse,
     iterate,
     linalg,
@@ -50,7 +51,7 @@ class Planner:
         self.system, self.recipe, self.state, self.callbacks = system, recipe, state, callbacks
         self.is_opening, self.is_root = is_opening, recipe.is_root or is_opening
         self.rule = rules.Taylor() if is_opening else recipe.rule
-        self.total = len(state.mean)
+        self.total, self.precision = len(state.mean), linalg.RESIDUE
         spread, omega_scale = rules.network_settings(
             self.rule if rules.compiled(self.rule) else rules.Taylor()
         )
@@ -62,6 +63,8 @@ class Planner:
     def plan(self, guide: Belief | None) -> Plan:
         updates = [self._update(k, guide) for k in range(len(self.system.sensors))]
         prediction = self._prediction(guide)
+        for step in (prediction, *updates):
+            step.precision = self.precision
         return Plan(belief=self.belief, given=self.given, prediction=prediction, updates=updates)
 
     def _belief(self, mean: Any, spread: Any, flat: Any) -> Belief:
@@ -99,6 +102,7 @@ class Planner:
         step.prepare = addresses(checking + refreshing + scaling)
         self.overrides.append(addresses([*checking, steps.factorise_noise, *scaling]))
         step.map, step.noise = part.build(scope, step.scaled)
+        self.precision = differences.ERROR if scope.wants_std else self.precision
         return scope
 
     def _rule(self, step: Step, part: Part, scope: Scope) -> tuple[Stages, Stages]:
@@ -180,7 +184,6 @@ class Planner:
         scope = self._start(step, part, at, scales, "R" in recipe.adapt)
         linearizing, bringing = self._rule(step, part, scope)
         step.column = columns.start
-        step.precision = maps.DIFFERENCE_ERROR if scope.wants_std else linalg.RESIDUE
         if isinstance(step, iterate.Iterated):
             self._iterate(step, linearizing)
             step.linearize = addresses(bringing)
@@ -234,7 +237,9 @@ class Planner:
             return
         step.compare = addresses([*comparing, update.whiten])
         conditioning = sqrt.condition if self.is_root else dense.condition
-        step.condition = addresses([update.shift_mean, conditioning, *(f.condition for f in flat)])
+        is_blind = step.at is self.belief and not self.system.sensors[k].is_linear
+        closing = [f.condition for f in flat] + [f.check_start for f in flat if is_blind]
+        step.condition = addresses([update.shift_mean, conditioning, *closing])
         adapting = {"Q": adapt.adapt_Q, "R": adapt.adapt_R}
         step.adapt = addresses([adapting[name] for name in recipe.adapt])
         if k in recipe.outliers:

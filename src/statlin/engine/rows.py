@@ -2,6 +2,7 @@
 
 import datetime
 import sys
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,11 +28,18 @@ def is_pandas(value: Any, *kinds: str) -> bool:
     return pandas is not None and isinstance(value, tuple(getattr(pandas, k) for k in kinds))
 
 
+def by_name(value: Any, names: Sequence[Any]) -> Any:
+    """A DataFrame's columns, or a Series' entries, in the order of `names` if it has them all."""
+    is_labelled = is_pandas(value, "DataFrame", "Series") and len(names)
+    return value[list(names)] if is_labelled and set(names) <= set(value.keys()) else value
+
+
 def as_seconds(name: str, time: Any, origin: Any) -> tuple[Array, Any]:
     """Times as numbers. Datetimes count seconds from `origin`, which the first of them sets.
 
     Counting from 1970 instead would round every time step to a fifth of a microsecond.
     """
+    time = time.to_timestamp() if is_pandas(time, "PeriodIndex") else time
     values = time if is_pandas(time, "Series", "Index") else np.asarray(time)
     kind = values.dtype.kind
     first = next(iter(np.ravel(values)[:1]), None) if kind in "OUS" else None
@@ -71,7 +79,7 @@ def as_inputs(u: Any, system: System, y: Array) -> Array:
         return np.zeros((0, width))
     if not width:
         raise ValueError("u was given, but the model has no inputs")
-    inputs = checks.as_rows("u", u, width, finite=False)
+    inputs = checks.as_rows("u", by_name(u, system.inputs), width, finite=False)
     if len(inputs) != len(y):
         raise ValueError(f"u must have one row for each of the {len(y)} rows, got {len(inputs)}")
     bad = ~np.isfinite(inputs)

@@ -39,7 +39,7 @@ class Layout:
     """Where the parts of a state lie in its buffer. It holds no compiled code, so it pickles."""
 
     def __init__(self, system: System, recipe: Recipe, flat: int) -> None:
-        self.size, self.is_root = system.size, recipe.is_root
+        self.size, self.is_root, self.angles = system.size, recipe.is_root, list(system.angles)
         self.origin: dict[str, Any] = {"rule": recipe.rule, "has_states": system.is_joint}
         self.flat, self.total = flat, system.size + recipe.passengers
         self.shapes = [
@@ -82,6 +82,7 @@ class Layout:
         state, flat, n = self.split(buffer), gaussian.flat_rows(belief), self.size
         self.clock(buffer).is_diffuse = len(flat) > 0
         state.mean[:n], state.flat[: len(flat), :n] = belief.mean, flat
+        state.mean[self.angles] = gaussian.wrap(state.mean[self.angles])
         as_root = self.is_root or len(flat)
         state.spread[:n, :n] = (gaussian.upper_root if as_root else gaussian.finite_cov)(belief)
 

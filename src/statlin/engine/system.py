@@ -48,6 +48,7 @@ class System(NamedTuple):
     angles: tuple[int, ...]
     drift: Array  # variance per unit time of each entry that the dynamics do not move
     is_joint: bool  # whether it holds weights beside other states
+    varies_by_row: bool
     period: float
     needs_even_times: bool
     dynamics: Part

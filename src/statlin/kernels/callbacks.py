@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator
 
 from statlin.backend import Address
 from statlin.backend.stages import SIGNATURE
-from statlin.kernels.status import OK, RAISED
+from statlin.kernels.status import OK, OUT_OF_DOMAIN, RAISED
 
 
 class Callbacks:
@@ -26,12 +26,12 @@ class Callbacks:
     def are_used(self) -> bool:
         return bool(self._alive)
 
-    def reraise(self) -> None:
-        """Raise, with its traceback, what a callback raised since the last call."""
-        if self._raised:
-            error = self._raised[0]
-            self._raised.clear()
-            raise error
+    def reraise(self, status: int) -> None:
+        """If the status says that a callback raised, raise that, with its traceback."""
+        raised = self._raised[:]
+        self._raised.clear()
+        if status in (RAISED, OUT_OF_DOMAIN):
+            raise raised[0]
 
 
 def _serve(function: Callable[[], None], raised: list[BaseException]) -> Generator[int, int, None]:
@@ -39,13 +39,15 @@ def _serve(function: Callable[[], None], raised: list[BaseException]) -> Generat
 
     A plain function would meet a pending Ctrl-C before its own, and ctypes would swallow it.
     """
+    status = OK
     while True:
         try:
-            yield RAISED
+            yield status
             while True:
                 function()
                 yield OK
         except GeneratorExit:
             return
         except BaseException as error:
-            raised.append(error)
+            raised[:] = [error]
+            status = OUT_OF_DOMAIN if isinstance(error, (ValueError, ArithmeticError)) else RAISED

@@ -7,28 +7,28 @@ sources: it only fixes that flat one, which is then eliminated from every other 
 
 import math
 
-from statlin.backend import Matrix, Vector, kernel, stage
-from statlin.kernels.linalg import add, assign, copy, fill
-from statlin.kernels.status import OK
+from statlin.backend import Matrix, Vector, call, kernel, stage
+from statlin.kernels.linalg import add, assign, copy, dot, fill, wrap
+from statlin.kernels.status import FAR_START, OK, OUT_OF_DOMAIN
 from statlin.kernels.steps import Prediction, Step, Update
 from statlin.kernels.update import LOG_2PI
 
-CANCELLED = 1e-11
+MARGIN = 100.0  # a sum has cancelled if it is within this many times the precision of its terms
 
 
 @kernel
-def clean_dot(a: Vector, b: Vector) -> float:
+def clean_dot(a: Vector, b: Vector, precision: float) -> float:
     """a·b, or exactly zero if its terms cancel."""
     total, terms = 0.0, 0.0
     for k in range(len(a)):
         total += a[k] * b[k]
         terms += abs(a[k] * b[k])
-    return 0.0 if abs(total) <= CANCELLED * terms else total
+    return 0.0 if abs(total) <= MARGIN * precision * terms else total
 
 
 @kernel
-def _clean_sum(a: float, b: float) -> float:
-    return 0.0 if abs(a + b) <= CANCELLED * (abs(a) + abs(b)) else a + b
+def _clean_sum(a: float, b: float, precision: float) -> float:
+    return 0.0 if abs(a + b) <= MARGIN * precision * (abs(a) + abs(b)) else a + b
 
 
 @kernel
@@ -37,7 +37,7 @@ def _map_flat(step: Step, sources: Matrix, first: int) -> None:
     flat, outputs = step.belief.flat, len(step.value)
     for k in range(len(flat)):
         for j in range(outputs):
-            sources[k, j] = clean_dot(step.H[j], flat[k])
+            sources[k, j] = clean_dot(step.H[j], flat[k], step.precision)
         assign(sources[k][outputs:], 1.0, flat[k][first:])
 
 
@@ -69,7 +69,7 @@ def _best_output(step: Update) -> int:
 
 
 @kernel
-def _gather(flat: Matrix, j: int) -> Vector:
+def _gather(flat: Matrix, j: int, precision: float) -> Vector:
     """Rotate the flat sources so that only one reaches output j, and return it."""
     best = 0
     for k in range(len(flat)):
@@ -83,7 +83,8 @@ def _gather(flat: Matrix, j: int) -> Vector:
             cos, sin = top[j] / r, row[j] / r
             for i in range(len(top)):
                 a, b = top[i], row[i]
-                top[i], row[i] = _clean_sum(cos * a, sin * b), _clean_sum(cos * b, -sin * a)
+                top[i] = _clean_sum(cos * a, sin * b, precision)
+                row[i] = _clean_sum(cos * b, -sin * a, precision)
             row[j] = 0.0
     return top
 
@@ -101,7 +102,7 @@ def resolve(step: Update) -> int:
         j = _best_output(step)
         if j < 0:
             break
-        source, pivot = _gather(flat, j), step.pivots[verdict.resolved]
+        source, pivot = _gather(flat, j, step.precision), step.pivots[verdict.resolved]
         verdict.loglik -= 0.5 * LOG_2PI + math.log(abs(source[j]))
         assign(pivot, 1.0 / source[j], source)
         pivot[j] = 1.0
@@ -118,3 +119,22 @@ def resolve(step: Update) -> int:
 def condition(step: Update) -> int:
     copy(step.belief.flat, step.flat_sources[:, len(step.y) :])
     return OK
+
+
+@stage
+def check_start(step: Update) -> int:
+    """A flat prior's mean is arbitrary. Warn if the sensor is far from linear across the jump."""
+    f, miss, jump = step.map, step.solved, step.carried[len(step.y) :]
+    if step.verdict.resolved == 0:
+        return OK
+    for j in range(len(miss)):
+        miss[j] = step.value[j] - dot(step.H[j], jump)
+    assign(f.x, 1.0, step.belief.mean)
+    status = call(f.evaluate, f)
+    add(miss, -1.0, f.value)
+    wrap(miss, f.angles)
+    for j in range(len(miss)):
+        slack = 9 * step.noise.cov[j, j] + (1e-6 * step.y[j]) ** 2
+        if not math.isnan(step.y[j]) and (status or not miss[j] ** 2 <= slack):
+            f.given.warnings |= FAR_START
+    return OK if status == OUT_OF_DOMAIN else status

@@ -29,7 +29,7 @@ class Clock(Struct):
     t: float  # NaN until a time is given
     row: int  # for matrices that vary by row
     usual_gap: float
-    is_measured: int  # whether the present time has had its row
+    is_measured: int  # a bit for each sensor that has reported on this row
     is_diffuse: int
 
 
@@ -53,6 +53,7 @@ class Run(Struct):
     plan: Plan
     opening: Plan  # serves while the belief is diffuse
     settle: Address
+    reporting: int  # the bits of the sensors that y is from
     period: float  # the dt of a discrete model that has one
     needs_even_times: Fixed
     time: Vector  # NaN stays where it is
@@ -150,9 +151,12 @@ def _take_row(run: Run, k: int) -> int:
         clock.t = to
     if len(run.index):
         clock.row = run.index[k]
+    elif clock.is_measured & run.reporting:  # a second report at one time starts a new row
+        clock.row, clock.is_measured = clock.row + 1, 0
     status = status or run_all(run.arrive, run)
     if status:
         return status
+    clock.is_measured |= run.reporting
     if len(run.u):
         assign(run.plan.given.u, 1.0, run.u[k])
     if len(run.nis):
@@ -160,7 +164,7 @@ def _take_row(run: Run, k: int) -> int:
         fill(run.whitened[k], math.nan)
         fill(run.weights[k], math.nan)
     for part in range(len(run.plan.updates) if len(run.y) else 0):
-        run.part, clock.is_measured = part, 1
+        run.part = part
         status = _update(run, run.y[k])
         if status:
             return status

@@ -13,7 +13,7 @@ import numpy as np
 from statlin.backend import Address, Matrix, call, kernel, stage
 from statlin.kernels.exact import Flow
 from statlin.kernels.linalg import add, assign, clear, copy, multiply
-from statlin.kernels.status import COARSE_STEPS, NOT_FINITE, OK, TOO_STIFF
+from statlin.kernels.status import COARSE_STEPS, NOT_FINITE, OK, OUT_OF_DOMAIN, TOO_STIFF
 
 TOLERANCE = 1e-8
 MAX_STEPS = 100_000
@@ -95,7 +95,7 @@ def _unit(f: Integrated, j: int) -> float:
 
 @kernel
 def _ratio(error: float, size: float) -> float:
-    if math.isnan(error):
+    if not math.isfinite(error + size):
         return math.inf
     return abs(error) / size if error != 0.0 else 0.0
 
@@ -135,13 +135,14 @@ def integrate(f: Integrated) -> int:
     start, left = f.given.t, f.given.dt
     longest = f.max_step or left
     h, shortest = longest, longest / REFINEMENT if f.max_step else 1e-10 * left
-    for attempt in range(MAX_STEPS + int(left / shortest if f.max_step else 0)):
+    first = 0
+    for _ in range(MAX_STEPS + int(left / shortest if f.max_step else 0)):
         h = left if left <= h * (1 + 1e-9) else min(h, left / 2)
-        status = _try_step(f, start + (f.given.dt - left), h, min(attempt, 1))
-        f.given.t = start
-        if status:
+        status = _try_step(f, start + (f.given.dt - left), h, first)
+        f.given.t, first = start, 0 if status else 1
+        if status and (status != OUT_OF_DOMAIN or h <= shortest * (1 + 1e-6)):
             return status
-        error = _relative_error(f)
+        error = math.inf if status else _relative_error(f)
         if error <= TOLERANCE or h <= shortest * (1 + 1e-6):
             if error == math.inf:
                 return NOT_FINITE

@@ -19,7 +19,7 @@ from statlin.kernels.linalg import (
     solve_lower,
     wrap,
 )
-from statlin.kernels.status import NOT_FINITE, OK
+from statlin.kernels.status import NOT_FINITE, OK, OUT_OF_DOMAIN
 from statlin.kernels.steps import Belief, Update, noise_cov, run_all
 from statlin.kernels.update import assess, solve
 
@@ -105,7 +105,7 @@ def _search(step: Iterated, cost: float, promised: float) -> tuple[int, float]:
         for j in range(len(step.at.mean)):
             step.at.mean[j] = step.belief.mean[j] + step.offset[j] + share * step.offset_step[j]
         status = _linearize_here(step)
-        if status not in (OK, NOT_FINITE):
+        if status not in (OK, NOT_FINITE, OUT_OF_DOMAIN):
             return status, 0.0
         if not status and _cost(step, share) <= cost - 0.25 * share * (2 - share) * promised:
             return OK, share

@@ -209,7 +209,23 @@ def categorical(site: Site) -> int:
     for i in range(len(p)):
         site.residual[i] = site.y[i] - mean_p[i]
         site.pull[i] = site.weight * site.residual[i]
+    _limit_step(site)
     return OK
+
+
+@kernel
+def _limit_step(site: Site) -> None:
+    """A confident mistake has a full pull and almost no curvature, so its step would overshoot.
+
+    Add curvature along the pull until the step only just puts the true class ahead.
+    """
+    T, r = site.curvature.cov, site.residual
+    present = 0.0
+    for i in range(len(r)):
+        present += r[i] * dot(T[i], r)
+    lacking = site.weight / (2 - site.loglik) - present / (dot(r, r) ** 2 + 1e-300)
+    for i in range(len(r) if lacking > 0.0 and dot(r, r) > 0.5 else 0):
+        add(T[i], lacking * r[i], r)
 
 
 @kernel

@@ -81,6 +81,7 @@ def write_tape(run: Smoothing) -> int:
 def _substitute(run: Smoothing, block: Matrix) -> None:
     """whole = mean + Gᵀ latent, with G = [U[:n]; A]."""
     G, column = block[1 : 1 + len(run.latent_mean)], run.column
+    precision = run.opening.prediction.precision
     assign(run.whole_mean, 1.0, block[0])
     for i in range(len(G)):
         add(run.whole_mean, run.latent_mean[i], G[i])
@@ -89,7 +90,7 @@ def _substitute(run: Smoothing, block: Matrix) -> None:
         for i in range(len(G)):
             column[i] = G[i, j]
         for k in range(len(run.latent_flat)):
-            run.whole_flat[k, j] = clean_dot(run.latent_flat[k], column)
+            run.whole_flat[k, j] = clean_dot(run.latent_flat[k], column, precision)
 
 
 @kernel

@@ -12,6 +12,7 @@ CONTRADICTION = 8
 OUT_OF_ROWS = 9
 MISSING_INPUT = 10
 INFINITE_DATA = 11
+OUT_OF_DOMAIN = 12  # it raised as math.sqrt(-1) does, so a trial point may be withdrawn
 
 REASONS = {
     NOT_FINITE: "returned NaN or infinity",
@@ -34,6 +35,7 @@ WIDE_ANGLE = 1
 LOST_DIGITS = 2
 LOCKED_OUT = 4
 COARSE_STEPS = 8
+FAR_START = 16
 
 WARNINGS = {
     WIDE_ANGLE: (
@@ -47,6 +49,10 @@ WARNINGS = {
     LOCKED_OUT: (
         "the gate has rejected many measurements in a row, so the filter may be lost and locking "
         "out good data; raise Q or R, or use Huber"
+    ),
+    FAR_START: (
+        "a nonlinear sensor resolved the diffuse prior far from where it was linearized, so the "
+        "estimate is wrong and overconfident; give the prior a better mean, or use iterations=20"
     ),
     COARSE_STEPS: "max_step is too long to integrate these dynamics accurately",
 }

@@ -70,6 +70,7 @@ class Step(Linear):
     linearize: Addresses
     needs: Indices  # inputs that must not be NaN
     may_need: Fixed  # whether a callable takes u, so that some input must be there
+    precision: float  # of the plan's least exact slope, as a share of its size
     noise_map: Map
     stated: Covariance  # Q, Qc or R as the model states it
     scales: Vector  # adaptation's factor on each variance
@@ -121,7 +122,6 @@ class Update(Step):
     verdict: Verdict
     noise_weight: float  # the update uses noise_weight·(R + Omega) + spread_weight·H P Hᵀ
     spread_weight: float
-    precision: float  # of H, as a share of its size
     is_exact: int  # whether some observed component has no noise
     before: Vector  # the belief's variances before the update
     flat_sources: Matrix

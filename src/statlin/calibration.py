@@ -1,0 +1,187 @@
+"""Can a network's uncertainty be trusted, and where? Every result here has a `plot()`.
+
+A `prediction` is what `predict` or `predict_proba` returns: a Gaussian of N beliefs, a pair
+(mean, std) as from `BNNRegressor.predict(X, return_std=True)`, or an (N, classes) array of
+probabilities, with y then holding class indices.
+"""
+
+import copy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import special
+from scipy.spatial import KDTree
+
+from statlin import checks, plots
+from statlin.checks import Array
+from statlin.gaussian import Gaussian
+from statlin.scaling import Scaling
+
+__all__ = ["Curve", "Regions", "Trace", "coverage", "curve", "local_test", "trace_weights"]
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """What was promised against what happened. `error` is their mean distance, 0 at best."""
+
+    nominal: Array
+    observed: Array
+    error: float
+    is_classes: bool
+
+    def plot(self, axes: Any = None) -> Any:
+        (panel,) = plots.panels(axes, 1, 4.5, width=5.5)
+        panel.plot([0, 1], [0, 1], "k--", lw=1, label="calibrated")
+        panel.plot(self.nominal, self.observed, "o-", ms=4, label=f"error {self.error:.3f}")
+        labels = ("confidence", "accuracy") if self.is_classes else ("interval's level", "share covered")
+        panel.set(xlabel=labels[0], ylabel=labels[1], aspect="equal")
+        panel.legend()
+        return panel.figure
+
+
+@dataclass(frozen=True, eq=False)
+class Regions:
+    """For each point: whether the predictions near it passed, and whether any data were near.
+
+    score: how far the nearby errors are from their expected size, in standard deviations. It is
+        positive where the network is overconfident.
+    """
+
+    points: Array
+    score: Array
+    has_data: NDArray[np.bool_]
+    trusted: NDArray[np.bool_]
+
+    def plot(self, axes: Any = None, *, columns: tuple[int, int] = (0, 1)) -> Any:
+        """The points over two input columns; with one input, their scores over it."""
+        (panel,) = plots.panels(axes, 1, 4.5)
+        is_line = self.points.shape[1] == 1
+        x, y = (self.points[:, 0], self.score) if is_line else self.points[:, columns].T
+        failed = self.has_data & ~self.trusted
+        for chosen, color, marker, label in (
+            (self.trusted, "C0", "o", "trusted"),
+            (failed & (self.score > 0), "C3", "^", "overconfident"),
+            (failed & (self.score <= 0), "C1", "v", "too cautious"),
+            (~self.has_data, "0.75", ".", "no data near"),
+        ):
+            panel.plot(x[chosen], y[chosen], marker, color=color, ms=3, label=label)
+        panel.set(xlabel=f"input {columns[0]}", ylabel="score (σ)" if is_line else f"input {columns[1]}")
+        panel.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, frameon=False)
+        return panel.figure
+
+
+@dataclass(frozen=True, eq=False)
+class Trace:
+    """Chosen weights' means and deviations, (samples + 1, weights), from the prior on."""
+
+    weights: tuple[int, ...]
+    mean: Array
+    std: Array
+
+    def plot(self, axes: Any = None) -> Any:
+        panels = plots.panels(axes, len(self.weights), 1.7)
+        for k, panel in enumerate(panels):
+            plots.band(panel, np.arange(len(self.mean)), self.mean[:, k], self.std[:, k], "mean")
+            panel.set_ylabel(f"weight {self.weights[k]}")
+        panels[-1].set_xlabel("samples seen")
+        panels[0].legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False)
+        return panels[0].figure
+
+
+def _is_classes(prediction: Any) -> bool:
+    return not isinstance(prediction, (Gaussian, tuple))
+
+
+def _standardised(prediction: Any, y: ArrayLike) -> Array:
+    mean, std = (prediction.mean, prediction.std) if isinstance(prediction, Gaussian) else prediction
+    mean, std, y = (checks.as_rows(name, a, None) for name, a in (("mean", mean), ("std", std), ("y", y)))
+    if not len(y) or not mean.shape == std.shape == y.shape:
+        raise ValueError(f"y must have the prediction's shape {mean.shape}, with rows, got {y.shape}")
+    checks.refuse_where("std", std <= 0, std, "must be positive")
+    return (y - mean) / std
+
+
+def _confidence(prediction: Any, y: ArrayLike) -> tuple[Array, Array]:
+    """The probability of each likeliest class, and whether that class was right."""
+    p = checks.as_rows("prediction", prediction, None)
+    if not len(p) or p.min() < 0 or not np.allclose(p.sum(axis=1), 1):
+        raise ValueError("prediction must be a Gaussian, (mean, std), or rows of probabilities")
+    labels = checks.as_vector("y", y, len(p))
+    checks.refuse_where("y", ~np.isin(labels, np.arange(p.shape[1])), labels, "must hold class indices")
+    return p.max(axis=1), (p.argmax(axis=1) == labels).astype(np.float64)
+
+
+def _as_level(level: float) -> float:
+    if not 0 < checks.as_number("level", level) < 1:
+        raise ValueError(f"level must lie between 0 and 1, got {level}")
+    return float(special.ndtri((1 + level) / 2))
+
+
+def coverage(prediction: Any, y: ArrayLike, level: float = 0.95) -> float:
+    """The share of targets inside their central intervals."""
+    if _is_classes(prediction):
+        raise TypeError("coverage needs a Gaussian or (mean, std); for classes, use curve")
+    return float(np.mean(np.abs(_standardised(prediction, y)) <= _as_level(level)))
+
+
+def curve(prediction: Any, y: ArrayLike, *, bins: int = 10) -> Curve:
+    """Coverage against level; or for classes, accuracy against confidence, and its expected error."""
+    bins = checks.as_count("bins", bins)
+    if not _is_classes(prediction):
+        levels = (np.arange(bins) + 0.5) / bins
+        observed = np.array([coverage(prediction, y, level) for level in levels])
+        return Curve(levels, observed, float(np.mean(np.abs(observed - levels))), False)
+    confidence, is_right = _confidence(prediction, y)
+    which = np.minimum((confidence * bins).astype(int), bins - 1)
+    counts = np.bincount(which)
+    nominal, observed = (np.bincount(which, part)[counts > 0] / counts[counts > 0] for part in (confidence, is_right))
+    return Curve(nominal, observed, float(np.average(np.abs(observed - nominal), weights=counts[counts > 0])), True)
+
+
+def local_test(
+    X: ArrayLike, prediction: Any, y: ArrayLike, *, at: ArrayLike | None = None, neighbours: int = 50, level: float = 0.99
+) -> Regions:
+    """Test calibration on the held-out samples nearest to each point of `at`, or of X itself.
+
+    For regression, their squared errors are held against the chi-square band; for classes, their
+    count of mistakes against its expectation. Distance is in standardised inputs. A point has no
+    data if its nearest sample is further off than the samples' own neighbourhoods typically reach.
+    """
+    inputs, k = checks.as_rows("X", X, None), checks.as_count("neighbours", neighbours, least=2)
+    points = inputs if at is None else checks.as_rows("at", at, inputs.shape[1])
+    if len(inputs) != len(np.atleast_1d(y)) or len(inputs) < k:
+        raise ValueError(f"X must have a row for each y, and at least {k} of them, got {len(inputs)}")
+    scaling = Scaling(inputs.shape[1])
+    scaling.add(inputs)
+    tree = KDTree(inputs / scaling.scale)
+    distances, nearest = tree.query(points / scaling.scale, k)
+    has_data = distances[:, 0] <= np.median(tree.query(tree.data, [k])[0])
+    if _is_classes(prediction):
+        confidence, is_right = (part[nearest] for part in _confidence(prediction, y))
+        excess, variance = np.sum(confidence - is_right, axis=1), np.sum(confidence * (1 - confidence), axis=1)
+        # Mistakes are counted in whole numbers, hence the continuity correction.
+        score = np.sign(excess) * (np.abs(excess) - 0.5).clip(0) / np.sqrt(variance + 1e-12)
+    else:
+        squares = _standardised(prediction, y)[nearest] ** 2
+        # Wilson and Hilferty: the cube root of a chi-square is nearly normal.
+        spread = 2 / (9 * squares[0].size)
+        score = (np.cbrt(squares.mean(axis=(1, 2))) - 1 + spread) / np.sqrt(spread)
+    return Regions(points, score, has_data, has_data & (np.abs(score) <= _as_level(level)))
+
+
+def trace_weights(learner: Any, X: ArrayLike, Y: ArrayLike, weights: Any) -> Trace:
+    """Follow some weights, by index, as a copy of a `BNNLearner` or `KBNN` takes the samples in turn."""
+    learner, chosen = copy.deepcopy(learner), [checks.as_count("weights", k, least=0) for k in checks.as_items(weights)]
+    shape = learner.bnn._architecture
+    inputs, targets = shape.as_inputs(X), checks.as_rows("Y", Y, None)
+    if not chosen or max(chosen) >= shape.weights or len(inputs) != len(targets):
+        raise ValueError(f"weights must be indices below {shape.weights}, and X and Y of one length")
+    rows = []
+    for k in range(len(inputs) + 1):
+        if k:
+            learner.update(inputs[k - 1], targets[k - 1])
+        belief = learner.bnn.weights
+        rows.append((belief.mean[chosen], belief.std[chosen]))
+    return Trace(tuple(chosen), *np.swapaxes(rows, 0, 1))
