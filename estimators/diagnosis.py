@@ -114,7 +114,7 @@ def _nees(result: Result, truth: Array) -> tuple[float, tuple[float, float]]:
     error[:, angles] = gaussian.wrap(error[:, angles])
     given = ~np.isnan(error).all(axis=0)
     error, cov, std = error[:, given], result.cov[:, given][:, :, given], result.std[:, given]
-    usable = np.isfinite(error + std).all(axis=1) & given.any()
+    usable = np.asarray(np.isfinite(error + std).all(axis=1) & given.any())
     if not usable.any():
         raise ValueError("truth has no complete row at which the estimate is finite")
     is_belied = np.any(

@@ -127,7 +127,9 @@ class DenseFit:
 
     @cached_property
     def site(self) -> likelihoods.Site:
-        return new_site(getattr(likelihoods, self.likelihood), self.shape.outputs)
+        site = new_site(getattr(likelihoods, self.likelihood), self.shape.outputs)
+        site.is_damped = True
+        return site
 
     def _learn_noise(self, determined: float, order: Any) -> float:
         """R = Σ e²/(N − the weights that the data determine). Returns what G is to be scaled by."""

@@ -81,7 +81,7 @@ class BNNLearner:
 
     @property
     def R(self) -> Array | None:
-        """The noise's covariance; its overall level if it depends on the input; None for classes."""
+        """The noise's covariance, or its level if it depends on the input. None for classes."""
         return self._trainer.R.copy() if self._setup.likelihood == "gaussian" else None
 
     @property
@@ -178,7 +178,7 @@ class BNNLearner:
         )
 
     def __repr__(self) -> str:
-        return f"BNNLearner({self._prior!r}, likelihood={self._setup.likelihood!r}, form={self.form!r})"
+        return f"BNNLearner({self._prior!r}, {self._setup.likelihood}, form={self.form!r})"
 
     def _chosen_prior(self, X: Array, is_dense_fit: bool, rng: np.random.Generator) -> BNN:
         bnn, shape = self._prior, self._prior._architecture

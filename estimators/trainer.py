@@ -125,7 +125,7 @@ class Trainer:
         return np.maximum(variances, learning.SMALLEST_R)[:, :, None] * np.eye(len(self.R))
 
     def outputs(self, X: Array) -> Gaussian:
-        """The network's outputs without noise. It builds its own network, so threads may share it."""
+        """The outputs without noise, from a network of its own, so that threads may call it."""
         callbacks = Callbacks()
         return architecture.predict(self.weights.network(self.rule, callbacks), X)
 

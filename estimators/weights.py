@@ -94,7 +94,9 @@ class Weights:
         if isinstance(P, np.ndarray):
             return gaussian.assemble(Parts(mean, cov=P))
         if self.form == "diagonal" and self.bnn._architecture.is_plain:
-            return gaussian.assemble(Parts(mean, np.concatenate([np.ravel(part) for part in P])))
+            return gaussian.assemble(
+                Parts(mean, np.concatenate([np.ravel(np.asarray(p)) for p in P]))
+            )
         blocks = tuple(p if isinstance(p, Block) else Block(p.reshape(-1, 1, 1)) for p in P)
         return gaussian.assemble(Parts(mean, blocks=blocks))
 

@@ -111,7 +111,7 @@ class BNN(Immutable):
         return Linearization(H, value - H @ at.mean, Omega)
 
     def as_state_space(self, *, R: Any, drift: float = 0) -> "StateSpace":
-        """The weights as the state of a model, whose input u is the network's and whose output is y.
+        """The weights as the state of a model, with the network's input as u and its output as y.
 
         Any filter or smoother can then train a small network. `drift` is a variance per row,
         relative to the prior's.

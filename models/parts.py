@@ -87,7 +87,7 @@ class Piece(Immutable):
         if entries.symbols & set(states):  # then these are the outputs, and not coefficients
             if min(function.shape) > 1 or B is not None:
                 raise ValueError(
-                    f"{name} mentions the states, so it must be a list or dict of expressions, with no B"
+                    f"{name} mentions the states, so it must be a list of expressions, with no B"
                 )
             return entries
         rows = 0

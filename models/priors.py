@@ -64,7 +64,9 @@ def for_class_passes(shape: Architecture, rng: np.random.Generator) -> Gaussian:
     return _drawn(shape, rng, layer, layer(0, shape.layers[-1].fan_in))
 
 
-def for_one_pass_of_classes(shape: Architecture, rng: np.random.Generator, input_power: float) -> Gaussian:
+def for_one_pass_of_classes(
+    shape: Architecture, rng: np.random.Generator, input_power: float
+) -> Gaussian:
     """Each first-layer unit gets a variance of 20. `input_power` is the mean square of an input."""
     if len(shape.layers) == 1 or not shape.is_plain:
         return for_class_passes(shape, rng)

@@ -346,7 +346,8 @@ class StateSpace(Immutable):
             drift=drift,
             is_joint=bool(learned.terms),
             varies_by_row=any(
-                x.varies_by_row for x in (*self._writings, *(p._noise for p in self._pieces))
+                w.varies_by_row or p._noise.varies_by_row
+                for w, p in zip(self._writings, self._pieces, strict=True)
             ),
             period=getattr(dynamics, "dt", None) or 0.0,
             needs_even_times=isinstance(dynamics, Discrete) and not knows_time,

@@ -21,7 +21,10 @@ def test_code_blocks(page):
     assert "sl" in names
 
 
-@pytest.mark.parametrize(("name", "printed"), [("nile", "R = 15099"), ("co2", "over 209 weeks")])
+@pytest.mark.parametrize(
+    ("name", "printed"),
+    [("nile", "R = 15099"), ("co2", "over 209 weeks"), ("two_moons", "Accuracy 0.94")],
+)
 def test_examples(name, printed, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(ROOT / "examples" / f"{name}.py"), run_name="__main__")

@@ -9,11 +9,11 @@ from scipy import stats
 from sklearn.datasets import make_moons
 from sklearn.metrics import log_loss
 from sklearn.utils.estimator_checks import parametrize_with_checks
+from support import close
 
 import statlin as sl
 from statlin import calibration
 from statlin.sklearn import BNNClassifier, BNNRegressor
-from support import close
 
 
 @parametrize_with_checks([BNNRegressor((6,), passes=3), BNNClassifier((6,), passes=3)])
@@ -29,10 +29,18 @@ def wave(count, seed, noise=0.1):
 
 @pytest.mark.parametrize(
     ("rows", "noise", "options", "limit"),
-    [(300, 0.1, {}, 0.13), (300, 0.0, {}, 0.04), (10, 0.1, {}, 1.0), (300, 0.1, {"hidden_layer_sizes": (10, 10)}, 0.14), (1000, 0.1, {"passes": 1}, 0.16)],
+    [
+        (300, 0.1, {}, 0.13),
+        (300, 0.0, {}, 0.04),
+        (10, 0.1, {}, 1.0),
+        (300, 0.1, {"hidden_layer_sizes": (10, 10)}, 0.14),
+        (1000, 0.1, {"passes": 1}, 0.16),
+    ],
 )
 def test_sound_predictions(rows, noise, options, limit):
-    model = BNNRegressor(**{"hidden_layer_sizes": (20,), "random_state": 0} | options).fit(*wave(rows, 0, noise))
+    model = BNNRegressor(**{"hidden_layer_sizes": (20,), "random_state": 0} | options).fit(
+        *wave(rows, 0, noise)
+    )
     X, y = wave(1000, 1, noise)
     prediction = model.predict(X, return_std=True)
     assert np.sqrt(np.mean((prediction[0] - y) ** 2)) < limit
@@ -43,15 +51,23 @@ def test_sound_predictions(rows, noise, options, limit):
 def test_units_and_constant_columns_do_not_matter(method):
     def run(scales, constant, later):
         (X, y), (test, _) = wave(100, 0), wave(5, 1)
-        model = getattr(BNNRegressor((8,), passes=3, random_state=0), method)(np.c_[X * scales[:2], np.full(100, constant)], y * scales[2])
-        return np.array(model.predict(np.c_[test * scales[:2], np.full(5, later)], return_std=True)) / scales[2]
+        model = getattr(BNNRegressor((8,), passes=3, random_state=0), method)(
+            np.c_[X * scales[:2], np.full(100, constant)], y * scales[2]
+        )
+        return (
+            np.array(model.predict(np.c_[test * scales[:2], np.full(5, later)], return_std=True))
+            / scales[2]
+        )
 
     close(run(np.array([1e-6, 1e6, 1e4]), 0.1 + 0.2, 0.31), run(np.ones(3), 0, 0), 1e-6)
 
 
 def test_partial_fit_does_not_depend_on_the_pieces_and_carries_on_from_fit():
     (X, y), test = wave(400, 0), wave(300, 1)
-    whole, pieces = BNNRegressor((20,), random_state=0).partial_fit(X, y), BNNRegressor((20,), random_state=0)
+    whole, pieces = (
+        BNNRegressor((20,), random_state=0).partial_fit(X, y),
+        BNNRegressor((20,), random_state=0),
+    )
     for rows in np.split(np.arange(400), [1, 2, 150]):
         pieces.partial_fit(X[rows], y[rows])
     close(pieces.predict(X), whole.predict(X))
@@ -64,8 +80,12 @@ def test_partial_fit_does_not_depend_on_the_pieces_and_carries_on_from_fit():
 def test_a_mixture_has_the_moments_of_its_members():
     (X, y), far = wave(60, 0), np.array([[0.0, 0.0], [6.0, 6.0]])
     model = BNNRegressor((8,), members=3, passes=4, random_state=0).fit(X, np.c_[y, -y])
-    members = [member[0].predict((far - X.mean(axis=0)) / X.std(axis=0)) for member in model.learners_]
-    means, stds = (np.array([getattr(m, part)[:, 0] for m in members]) * y.std() for part in ("mean", "std"))
+    members = [
+        member[0].predict((far - X.mean(axis=0)) / X.std(axis=0)) for member in model.learners_
+    ]
+    means, stds = (
+        np.array([getattr(m, part)[:, 0] for m in members]) * y.std() for part in ("mean", "std")
+    )
     mean, std = model.predict(far, return_std=True)
     close(mean[:, 0], y.mean() + means.mean(axis=0))
     close(std[:, 0] ** 2, np.mean(stds**2 + means**2, axis=0) - means.mean(axis=0) ** 2)
@@ -86,12 +106,20 @@ def test_nan_is_refused_by_place_and_the_fit_is_kept(capsys):
 
 
 def test_two_moons_with_string_labels():
-    (X, y), (test, truth) = make_moons(500, noise=0.25, random_state=42), make_moons(5000, noise=0.25, random_state=0)
+    (X, y), (test, truth) = (
+        make_moons(500, noise=0.25, random_state=42),
+        make_moons(5000, noise=0.25, random_state=0),
+    )
     names = np.array(["lower", "upper"])
     model = BNNClassifier((4, 3), activation="tanh", random_state=0).fit(X, names[y])
     assert log_loss(truth, model.predict_proba(test)) < 0.155
     assert model.score(test, names[truth]) > 0.935
-    assert BNNClassifier(random_state=0).partial_fit(X, names[y], classes=names).score(test, names[truth]) > 0.92
+    assert (
+        BNNClassifier(random_state=0)
+        .partial_fit(X, names[y], classes=names)
+        .score(test, names[truth])
+        > 0.92
+    )
 
 
 def test_calibration_curves():
@@ -99,9 +127,14 @@ def test_calibration_curves():
     y, honest = rng.normal(size=20_000), (np.zeros(20_000), np.ones(20_000))
     assert calibration.curve(honest, y).error < 0.01
     narrow = calibration.curve(sl.Gaussian(np.zeros((20_000, 1)), 0.25), y)
-    close(narrow.observed, 2 * stats.norm.cdf(stats.norm.ppf((1 + narrow.nominal) / 2) / 2) - 1, 0.015)
+    close(
+        narrow.observed, 2 * stats.norm.cdf(stats.norm.ppf((1 + narrow.nominal) / 2) / 2) - 1, 0.015
+    )
     found = calibration.curve([[0.95, 0.05]] * 3 + [[0.35, 0.65]], [0, 0, 1, 1])
-    close([*found.nominal, *found.observed, found.error], [0.65, 0.95, 1, 2 / 3, (0.35 + 3 * (0.95 - 2 / 3)) / 4])
+    close(
+        [*found.nominal, *found.observed, found.error],
+        [0.65, 0.95, 1, 2 / 3, (0.35 + 3 * (0.95 - 2 / 3)) / 4],
+    )
     close(found.plot().axes[0].lines[1].get_ydata(), found.observed)
     pyplot.close("all")
 
@@ -112,9 +145,15 @@ def test_the_local_test_marks_where_a_model_is_wrong(is_classes):
     X = rng.uniform(-1, 1, (4000, 2))
     is_bad = X[:, 0] > 0
     if is_classes:
-        prediction, y = np.tile([0.9, 0.1], (4000, 1)), rng.random(4000) < np.where(is_bad, 0.5, 0.1)
+        prediction, y = (
+            np.tile([0.9, 0.1], (4000, 1)),
+            rng.random(4000) < np.where(is_bad, 0.5, 0.1),
+        )
     else:
-        prediction, y = (np.zeros(4000), np.ones(4000)), rng.normal(size=4000) * np.where(is_bad, 2, 1)
+        prediction, y = (
+            (np.zeros(4000), np.ones(4000)),
+            rng.normal(size=4000) * np.where(is_bad, 2, 1),
+        )
     found = calibration.local_test(X, prediction, y, at=np.vstack([X, [-3, 0]]))
     assert found.trusted[:-1][X[:, 0] < -0.2].mean() > 0.96
     assert found.trusted[:-1][X[:, 0] > 0.2].mean() < 0.01

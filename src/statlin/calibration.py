@@ -35,7 +35,9 @@ class Curve:
         (panel,) = plots.panels(axes, 1, 4.5, width=5.5)
         panel.plot([0, 1], [0, 1], "k--", lw=1, label="calibrated")
         panel.plot(self.nominal, self.observed, "o-", ms=4, label=f"error {self.error:.3f}")
-        labels = ("confidence", "accuracy") if self.is_classes else ("interval's level", "share covered")
+        labels = (
+            ("confidence", "accuracy") if self.is_classes else ("interval's level", "share covered")
+        )
         panel.set(xlabel=labels[0], ylabel=labels[1], aspect="equal")
         panel.legend()
         return panel.figure
@@ -67,8 +69,10 @@ class Regions:
             (~self.has_data, "0.75", ".", "no data near"),
         ):
             panel.plot(x[chosen], y[chosen], marker, color=color, ms=3, label=label)
-        panel.set(xlabel=f"input {columns[0]}", ylabel="score (σ)" if is_line else f"input {columns[1]}")
-        panel.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, frameon=False)
+        panel.set(
+            xlabel=f"input {columns[0]}", ylabel="score (σ)" if is_line else f"input {columns[1]}"
+        )
+        panel.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False)
         return panel.figure
 
 
@@ -95,10 +99,16 @@ def _is_classes(prediction: Any) -> bool:
 
 
 def _standardised(prediction: Any, y: ArrayLike) -> Array:
-    mean, std = (prediction.mean, prediction.std) if isinstance(prediction, Gaussian) else prediction
-    mean, std, y = (checks.as_rows(name, a, None) for name, a in (("mean", mean), ("std", std), ("y", y)))
+    mean, std = (
+        (prediction.mean, prediction.std) if isinstance(prediction, Gaussian) else prediction
+    )
+    mean, std, y = (
+        checks.as_rows(name, a, None) for name, a in (("mean", mean), ("std", std), ("y", y))
+    )
     if not len(y) or not mean.shape == std.shape == y.shape:
-        raise ValueError(f"y must have the prediction's shape {mean.shape}, with rows, got {y.shape}")
+        raise ValueError(
+            f"y must have the prediction's shape {mean.shape}, with rows, got {y.shape}"
+        )
     checks.refuse_where("std", std <= 0, std, "must be positive")
     return (y - mean) / std
 
@@ -109,7 +119,9 @@ def _confidence(prediction: Any, y: ArrayLike) -> tuple[Array, Array]:
     if not len(p) or p.min() < 0 or not np.allclose(p.sum(axis=1), 1):
         raise ValueError("prediction must be a Gaussian, (mean, std), or rows of probabilities")
     labels = checks.as_vector("y", y, len(p))
-    checks.refuse_where("y", ~np.isin(labels, np.arange(p.shape[1])), labels, "must hold class indices")
+    checks.refuse_where(
+        "y", ~np.isin(labels, np.arange(p.shape[1])), labels, "must hold class indices"
+    )
     return p.max(axis=1), (p.argmax(axis=1) == labels).astype(np.float64)
 
 
@@ -127,7 +139,7 @@ def coverage(prediction: Any, y: ArrayLike, level: float = 0.95) -> float:
 
 
 def curve(prediction: Any, y: ArrayLike, *, bins: int = 10) -> Curve:
-    """Coverage against level; or for classes, accuracy against confidence, and its expected error."""
+    """Coverage against level; or for classes, accuracy against confidence."""
     bins = checks.as_count("bins", bins)
     if not _is_classes(prediction):
         levels = (np.arange(bins) + 0.5) / bins
@@ -136,12 +148,25 @@ def curve(prediction: Any, y: ArrayLike, *, bins: int = 10) -> Curve:
     confidence, is_right = _confidence(prediction, y)
     which = np.minimum((confidence * bins).astype(int), bins - 1)
     counts = np.bincount(which)
-    nominal, observed = (np.bincount(which, part)[counts > 0] / counts[counts > 0] for part in (confidence, is_right))
-    return Curve(nominal, observed, float(np.average(np.abs(observed - nominal), weights=counts[counts > 0])), True)
+    nominal, observed = (
+        np.bincount(which, part)[counts > 0] / counts[counts > 0] for part in (confidence, is_right)
+    )
+    return Curve(
+        nominal,
+        observed,
+        float(np.average(np.abs(observed - nominal), weights=counts[counts > 0])),
+        True,
+    )
 
 
 def local_test(
-    X: ArrayLike, prediction: Any, y: ArrayLike, *, at: ArrayLike | None = None, neighbours: int = 50, level: float = 0.99
+    X: ArrayLike,
+    prediction: Any,
+    y: ArrayLike,
+    *,
+    at: ArrayLike | None = None,
+    neighbours: int = 50,
+    level: float = 0.99,
 ) -> Regions:
     """Test calibration on the held-out samples nearest to each point of `at`, or of X itself.
 
@@ -152,7 +177,9 @@ def local_test(
     inputs, k = checks.as_rows("X", X, None), checks.as_count("neighbours", neighbours, least=2)
     points = inputs if at is None else checks.as_rows("at", at, inputs.shape[1])
     if len(inputs) != len(np.atleast_1d(y)) or len(inputs) < k:
-        raise ValueError(f"X must have a row for each y, and at least {k} of them, got {len(inputs)}")
+        raise ValueError(
+            f"X must have a row for each y, and at least {k} of them, got {len(inputs)}"
+        )
     scaling = Scaling(inputs.shape[1])
     scaling.add(inputs)
     tree = KDTree(inputs / scaling.scale)
@@ -160,7 +187,10 @@ def local_test(
     has_data = distances[:, 0] <= np.median(tree.query(tree.data, [k])[0])
     if _is_classes(prediction):
         confidence, is_right = (part[nearest] for part in _confidence(prediction, y))
-        excess, variance = np.sum(confidence - is_right, axis=1), np.sum(confidence * (1 - confidence), axis=1)
+        excess, variance = (
+            np.sum(confidence - is_right, axis=1),
+            np.sum(confidence * (1 - confidence), axis=1),
+        )
         # Mistakes are counted in whole numbers, hence the continuity correction.
         score = np.sign(excess) * (np.abs(excess) - 0.5).clip(0) / np.sqrt(variance + 1e-12)
     else:
@@ -172,12 +202,17 @@ def local_test(
 
 
 def trace_weights(learner: Any, X: ArrayLike, Y: ArrayLike, weights: Any) -> Trace:
-    """Follow some weights, by index, as a copy of a `BNNLearner` or `KBNN` takes the samples in turn."""
-    learner, chosen = copy.deepcopy(learner), [checks.as_count("weights", k, least=0) for k in checks.as_items(weights)]
+    """Follow some weights, by index, as a copy of a `BNNLearner` or `KBNN` takes the samples."""
+    learner, chosen = (
+        copy.deepcopy(learner),
+        [checks.as_count("weights", k, least=0) for k in checks.as_items(weights)],
+    )
     shape = learner.bnn._architecture
     inputs, targets = shape.as_inputs(X), checks.as_rows("Y", Y, None)
     if not chosen or max(chosen) >= shape.weights or len(inputs) != len(targets):
-        raise ValueError(f"weights must be indices below {shape.weights}, and X and Y of one length")
+        raise ValueError(
+            f"weights must be indices below {shape.weights}, and X and Y of one length"
+        )
     rows = []
     for k in range(len(inputs) + 1):
         if k:

@@ -27,7 +27,7 @@ class Block(NamedTuple):
 
 
 class Parts(NamedTuple):
-    """What a Gaussian holds: just one of `variances`, `cov`, `sources` and `blocks`, all checked."""
+    """What a Gaussian holds, checked: just one of `variances`, `cov`, `sources` and `blocks`."""
 
     mean: Array
     variances: Array | None = None

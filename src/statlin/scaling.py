@@ -39,4 +39,4 @@ class Scaling:
         return np.where(self.varies, std, 1.0)
 
     def __call__(self, rows: Array) -> Array:
-        return np.where(self.varies, (rows - self.mean) / self.scale, 0.0)
+        return np.ascontiguousarray(np.where(self.varies, (rows - self.mean) / self.scale, 0.0))

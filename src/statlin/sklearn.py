@@ -29,7 +29,7 @@ __all__ = ["BNNClassifier", "BNNRegressor"]
 
 
 class _Networks(BaseEstimator):  # type: ignore[misc]
-    """What the two estimators share. `learners_` has, for each member, one learner for each target."""
+    """What the two estimators share. `learners_[member][target]` is a `BNNLearner`."""
 
     def __init__(
         self,
@@ -68,8 +68,7 @@ class _Networks(BaseEstimator):  # type: ignore[misc]
         try:
             yield
         except BaseException:
-            vars(self).clear()
-            vars(self).update(before)
+            self.__dict__ = before
             raise
 
     def _start(self, outputs: int, targets: int, is_streaming: bool, **options: Any) -> None:
@@ -140,14 +139,16 @@ class BNNRegressor(RegressorMixin, _Networks):  # type: ignore[misc]
         verbose: bool = False,
         random_state: Any = None,
     ) -> None:
-        shared = {"passes": passes, "drift": drift, "form": form, "verbose": verbose}
         super().__init__(
             hidden_layer_sizes,
             activation=activation,
             members=members,
+            passes=passes,
+            drift=drift,
+            form=form,
+            verbose=verbose,
             random_state=random_state,
-            **shared,
-        )  # type: ignore[arg-type]
+        )
         self.noise_by_input = noise_by_input
 
     def __sklearn_tags__(self) -> Any:
@@ -234,7 +235,7 @@ class BNNClassifier(ClassifierMixin, _Networks):  # type: ignore[misc]
             raise ValueError(
                 f"y holds {checks.listed(strange.tolist())}, which is not among the classes"
             )
-        return np.searchsorted(self.classes_, y).astype(np.float64)[:, None]
+        return np.asarray(np.searchsorted(self.classes_, y), dtype=np.float64)[:, None]
 
     def fit(self, X: Any, y: Any) -> Self:
         with self._all_or_nothing():

@@ -140,7 +140,7 @@ class Planner:
         mean, spread, kind = step.at.mean[:size], step.at.spread[:size, :size], step.at.is_root
 
         def linearize() -> None:
-            held = {"sources" if kind else "cov": spread.copy()}
+            held: dict[str, Any] = {"sources" if kind else "cov": spread.copy()}
             at = gaussian.assemble(Parts(mean.copy(), **held))
             H[:], b, Omega = rules.apply(rule, function, at)
             value[:], omega[:] = H @ at.mean + b, gaussian.factorised(Omega).root.T

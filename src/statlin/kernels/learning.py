@@ -201,7 +201,7 @@ def _tune_drift(run: Training) -> None:
 
 @kernel
 def _learn_noise(run: Training) -> None:
-    """R ← R [1 + rate (e²/S − 1)]. The rate falls as samples arrive, but not to zero under drift."""
+    """R ← R [1 + rate (e²/S − 1)]. The rate falls with the count, but not to zero under drift."""
     site, R = run.learner.site, run.R
     rate = max(6 / (run.progress.count + 20), 0.005 if run.progress.drift else 0.0)
     for i in range(len(R)):

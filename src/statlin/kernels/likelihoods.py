@@ -39,6 +39,7 @@ class Site(Struct):
     y: Vector  # targets, counts, or one-hot
     trials: float
     weight: float  # the share of the sample that this step counts
+    is_damped: int  # for batches, whose shared linearization a long step would leave behind
     R: Matrix
     draws: Matrix  # fixed standard normal points, for the softmax
     curvature: Covariance  # T
@@ -104,7 +105,7 @@ def gaussian(site: Site) -> int:
 
 @stage
 def log_variance(site: Site) -> int:
-    """Outputs are log R. y is e²/S, and R's diagonal the share of S that is noise: Fisher scoring."""
+    """Fisher scoring of log R. y is e²/S, and R's diagonal the share of S that is noise."""
     clear(site.curvature.cov)
     for i in range(len(site.y)):
         share = site.R[i, i]
@@ -209,7 +210,8 @@ def categorical(site: Site) -> int:
     for i in range(len(p)):
         site.residual[i] = site.y[i] - mean_p[i]
         site.pull[i] = site.weight * site.residual[i]
-    _limit_step(site)
+    if site.is_damped:
+        _limit_step(site)
     return OK
 
 
