@@ -76,7 +76,6 @@ class Assembly:
         return Part(
             label=label,
             size=size if self.position else self.moving,
-            width=self.width,
             is_linear=self.is_linear,
             needs=tuple(sorted({k for writing in writings for k in writing.needs(inputs)})),
             may_need=any("u" in writing.takes for writing in writings),

@@ -28,7 +28,6 @@ class Part(NamedTuple):
 
     label: str
     size: int  # of its output
-    width: int  # how many leading entries of the state it reads
     is_linear: bool
     needs: tuple[int, ...]  # the inputs that it names
     may_need: bool  # whether a callable takes them all
