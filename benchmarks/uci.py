@@ -1,7 +1,7 @@
-"""`BNNRegressor` with default settings on seven UCI sets: python benchmarks/uci.py DATA [MODE...]
+"""`BNNRegressor` with default settings on seven UCI sets: python benchmarks/uci.py DATA [SET...]
 
-Modes are "passes" (the default fit), "one-pass" and "mixture" (of four). Scores are means over the
-20 standard splits, in the target's units. All three take about half an hour.
+Scores are means over the 20 standard splits, in the target's units. A default fit is the first
+member of the mixture, so it is not run twice. All seven sets take about half an hour.
 """
 
 import sys
@@ -15,31 +15,36 @@ from scipy.stats import norm
 from statlin.sklearn import BNNRegressor
 
 SETS = ("boston", "concrete", "energy", "yacht", "wine", "power", "kin8nm")
-MODES = {"passes": {}, "one-pass": {"passes": 1}, "mixture": {"members": 4}}
+MEMBERS = 4
 
 
-def score(data, split, options):
+def run_split(data, split):
     X, y, train, test = data["X"], data["y"], data["train"][split], data["test"][split]
+
+    def score(model):
+        mean, std = model.predict(X[test], return_std=True)
+        error = y[test] - mean
+        covered = np.mean(np.abs(error) < 1.96 * std)
+        return np.sqrt(np.mean(error**2)), norm.logpdf(error, 0, std).mean(), covered
+
+    one_pass = score(BNNRegressor(passes=1, random_state=split).fit(X[train], y[train]))
     start = time.perf_counter()
-    model = BNNRegressor(random_state=split, **options).fit(X[train], y[train])
-    seconds = time.perf_counter() - start
-    mean, std = model.predict(X[test], return_std=True)
-    error = y[test] - mean
-    return (
-        np.sqrt(np.mean(error**2)),
-        norm.logpdf(error, 0, std).mean(),
-        np.mean(np.abs(error) < 1.96 * std),
-        seconds,
-    )
+    model = BNNRegressor(members=MEMBERS, random_state=split).fit(X[train], y[train])
+    seconds, mixture = (time.perf_counter() - start) / MEMBERS, score(model)
+    del model.learners_[1:]
+    return [one_pass, score(model), mixture], seconds
 
 
 if __name__ == "__main__":
     describe("scikit-learn")
-    for mode in sys.argv[2:] or MODES:
-        print(f"{mode:<10}{'RMSE':>18}{'log-likelihood':>18}{'95% covers':>12}{'s a fit':>9}")
-        for name in SETS:
-            data = dict(np.load(Path(sys.argv[1], "uci", f"{name}.npz")))
-            rows = np.array([score(data, split, MODES[mode]) for split in range(20)])
-            mean, error = rows.mean(axis=0), rows.std(axis=0, ddof=1) / np.sqrt(len(rows))
+    print(f"{'':<12}{'RMSE':>18}{'log-likelihood':>18}{'95% covers':>12}")
+    for name in sys.argv[2:] or SETS:
+        data = dict(np.load(Path(sys.argv[1], "uci", f"{name}.npz")))
+        rows, seconds = zip(*(run_split(data, split) for split in range(20)), strict=True)
+        means, errors = np.mean(rows, axis=0), np.std(rows, axis=0, ddof=1) / np.sqrt(len(rows))
+        print(f"{name}, {np.median(seconds):.1f} s a default fit")
+        for mode, mean, error in zip(
+            ("one pass", "default", "mixture"), means, errors, strict=True
+        ):
             scores = "".join(f"{mean[k]:>10.3f} ± {error[k]:.3f}" for k in (0, 1))
-            print(f"{name:<10}{scores}{mean[2]:>12.1%}{np.median(rows[:, 3]):>9.1f}", flush=True)
+            print(f"  {mode:<10}{scores}{mean[2]:>12.1%}", flush=True)

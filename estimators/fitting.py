@@ -7,31 +7,39 @@ the noise and the prior's variances are re-estimated by MacKay's evidence update
 """
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 from scipy import linalg
+from scipy.linalg import blas
+from threadpoolctl import ThreadpoolController
 
 from statlin import gaussian
-from statlin.checks import Array
+from statlin.checks import Array, StepError
 from statlin.estimators.passes import inflations
 from statlin.estimators.trainer import Samples, Trainer
 from statlin.estimators.weights import new_site
-from statlin.kernels import likelihoods
+from statlin.kernels import likelihoods, network
 from statlin.kernels.learning import SMALLEST_R
 from statlin.models.architecture import Architecture, run_batch
 
 KEPT = {"gaussian": 0.6, "bernoulli": 0.7, "categorical": 0.7}  # of the information, by each pass
 BATCH, FIRST_BATCH = 32, 8  # rows that share a linearization
+MANY_ROWS = 5000  # beyond which each row matters less, and batches double
 WORK = 3e11  # rows × outputs × weights² over all passes, beyond which there are fewer by default
 
 Advance = Callable[[float], None]
 
 
+@cache
+def _libraries() -> Any:
+    return ThreadpoolController()
+
+
 def default_passes(rows: int, shape: Architecture) -> int:
     affordable = int(WORK / (rows * shape.outputs * shape.weights**2 + shape.weights**3 / 4))
-    return min(30 if rows <= 5000 else 10, affordable) if affordable >= 4 else 1
+    return min(int(np.clip(30_000 // rows, 10, 30)), affordable) if affordable >= 4 else 1
 
 
 def tempered(
@@ -55,16 +63,26 @@ class DenseFit:
         self.U = None if is_diagonal else gaussian.upper_root(prior)
         self.learn_prior, self.first_variances = learn_prior and is_diagonal, self.variances.copy()
         self.G, self.eta = np.zeros_like(self.P), np.zeros_like(self.m)
+        fan_ins = [layer.fan_in for layer in self.shape.layers for _ in range(layer.neurons)]
+        neuron = np.repeat(np.arange(len(fan_ins)), fan_ins)
+        self.above, self.is_last = np.nonzero(np.triu(neuron[:, None] == neuron, 1)), False
+        self.pending: list[Array] = []  # rows yet to be squared into G, which is faster in bulk
         self.noise = np.tile(trainer.R, (len(samples.X), 1, 1))
 
     def run(self, passes: int, rng: np.random.Generator, advance: Advance) -> None:
+        # NumPy and SciPy each bring a BLAS. On products this small, their threads only fight.
+        with _libraries().limit(limits=1, user_api="blas"):
+            self._run(passes, rng, advance)
+
+    def _run(self, passes: int, rng: np.random.Generator, advance: Advance) -> None:
         rows, kept, first_mean = len(self.samples.X), KEPT[self.likelihood], self.m0.copy()
         is_gaussian = self.likelihood == "gaussian"
         for number in range(1, passes + 1):
             order, size = (
                 rng.permutation(rows),
-                FIRST_BATCH if number == 1 else BATCH,
+                (FIRST_BATCH if number == 1 else BATCH) * (1 + (rows > MANY_ROWS)),
             )
+            self.is_last = number == passes
             size = max(min(size, 256 // self.shape.outputs), 1)
             for start in range(0, rows, size):
                 self._take(order[start : start + size], 1.0 if number == 1 else 1 - kept)
@@ -82,33 +100,45 @@ class DenseFit:
                 self.m0 = first_mean * max(0.0, 1 - 2 * number / passes)
             elif self.learn_prior and number > 1:
                 self._learn_variances(determined)
+            self._add_pending()
             self.G *= kept * rescale
             self.eta *= kept * rescale
             self._restart()
-        self.P[:] = (self.P + self.P.T) / 2
+        self.P[:] = np.tril(self.P) + np.tril(self.P, -1).T
         self.trainer.run.progress.count = rows
 
     def _take(self, rows: Any, weight: float) -> None:
-        """One Kalman update on a batch, as measurements C H w with unit noise, where T = Cᵀ C."""
+        """One Kalman update on a batch, as measurements C H w with unit noise, where T = Cᵀ C.
+
+        Within a pass P keeps its lower triangle, and the neurons' blocks that the kernels read.
+        """
         X, Y, trials = self.samples.take(rows)
         means, omegas, H = run_batch(self.net, X, wants_H=True)
         if not np.isfinite(means.sum() + omegas.sum()):
             self.trainer.fail(f"one of the rows {sorted(rows.tolist())}")
         flat = H.reshape(-1, len(self.m))
-        HP = flat @ self.P
+        HP = blas.dsymm(1.0, self.P.T, flat.T).T
         if self.likelihood == "gaussian":
             C = np.linalg.inv(np.linalg.cholesky((self.noise[rows] + omegas) / weight))
             pulls = np.einsum("nji,njk,nk->ni", C, C, Y - means)
         else:
             C, pulls = self._sites(Samples(X, Y, trials), means, omegas, HP @ flat.T, weight)
-        CH, CHP = ((C @ part.reshape(H.shape)).reshape(flat.shape) for part in (H, HP))
+        CH, CHP = (
+            np.einsum("nij,njw->niw", C, part.reshape(H.shape)).reshape(flat.shape)
+            for part in (H, HP)
+        )
         pull = pulls.ravel() @ flat
         self.eta += pull + (CH @ self.m) @ CH
-        _add_square(self.G, 1.0, CH)
-        values, vectors = np.linalg.eigh(CHP @ CH.T)
-        W = (vectors / np.sqrt(1 + values.clip(0))).T @ CHP
+        self.pending += [CH] * (not self.is_last)
+        if len(self.pending) == 16:
+            self._add_pending()
+        root, has_failed = linalg.lapack.dpotrf(CHP @ CH.T + np.eye(len(CH)))
+        if has_failed:
+            raise StepError("the covariance has lost its digits; standardise the data, or raise R")
+        W = blas.dtrsm(1.0, root, CHP.T, side=True, overwrite_b=True).T
         self.m += pulls.ravel() @ HP - (W @ pull) @ W
-        linalg.blas.dgemm(-1.0, W.T, W.T, 1.0, self.P.T, trans_b=True, overwrite_c=True)
+        blas.dsyrk(-1.0, W.T, 1.0, self.P.T, overwrite_c=True)
+        self.P[self.above] = self.P[self.above[::-1]]
 
     def _sites(
         self, samples: Samples, means: Array, omegas: Array, S: Array, weight: float
@@ -134,8 +164,9 @@ class DenseFit:
     def _learn_noise(self, determined: float, order: Any) -> float:
         """R = Σ e²/(N − the weights that the data determine). Returns what G is to be scaled by."""
         trainer, (X, Y, _) = self.trainer, self.samples
-        pieces = np.array_split(X, -(-len(X) // 512))
-        means = np.concatenate([run_batch(self.net, piece, wants_H=True)[0] for piece in pieces])
+        means = np.empty_like(Y)
+        batch = network.Batch(network=self.net, X=X, means=means)
+        trainer.callbacks.reraise(network.run_forward(batch))
         squares = (Y - means) ** 2 * len(X) / max(len(X) - determined / Y.shape[1], 1.0)
         trainer.R[:] = np.diag(np.maximum(squares.mean(axis=0), SMALLEST_R))
         if trainer.noise is not None:
@@ -157,15 +188,19 @@ class DenseFit:
 
     def _restart(self) -> None:
         """The posterior from the prior and (G, η) alone."""
-        G, U, std = np.triu(self.G) + np.triu(self.G, 1).T, self.U, np.sqrt(self.variances)
-        precision = G * np.outer(std, std) if U is None else U @ G @ U.T
+        G, U, std = self.G, self.U, np.sqrt(self.variances)
+        scales = np.outer(std, std)
+        precision = G * scales if U is None else U @ (G + np.triu(G, 1).T) @ U.T
         precision[np.diag_indices_from(precision)] += 1 + 1e-14 * np.diag(precision)
-        inverse = linalg.lapack.dpotri(linalg.cholesky(precision, check_finite=False))[0]
-        inverse += np.triu(inverse, 1).T
-        self.P[:] = inverse * np.outer(std, std) if U is None else U.T @ inverse @ U
-        self.m[:] = self.m0 + self.P @ (self.eta - G @ self.m0)
+        factor = linalg.cholesky(precision.T, lower=True, overwrite_a=True, check_finite=False)
+        inverse = linalg.lapack.dpotri(factor, lower=True, overwrite_c=True)[0]
+        inverse = inverse + inverse.T
+        inverse[np.diag_indices_from(inverse)] /= 2
+        self.P[:] = inverse * scales if U is None else U.T @ inverse @ U
+        self.m[:] = self.m0 + self.P @ (self.eta - blas.dsymv(1.0, G.T, self.m0, lower=True))
 
-
-def _add_square(G: Array, scale: float, A: Array) -> None:
-    """The upper triangle of G += scale·Aᵀ A, in place."""
-    linalg.blas.dsyrk(scale, A.T, 1.0, G.T, lower=True, overwrite_c=True)
+    def _add_pending(self) -> None:
+        """Only the upper triangle of G is kept."""
+        if self.pending:
+            blas.dsyrk(1.0, np.vstack(self.pending).T, 1.0, self.G.T, lower=True, overwrite_c=True)
+        self.pending = []

@@ -230,6 +230,19 @@ def linearize(net: Network, x: Vector) -> int:
 
 
 @stage
+def run_forward(batch: Batch) -> int:
+    """The means alone."""
+    net = batch.network
+    for k in range(len(batch.X)):
+        assign(net.layers[0].z[: batch.X.shape[1]], 1.0, batch.X[k])
+        status = call(net.forward, net)
+        if status:
+            return status
+        assign(batch.means[k], 1.0, net.value)
+    return OK
+
+
+@stage
 def run_batch(batch: Batch) -> int:
     """For each row of X: the mean and Omega, and H and H P Hᵀ where they have room."""
     net, outputs = batch.network, batch.means.shape[1]
