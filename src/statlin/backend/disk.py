@@ -49,7 +49,8 @@ def cached(name: str, make: Callable[[], bytes]) -> bytes:
 
 @cache
 def _announce() -> None:
-    if sys.stderr is not None and sys.stderr.isatty():
+    # A progress bar may have put a stand-in, which is no terminal, in place of sys.stderr.
+    if sys.__stderr__ is not None and sys.__stderr__.isatty():
         print("statlin: compiling for this machine; later runs reuse the result", file=sys.stderr)
 
 
