@@ -28,6 +28,7 @@ KEPT = {"gaussian": 0.6, "bernoulli": 0.7, "categorical": 0.7}  # of the informa
 BATCH, FIRST_BATCH = 32, 8  # rows that share a linearization
 MANY_ROWS = 5000  # beyond which each row matters less, and batches double
 WORK = 3e11  # rows × outputs × weights² over all passes, beyond which there are fewer by default
+QUICK_WORK = 1.4e10  # the same, for a fit of a few seconds
 
 Advance = Callable[[float], None]
 
@@ -38,8 +39,13 @@ def _libraries() -> Any:
 
 
 def default_passes(rows: int, shape: Architecture) -> int:
-    affordable = int(WORK / (rows * shape.outputs * shape.weights**2 + shape.weights**3 / 4))
-    return min(int(np.clip(30_000 // rows, 10, 30)), affordable) if affordable >= 4 else 1
+    """The more rows, the more each pass achieves, and the more it costs."""
+    work = rows * shape.outputs * shape.weights**2
+    wanted = np.clip(30_000 // rows, 10, 30)
+    if rows > MANY_ROWS:
+        wanted = np.clip(QUICK_WORK // work, 7, 10)
+    affordable = int(WORK / (work + shape.weights**3 / 4))
+    return min(int(wanted), affordable) if affordable >= 4 else 1
 
 
 def tempered(

@@ -67,13 +67,13 @@ def for_class_passes(shape: Architecture, rng: np.random.Generator) -> Gaussian:
 def for_one_pass_of_classes(
     shape: Architecture, rng: np.random.Generator, input_power: float
 ) -> Gaussian:
-    """Each first-layer unit gets a variance of 20. `input_power` is the mean square of an input."""
+    """A unit gets a variance of 20, but no weight more than 1. `input_power` is E input²."""
     if len(shape.layers) == 1 or not shape.is_plain:
         return for_class_passes(shape, rng)
 
     def hidden(k: int, D: int) -> Variances:
-        variance = 20 / (1 + (D - 1) * (1.0 if k else input_power))
+        variance = min(20 / (1 + (D - 1) * (1.0 if k else input_power)), 1.0)
         return variance, variance, 4 / D, 4 / D
 
     U = shape.layers[-1].fan_in - 1
-    return _drawn(shape, rng, hidden, (8 / U, 8 / U, 4 / U, 0))
+    return _drawn(shape, rng, hidden, (min(8 / U, 1.0), min(8 / U, 1.0), 4 / U, 0))
