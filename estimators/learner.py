@@ -114,7 +114,7 @@ class BNNLearner:
         """Start again from the prior, and learn from these samples. `update` carries on from there.
 
         passes: however many, they count each sample once. One pass takes the rows in order. The
-            default is 30 in the dense form (falling to 7 with more rows; fewer for a large network),
+            default is 30 in the dense form (down to 7 with more rows; fewer for a large network),
             and 1 in the others or under drift.
         learn_prior: lets the fit pick a prior for a network that has the default one, re-estimate
             the prior's variances in regression, and centre its mean in classification.
