@@ -128,7 +128,7 @@ def smooth_backward(run: Smoothing) -> int:
 @kernel
 def _follow(run: Smoothing, row: int) -> int:
     n = run.guide.size
-    assign(run.guide.mean, 1.0, run.guide_means[row])
+    assign(run.guide.mean[:n], 1.0, run.guide_means[row])
     copy(run.guide.spread, run.guide_roots[row * n :])
     return OK
 
