@@ -14,6 +14,7 @@ from statlin.engine import rows
 from statlin.engine.state import Layout
 from statlin.estimators import data as reading
 from statlin.estimators import smoothing
+from statlin.estimators.adaptation import check_adapt
 from statlin.estimators.core import Core
 from statlin.estimators.innovation import Innovation, Innovations, from_heads, of_candidates
 from statlin.estimators.outliers import by_sensor
@@ -62,8 +63,7 @@ class GaussianFilter:
         rule, adapt = rules.as_rule(rule), checks.as_names("adapt", adapt)
         if form not in (None, "sqrt", "dense"):
             raise ValueError(f'form must be "sqrt" or "dense", got {checks.brief(form)}')
-        if not set(adapt) <= {"Q", "R"}:
-            raise ValueError(f'adapt takes "Q" and "R", got {checks.listed(adapt)}')
+        check_adapt(adapt, model)
         for k in range(len(model._pieces)):
             if (ours := rules.compiled(rule)) and not (part := model._assembly(k)).is_linear:
                 ours._check(len(model.prior.mean), part.width)

@@ -1,12 +1,13 @@
 """The compile cache: object files and LLVM source, each behind its checksum.
 
 numba's own cache goes stale when a callee in another file changes, and needs numba imported.
-This one is keyed on every kernel's source. It is only ever a shortcut: a missing, damaged or
-read-only cache costs a compile and nothing else.
+This one is keyed on the source of all the kernels that a stage can reach. It is only ever a
+shortcut: a missing, damaged or read-only cache costs a compile and nothing else.
 """
 
 import hashlib
 import os
+import re
 import sys
 import uuid
 from collections.abc import Callable
@@ -21,13 +22,23 @@ from statlin.backend.native import host
 
 CHECK_BOUNDS = bool(os.environ.get("STATLIN_CHECK_BOUNDS"))
 _DIGEST_SIZE = hashlib.sha256().digest_size
+_PACKAGE = Path(__file__).parent.parent
+_IMPORT = re.compile(rb"^from statlin\.kernels(?:\.(\w+) | import (\([^)]*|.*))", re.MULTILINE)
+
+
+@cache
+def fingerprint(module: str) -> str:
+    """A digest of a module of kernels, and of those that it imports."""
+    source = (_PACKAGE / "kernels" / f"{module.rpartition('.')[2]}.py").read_bytes()
+    lines = (re.sub(rb" as \w+", b"", one + many) for one, many in _IMPORT.findall(source))
+    others = [fingerprint(name) for line in lines for name in re.findall(r"\w+", line.decode())]
+    return hashlib.sha256(source + "".join(others).encode()).hexdigest()[:16]
 
 
 @cache
 def _folder() -> Path:
     key = hashlib.sha256(repr((host(), llvmlite.__version__, CHECK_BOUNDS)).encode())
-    package = Path(__file__).parent.parent
-    for source in sorted([*package.glob("backend/*.py"), *package.glob("kernels/*.py")]):
+    for source in sorted(_PACKAGE.glob("backend/*.py")):
         key.update(source.read_bytes())
     if chosen := os.environ.get("STATLIN_CACHE_DIR"):
         root = Path(chosen)

@@ -47,9 +47,8 @@ def _load(shadows: str, stages: tuple[Stage[Any], ...], entry: str) -> Callable[
         bodies = [stage.source().replace(" optsize", "") for stage in stages]
         return native.assemble([declarations + shadows, *bodies], {entry})
 
-    code = native.Code(
-        disk.cached(f"for_{hashlib.sha256(shadows.encode()).hexdigest()[:32]}", build)
-    )
+    key = hashlib.sha256("".join([shadows, *(stage.key for stage in stages)]).encode())
+    code = native.Code(disk.cached(f"for_{key.hexdigest()[:32]}", build))
     function: Any = SIGNATURE(code.address(entry))
     function.code = code
     return function  # type: ignore[no-any-return]

@@ -48,6 +48,11 @@ class Stage(Generic[S]):
         self.name = f"{function.__module__}.{function.__name__}".replace(".", "_")
         self.takes: type[Struct] = next(iter(function.__annotations__.values()))
 
+    @property
+    def key(self) -> str:
+        """Its name in the cache, which changes with its code."""
+        return f"{self.name}_{disk.fingerprint(self.function.__module__)}"
+
     def source(self) -> str:
         """LLVM source that defines <name>_body(struct, shadow); see `lowering`."""
 
@@ -57,7 +62,7 @@ class Stage(Generic[S]):
 
             return translate(self.function, self.takes, f"{self.name}_body").encode()
 
-        return disk.cached(f"{self.name}.ll", translate).decode()
+        return disk.cached(f"{self.key}.ll", translate).decode()
 
     @cached_property
     def address(self) -> Address:
@@ -67,7 +72,7 @@ class Stage(Generic[S]):
 
         with native.LOCK:
             if "_code" not in vars(self):
-                self._code = native.Code(disk.cached(self.name, build))
+                self._code = native.Code(disk.cached(self.key, build))
             address = self._code.address(self.name)
             LOADED[address] = self
             return address
