@@ -2,6 +2,7 @@
 
 import os
 import platform
+import sys
 import time
 from importlib.metadata import version
 from pathlib import Path
@@ -30,3 +31,8 @@ def fastest(jobs, rounds):
             job()
             best[name] = min(best[name], time.perf_counter() - start)
     return best
+
+
+def use_examples():
+    """Let a benchmark import the example whose figures it reports."""
+    sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))

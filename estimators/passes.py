@@ -5,47 +5,58 @@ a share 1/αᵢ of the data's information, so for a linear model the unknowns en
 ordinary pass would leave them. A nonlinear one gets to linearize again and again on the way.
 """
 
-from collections.abc import Callable
-from typing import Any
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from statlin import gaussian
 from statlin.checks import Array
-from statlin.estimators.filters import GaussianFilter
+from statlin.engine.rows import Rows
+from statlin.estimators.core import Core
 from statlin.gaussian import Gaussian
 
-PASSES = 40
 RANGE = 1e4  # of α, from the first pass to the last
 
 
+class Record(NamedTuple):
+    """Rows, and the belief about the states at `t0`, or else at the first row."""
+
+    rows: Rows
+    start: Gaussian
+    t0: float = math.nan
+
+    def with_unknowns(self, unknowns: Gaussian, alpha: float = 1.0) -> Gaussian:
+        sources = math.sqrt(alpha) * gaussian.upper_root(self.start)
+        parts = gaussian.Parts(self.start.mean, sources=sources, flat=self.start._parts.flat)
+        return gaussian.stacked([gaussian.assemble(parts), unknowns])
+
+
+def unknowns_in(belief: Gaussian, core: Core) -> Gaussian:
+    return gaussian.marginal(belief, slice(len(core.model._names.states), None))
+
+
 def inflations(passes: int, span: float = RANGE) -> Array:
-    falling = np.geomspace(span, 1.0, passes)
+    falling = np.geomspace(span if passes > 1 else 1.0, 1.0, passes)
     return falling * np.sum(1 / falling)
 
 
-def learn(
-    fresh: GaussianFilter, y: Any, u: Any, passes: int, on_pass: Callable[[], None] | None = None
+def temper(
+    core: Core, records: Sequence[Record], alphas: Array, on_pass: Callable[[], None]
 ) -> Gaussian:
-    """The joint belief after the last pass. Only its unknowns count: its states are inflated."""
-    model, stream, rows = fresh.model, fresh._stream, fresh._read(y, None, u).rows
-    n = len(model._names.states)
-    start, belief = gaussian.marginal(model.prior, slice(n)), model.prior
-    with fresh._core.lend(stream.layout.flat, is_scaled=True) as engine:
-        engine.load(rows)
-        for alpha in inflations(passes):
-            unknowns = gaussian.marginal(belief, slice(n, None))
-            engine.buffer[:] = engine.layout.fresh(
-                gaussian.stacked([_inflated(start, alpha), unknowns])
-            )
-            engine.state.scales[:] = alpha
-            engine.drive(0, len(rows.time))
-            belief = engine.layout.belief(engine.buffer.copy())
-            if on_pass:
-                on_pass()
-    return belief
-
-
-def _inflated(belief: Gaussian, alpha: float) -> Gaussian:
-    sources = np.sqrt(alpha) * gaussian.upper_root(belief)
-    return gaussian.assemble(gaussian.Parts(belief.mean, sources=sources, flat=belief._parts.flat))
+    """The belief about the unknowns after a pass for each α."""
+    prior = core.model.prior
+    unknowns = unknowns_in(prior, core)
+    with core.lend(len(gaussian.flat_rows(prior)), is_scaled=True) as engine:
+        for alpha in alphas:
+            for record in records:
+                engine.buffer[:] = engine.layout.fresh(
+                    record.with_unknowns(unknowns, alpha), record.t0
+                )
+                engine.state.scales[:] = alpha
+                engine.load(record.rows)
+                engine.drive(0, len(record.rows.time))
+                unknowns = unknowns_in(engine.layout.belief(engine.buffer.copy()), core)
+            on_pass()
+    return unknowns

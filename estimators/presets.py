@@ -1,8 +1,11 @@
 """The named filters. Each is a `GaussianFilter` with its rule chosen, and the same options."""
 
+from collections.abc import Callable
 from typing import Any, TypedDict, Unpack
 
 from statlin.estimators.filters import GaussianFilter
+from statlin.estimators.learning import learn
+from statlin.estimators.results import Result
 from statlin.models.state_space import StateSpace
 from statlin.rules import Moments, Rule, Taylor, Unscented
 
@@ -58,3 +61,27 @@ class DualFilter(GaussianFilter):
         self, model: StateSpace, *, rule: Rule | None = None, **options: Unpack[Options]
     ) -> None:
         super().__init__(model, rule=Moments(omega_scale=0.25) if rule is None else rule, **options)
+
+    def learn(
+        self,
+        data: Any,
+        *,
+        time: Any = None,
+        u: Any = None,
+        passes: int | None = None,
+        polish: int = 0,
+        progress: Callable[[float], None] | None = None,
+    ) -> Result:
+        """Learn the unknowns offline, in many passes that together count the data once.
+
+        data, time, u: as for `filter`, or lists of them with an entry for each record. The states
+            start afresh in every record.
+        passes: 20 by default, or 1 if anything drifts or adapts.
+        polish: how many Levenberg-Marquardt steps to take on the free-run error afterward. That
+            ignores Q and R, and suits long, clean records of a plant with no disturbances.
+        progress: called now and then with the share of the work that is done.
+
+        The result's rows, one record after another, are filtered with the unknowns held at what
+        was learned, and its `final` is for `posterior` and `freeze`.
+        """
+        return learn(self._fresh(), data, time, u, passes, polish, progress)

@@ -1,21 +1,23 @@
 """Runs the smoother's two drivers, and repeats them when the smoother iterates."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from statlin import checks, gaussian
+from statlin.backend.stages import Stage
 from statlin.checks import Array, StepError
 from statlin.engine.engine import Engine, Records
 from statlin.engine.plan import Stages, addresses
 from statlin.engine.rows import Rows, subdivided
 from statlin.engine.state import Layout
 from statlin.estimators.core import Core
-from statlin.kernels import smoother
+from statlin.kernels import adjoint, driver, smoother
 
 TAPE_NUMBERS = 2**24  # beyond 128 MB of tape, stretches of the forward pass are run twice instead
 HALVINGS = 12
+LEAST_SHARE = 1e-7  # a dense smoother loses twice the digits by which a variance falls
 
 
 class Pass(NamedTuple):
@@ -32,6 +34,10 @@ def smooth(core: Core, t0: float, rows: Rows) -> Pass:
     system = core.model._system
     is_linear = all(part.is_linear for part in (system.dynamics, *system.sensors))
     if core.recipe.iterations == 1 or is_linear:
+        is_flat = len(gaussian.flat_rows(core.model.prior)) > 0
+        is_large = system.is_joint and system.size >= system.outputs
+        if is_large and not (core.recipe.is_root or is_flat) and (dense := _dense(core, t0, rows)):
+            return dense
         return _run(core, t0, rows, len(system.states))
     # Every step needs a row of its own to be linearized about, the one from t0 included.
     is_early = bool(t0 < rows.time[0])
@@ -67,22 +73,54 @@ def _run(
         run.roots = roots = np.zeros((length * kept * wants_roots, kept))
         _follow(engine, guide, [smoother.board], [])
         engine.record_with([smoother.write_tape])
-        stretch = _prepare_tape(engine, length)
-        starts, checkpoints = range(0, length, stretch), []
-        for start in starts:
-            checkpoints.append(engine.buffer.copy())
-            run.tape_start = start
-            engine.drive(start, min(start + stretch, length))
-        loglik, final = run.loglik, engine.buffer.copy()
-        for start in reversed(starts):
-            stop, checkpoint = min(start + stretch, length), checkpoints.pop()
-            if stop < length:
-                engine.buffer[:], run.tape_start = checkpoint, start
-                with checks.quietly():
-                    engine.drive(start, stop)
-            run.start, run.stop = start, stop
-            engine.entry(smoother.smooth_backward)(run.address)
+        _prepare_latent(engine)
+        height = 1 + engine.layout.total + flat
+        loglik, final = _sweep(engine, height, smoother.smooth_backward)
         return Pass(records, roots, loglik, engine.layout, final)
+
+
+def _dense(core: Core, t0: float, rows: Rows) -> Pass | None:
+    """The O(n²) smoother, or None if cancellation leaves it too few digits."""
+    system, (rows, places) = core.model._system, subdivided(rows, core.model._system.period)
+    n, kept, most = system.size, len(system.states), max(len(system.states), system.outputs)
+    with core.lend(0) as engine:
+        engine.buffer[:] = engine.layout.fresh(core.model.prior, t0)
+        if t0 < rows.time[0]:  # the tape holds one step for each row
+            engine.load(Rows(rows.time[:1], rows.numbers[:1], rows.u[:0], rows.y[:0]))
+            engine.drive(0, 1)
+        records, run = engine.load(rows, kept), engine.run
+        engine.record_with([driver.record, adjoint.write_tape])
+        run.latent_mean, run.latent_root = np.zeros(n), np.zeros((n, n))
+        run.pair, run.small = np.zeros((2 * most, n)), np.zeros((most, most))
+        run.column, run.whole_mean = np.zeros((2, 2 * most))
+        run.least_share, run.misfit = LEAST_SHARE, 0.0
+        height = kept + system.dynamics.size + 2 * system.outputs + 1
+        loglik, final = _sweep(engine, height, adjoint.smooth_backward)
+        records = Records(*(part[places] if len(part) else part for part in records))
+        return None if run.misfit else Pass(records, np.zeros(0), loglik, engine.layout, final)
+
+
+def _sweep(engine: Engine, height: int, backward: Stage[Any]) -> tuple[float, Array]:
+    """Forward with `height` lines of tape a row, then backward. Returns the loglik and the end."""
+    run, length, total = engine.run, len(engine.run.time), engine.layout.total
+    stretch = min(length, max(TAPE_NUMBERS // (height * total), math.isqrt(length)))
+    checks.check_size("smoothing", 2 * stretch * height * total, "use fewer states or rows")
+    run.tape = np.empty((stretch * height, total))
+    starts, checkpoints = range(0, length, stretch), []
+    for start in starts:
+        checkpoints.append(engine.buffer.copy())
+        run.tape_start = start
+        engine.drive(start, min(start + stretch, length))
+    loglik, final = run.loglik, engine.buffer.copy()
+    for start in reversed(starts):
+        stop, checkpoint = min(start + stretch, length), checkpoints.pop()
+        if stop < length:
+            engine.buffer[:], run.tape_start = checkpoint, start
+            with checks.quietly():
+                engine.drive(start, stop)
+        run.start, run.stop = start, stop
+        engine.entry(backward)(run.address)
+    return loglik, final
 
 
 def _follow(
@@ -94,19 +132,14 @@ def _follow(
     engine.run.depart, engine.run.arrive = addresses(depart), addresses(arrive)
 
 
-def _prepare_tape(engine: Engine, length: int) -> int:
-    """Set up the backward pass at the last row. Returns how many rows the tape holds."""
+def _prepare_latent(engine: Engine) -> None:
+    """Set up the backward pass at the last row."""
     run, n, flat, total = engine.run, engine.layout.size, engine.layout.flat, engine.layout.total
-    height = 1 + total + flat
-    stretch = min(length, max(TAPE_NUMBERS // (height * total), math.isqrt(length)))
-    checks.check_size("smoothing", 2 * stretch * height * total, "use fewer states or rows")
-    run.tape = np.empty((stretch * height, total))
     run.latent_mean, run.column = np.zeros((2, n + flat))
     run.latent_root = np.diag(np.arange(n + flat) < n).astype(np.float64)
     run.latent_flat = np.eye(flat, n + flat, n)
     run.whole_mean, run.whole_flat = np.zeros(total), np.zeros((flat, total))
     run.whole_sources = np.zeros((n + flat, total))
-    return stretch
 
 
 class _Iteration:

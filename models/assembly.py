@@ -131,6 +131,7 @@ class Assembly:
             f.physics.std[output : output + outputs] = term.scale
             output, column = output + outputs, column + outputs * (term in noisy)
         f.terms = terms
+        scope.has_networks |= bool(terms)
         scope.wants_cov |= bool(terms) and bool(len(scope.cov))
         return f
 

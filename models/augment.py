@@ -2,20 +2,30 @@
 
 import dataclasses
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from statlin import checks, gaussian, rules
 from statlin.checks import Array
+from statlin.engine.system import System
 from statlin.gaussian import Gaussian
 from statlin.models.state_space import StateSpace
 from statlin.models.unknowns import FunctionBelief, Group, Term, Unknown, UnknownFunction, names_of
 from statlin.models.writings import ByName, Formulas
 
+REOPENED = 0.1  # the share of its prior variance that an unknown regains when the plant changes
+
 
 class JointModel(StateSpace):
     """What `augment` returns. Its state is [states; constants; weights]."""
+
+    @cached_property
+    def _system(self) -> System:
+        reopening = REOPENED * self.prior.std**2
+        reopening[: len(self._names.states)] = 0.0
+        return super()._system._replace(reopening=reopening)
 
     def _group(self, at: Gaussian) -> tuple[Group, rules.Rule]:
         at = gaussian.as_belief("at (a result's .final)", at, len(self.prior.mean))
@@ -95,7 +105,8 @@ def augment(
     """Make a model's unknowns part of its state, so that any filter learns them while it tracks.
 
     unknowns: maps a parameter, or a tuple of them, to a `Gaussian` (unknown constants) or to an
-        `UnknownFunction`. The weights of a BNN used as f or h are always added.
+        `UnknownFunction`. A function from an earlier `posterior` carries on from what it has
+        learned. The weights of a BNN used as f or h are always added.
     drift: a variance per unit time, or a dict of them by unknown. It is absolute for constants,
         and relative to the prior variance for weights.
     """
@@ -127,7 +138,7 @@ def _as_group(model: StateSpace, key: Any, value: Any) -> Group:
             )
         checks.as_number(f"the parameter {name!r}", model.params[name])
     label = f"the unknown {checks.listed(names)}"
-    checks.check_type(label, value, Gaussian, UnknownFunction)
+    checks.check_type(label, value, Gaussian, UnknownFunction, FunctionBelief)
     if isinstance(value, Gaussian):
         return Group(names, gaussian.as_belief(label, value, len(names)))
     term, prior = value._as_term(names)

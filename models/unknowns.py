@@ -1,7 +1,7 @@
 """What a model may leave unknown: constants, and functions that a network stands in for."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -164,6 +164,16 @@ class FunctionBelief(Immutable):
         self, term: Term, weights: Gaussian, rule: Rule, nominal: Array, outputs: list[int]
     ) -> None:
         self._set(_term=term, _weights=weights, _rule=rule, _nominal=nominal, _outputs=outputs)
+
+    def _as_term(self, names: tuple[str, ...]) -> tuple[Term, Gaussian]:
+        """The same network for these parameters, with what it has learned as its prior."""
+        old = self._term.names
+        if self._outputs != list(range(len(old))) or len(names) != len(old):
+            raise ValueError(
+                f"the function learned for {checks.listed(old)} can only be carried on whole, "
+                "with one parameter for each of its outputs, in that order"
+            )
+        return replace(self._term, names=names), self._weights
 
     def predict(self, X: ArrayLike) -> Gaussian:
         """N beliefs about the parameter, nominal value included. X has a column per argument."""

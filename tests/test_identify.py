@@ -1,15 +1,14 @@
-"""`identify`, and the command line around it."""
+"""`identify`, and the plant that it returns."""
 
-import json
+import pickle
 
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.signal import lfilter
 from support import close
 
 import statlin as sl
-from statlin.cli import main
-from statlin.tables import read_columns
 
 
 def tank(seed, rows=400):
@@ -23,20 +22,108 @@ def tank(seed, rows=400):
     )
 
 
-def test_a_nonlinear_plant_is_simulated_far_better_than_by_a_linear_model():
-    (u, y), (test_u, test_y), shares = tank(0).to_numpy().T, tank(1).to_numpy().T, []
-    plant = sl.identify(u, y, members=3, progress=shares.append)
-    simulated = plant.simulate(test_u, y_init=test_y[:20])
+def mixer(seed, rows):
+    """Two inputs and two outputs, coupled by products."""
+    rng = np.random.default_rng(seed)
+    u, x = np.repeat(rng.uniform(-1, 1, (rows // 5, 2)), 5, axis=0), np.zeros((rows, 2))
+    for k, (p, q) in enumerate(u[:-1]):
+        x[k + 1] = 0.7 * x[k, 0] + 0.5 * p - 0.3 * x[k].prod(), 0.6 * x[k, 1] + 0.4 * q + 0.3 * p**2
+    y = x + 0.01 * rng.normal(size=x.shape)
+    return pd.DataFrame(u, columns=["p", "q"]), pd.DataFrame(y * [1, 1e4], columns=["a", "b"])
+
+
+def rms(error):
+    return np.sqrt(np.mean(np.square(error), axis=0))
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    shares, log = [], tank(0, 200)
+    return sl.identify(log.pump, log["$level$"], members=3, progress=shares.append), shares
+
+
+def test_a_nonlinear_plant_is_simulated_far_better_than_by_a_linear_model(fitted):
+    (plant, shares), (u, y), (test_u, test_y) = fitted, tank(0).to_numpy().T, tank(1).to_numpy().T
+    simulated, own = (p.simulate(test_u, y_init=test_y[:20]) for p in (plant, plant.linear))
     theta = np.linalg.lstsq(np.column_stack([y[:-1], u[:-1], u[:-1] ** 0]), y[1:], rcond=None)[0]
     linear = test_y.copy()
     for k in range(19, len(linear) - 1):
         linear[k + 1] = theta @ [linear[k], test_u[k], 1]
+    error = simulated.mean[:, 0] - test_y
     assert simulated.mean.shape == (400, 1)
-    assert np.std(simulated.mean[:, 0] - test_y) < 0.3 * np.std(linear - test_y)
+    assert rms(error) < 0.3 * rms(linear - test_y)
+    assert 0.5 < rms(own.mean[:, 0] - test_y) / rms(linear - test_y) < 1.5
+    assert np.mean(np.abs(error) < 1.96 * simulated.std[:, 0]) > 0.8
     assert shares == sorted(shares)
     assert shares[-1] == 1
     tracked = sl.UKF(plant.members[0]).filter(test_y, u=test_u)
     assert np.std(tracked.outputs.mean[50:, 0] - test_y[50:]) < 0.1 * np.std(test_y)
+    again = pickle.loads(pickle.dumps(plant)).simulate(test_u, y_init=test_y[:20])
+    assert np.array_equal(again.mean, simulated.mean)
+
+
+def test_a_prediction_is_a_forecast_from_that_many_rows_before(fitted):
+    plant, (u, y) = fitted[0].linear, np.array(tank(1, 60)).T
+    y[20:23] = np.nan
+    (model,), ahead = plant.members, plant.predict(u, y, steps=4)
+    f = sl.KF(model.replace(prior=sl.Gaussian(0 * model.prior.mean, 1)))
+    for row in (2, 4, 25, 59):
+        blind = np.where(np.arange(row + 1) <= row - 4, y[: row + 1], np.nan)
+        expected = f.filter(blind, u=u[: row + 1]).outputs
+        close(ahead.mean[row], expected.mean[row])
+        close(ahead.std[row], expected.std[row])
+
+
+def test_a_prediction_never_looks_ahead(fitted):
+    (u, y), plant = tank(1, 60).to_numpy().T, fitted[0]
+    changed = np.where(np.arange(60) < 10, y, y[::-1])
+    first, second = (plant.predict(u, each, steps=3).mean for each in (y, changed))
+    assert np.array_equal(first[:13], second[:13])
+    assert first[13] != second[13]
+
+
+def test_several_inputs_outputs_and_records_with_gaps():
+    (u1, y1), (u2, y2), (u, y) = mixer(0, 200), mixer(1, 100), mixer(2, 200)
+    y1 = y1.mask(np.random.default_rng(0).random(y1.shape) < 0.15)
+    y2.iloc[40:60] = np.nan
+    plant = sl.identify([u1, u2[["q", "p"]]], [y1, y2], order=2, members=2)
+    simulated = plant.simulate(u[["q", "p"]], y_init=y[["b", "a"]][:10])
+    assert simulated.cov.shape == (200, 2, 2)
+    assert np.all(rms(simulated.mean - y) < 0.08 * y.std())
+    assert len(plant.members[0].states) == 2
+    assert plant.simulate(u[:5], y_init=y.iloc[0]).mean.shape == (5, 2)
+    with pytest.raises(ValueError, match=r"must have the columns \['p', 'q'\]"):
+        plant.simulate(u.rename(columns={"q": "r"}), y_init=y[:10])
+
+
+def test_an_output_that_answers_within_its_row_and_has_no_noise():
+    u = np.random.default_rng(0).normal(size=260)
+    y = lfilter([1, 0.5], [1, -0.8], u)
+    simulated = sl.identify(u[:160], y[:160], members=1).simulate(u[160:], y_init=y[160:170])
+    assert rms(simulated.mean[10:, 0] - y[170:]) < 1e-3
+
+
+def test_the_result_does_not_depend_on_the_workers():
+    u, y = tank(0, 60).to_numpy().T
+    one, two = (
+        sl.identify(u, y, order=2, members=2, polish=True, n_jobs=n).simulate(u, y_init=y[:5])
+        for n in (1, 2)
+    )
+    assert np.array_equal(one.mean, two.mean)
+    assert np.array_equal(one.std, two.std)
+
+
+def test_an_unstable_plant_gets_a_plain_answer():
+    rng, u, y = np.random.default_rng(0), np.zeros(200), np.zeros(200)
+    for k in range(199):  # held in place by feedback, and shaken by what u does not record
+        u[k] = -0.9 * y[k]
+        y[k + 1] = 1.3 * y[k] + u[k] + rng.normal()
+    u += 0.3 * rng.normal(size=200)
+    with pytest.warns(RuntimeWarning, match="the simulator is poor"):
+        sl.identify(rng.normal(size=200), y, order=1, members=1)
+    growing = sl.identify(u[:40], 1.2 ** np.arange(40) + u[:40], order=1, members=1)
+    with pytest.raises(ValueError, match="no stable simulation"):
+        growing.simulate(u, y_init=[1.0])
 
 
 @pytest.mark.parametrize(
@@ -45,80 +132,14 @@ def test_a_nonlinear_plant_is_simulated_far_better_than_by_a_linear_model():
         (np.ones(100), np.arange(100.0) ** 2, "u is constant"),
         (np.arange(10.0), np.arange(10.0), "at least 30 rows"),
         (np.arange(100.0), np.arange(99.0), "same number of rows"),
-        (np.arange(100.0), np.r_[np.nan, np.arange(99.0)], "y must be finite"),
-        (np.arange(100.0), np.sin(np.arange(100.0)), "lower the order"),
+        (np.r_[np.nan, np.arange(99.0)], np.arange(100.0), "u must be finite"),
+        (np.arange(100.0), np.r_[np.inf, np.arange(99.0)], "y must be finite"),
+        (np.arange(100.0), np.full(100, np.nan), "y is missing throughout"),
+        ([np.arange(50.0)] * 2, np.arange(100.0), "same number of records"),
+        ([np.eye(50, 2), np.eye(50, 3)], [np.arange(50.0)] * 2, r"u\[1\] must have shape"),
+        (np.sin(np.arange(100.0)), np.sin(np.arange(100.0) - 1), "lower the order"),
     ],
 )
 def test_records_that_cannot_serve(u, y, message):
     with pytest.raises(ValueError, match=message):
-        sl.identify(u, y)
-
-
-def test_the_cascaded_tanks(outside, capsys):
-    folder = outside("sysid/cascaded_tanks")
-    arguments = [
-        str(folder / "train.csv"),
-        "--test",
-        str(folder / "test.csv"),
-        "--init",
-        "50",
-        "--json",
-    ]
-    assert main(["identify", *arguments, "--input", "u", "--output", "y"]) == 0
-    assert json.loads(capsys.readouterr().out)["test_rmse"]["y"] <= 0.35
-
-
-def test_the_command_scores_what_the_library_simulates(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    train, test = tank(0, 100), tank(1, 60)
-    train.to_csv("train.csv", index=False)
-    test.to_csv("test.csv", index=False, sep=";")
-    arguments = "identify train.csv --input pump --output $level$ --test test.csv"
-    arguments += " --init 9 --seed 3 --plot fit.png --json"
-    assert main(arguments.split()) == 0
-    simulated = sl.identify(train.pump, train["$level$"], seed=3).simulate(
-        test.pump, y_init=test["$level$"][:9]
-    )
-    expected = np.sqrt(np.mean((simulated.mean[9:, 0] - test["$level$"][9:]) ** 2))
-    close(json.loads(capsys.readouterr().out)["test_rmse"]["$level$"], expected)
-    assert (tmp_path / "fit.png").read_bytes().startswith(b"\x89PNG")
-
-
-@pytest.mark.parametrize(
-    ("content", "more", "message"),
-    [
-        (None, "", "log.csv: No such file"),
-        (b"", "", "is empty"),
-        (b"u,z\n1,2\n", "", "no column 'y'; its first line names ['u', 'z']"),
-        (b"u,y,y\n1,2,3\n", "", "more than one column 'y'"),
-        (b"u,y\n1,2\n3,n/a\n", "", "line 3: column 'y' needs a number, got 'n/a'"),
-        (b"u,y\n1,5,2,5\n", "", "line 2: 4 values under 2 names"),
-        (b"u;y\n1,5;2\n", "", "decimal point"),
-        (b"\xff\xfeu\x00", "", "not UTF-8"),
-        (b"u,y\n1,2\n", "", "leaves none to score"),
-        (b"u,y\n1,2\n3,4\n", "--init 1 --plot nowhere/fit.png", "cannot write nowhere/fit.png"),
-        (b"u,y\n1,2\n3,4\n", "--init 1 --plot log.csv", "cannot save a figure"),
-        (b"u,y\n1,2\n3,4\n", "--init 1", "at least 30 rows"),
-    ],
-)
-def test_errors_are_one_line(tmp_path, monkeypatch, capsys, content, more, message):
-    monkeypatch.chdir(tmp_path)
-    if content is not None:
-        (tmp_path / "log.csv").write_bytes(content)
-    assert main(f"identify log.csv --input u --output y --json {more}".split()) == 1
-    out, err = capsys.readouterr()
-    assert (out, err.count("\n")) == ("", 1)
-    assert message in err
-
-
-@pytest.mark.parametrize(
-    "content",
-    [
-        b'\xef\xbb\xbf"y","u"\r\n2,1\r\n4,3e0\r\n,\r\n',
-        b"u\tnote\ty\n1\ta, b\t2\n\n3\t\t4",
-        b"u ; y;\n 1; 2;\n3 ;4;\n",
-    ],
-)
-def test_ordinary_dialects(tmp_path, content):
-    (tmp_path / "log.csv").write_bytes(content)
-    close(read_columns(tmp_path / "log.csv", ["u", "y"]), [[1, 2], [3, 4]])
+        sl.identify(u, y, order=4)

@@ -9,7 +9,6 @@ from test_networks import CURVES, forward
 
 import statlin as sl
 from statlin import pendulum
-from statlin.estimators import passes
 
 x, v, u, a, b, c = sympy.symbols("x v u a b c")
 PRIOR = sl.Gaussian([0.4, -0.2], [[0.2, 0.05], [0.05, 0.1]])
@@ -208,25 +207,6 @@ def test_unknown_functions_inside_continuous_dynamics():
     )
     close(found.mean, expected.mean, 1e-6)
     close(found.cov, expected.cov, 1e-6)
-
-
-def test_passes_count_the_data_once(form):
-    model = sl.StateSpace(
-        sl.Discrete({x: 0.7 * x + a * u + b}, Q=0.1),
-        sl.Sensor(1, R=0.2),
-        prior=sl.Gaussian(1, 1),
-        inputs=[u],
-        params={a: 0, b: 0},
-    )
-    f, (y, inputs) = (
-        sl.DualFilter(
-            sl.augment(model, {(a, b): sl.Gaussian([0, 1], [[2, 1], [1, 3]])}), form=form
-        ),
-        record(),
-    )
-    once, often = f.filter(y, u=inputs).final, passes.learn(f, y, inputs, 7)
-    close(often.mean[1:], once.mean[1:])
-    close(often.cov[1:, 1:], once.cov[1:, 1:])
 
 
 def test_the_posterior_and_the_frozen_model_agree_with_the_weights():

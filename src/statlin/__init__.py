@@ -4,7 +4,8 @@ Around a belief, every model becomes  y ≈ H x + b + noise,  and one Kalman ste
 """
 
 from statlin.estimators.filters import GaussianFilter
-from statlin.estimators.identify import Plant, identify
+from statlin.estimators.identification.identify import identify
+from statlin.estimators.identification.plant import Plant
 from statlin.estimators.innovation import Innovation
 from statlin.estimators.kbnn import KBNN
 from statlin.estimators.learner import BNNLearner

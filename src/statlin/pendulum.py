@@ -28,12 +28,15 @@ class Record(NamedTuple):
     truth: Array
 
 
-def true_friction(speed: Any) -> Any:
-    return np.tanh(speed / 0.3) + 0.2 * speed + 0.1 * speed * np.abs(speed)
+def true_friction(speed: Any, dry: float = 1.0) -> Any:
+    return dry * np.tanh(speed / 0.3) + 0.2 * speed + 0.1 * speed * np.abs(speed)
 
 
-def simulate(seed: int) -> Record:
-    """A plain loop, so that the truth owes nothing to the filters that are scored against it."""
+def simulate(seed: int, doubles_at: int = STEPS) -> Record:
+    """A plain loop, so that the truth owes nothing to the filters that are scored against it.
+
+    From the step `doubles_at` on, the dry friction is twice as strong.
+    """
     rng = np.random.default_rng(seed)
     phases = rng.uniform(0, 2 * np.pi, len(FREQUENCIES))
     disturbance, error = rng.normal(0, TORQUE_NOISE, STEPS), rng.normal(0, SENSOR_NOISE, STEPS)
@@ -41,7 +44,8 @@ def simulate(seed: int) -> Record:
     truth, q, speed = np.zeros((STEPS, 2)), 0.0, 0.0
     for k in range(STEPS):
         truth[k] = q, speed
-        speed += DT * (u[k] - GRAVITY * math.sin(q) - true_friction(speed) + disturbance[k])
+        drag = true_friction(speed, 1 + (k >= doubles_at))
+        speed += DT * (u[k] - GRAVITY * math.sin(q) - drag + disturbance[k])
         q += DT * speed
     return Record(u, truth[:, 0] + error, truth)
 
@@ -63,9 +67,9 @@ def model(drag: Any = friction, noise: Any = TORQUE_NOISE, **params: float) -> s
     )
 
 
-def joint_model(seed: int) -> Any:
+def joint_model(seed: int, drift: float = 0) -> Any:
     unknown = sl.UnknownFunction([angle, rate], input_scale=[0.5, 1.5], scale=2, seed=seed)
-    return sl.augment(model(), {friction: unknown})
+    return sl.augment(model(), {friction: unknown}, drift=drift)
 
 
 def best_without_network(record: Record) -> sl.Result:
@@ -80,10 +84,10 @@ def best_without_network(record: Record) -> sl.Result:
     return min(runs, key=lambda run: scores(run, record)[0])
 
 
-def scores(run: sl.Result, record: Record) -> tuple[float, float]:
+def scores(run: sl.Result, record: Record, rows: slice = SCORED) -> tuple[float, float]:
     """The rate's RMSE in rad/s, and the NEES, which is 2 for an honest filter."""
-    error = (run.mean - record.truth)[SCORED]
-    whitened = np.linalg.solve(run.cov[SCORED], error[..., None])[..., 0]
+    error = (run.mean - record.truth)[rows]
+    whitened = np.linalg.solve(run.cov[rows], error[..., None])[..., 0]
     return float(np.sqrt(np.mean(error[:, 1] ** 2))), float(
         np.mean(np.sum(error * whitened, axis=1))
     )

@@ -20,7 +20,7 @@ OPTIONS = {
     "no_cfunc_wrapper": True,
     "_nrt": False,  # kernels never allocate
 }
-WIDE_OPTIONS = OPTIONS | {"fastmath": {"reassoc"}, "forceinline": False}
+WIDE_OPTIONS = OPTIONS | {"fastmath": {"reassoc", "contract"}, "forceinline": False}
 
 # numba's `cfunc` wrapper reports exceptions through numba's runtime. Kernels raise none.
 BODY = """

@@ -12,6 +12,7 @@ from statlin.backend import specialise
 from statlin.backend.stages import Stage
 from statlin.checks import Array
 from statlin.engine import failures
+from statlin.engine.free_run import FreePlanner
 from statlin.engine.plan import Planner, Stages, addresses, indices
 from statlin.engine.rows import Rows
 from statlin.engine.state import Layout
@@ -35,6 +36,7 @@ class Records(NamedTuple):
     whitened: Array
     weights: Array
     scales: Array
+    changes: Array = np.zeros(0)  # when a change in the plant was last noticed
 
 
 class Engine:
@@ -49,12 +51,13 @@ class Engine:
         self.callbacks = Callbacks()
         self._rows_taken = 0
         self._entries: dict[object, Callable[[int], int]] = {}
+        planner = FreePlanner if recipe.is_free else Planner
         self.planners = [
-            Planner(system, recipe, self.state, self.callbacks, is_opening)
+            planner(system, recipe, self.state, self.callbacks, is_opening)
             for is_opening in (False, True)[: 1 + bool(flat)]
         ]
         guide = self._guide() if recipe.is_guided else None
-        self.plans = [planner.plan(guide) for planner in self.planners]
+        self.plans = [each.plan(guide) for each in self.planners]
         self.run = self.new_run(guide=guide or self.plans[0].belief)
 
     def new_run(self, **fields: Any) -> Smoothing:
@@ -66,6 +69,7 @@ class Engine:
             period=self.system.period,
             needs_even_times=self.system.needs_even_times,
             scales=self.state.scales,
+            changed_at=self.state.changed_at,
             **fields,
         )
 
@@ -81,11 +85,13 @@ class Engine:
         advice = "filter it in pieces with advance"
         checks.check_size(f"a result of {length} rows", length * kept * kept / 4, advice)
         widths = [(kept,), (kept, kept), (), (system.outputs,), (len(system.sensors),), (scales,)]
-        records = Records(*(np.empty((length, *width)) for width in widths))
+        changes = np.empty(length if scales else 0)
+        records = Records._make([*(np.empty((length, *width)) for width in widths), changes])
         run.time, run.index, run.u, run.y = rows.time, rows.numbers, rows.u, rows.y
         run.means, run.covs = records.means, records.covs.reshape(length * kept, kept)
         run.nis, run.whitened, run.weights = records.nis, records.whitened, records.weights
         run.scale_history = records.scales if scales else np.zeros((0, 0))
+        run.change_history = changes
         self.record_with([driver.record] if length else [])
         run.loglik, run.reporting = 0.0, -1
         return records
@@ -113,7 +119,8 @@ class Engine:
     def entry(self, stage: Stage[Any]) -> Callable[[int], int]:
         """A driver's entry: one made for these sizes, once there is enough work to repay it."""
         is_long = self._rows_taken >= WORTH_SPECIALISING and len(self.run.time) > specialise.LONGEST
-        if not is_long or self.system.size > SMALL or self.callbacks.are_used:
+        is_small = self.system.size <= SMALL and not self.planners[0].has_networks
+        if not (is_long and is_small) or self.callbacks.are_used:
             return stage.entry
         key = stage, specialise.signature(self.run)
         if key not in self._entries:

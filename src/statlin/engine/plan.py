@@ -21,6 +21,7 @@ from statlin.kernels import (
     iterate,
     linalg,
     maps,
+    relearn,
     sampling,
     sqrt,
     steps,
@@ -57,6 +58,7 @@ class Planner:
         )
         self.given = maps.Given(u=state.u, dt=1.0, spread=spread, omega_scale=omega_scale)
         self.belief = self._belief(state.mean, state.spread, state.flat)
+        self.has_networks = False
         self.reports: list[Report] = []
         self.overrides: list[Addresses] = []  # each sensor's `prepare` when a call gives R
 
@@ -77,6 +79,9 @@ class Planner:
         state = self.state
         return self._belief(*(np.zeros_like(a) for a in (state.mean, state.spread, state.flat)))
 
+    def _checking(self, part: Part) -> Stages:
+        return [steps.check_inputs] if part.needs or part.may_need else []
+
     def _start(self, step: Step, part: Part, at: Belief, scales: Any, adapts: bool) -> Scope:
         """Give a step its map and its noise."""
         size = self.system.size if self.given.spread or not rules.compiled(self.rule) else 0
@@ -86,7 +91,7 @@ class Planner:
         step.belief, step.at, step.cov, step.scales = self.belief, at, cov, scales
         step.needs, step.may_need = indices(part.needs), part.may_need
         step.sensitivity, step.work = self.state.sensitivity, np.zeros(self.total + part.size)
-        checking: Stages = [steps.check_inputs] if part.needs or part.may_need else []
+        checking = self._checking(part)
         refreshing: Stages = []
         if callable(part.noise):
             step.noise_map = part.noise(scope)
@@ -102,6 +107,7 @@ class Planner:
         step.prepare = addresses(checking + refreshing + scaling)
         self.overrides.append(addresses([*checking, steps.factorise_noise, *scaling]))
         step.map, step.noise = part.build(scope, step.scaled)
+        self.has_networks |= scope.has_networks
         self.precision = differences.ERROR if scope.wants_std else self.precision
         return scope
 
@@ -221,6 +227,8 @@ class Planner:
         step.flat_sources = np.zeros((len(state.flat), width))
         step.rejections, step.Q_information = state.rejections[k:], state.Q_information[k:]
         step.Q_scales = state.scales[: self.system.dynamics.noise_size]
+        step.evidence, step.changed_at = state.evidence, state.changed_at
+        step.reopening, step.first_held = self.system.reopening, self.recipe.first_held
         self._sources(step, self.total if is_weighed else 0, width)
 
     def _update_stages(self, step: Update, k: int) -> None:
@@ -239,8 +247,9 @@ class Planner:
         conditioning = sqrt.condition if self.is_root else dense.condition
         is_blind = step.at is self.belief and not self.system.sensors[k].is_linear
         closing = [f.condition for f in flat] + [f.check_start for f in flat if is_blind]
-        step.condition = addresses([update.shift_mean, conditioning, *closing])
-        adapting = {"Q": adapt.adapt_Q, "R": adapt.adapt_R}
+        holding: Stages = [relearn.hold] if recipe.first_held else []
+        step.condition = addresses([conditioning, *holding, update.shift_mean, *closing])
+        adapting = {"Q": adapt.adapt_Q, "R": adapt.adapt_R, "weights": relearn.watch}
         step.adapt = addresses([adapting[name] for name in recipe.adapt])
         if k in recipe.outliers:
             step.weigh, step.thresholds = (

@@ -30,6 +30,8 @@ class State(NamedTuple):
     rejections: Array  # by sensor
     Q_information: Array  # by sensor
     sensitivity: Array
+    evidence: Array  # of a change in the plant, by output
+    changed_at: Array  # when the last was noticed
     mean: Array
     flat: Array
     spread: Array
@@ -49,6 +51,8 @@ class Layout:
             (len(system.sensors),),
             (len(system.sensors),),
             (system.size,),
+            (system.outputs,),
+            (1,),
             (self.total,),
             (flat, self.total),
             (self.total, self.total),
@@ -65,7 +69,7 @@ class Layout:
         """The buffer of a filter that has seen nothing yet."""
         buffer = np.zeros(self.length)
         state = self.split(buffer)
-        state.u[:], state.scales[:] = np.nan, 1.0
+        state.u[:], state.changed_at[:], state.scales[:] = np.nan, np.nan, 1.0
         self.clock(buffer).t = t
         self._place(buffer, belief)
         return buffer

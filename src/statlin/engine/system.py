@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from statlin.backend.stages import Stage
 from statlin.checks import Array
 from statlin.kernels.callbacks import Callbacks
@@ -21,6 +23,7 @@ class Scope:
     cov: Array  # the belief's covariance; empty unless networks may be asked for moments
     wants_std: bool = False
     wants_cov: bool = False
+    has_networks: bool = False
 
 
 class Part(NamedTuple):
@@ -52,6 +55,7 @@ class System(NamedTuple):
     needs_even_times: bool
     dynamics: Part
     sensors: tuple[Part, ...]
+    reopening: Array = np.zeros(0)  # the variances to add when the plant changes
 
     @property
     def outputs(self) -> int:
@@ -83,3 +87,6 @@ class Recipe:
     is_guided: bool = False  # linearize about a given trajectory
     only_compares: bool = False  # measurements are predicted, and change nothing
     draws: bool = False  # simulate
+    first_held: int = 0  # if not zero, the entries from here on learn nothing
+    is_free: bool = False  # no noise and no feedback: measurements only leave their residuals
+    traces: bool = False  # in a free run, the residuals' slopes too

@@ -50,6 +50,7 @@ class Run(Struct):
     stop: int
     at: int
     part: int  # the sensor, or −1 for the dynamics
+    steps: int  # the predictions that led to this row
     plan: Plan
     opening: Plan  # serves while the belief is diffuse
     settle: Address
@@ -72,6 +73,8 @@ class Run(Struct):
     weights: Matrix
     scales: Vector
     scale_history: Matrix
+    changed_at: Vector
+    change_history: Vector
 
 
 @kernel
@@ -110,8 +113,7 @@ def _move(run: Run, gap: float) -> int:
         status = _predict(run, clock.t + k * dt, dt)
         if status:
             return status
-    clock.row += 1
-    clock.is_measured = 0
+    run.steps, clock.row, clock.is_measured = steps, clock.row + 1, 0
     return OK
 
 
@@ -142,7 +144,7 @@ def _update(run: Run, y: Vector) -> int:
 @kernel
 def _take_row(run: Run, k: int) -> int:
     clock, to = run.clock, run.time[k]
-    run.at, run.part = k, -1
+    run.at, run.part, run.steps = k, -1, 0
     status = run_all(run.depart, run)
     gap = run.gap[k] if len(run.gap) and run.gap[k] > 0.0 else to - clock.t
     if gap > 0.0:
@@ -223,4 +225,5 @@ def record(run: Run) -> int:
 @stage
 def record_scales(run: Run) -> int:
     assign(run.scale_history[run.at], 1.0, run.scales)
+    run.change_history[run.at] = run.changed_at[0]
     return OK

@@ -24,6 +24,12 @@ def _add(y: Vector, scale: float, x: Vector) -> None:
         y[i] += scale * x[i]
 
 
+def _add_four(y: Vector, a: Vector, X: Matrix) -> None:
+    a0, a1, a2, a3, x0, x1, x2, x3 = a[0], a[1], a[2], a[3], X[0], X[1], X[2], X[3]
+    for i in range(len(y)):
+        y[i] = y[i] + a0 * x0[i] + a1 * x1[i] + a2 * x2[i] + a3 * x3[i]
+
+
 def _assign(y: Vector, scale: float, x: Vector) -> None:
     for i in range(len(y)):
         y[i] = scale * x[i]
@@ -36,6 +42,7 @@ def _rotate(x: Vector, y: Vector, cos: float, sin: float) -> None:
 
 _short_dot, _long_dot = kernel(_dot), wide(_dot)
 _short_add, _long_add = kernel(_add), wide(_add)
+_long_add_four = wide(_add_four)
 _short_assign, _long_assign = kernel(_assign), wide(_assign)
 _short_rotate, _long_rotate = kernel(_rotate), wide(_rotate)
 
@@ -92,13 +99,29 @@ def sum_of_squares(A: Matrix) -> float:
 
 
 @kernel
+def accumulate(y: Vector, a: Vector, X: Matrix) -> None:
+    """y += aᵀ X, skipping the zeros of a. A long y takes four rows for each trip to memory."""
+    done = 0
+    while len(y) >= LONG and done + 4 <= len(a):
+        four = a[done:]
+        if four[0] == 0.0 or four[1] == 0.0 or four[2] == 0.0 or four[3] == 0.0:
+            break
+        _long_add_four(y, four, X[done:])
+        done += 4
+    for k in range(done, len(a)):
+        if a[k] != 0.0:
+            add(y, a[k], X[k])
+
+
+@kernel
 def multiply(C: Matrix, A: Matrix, B: Matrix) -> None:
     """C = A B, reading each row of B once and skipping the zeros of A."""
     clear(C)
-    for k in range(A.shape[1]):
+    inner = A.shape[1]
+    stride = inner if C.shape[1] < LONG else 4
+    for k in range(0, inner, max(stride, 1)):
         for i in range(len(C)):
-            if A[i, k] != 0.0:
-                add(C[i], A[i, k], B[k])
+            accumulate(C[i], A[i][k : min(k + stride, inner)], B[k:])
 
 
 @kernel

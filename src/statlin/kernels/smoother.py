@@ -42,6 +42,9 @@ class Smoothing(Run):
     guide_means: Matrix  # taken from here row by row
     guide_roots: Matrix
     misfit: float
+    pair: Matrix  # scratch for `adjoint`, which keeps λ and Λ in `latent_mean` and `latent_root`
+    small: Matrix
+    least_share: float
 
 
 @kernel

@@ -80,6 +80,7 @@ class Step(Linear):
     joint: Matrix
     floor: Vector
     HP: Matrix  # dense form
+    trace: Matrix  # see `free_run`
     sensitivity: Vector  # of the mean to the size of P, for adapting Q
     work: Vector  # as long as the belief, plus the outputs
 
@@ -134,6 +135,10 @@ class Update(Step):
     solved: Vector  # S⁻¹ residual
     Q_scales: Vector
     Q_information: Vector
+    evidence: Vector  # of a change in the plant, for the outputs of all sensors
+    changed_at: Vector  # one entry
+    reopening: Vector  # the variances that a change adds
+    first_held: Fixed  # the entries from here on learn nothing
 
 
 @kernel

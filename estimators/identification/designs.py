@@ -1,0 +1,147 @@
+"""A design is a linear model, the networks to add to it, and how to train them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from statlin import checks, gaussian
+from statlin.checks import Array, StepError
+from statlin.estimators import passes
+from statlin.estimators.identification import linear
+from statlin.estimators.identification.linear import Linear
+from statlin.estimators.identification.logs import Log, Units, length
+from statlin.estimators.polish import Polisher, persistence
+from statlin.estimators.presets import EKF
+from statlin.gaussian import Gaussian
+from statlin.models.augment import augment
+from statlin.models.parts import Discrete, Sensor
+from statlin.models.state_space import StateSpace
+from statlin.models.unknowns import UnknownFunction
+
+SLACK = 1e-4  # Q over R. Any more, and the result predicts one step well but cannot simulate
+FEWEST_PASSES = 4
+ROUND = 10  # polishing steps between two estimates of how many rows count as one
+HIGHEST = 8  # order tried for one output; each further output adds two
+
+
+class Networks(NamedTuple):
+    """The networks of a design, in standardised units."""
+
+    noise: float  # the least sensor noise that the passes assume
+    width: float  # the networks' input_scale: wider bends more gently, and extrapolates better
+    state_scale: Any
+    output_scale: float = 0.0  # of a second network, in the sensor
+    state_units: int = 8
+    output_units: int = 4
+
+
+@dataclass(frozen=True)
+class Design:
+    linear: Linear
+    networks: Networks | None
+    inputs: Units
+    outputs: Units
+
+    @cached_property
+    def noise(self) -> Array:
+        """What the best one-step prediction leaves over bounds the sensor's noise from above."""
+        return np.maximum(self.linear.noise, self.networks.noise if self.networks else 1e-6)
+
+    @cached_property
+    def physics(self) -> StateSpace:
+        """The linear model in the data's own units, with a parameter for each correction."""
+        import sympy
+
+        n, (r, m) = self.linear.order, (len(units.mean) for units in (self.inputs, self.outputs))
+        x, u = sympy.symbols(f"x:{n}"), sympy.symbols("u," if r == 1 else f"u:{r}")
+        extra = sympy.symbols(f"correction:{n} output_correction:{m}", seq=True)
+        z = self.linear.M @ np.array([*x, *self.inputs.standard(np.array(u)), 1]) + np.array(extra)
+        y = self.outputs.mean + self.outputs.std * z[n:]
+        names = ["y"] if m == 1 else [f"y{j}" for j in range(m)]
+        reach = np.diag(self.linear.disturbance) / np.mean(self.linear.noise**2)
+        return StateSpace(
+            Discrete(dict(zip(x, z[:n], strict=True)), Q=SLACK * np.mean(self.noise**2) * reach),
+            Sensor(dict(zip(names, y, strict=True)), R=(self.noise * self.outputs.std) ** 2),
+            prior=Gaussian(np.zeros(n), 1.0),
+            inputs=u,
+            params=dict.fromkeys(extra, 0.0),
+        )
+
+    def joint(self, rng: np.random.Generator) -> Any:
+        import sympy
+
+        model, net, n = self.physics, self.networks, self.linear.order
+        assert net is not None
+        x, u = (np.array(sympy.symbols(names)) for names in (model.states, model.inputs))
+        names, arguments = tuple(model.params), [*x, *self.inputs.standard(u)]
+        parts = {names[:n]: (net.state_scale, net.state_units)}
+        parts |= {names[n:]: (net.output_scale, net.output_units)} if net.output_scale else {}
+        common: dict[str, Any] = {"input_scale": net.width, "activation": "gelu", "seed": rng}
+        unknowns = {
+            key: UnknownFunction(arguments, scale=scale, hidden=units, **common)
+            for key, (scale, units) in parts.items()
+        }
+        return augment(model, unknowns)
+
+
+def start(at_rest: Array, outputs: Units, y: Array) -> Gaussian:
+    """At rest at the first outputs seen, give or take the spread of the training records."""
+    first = y[np.argmax(~np.isnan(y), axis=0), np.arange(y.shape[1])]
+    return Gaussian(at_rest @ np.nan_to_num(outputs.standard(first)), 1.0)
+
+
+def candidates(
+    logs: list[Log], inputs: Units, outputs: Units, order: int | None
+) -> tuple[list[Design], Design]:
+    """The designs to compare, the most cautious first, and the best design with no network."""
+    standard = [Log(inputs.standard(log.u), outputs.standard(log.y)) for log in logs]
+    m, found = len(outputs.mean), []
+    for n in [order] if order else [max(4, 2 * m), max(6, 3 * m)]:
+        if model := linear.from_lags(standard, n):
+            scale = 3 * np.sqrt(np.diag(model.disturbance) + 1e-18)
+            found.append(Design(model, Networks(0.1, 1.0, scale), inputs, outputs))
+    highest = HIGHEST + 2 * (m - 1)
+    fits = linear.from_subspace(standard, [order] if order else list(range(1, highest + 1)))
+    if not fits and not found:
+        raise ValueError(
+            f"the records cannot determine {order or 'any'} states: they are too short, or y "
+            "follows exactly from fewer of its own lags; lower the order"
+        )
+    least = min((error for error, _ in fits.values()), default=0.0)
+    enough = next((n for n, (error, _) in fits.items() if error <= 1.03 * least + 1e-6), 0)
+    # A nonlinear plant may have states that its best linear model does without.
+    for n in sorted({min(enough, highest - 2), min(enough + 2, highest), order} & fits.keys()):
+        found.append(Design(fits[n][1], Networks(0.02, 2.0, 0.2, 2.0), inputs, outputs))
+    return found, Design(fits[enough][1] if fits else found[0].linear, None, inputs, outputs)
+
+
+def train(
+    design: Design, logs: list[Log], most_passes: int, steps: int, rng: np.random.Generator
+) -> list[StateSpace | None]:
+    """One member after its passes, and after polishing if `steps` allows. None if it diverged."""
+    joint, found = design.joint(rng), list[StateSpace | None]()
+    core, at_rest = EKF(joint)._core, design.linear.at_rest
+    records = [passes.Record(log.rows(), start(at_rest, design.outputs, log.y)) for log in logs]
+
+    def keep(unknowns: Gaussian) -> None:
+        whole = gaussian.stacked([design.physics.prior, unknowns])
+        found.append(joint.freeze(gaussian.assemble(whole._parts._replace(rule=core.recipe.rule))))
+
+    fewer = most_passes * 1000 // length(logs)  # beyond 1,000 rows, the work stays the same
+    alphas = passes.inflations(int(np.clip(fewer, FEWEST_PASSES, most_passes)))
+    try:
+        with checks.quietly():
+            unknowns = passes.temper(core, records, alphas, lambda: None)
+            keep(unknowns)
+            if steps:
+                polisher = Polisher(core, records, unknowns.mean)
+                for _ in range(steps // ROUND):
+                    polisher.weigh(1 / persistence(polisher.fit))
+                    if polisher.descend(ROUND, lambda: None):
+                        break
+                keep(polisher.belief())
+    except StepError:
+        pass
+    return found + [None] * (1 + bool(steps) - len(found))

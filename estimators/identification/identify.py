@@ -1,0 +1,150 @@
+"""Chooses a design by cross-validation on the training records, and trains its members."""
+
+import itertools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from statlin import checks
+from statlin.checks import Array
+from statlin.estimators.identification import designs
+from statlin.estimators.identification.designs import Design
+from statlin.estimators.identification.logs import Log, fold, length, read, sample
+from statlin.estimators.identification.plant import Plant
+from statlin.estimators.identification.scoring import assemble, free_errors, rms
+from statlin.estimators.parallel import each_result
+from statlin.models.state_space import StateSpace
+
+TRIAL_ROWS, MEMBER_ROWS, SCORED_ROWS = 8000, 12_000, 6000  # longer records are sampled
+TRIAL_PASSES, PASSES = 20, 40
+TRIAL_STEPS, LONG_STEPS = 20, 60  # of polishing; the second for members with LONG rows or more
+LONG = 2000
+FEWEST = 120  # rows from which some can be spared for validation
+MARGIN = 0.85  # a bolder design must cut the held-out error to this share
+CLOSE, SHARING = 1.25, 3  # up to three designs within this factor of the best are used
+# Free-run errors, in standard deviations of the output. Its mean alone would score 1.
+POOR, USELESS = 0.7, 1.25
+CAUSES = "The plant may be unstable or integrating, or u may not be what drives y"
+
+
+class Choice(NamedTuple):
+    design: Design
+    polish: bool
+    held_out: Array  # by output, in its standard deviations
+
+
+def identify(
+    u: Any,
+    y: Any,
+    *,
+    order: int | None = None,
+    members: int = 10,
+    seed: Any = 0,
+    polish: bool | None = None,
+    n_jobs: int | None = -1,
+    progress: Callable[[float], None] | None = None,
+) -> Plant:
+    """Learn a simulator of a plant from evenly sampled records of its inputs and outputs.
+
+    u: shape (T,) or (T, inputs), or a list of such records. u[k] is held from row k to k + 1.
+    y: shape (T,) or (T, outputs), or a list likewise. NaN is missing.
+    order: the number of states. By default it is chosen on held-out parts of the records.
+    members: how many networks to fit, each from its own draw of hidden weights.
+    polish: whether to end with Levenberg-Marquardt steps. By default it is chosen like `order`.
+    n_jobs: joblib's; the result does not depend on it.
+    progress: called now and then with the share of the work that is done.
+    """
+    logs, inputs, outputs = read(u, y)
+    order = None if order is None else checks.as_count("order", order)
+    members, rng = checks.as_count("members", members), np.random.default_rng(seed)
+    checks.check_type("polish", False if polish is None else polish, bool, np.bool_)
+    seen = min(sum(np.sum(~np.isnan(log.y), axis=0) for log in logs))
+    if seen < (least := 5 * ((order or 4) + len(inputs.mean) + 1)):
+        raise ValueError(f"identifying {order or 4} states needs at least {least} rows, got {seen}")
+    show = progress or (lambda share: None)
+    tried, plain = designs.candidates(sample(logs, TRIAL_ROWS), inputs, outputs, order)
+    streams = rng.spawn(members)
+    best = _choose(tried, logs, polish, rng, n_jobs, lambda share: show(0.5 * share))
+    _judge(best[0].held_out)
+    steps = LONG_STEPS if length(logs) >= LONG else TRIAL_STEPS
+    choices = list(itertools.islice(itertools.cycle(best), members))
+    tasks = [
+        (c.design, sample(logs, MEMBER_ROWS, (k + 0.5) / members), steps * c.polish, streams[k])
+        for k, c in enumerate(choices)
+    ]
+    found = each_result(_train, tasks, n_jobs, lambda share: show(0.5 + 0.5 * share))
+    fitted = [(c.design, model) for c, model in zip(choices, found, strict=True) if model]
+    if not fitted:
+        raise ValueError(f"no stable simulator was found: every member diverged. {CAUSES}")
+    if len(fitted) < members:
+        checks.warn(f"{members - len(fitted)} of {members} members diverged and were dropped")
+    scored, unknown = sample(logs, SCORED_ROWS), np.full(len(outputs.mean), np.nan)
+    linear = assemble([(plain, plain.physics)], scored, unknown, None)
+    return assemble(fitted, scored, best[0].held_out, linear)
+
+
+def _validate(
+    design: Design, train: list[Log], test: list[Log], steps: int, rng: np.random.Generator
+) -> list[Array]:
+    models = designs.train(design, train, TRIAL_PASSES, steps, rng)
+    return [rms(free_errors(model, design, test)) for model in models]
+
+
+def _train(
+    design: Design, logs: list[Log], steps: int, rng: np.random.Generator
+) -> StateSpace | None:
+    """A polish can lean on a first state that no simulation will find, so it must prove itself."""
+    models = designs.train(design, logs, PASSES, steps, rng)
+    errors = [np.nan_to_num(rms(free_errors(model, design, logs))) for model in models]
+    best = int(np.argmin(np.sum(errors, axis=1)))
+    return None if np.any(errors[best] > USELESS) else models[best]
+
+
+def _choose(
+    tried: list[Design],
+    logs: list[Log],
+    polish: bool | None,
+    rng: np.random.Generator,
+    n_jobs: int | None,
+    show: Callable[[float], None],
+) -> list[Choice]:
+    """Hold out each quarter in turn, or fewer on long records, and compare typical errors.
+
+    Those errors are noisy, so designs that come close to the best share the members with it.
+    """
+    rows, outputs = length(logs), logs[0].y.shape[1]
+    if rows < FEWEST:
+        return [Choice(tried[0], bool(polish), np.full(outputs, np.nan))]
+    quarters = (0, 1, 2, 3) if rows < 3000 else (1, 3) if rows < TRIAL_ROWS else (2,)
+    folds = [fold(logs, k / 4, (k + 1) / 4) for k in quarters]
+    steps = 0 if polish is not None and not polish else TRIAL_STEPS
+    tasks = [
+        (design, sample(train, TRIAL_ROWS), sample(test, SCORED_ROWS), steps, rng.spawn(1)[0])
+        for design, (train, test) in itertools.product(tried, folds)
+    ]
+    errors = np.log(each_result(_validate, tasks, n_jobs, show))
+    errors = errors.reshape(len(tried), len(folds), -1, outputs)
+    with np.errstate(invalid="ignore"):
+        typical = np.exp(np.nansum(errors, axis=1) / np.sum(~np.isnan(errors), axis=1))
+    options = [
+        Choice(design, bool(stage), typical[k, stage])
+        for stage in ((0, 1) if polish is None else (int(polish),))
+        for k, design in enumerate(tried)
+    ]
+    scores = np.array([np.nansum(np.log(option.held_out)) / outputs for option in options])
+    scores[0] += np.log(MARGIN)
+    ranked = np.argsort(scores, kind="stable")[:SHARING]
+    return [options[k] for k in ranked if scores[k] <= scores[ranked[0]] + np.log(CLOSE)]
+
+
+def _judge(held_out: Array) -> None:
+    """Outputs that could not be held out are NaN, and pass."""
+    found = f"{np.max(np.nan_to_num(held_out)):.2f} times the spread of y"
+    if np.all(held_out > USELESS):
+        raise ValueError(
+            f"no stable simulator was found: on held-out parts of the records, the best model's "
+            f"free-run error is {found}. {CAUSES}"
+        )
+    if np.any(held_out > POOR):
+        checks.warn(f"the simulator is poor: its held-out free-run error is {found}. {CAUSES}")

@@ -1,0 +1,132 @@
+"""The records that `identify` learns from: checking them, their units, and cutting them up."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from statlin import checks
+from statlin.checks import Array
+from statlin.engine.rows import Rows, by_name
+from statlin.estimators.several import as_records
+
+PIECE = 2000  # rows; long records are sampled in pieces of about this length
+
+
+class Log(NamedTuple):
+    u: Array
+    y: Array
+
+    def cut(self, start: int, stop: int | None) -> "Log":
+        return Log(self.u[start:stop], self.y[start:stop])
+
+    def rows(self) -> Rows:
+        numbers = np.arange(len(self.y))
+        return Rows(numbers.astype(np.float64), numbers, self.u, self.y)
+
+    def filled(self) -> "Log":
+        """With straight lines across the gaps, which is good enough for a first guess."""
+        y, k = self.y.copy(), np.arange(len(self.y))
+        for column, seen in zip(y.T, ~np.isnan(self.y.T), strict=True):
+            column[:] = np.interp(k, k[seen], column[seen]) if seen.any() else 0.0
+        return Log(self.u, y)
+
+
+class Units(NamedTuple):
+    """Each column's name if it had one, and its mean, spread and largest standardised size."""
+
+    names: tuple[Any, ...]
+    mean: Array
+    std: Array
+    extent: Array
+
+    @classmethod
+    def of(cls, name: str, names: tuple[Any, ...], records: list[Array]) -> "Units":
+        values = np.vstack(records)
+        for k, column in enumerate(values.T):
+            label = (
+                name if values.shape[1] == 1 else f"{name}'s column {names[k] if names else k!r}"
+            )
+            if np.isnan(column).all():
+                raise ValueError(f"{label} is missing throughout")
+            if np.nanstd(column) <= 1e-10 * abs(np.nanmean(column)):
+                raise ValueError(f"{label} is constant, so the record says nothing about it")
+        mean, std = np.nanmean(values, axis=0), np.nanstd(values, axis=0)
+        return cls(names, mean, std, np.nanmax(np.abs(values - mean), axis=0) / std)
+
+    def standard(self, values: Array) -> Array:
+        return (values - self.mean) / self.std
+
+    def excess(self, values: Array) -> float:
+        """How many times further these values go than the training records did; at least 1."""
+        return float(np.nanmax(np.abs(self.standard(values)) / self.extent, initial=1.0))
+
+
+def as_columns(
+    name: str, value: Any, names: tuple[Any, ...], width: int | None, gaps: bool
+) -> Array:
+    """Rows of the columns with these names, where both sides have names, or else by position."""
+    if names and hasattr(value, "columns") and not set(names) <= set(value.columns):
+        if set(names) & set(value.columns):
+            raise ValueError(
+                f"{name} must have the columns {checks.listed(names)}, "
+                f"got {checks.listed(value.columns)}"
+            )
+    elif hasattr(value, "columns"):
+        value = by_name(value, names)
+    rows = checks.as_rows(name, value, width, finite=not gaps)
+    checks.refuse_where(name, np.isinf(rows), rows, "must be finite, or NaN where missing")
+    return rows
+
+
+def read(u: Any, y: Any) -> tuple[list[Log], Units, Units]:
+    inputs, outputs = as_records(u) or [u], as_records(y) or [y]
+    if len(inputs) != len(outputs):
+        raise ValueError(
+            f"u and y must hold the same number of records, got {len(inputs)} and {len(outputs)}"
+        )
+    columns, units = [], []
+    for name, records in (("u", inputs), ("y", outputs)):
+        names, found = tuple(getattr(records[0], "columns", ())), list[Array]()
+        for k, record in enumerate(records):
+            label, width = name + f"[{k}]" * (len(records) > 1), found[0].shape[1] if k else None
+            found.append(as_columns(label, record, names, width, gaps=name == "y"))
+        if not found[0].shape[1] or not all(map(len, found)):
+            raise ValueError(f"{name} must not be empty")
+        columns.append(found)
+        units.append(Units.of(name, names, found))
+    logs = [Log(*pair) for pair in zip(*columns, strict=True)]
+    for k, log in enumerate(logs):
+        if len(log.u) != len(log.y):
+            raise ValueError(
+                f"u and y must have the same number of rows, got {len(log.u)} and {len(log.y)}"
+                + f" in record {k}" * (len(logs) > 1)
+            )
+    return logs, units[0], units[1]
+
+
+def length(logs: list[Log]) -> int:
+    return sum(len(log.y) for log in logs)
+
+
+def sample(logs: list[Log], rows: int, phase: float = 0.5) -> list[Log]:
+    """About this many rows, in pieces spread evenly. `phase`, from 0 to 1, shifts them along."""
+    if length(logs) <= 1.25 * rows:
+        return logs
+    pieces = [
+        Log(*parts)
+        for log in logs
+        for parts in zip(*(np.array_split(a, -(-len(a) // PIECE)) for a in log), strict=True)
+    ]
+    count = max(round(len(pieces) * rows / length(logs)), 1)
+    return [pieces[int((k + phase) * len(pieces) / count)] for k in range(count)]
+
+
+def fold(logs: list[Log], first: float, last: float) -> tuple[list[Log], list[Log]]:
+    """The rest, and the part between these shares of all the rows."""
+    rest, part, total, done = [], [], length(logs), 0
+    for log in logs:
+        start, stop = (max(round(share * total) - done, 0) for share in (first, last))
+        rest += [log.cut(0, start), log.cut(stop, None)]
+        part.append(log.cut(start, stop))
+        done += len(log.y)
+    return [log for log in rest if len(log.y)], [log for log in part if len(log.y)]

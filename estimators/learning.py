@@ -1,0 +1,129 @@
+"""`DualFilter.learn`: tempered passes, a polish, and a last run that reports the states."""
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from statlin import checks, gaussian
+from statlin.engine.engine import Records
+from statlin.engine.rows import Rows, is_pandas
+from statlin.estimators import passes as tempering
+from statlin.estimators.core import Core
+from statlin.estimators.data import Data
+from statlin.estimators.filters import GaussianFilter
+from statlin.estimators.passes import Record
+from statlin.estimators.polish import Polisher
+from statlin.estimators.results import Result
+from statlin.estimators.several import as_records, for_each
+from statlin.gaussian import Gaussian
+from statlin.rules import Taylor
+
+PASSES = 20
+
+
+def learn(
+    fresh: GaussianFilter,
+    data: Any,
+    time: Any,
+    u: Any,
+    passes: int | None,
+    polish: int,
+    progress: Callable[[float], None] | None,
+) -> Result:
+    core, model = fresh._core, fresh.model
+    passes, polish = _as_counts(core, passes, polish)
+    reads = _read(fresh, data, time, u)
+    start = gaussian.marginal(model.prior, slice(len(model._names.states)))
+    records = [Record(read.rows, start, fresh._t0) for read in reads]
+    unknowns, done = tempering.unknowns_in(model.prior, core), itertools.count(1)
+
+    def tick() -> None:
+        if progress:
+            progress(next(done) / (passes + polish + 1))
+
+    if is_held := passes > 1 or polish > 0:
+        with checks.quietly():  # the last run warns
+            unknowns = tempering.temper(core, records, tempering.inflations(passes), tick)
+    if polish:
+        polisher = Polisher(core, records, unknowns.mean)
+        polisher.descend(polish, tick)
+        unknowns = polisher.belief()
+        fresh._core = Core(model, core.outliers, **core.choices | {"rule": Taylor()})
+    result = _report(fresh, reads, records, unknowns, is_held)
+    if progress:
+        progress(1.0)
+    return result
+
+
+def _as_counts(core: Core, passes: int | None, polish: int) -> tuple[int, int]:
+    hidden = core.model._hidden
+    if not hidden.learned.unknowns:
+        raise ValueError("there is nothing to learn: the model must come from augment")
+    changes = bool(core.recipe.adapt) or any(rate.any() for rate in hidden.drift.values())
+    passes = (1 if changes else PASSES) if passes is None else checks.as_count("passes", passes)
+    polish = checks.as_count("polish", polish, least=0)
+    if changes and (passes > 1 or polish):
+        raise ValueError(
+            "with drift or adapt the plant differs from row to row, so the data cannot be gone "
+            "over again; use passes=1 and no polish"
+        )
+    if polish and core.outliers:
+        raise ValueError("polish is least squares and would ignore outliers=; leave one out")
+    return passes, polish
+
+
+def _read(fresh: GaussianFilter, data: Any, time: Any, u: Any) -> list[Data]:
+    each = as_records(data, fresh.model._system.outputs)
+    if each is None:
+        return [fresh._read(data, time, u)]
+    times, inputs = for_each("time", time, len(each)), for_each("u", u, len(each))
+    reads = []
+    for k, arguments in enumerate(zip(each, times, inputs, strict=True)):
+        try:
+            reads.append(fresh._read(*arguments))
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"in record {k}, {error}") from None
+    return reads
+
+
+def _report(
+    fresh: GaussianFilter,
+    reads: list[Data],
+    records: list[Record],
+    unknowns: Gaussian,
+    is_held: bool,
+) -> Result:
+    """Filter every record. Unknowns that have seen the data already learn no more from them."""
+    core, model, found, loglik = fresh._core, fresh.model, [], 0.0
+    flat, held = len(gaussian.flat_rows(model.prior)), len(model._names.states) * is_held
+    with core.lend(flat, first_held=held) as engine:
+        for record in records:
+            is_first = not (found or is_held)
+            belief = model.prior if is_first else record.with_unknowns(unknowns)
+            engine.buffer[:] = engine.layout.fresh(belief, record.t0)
+            found.append(engine.load(record.rows, len(model.states)))
+            engine.drive(0, len(record.rows.time))
+            loglik, final = loglik + engine.run.loglik, engine.buffer.copy()
+            if not is_held:
+                unknowns = tempering.unknowns_in(engine.layout.belief(final), core)
+    whole = Records._make(map(np.concatenate, zip(*found, strict=True)))
+    ends = fresh, fresh._ended(reads[-1], engine.layout, final)
+    return Result(whole, loglik, _joined(reads), ends, None)
+
+
+def _joined(reads: list[Data]) -> Data:
+    if len(reads) == 1:
+        return reads[0]
+    import pandas as pd
+
+    labels = [
+        pd.Series(
+            0, index=r.index if is_pandas(r.index, "Index") else pd.Index(r.rows.time, name="t")
+        )
+        for r in reads
+    ]
+    index = pd.concat(labels, keys=range(len(reads)), names=["record"]).index
+    rows = Rows._make(map(np.concatenate, zip(*(read.rows for read in reads), strict=True)))
+    return Data(rows, index, reads[-1].origin)
