@@ -96,7 +96,7 @@ def _report(
     is_held: bool,
 ) -> Result:
     """Filter every record. Unknowns that have seen the data already learn no more from them."""
-    core, model, found, loglik = fresh._core, fresh.model, [], 0.0
+    core, model, found, loglik = fresh._core, fresh.model, list[Records](), 0.0
     flat, held = len(gaussian.flat_rows(model.prior)), len(model._names.states) * is_held
     with core.lend(flat, first_held=held) as engine:
         for record in records:

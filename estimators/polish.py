@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from statlin import checks, gaussian
+from statlin.backend import Indices
 from statlin.checks import Array, StepError
 from statlin.engine.engine import Engine
 from statlin.engine.plan import addresses
@@ -38,7 +39,7 @@ class Fit(NamedTuple):
 
 
 class _Linearized(NamedTuple):
-    """Half the cost's Gauss-Newton curvature and downhill slope. Residuals count times `weights`."""
+    """Half the cost's Gauss-Newton curvature and downhill slope, with residuals × `weights`."""
 
     curvature: Array
     pull: Array
@@ -94,7 +95,7 @@ class _Coordinates:
         return np.linalg.lstsq((self.basis / size).T, (x - self.mean) / size, rcond=None)[0]
 
     def at(self, xi: Array) -> Array:
-        return self.mean + xi @ self.basis
+        return np.asarray(self.mean + xi @ self.basis)
 
 
 class Polisher:
@@ -162,7 +163,7 @@ class Polisher:
             raise StepError("the free run is too sensitive to its unknowns to be polished")
         return found
 
-    def _basis(self, k: int) -> tuple[Array, Array]:
+    def _basis(self, k: int) -> tuple[Array, Indices]:
         """How record k's whole first state depends on ξ, and on which of its entries."""
         basis = gaussian._block_diagonal([self.blocks[k + 1].basis, self.blocks[0].basis])
         return basis, np.append(self.places[k + 1], self.places[0])
@@ -181,8 +182,8 @@ class Polisher:
     def _try(self, linear: _Linearized, damping: Array) -> tuple[Array, float] | None:
         """A damped step that follows the valley's curve (Transtrum's geodesic acceleration), and
         the gain that it promises. None if the curve is too tight for a step of this length."""
-        damped = linear.curvature + np.diag(damping)
-        move = np.linalg.solve(damped, linear.pull)
+        damped: Any = linear.curvature + np.diag(damping)
+        move: Any = np.linalg.solve(damped, linear.pull)
         turn = np.linalg.solve(damped, self._bend(linear, move)) / 2
         if not damping @ turn**2 <= TIGHTEST**2 * (damping @ move**2):
             return None

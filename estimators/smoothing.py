@@ -17,7 +17,9 @@ from statlin.kernels import adjoint, driver, smoother
 
 TAPE_NUMBERS = 2**24  # beyond 128 MB of tape, stretches of the forward pass are run twice instead
 HALVINGS = 12
-LEAST_SHARE = 1e-7  # a dense smoother loses twice the digits by which a variance falls
+# The dense smoother loses up to twice the digits by which a variance falls. Past these shares the
+# square-root one takes over, which for a state that holds weights is far slower.
+LEAST_SHARE, LEAST_JOINT_SHARE = 1e-3, 1e-6
 
 
 class Pass(NamedTuple):
@@ -35,8 +37,8 @@ def smooth(core: Core, t0: float, rows: Rows) -> Pass:
     is_linear = all(part.is_linear for part in (system.dynamics, *system.sensors))
     if core.recipe.iterations == 1 or is_linear:
         is_flat = len(gaussian.flat_rows(core.model.prior)) > 0
-        is_large = system.is_joint and system.size >= system.outputs
-        if is_large and not (core.recipe.is_root or is_flat) and (dense := _dense(core, t0, rows)):
+        is_dense = not (core.recipe.is_root or is_flat) and system.size >= system.outputs
+        if is_dense and (dense := _dense(core, t0, rows)):
             return dense
         return _run(core, t0, rows, len(system.states))
     # Every step needs a row of its own to be linearized about, the one from t0 included.
@@ -93,7 +95,7 @@ def _dense(core: Core, t0: float, rows: Rows) -> Pass | None:
         run.latent_mean, run.latent_root = np.zeros(n), np.zeros((n, n))
         run.pair, run.small = np.zeros((2 * most, n)), np.zeros((most, most))
         run.column, run.whole_mean = np.zeros((2, 2 * most))
-        run.least_share, run.misfit = LEAST_SHARE, 0.0
+        run.least_share, run.misfit = LEAST_JOINT_SHARE if system.is_joint else LEAST_SHARE, 0.0
         height = kept + system.dynamics.size + 2 * system.outputs + 1
         loglik, final = _sweep(engine, height, adjoint.smooth_backward)
         records = Records(*(part[places] if len(part) else part for part in records))

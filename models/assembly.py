@@ -14,7 +14,7 @@ from statlin.kernels import unknowns as composite
 from statlin.kernels.linalg import Covariance
 from statlin.models.parts import Continuous, Piece
 from statlin.models.unknowns import Group, Term, Unknown, places
-from statlin.models.writings import Matrices, Names, Writing
+from statlin.models.writings import Formulas, Matrices, Names, Writing
 
 
 class Hidden(NamedTuple):
@@ -70,6 +70,16 @@ class Assembly:
     def uses(self, name: str) -> bool:
         return any(writing.uses(name) for writing in self.writings)
 
+    def _is_constant(self) -> bool:
+        writing, noise, names = self.writing, self.piece._noise, self.names
+        if not self.is_linear or self.is_held or writing.varies_by_row or noise.varies_by_row:
+            return False
+        fixed = {"dt", *names.params} - set(self.hidden.learned.constants)
+        is_fixed = noise.numbers is not None or (
+            isinstance(noise.writing, Formulas) and noise.writing.symbols <= fixed
+        )
+        return is_fixed and writing.is_affine((*names.variables, *names.inputs, "t"))
+
     def part(self, label: str, size: int, angles: tuple[int, ...]) -> Part:
         noise, inputs = self.piece._noise, self.base.inputs
         writings = [*self.writings, noise.writing]
@@ -77,6 +87,7 @@ class Assembly:
             label=label,
             size=size if self.position else self.moving,
             is_linear=self.is_linear,
+            is_constant=self._is_constant(),
             needs=tuple(sorted({k for writing in writings for k in writing.needs(inputs)})),
             may_need=any("u" in writing.takes for writing in writings),
             noise_name=noise.name,

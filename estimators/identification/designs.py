@@ -112,7 +112,7 @@ def candidates(
     least = min((error for error, _ in fits.values()), default=0.0)
     enough = next((n for n, (error, _) in fits.items() if error <= 1.03 * least + 1e-6), 0)
     # A nonlinear plant may have states that its best linear model does without.
-    for n in sorted({min(enough, highest - 2), min(enough + 2, highest), order} & fits.keys()):
+    for n in sorted({min(enough, highest - 2), min(enough + 2, highest), order or 0} & fits.keys()):
         found.append(Design(fits[n][1], Networks(0.02, 2.0, 0.2, 2.0), inputs, outputs))
     return found, Design(fits[enough][1] if fits else found[0].linear, None, inputs, outputs)
 

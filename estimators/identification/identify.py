@@ -59,7 +59,7 @@ def identify(
     order = None if order is None else checks.as_count("order", order)
     members, rng = checks.as_count("members", members), np.random.default_rng(seed)
     checks.check_type("polish", False if polish is None else polish, bool, np.bool_)
-    seen = min(sum(np.sum(~np.isnan(log.y), axis=0) for log in logs))
+    seen = np.sum(~np.isnan(np.vstack([log.y for log in logs])), axis=0).min()
     if seen < (least := 5 * ((order or 4) + len(inputs.mean) + 1)):
         raise ValueError(f"identifying {order or 4} states needs at least {least} rows, got {seen}")
     show = progress or (lambda share: None)

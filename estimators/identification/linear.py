@@ -1,6 +1,6 @@
 """Linear models of standardised records, which the networks then correct."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -45,7 +45,7 @@ def _side_by_side(*parts: Array) -> Array:
 def _regress(targets: Array, *parts: Array) -> tuple[Array, Array]:
     """Coefficients on the parts and a constant, and the residuals."""
     regressors = _side_by_side(*parts, np.ones(len(targets)))
-    coefficients = np.linalg.lstsq(regressors, targets, rcond=1e-10)[0]
+    coefficients: Any = np.linalg.lstsq(regressors, targets, rcond=1e-10)[0]
     return coefficients.T, targets - regressors @ coefficients
 
 

@@ -58,6 +58,7 @@ class Engine:
         ]
         guide = self._guide() if recipe.is_guided else None
         self.plans = [each.plan(guide) for each in self.planners]
+        self._before = np.zeros((layout.total * self.planners[0].can_settle, layout.total))
         self.run = self.new_run(guide=guide or self.plans[0].belief)
 
     def new_run(self, **fields: Any) -> Smoothing:
@@ -94,6 +95,7 @@ class Engine:
         run.change_history = changes
         self.record_with([driver.record] if length else [])
         run.loglik, run.reporting = 0.0, -1
+        run.before = self._before[: len(rows.y) and None]
         return records
 
     def record_with(self, stages: Stages) -> None:

@@ -24,6 +24,7 @@ from statlin.kernels import (
     relearn,
     sampling,
     sqrt,
+    steady,
     steps,
     update,
 )
@@ -61,6 +62,13 @@ class Planner:
         self.has_networks = False
         self.reports: list[Report] = []
         self.overrides: list[Addresses] = []  # each sensor's `prepare` when a call gives R
+
+    @property
+    def can_settle(self) -> bool:
+        """Whether the covariance follows from the times and gaps alone, always by one map."""
+        recipe, parts = self.recipe, (self.system.dynamics, *self.system.sensors)
+        plain = Recipe(recipe.rule, recipe.is_root, recipe.iterations, is_scaled=recipe.is_scaled)
+        return recipe == plain and not self.is_opening and all(part.is_constant for part in parts)
 
     def plan(self, guide: Belief | None) -> Plan:
         updates = [self._update(k, guide) for k in range(len(self.system.sensors))]
@@ -170,6 +178,8 @@ class Planner:
         )
         linearizing, bringing = self._rule(step, part, scope)
         step.linearize = addresses(linearizing + bringing)
+        if self.can_settle:
+            step.coast = addresses([*self._checking(part), *linearizing, steady.move_mean])
         step.drifting, step.drift = np.flatnonzero(drift), drift[drift > 0]
         step.joint = self.belief.spread
         self._sources(step, len(step.drift), self.total)
@@ -196,6 +206,9 @@ class Planner:
         else:
             step.perform = update.update_once.address
             step.linearize = addresses(linearizing + bringing)
+        if self.can_settle:
+            moving: Stages = [update.subtract, update.whiten, update.shift_mean]
+            step.coast = addresses([*self._checking(part), *linearizing, *moving])
         self._update_arrays(step, k)
         self._update_stages(step, k)
         return step

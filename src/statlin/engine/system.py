@@ -32,6 +32,7 @@ class Part(NamedTuple):
     label: str
     size: int  # of its output
     is_linear: bool
+    is_constant: bool  # linear, with a slope and a noise that depend on nothing but dt
     needs: tuple[int, ...]  # the inputs that it names
     may_need: bool  # whether a callable takes them all
     noise_name: str

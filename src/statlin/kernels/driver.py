@@ -17,10 +17,12 @@ from statlin.backend import (
 from statlin.kernels.linalg import assign, copy, fill, square, sum_of_squares
 from statlin.kernels.maps import Given
 from statlin.kernels.status import OK, PART_OF_A_STEP, UNEVEN_TIMES
-from statlin.kernels.steps import Belief, Prediction, Update, check, run_all
+from statlin.kernels.steady import is_within_rounding, miss_the_same
+from statlin.kernels.steps import Belief, Prediction, Update, check, check_mean, run_all
 
 STEP_SLACK = 0.01  # the share of a step by which time stamps may miss the grid
 UNEVEN = 1.4  # the ratio of two gaps beyond which they are clearly not the same step
+JITTER = 1e-9  # the most, as a share of a gap, that is put down to the rounding of time stamps
 
 
 class Clock(Struct):
@@ -29,6 +31,7 @@ class Clock(Struct):
     t: float  # NaN until a time is given
     row: int  # for matrices that vary by row
     usual_gap: float
+    last_gap: float
     is_measured: int  # a bit for each sensor that has reported on this row
     is_diffuse: int
 
@@ -65,6 +68,8 @@ class Run(Struct):
     depart: Addresses  # stages before a row's prediction,
     arrive: Addresses  # after it,
     record: Addresses  # and after its updates
+    before: Matrix  # the spread as a row found it; empty unless the filter can become steady
+    steady_rows: int  # how many in a row have left the spread as it was
     loglik: float
     means: Matrix
     covs: Matrix
@@ -93,6 +98,8 @@ def _predict(run: Run, t: float, dt: float) -> int:
     plan = current(run)
     step = plan.prediction
     plan.given.t, plan.given.dt, plan.given.row = t, dt, run.clock.row
+    if len(run.before) and run.steady_rows:
+        return run_all(step.coast, step) or check_mean(plan.belief)
     status = run_all(step.prepare, step) or run_all(step.linearize, step)
     return status or run_all(step.propagate, step) or _finish(run, plan.belief)
 
@@ -130,7 +137,9 @@ def _update(run: Run, y: Vector) -> int:
     if observed == 0:
         return OK
     plan.given.t, plan.given.row = 0.0 if math.isnan(clock.t) else clock.t, clock.row
-    status = call(step.perform, step) or run_all(step.adapt, step)
+    is_steady = len(run.before) and run.steady_rows
+    status = run_all(step.coast, step) if is_steady else call(step.perform, step)
+    status = status or run_all(step.adapt, step)
     run.loglik += step.verdict.loglik
     if len(run.nis):
         nis = run.nis[run.at]
@@ -138,7 +147,31 @@ def _update(run: Run, y: Vector) -> int:
         run.weights[run.at, run.part] = step.verdict.weight
         for j in range(len(step.y)):
             run.whitened[run.at, step.column + j] = step.whitened[j]
-    return status or _finish(run, plan.belief)
+    return status or (check_mean(plan.belief) if is_steady else _finish(run, plan.belief))
+
+
+@kernel
+def _gap(run: Run, k: int) -> float:
+    """Stamps such as 0.1·k are a step apart only to rounding. Take them as even."""
+    if len(run.gap) and run.gap[k] > 0.0:
+        return float(run.gap[k])
+    to, clock = run.time[k], run.clock
+    gap = to - clock.t
+    rounding = min(4e-16 * (abs(to) + abs(clock.t)), JITTER * gap)
+    return float(clock.last_gap if abs(gap - clock.last_gap) <= rounding else gap)
+
+
+@kernel
+def _may_settle(run: Run, k: int, gap: float) -> bool:
+    """Note whether row k can coast. If not, say whether to watch it, and keep the spread if so."""
+    is_even = gap > 0.0 and gap == run.clock.last_gap and not run.clock.is_diffuse
+    if is_even and run.steady_rows and k > run.start and miss_the_same(run.y[k], run.y[k - 1]):
+        run.steady_rows += 1
+        return False
+    run.steady_rows = 0
+    if is_even:
+        copy(run.before, run.plan.belief.spread)
+    return bool(is_even)
 
 
 @kernel
@@ -146,9 +179,10 @@ def _take_row(run: Run, k: int) -> int:
     clock, to = run.clock, run.time[k]
     run.at, run.part, run.steps = k, -1, 0
     status = run_all(run.depart, run)
-    gap = run.gap[k] if len(run.gap) and run.gap[k] > 0.0 else to - clock.t
+    gap = _gap(run, k)
+    is_watched = len(run.before) > 0 and _may_settle(run, k, gap)
     if gap > 0.0:
-        status = status or _move(run, gap)
+        status, clock.last_gap = status or _move(run, gap), gap
     if not math.isnan(to) and not status:
         clock.t = to
     if len(run.index):
@@ -170,6 +204,9 @@ def _take_row(run: Run, k: int) -> int:
         status = _update(run, run.y[k])
         if status:
             return status
+    if is_watched and is_within_rounding(run.plan.belief, run.before):
+        copy(run.plan.belief.spread, run.before)
+        run.steady_rows = 1
     return run_all(run.record, run)
 
 
@@ -213,7 +250,9 @@ def record(run: Run) -> int:
     belief, kept = current(run).belief, run.means.shape[1]
     cov = run.covs[run.at * kept : (run.at + 1) * kept]
     assign(run.means[run.at], 1.0, belief.mean)
-    if belief.is_root:
+    if len(run.before) and run.steady_rows > 1:
+        copy(cov, run.covs[(run.at - 1) * kept :])
+    elif belief.is_root:
         square(cov, belief.spread)
     else:
         copy(cov, belief.spread)

@@ -68,6 +68,7 @@ class Step(Linear):
     belief: Belief
     prepare: Addresses  # stages that check inputs and bring the noise up to date
     linearize: Addresses
+    coast: Addresses  # the whole step, for when only the mean changes; see `steady`
     needs: Indices  # inputs that must not be NaN
     may_need: Fixed  # whether a callable takes u, so that some input must be there
     precision: float  # of the plan's least exact slope, as a share of its size
@@ -169,6 +170,12 @@ def check(belief: Belief) -> int:
     for j in range(belief.size):
         total += belief.mean[j] ** 2 + variance(belief, j)
     return OK if total < OVERFLOW else NOT_FINITE
+
+
+@kernel
+def check_mean(belief: Belief) -> int:
+    wrap(belief.mean, belief.angles)
+    return OK if dot(belief.mean, belief.mean) < OVERFLOW else NOT_FINITE
 
 
 @stage
