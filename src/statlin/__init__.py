@@ -3,6 +3,9 @@
 Around a belief, every model becomes  y ≈ H x + b + noise,  and one Kalman step does the rest.
 """
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from statlin.estimators.filters import GaussianFilter
 from statlin.estimators.identify import Plant, identify
 from statlin.estimators.innovation import Innovation
@@ -29,11 +32,42 @@ from statlin.models.state_space import StateSpace
 from statlin.models.unknowns import UnknownFunction
 from statlin.rules import GaussHermite, Linearization, Moments, Taylor, Unscented
 
+if TYPE_CHECKING:
+    from statlin.estimators.ensemble import EnKF
+    from statlin.estimators.imm import IMM
+    from statlin.estimators.particles import ParticleFilter
+    from statlin.files import load, save
+    from statlin.logs import read_log
+
 __version__ = "0.1.0"
+
+# These load on first use, to keep the start short.
+_LATER = {
+    "EnKF": "estimators.ensemble",
+    "IMM": "estimators.imm",
+    "ParticleFilter": "estimators.particles",
+    "load": "files",
+    "read_log": "logs",
+    "save": "files",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _LATER:
+        return getattr(import_module(f"statlin.{_LATER[name]}"), name)
+    if name in ("calibration", "filterpy", "sklearn"):
+        return import_module(f"statlin.{name}")
+    raise AttributeError(f"module 'statlin' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LATER})
+
 
 __all__ = [
     "BNN",
     "EKF",
+    "IMM",
     "KBNN",
     "KF",
     "UKF",
@@ -43,6 +77,7 @@ __all__ = [
     "Conv",
     "Discrete",
     "DualFilter",
+    "EnKF",
     "Gate",
     "GaussHermite",
     "Gaussian",
@@ -51,6 +86,7 @@ __all__ = [
     "Innovation",
     "Linearization",
     "Moments",
+    "ParticleFilter",
     "Plant",
     "Result",
     "Sensor",
@@ -65,8 +101,11 @@ __all__ = [
     "constant_velocity",
     "coordinated_turn",
     "identify",
+    "load",
     "random_walk",
     "range_bearing",
+    "read_log",
+    "save",
     "seasonal_trend",
     "tune",
 ]
