@@ -41,7 +41,7 @@ class BNN(Immutable):
 
     sizes: tuple[Any, ...]
     weights: Gaussian
-    _architecture: Architecture
+    _architecture: "LaidOut"
     _rule: Rule
     _has_default_prior: bool
     _is_joint = False  # whether a joint filter learned the weights, counting their correlations
@@ -60,7 +60,7 @@ class BNN(Immutable):
         if input_shape is not None and listed and not checks.is_whole(listed[0]):
             listed.insert(0, math.prod(convolution.first_grid(input_shape, None)))
         architecture, rng = (
-            _lay_out(listed, input_shape, activation, output_activation),
+            lay_out(listed, input_shape, activation, output_activation),
             np.random.default_rng(seed),
         )
         if prior_var is None:
@@ -129,9 +129,13 @@ class BNN(Immutable):
         return f"BNN({list(self.sizes)}, {self._architecture.weights} weights)"
 
 
-def _lay_out(
-    sizes: list[Any], input_shape: Any, activation: Any, output_activation: Any
-) -> Architecture:
+class LaidOut(Architecture):
+    """An architecture with the `arguments` of `lay_out` that give it, for files and display."""
+
+    arguments: tuple[Any, ...]
+
+
+def lay_out(sizes: list[Any], input_shape: Any, activation: Any, output_activation: Any) -> LaidOut:
     if len(sizes) < 2:
         raise ValueError(f"sizes must give at least the inputs and the outputs, got {sizes}")
     inputs = checks.as_count("the first of sizes, without an input_shape,", sizes[0])
@@ -157,7 +161,9 @@ def _lay_out(
             grid = (layer.units,)
         layers.append(layer)
     given = () if input_shape is None else tuple(checks.as_items(input_shape))
-    return Architecture(inputs, tuple(layers), given)
+    found = LaidOut(inputs, tuple(layers), given)
+    found.arguments = tuple(sizes), given or None, tuple(each[:hidden]), output_activation
+    return found
 
 
 class _InWeights:

@@ -22,6 +22,7 @@ class Piece(Immutable):
     _keys: tuple[str, ...] | None
     _writing: Writing | None  # None for a network, or for matrices with symbols in them
     _noise: Noise
+    _symbolic_noise: Any  # a copy, since the caller may go on to change a matrix of expressions
 
     def _read(self, name: str, function: Any, B: Any, jacobian: Any) -> Any:
         """Check the function, and return a copy that is safe to keep."""
@@ -63,7 +64,7 @@ class Piece(Immutable):
         return piece
 
     def _read_noise(self, name: str, value: Any) -> Any:
-        self._set(_noise=Noise(name, value))
+        self._set(_noise=Noise(name, value), _symbolic_noise=symbolic_array(value))
         return value if self._noise.numbers is None else self._noise.numbers
 
     def _writing_for(self, name: str, states: tuple[str, ...], inputs: tuple[str, ...]) -> Writing:

@@ -1,0 +1,61 @@
+"""Saving and loading. docs/files.md defines the format, which every later release must open."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from statlin import checks
+from statlin.files import (  # noqa: F401  (importing a module registers its kinds)
+    archive,
+    beliefs,
+    calendar,
+    expressions,
+    filters,
+    learners,
+    models,
+    networks,
+    objects,
+    results,
+)
+from statlin.files.limits import Refusal
+from statlin.models.state_space import StateSpace
+
+__all__ = ["load", "save"]
+
+
+def save(thing: Any, path: str | os.PathLike[str]) -> None:
+    """Write a model, belief, filter, learner or result to one .npz file, whole or not at all.
+
+    A filter or learner is saved in mid-stream, and carries on bit for bit once loaded. Python
+    callables are left out, so `load` then needs `model=`.
+    """
+    target, written = _as_path(path), objects.Writer(thing)
+    try:
+        text = archive.as_text(written.records, written.arrays)
+        # Reading it back finds whatever `load` would refuse, while the thing still exists.
+        held = [item for item in written.things if isinstance(item, StateSpace)]
+        objects.read(written.records, written.arrays, held if any(map(models.lends, held)) else [])
+    except Refusal as error:
+        raise ValueError(f"cannot save this {type(thing).__name__}: {error}") from error
+    archive.write(target, text, written.arrays)
+
+
+def load(path: str | os.PathLike[str], *, model: StateSpace | None = None) -> Any:
+    """Read what `save` wrote. Nothing in the file is unpickled or run as code.
+
+    model: supplies the Python callables that the file could not hold. They must return what the
+        saved ones did. For a filter or a result, the rest of the model must match too.
+    """
+    source = _as_path(path)
+    if model is not None:
+        checks.check_type("model", model, StateSpace)
+    try:
+        return objects.read(*archive.read(source), [] if model is None else [model])
+    except Refusal as error:
+        raise ValueError(f"cannot load {source}: {error}") from error
+
+
+def _as_path(path: Any) -> Path:
+    if not isinstance(path, (str, os.PathLike)):
+        raise TypeError(f"path must be a file's name, got {checks.brief(path)}")
+    return Path(path)

@@ -1,0 +1,216 @@
+"""SymPy expressions, as trees over a fixed list of operations. No text is ever parsed.
+
+A tree is a list of nodes, each after its operands, which it names by position. The last is the root.
+"""
+
+import math
+import sys
+from typing import Any
+
+import numpy as np
+
+from statlin import checks
+from statlin.files import limits
+from statlin.files.limits import Refusal
+from statlin.files.objects import NEWER, Fields, register, spend
+
+CONSTANTS = (
+    *("Pi", "Exp1", "EulerGamma", "GoldenRatio", "Catalan", "Infinity", "NegativeInfinity"),
+    *("NaN", "true", "false"),
+)
+OPERATIONS = (
+    *("Add", "Mul", "Pow", "Mod", "Abs", "Max", "Min", "sign", "floor", "ceiling", "frac"),
+    *("exp", "log", "erf", "erfc", "gamma", "loggamma", "Heaviside", "sinc"),
+    *("sin", "cos", "tan", "sec", "csc", "cot", "asin", "acos", "atan", "atan2"),
+    *("sinh", "cosh", "tanh", "sech", "coth", "asinh", "acosh", "atanh"),
+    *("Equality", "Unequality", "LessThan", "StrictLessThan", "GreaterThan", "StrictGreaterThan"),
+    *("And", "Or", "Not", "ITE", "Piecewise"),
+)
+
+
+def _is_expression(thing: Any) -> bool:
+    return "sympy" in sys.modules and isinstance(thing, sys.modules["sympy"].Basic)
+
+
+def _write(expression: Any) -> Fields:
+    import sympy
+
+    constants = {getattr(sympy.S, name): name for name in CONSTANTS}
+    nodes: list[list[Any]] = []
+    places: dict[Any, int] = {}
+
+    def place(node: Any, depth: int) -> int:
+        limits.check("an expression's depth", depth, limits.DEPTH)
+        if node in places:
+            return places[node]
+        name = type(node).__name__
+        if node.is_Symbol:
+            assumed = sorted(node.assumptions0.items() - sympy.Symbol("x").assumptions0.items())
+            entry = ["Symbol", node.name, dict(assumed)]
+        elif node.is_Rational:
+            entry = ["Rational", int(node.p), int(node.q)]
+        elif node.is_Float:
+            sign, mantissa, exponent, _ = node._mpf_
+            entry = ["Float", (-1) ** sign * int(mantissa), int(exponent), node._prec]
+        elif node in constants:
+            entry = [constants[node]]
+        elif name in OPERATIONS and type(node) is getattr(sympy, name):
+            pairs = node.args if name == "Piecewise" else [node]
+            entry = [name, *(place(item, depth + 1) for pair in pairs for item in pair.args)]
+        else:
+            raise TypeError(f"cannot save an expression with {name} in it: {checks.brief(node)}")
+        places[node] = len(nodes)
+        nodes.append(entry)
+        return places[node]
+
+    place(expression, 1)
+    return {"nodes": nodes}
+
+
+def _read(nodes: list[list[Any]]) -> Any:
+    """The expression just as it was, with nothing worked out.
+
+    A model will work it out, though, and 9^9^9 would never finish. So a copy is worked out here
+    too, from the leaves up, with each step checked before it is taken.
+    """
+    from statlin.kernels.formulas import REWRITTEN, real_symbol
+
+    _measure(nodes)
+    exact: list[Any] = []
+    worked: list[Any] = []
+    for name, *rest in nodes:
+        if name in OPERATIONS:
+            operands = [worked[k] for k in rest]
+            _check_step(name, operands)
+            value = REWRITTEN[name](*operands) if name in REWRITTEN else _apply(name, operands)
+            exact.append(_apply(name, [exact[k] for k in rest], evaluate=False))
+        else:
+            exact.append(leaf := _leaf(name, *rest))
+            value = real_symbol(leaf.name) if name == "Symbol" else leaf
+        _check_value(value)
+        worked.append(value)
+    return exact[-1]
+
+
+def _measure(nodes: list[list[Any]]) -> None:
+    """Shared nodes can make a short list stand for an enormous tree."""
+    sizes: list[int] = []
+    depths: list[int] = []
+    for name, *rest in nodes:
+        operands = rest if name in OPERATIONS else []
+        if not all(k in range(len(sizes)) for k in operands):
+            raise ValueError("a node of an expression must come after its operands")
+        sizes.append(1 + sum(sizes[k] for k in operands))
+        depths.append(1 + max((depths[k] for k in operands), default=0))
+        limits.check("an expression's depth", depths[-1], limits.DEPTH)
+    spend("the number of nodes in its expressions", max(*sizes, len(nodes)), limits.NODES)
+
+
+def _leaf(name: Any, *rest: Any) -> Any:
+    import sympy
+
+    if name in CONSTANTS:
+        return getattr(sympy.S, name)
+    if name == "Symbol":
+        text, assumed = rest
+        if not all(isinstance(value, bool) for value in assumed.values()):
+            raise ValueError("a symbol's assumptions must be true or false")
+        return sympy.Symbol(checks.as_name("a symbol's name", text), **assumed)
+    if name not in ("Rational", "Float"):
+        raise Refusal(f"an expression has the unknown operation {checks.brief(name)}; {NEWER}")
+    if not all(map(checks.is_whole, rest)):  # SymPy would parse a string
+        raise ValueError(f"a {name} is made of whole numbers")
+    limits.check("the bits in a number", max(abs(n).bit_length() for n in rest), limits.BITS)
+    if name == "Rational":
+        top, bottom = rest
+        return sympy.Rational(top, checks.as_count("a denominator", bottom))
+    mantissa, exponent, precision = rest
+    limits.check("the bits in a number", max(precision, abs(exponent) // 4), limits.BITS)
+    return sympy.Float(mantissa * sympy.Integer(2) ** exponent, precision=precision)
+
+
+def _apply(name: str, operands: list[Any], **options: bool) -> Any:
+    import sympy
+
+    if name == "Piecewise":
+        operands = list(zip(operands[::2], operands[1::2], strict=True))
+    return getattr(sympy, name)(*operands, **options)
+
+
+def _bits(number: Any) -> int:
+    return int(max(abs(number.p), number.q)).bit_length() if number.is_Rational else 0
+
+
+def _check_step(name: str, operands: list[Any]) -> None:
+    """Refuse the steps at which SymPy would make exact numbers of any length."""
+    import sympy
+
+    if name in ("Add", "Mul"):
+        bits = sum(_bits(item.as_coeff_Mul()[0]) for item in operands)
+        limits.check("the bits in the numbers of one sum or product", bits, 64 * limits.BITS)
+    if name == "Mul":  # roots of one number are merged
+        powers = [part for item in operands for part in sympy.Mul.make_args(item) if part.is_Pow]
+        roots = [part.exp.q for part in powers if part.base.is_Rational and part.exp.is_Rational]
+        limits.check("the root of an exact number", math.lcm(*roots), limits.POWER)
+    if name in ("gamma", "loggamma") and operands[0].is_Rational:
+        limits.check(f"the argument of {name}", abs(operands[0]), limits.POWER)
+    if name in ("Pow", "exp"):
+        base, exponent = operands if name == "Pow" else (sympy.E, *operands)
+        for factor in sympy.Mul.make_args(base):
+            inner, power = factor.as_base_exp()
+            _check_power(inner, power * exponent)
+
+
+def _check_power(base: Any, exponent: Any) -> None:
+    import sympy
+
+    if base is not sympy.E:
+        number = exponent.as_coeff_Add()[0]
+        if number.is_finite:
+            limits.check("an exponent", abs(number), limits.POWER)
+        if base.is_Rational and number.is_Rational and abs(base) != 1:
+            limits.check("the root of an exact number", number.q, limits.POWER)
+            limits.check("the bits in a power", _bits(base) * abs(number.p), 64 * limits.BITS)
+    for product in exponent.atoms(sympy.Mul):  # exp(n log b) becomes b^n
+        number, factors = product.as_coeff_mul()
+        logs = [factor for factor in factors if isinstance(factor, sympy.log)]
+        if logs and all(factor in logs or factor.is_number for factor in factors):
+            for factor in sympy.Mul.make_args(logs[0].args[0]):
+                _check_power(factor, number)
+
+
+def _check_value(value: Any) -> None:
+    import sympy
+
+    if not isinstance(value, sympy.Expr):
+        return
+    for term in sympy.Add.make_args(value):
+        number = term.as_coeff_Mul()[0]
+        limits.check("the bits in a number", _bits(number), limits.BITS)
+    if value.is_number:
+        size = abs(value.evalf(5))
+        if size.is_Float and size and not -4 * limits.BITS < sympy.log(size, 2) < limits.BITS:
+            raise Refusal(f"a number in an expression is over the limit of {limits.BITS:,} bits")
+
+
+def _read_array(shape: list[int], entries: list[Any]) -> Any:
+    array = np.empty(len(entries), dtype=object)
+    array[:] = [as_entry(entry) for entry in entries]
+    return array.reshape(shape)
+
+
+def as_entry(value: Any) -> Any:
+    """Text must never reach SymPy, which would run it."""
+    if not _is_expression(value) and not isinstance(value, (int, float)):
+        raise ValueError(f"expected an expression or a number, got {checks.brief(value)}")
+    return value
+
+
+register("Expression", _is_expression, _write, _read, is_part=True)
+register(
+    "ExpressionArray",
+    lambda thing: isinstance(thing, np.ndarray) and thing.dtype == object,
+    lambda array: {"shape": array.shape, "entries": list(array.flat)},
+    _read_array,
+    is_part=True,
+)

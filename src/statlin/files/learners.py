@@ -1,0 +1,206 @@
+"""Network learners in mid-stream, and the scikit-learn estimators that hold them."""
+
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from statlin import checks, rules
+from statlin.checks import Array
+from statlin.estimators.kbnn import KBNN
+from statlin.estimators.learner import BNNLearner
+from statlin.estimators.trainer import Trainer
+from statlin.estimators.weights import Weights
+from statlin.files import calendar
+from statlin.files.objects import Fields, refuse_unknown, register, shaped
+from statlin.gaussian import Block
+from statlin.kernels.learning import Progress
+from statlin.models.bnn import BNN
+from statlin.scaling import Scaling
+
+
+def _spreads(weights: Weights) -> list[Array]:
+    """The covariance; or layer by layer its variances, its neurons' blocks, or C and then B."""
+    held = [weights.P] if isinstance(weights.P, np.ndarray) else weights.P
+    parts = [part for item in held for part in (item if isinstance(item, Block) else [item])]
+    return [part for part in parts if part is not None]
+
+
+def _write_weights(weights: Weights) -> Fields:
+    return {"mean": weights.mean, "prior_variances": weights.prior, "spreads": _spreads(weights)}
+
+
+def _fill(name: str, target: Array, value: Any) -> None:
+    target[...] = checks.as_array(name, shaped(name, value, *target.shape))
+
+
+def _fill_weights(weights: Weights, mean: Any, prior_variances: Any, spreads: Any) -> None:
+    _fill("mean", weights.mean, mean)
+    _fill("prior_variances", weights.prior, prior_variances)
+    for target, value in zip(_spreads(weights), spreads, strict=True):
+        _fill("spreads", target, value)
+
+
+def _check_room(bnn: Any, form: str, spreads: Any) -> None:
+    """A learner is made only once the file is seen to hold a covariance of its size."""
+    checks.check_type("a learner's network", bnn, BNN)
+    shape = bnn._architecture
+    least = {
+        "dense": shape.weights**2,
+        "neuron": sum(layer.neurons * layer.fan_in**2 for layer in shape.layers),
+        "kronecker": max(layer.fan_in for layer in shape.layers) ** 2,
+    }
+    if sum(part.size for part in spreads) < least.get(form, 0):
+        raise ValueError(f"the covariance is too small for {shape.weights} weights")
+
+
+def _write_learner(learner: BNNLearner) -> Fields:
+    setup, trainer = learner._setup, learner._trainer
+    progress = Progress(trainer.numbers)
+    return {
+        "bnn": learner._prior,
+        "R": setup.R,
+        "likelihood": setup.likelihood,
+        "form": setup.form,
+        "rule": learner._given_rule,
+        "drift": "auto" if setup.drift is None else setup.drift,
+        "fit_seed": learner._seed,
+        "noise_bnn": setup.noise_prior,
+        "weights": _write_weights(trainer.weights),
+        "noise_weights": trainer.noise and _write_weights(trainer.noise),
+        "present_rule": trainer.rule,
+        "present_R": trainer.R,
+        "present_drift": progress.drift,
+        "samples": progress.count,
+        "drift_sensitivity": trainer.sensitivity,
+        "drift_score_variance": progress.score_variance,
+    }
+
+
+def _read_learner(
+    bnn: BNN,
+    R: Any,
+    likelihood: str,
+    form: str,
+    rule: Any,
+    drift: Any,
+    fit_seed: int,
+    noise_bnn: BNN | None,
+    weights: Fields,
+    noise_weights: Any,
+    present_rule: Any,
+    present_R: Any,
+    present_drift: float,
+    samples: int,
+    drift_sensitivity: Any,
+    drift_score_variance: float,
+) -> BNNLearner:
+    _check_room(bnn, form, weights["spreads"])
+    learner = BNNLearner(bnn, R=R, likelihood=likelihood, form=form, rule=rule, drift=drift)
+    if noise_bnn is not None:
+        _check_room(noise_bnn, "dense", noise_weights["spreads"])
+        if (noise_bnn.sizes[0], noise_bnn.sizes[-1]) != (bnn.sizes[0], bnn.sizes[-1]):
+            raise ValueError("noise_bnn must have the inputs and outputs of bnn")
+    learner._seed = checks.as_count("fit_seed", fit_seed, least=0)
+    learner._setup = learner._setup._replace(noise_prior=noise_bnn)
+    trainer = learner._trainer = Trainer(bnn, learner._setup, rules.as_rule(present_rule))
+    _fill_weights(trainer.weights, **weights)
+    if trainer.noise is not None:
+        _fill_weights(trainer.noise, **noise_weights)
+    _fill("present_R", trainer.R, present_R)
+    _fill("drift_sensitivity", trainer.sensitivity, drift_sensitivity)
+    progress = Progress(trainer.numbers)
+    progress.count = checks.as_count("samples", samples, least=0)
+    progress.drift = checks.as_number("present_drift", present_drift, least=0)
+    progress.score_variance = checks.as_number("drift_score_variance", drift_score_variance)
+    return learner
+
+
+def _read_kbnn(bnn: BNN, R: Any, sequential: bool) -> KBNN:
+    _check_room(bnn, "neuron", [block.C for block in bnn.weights._parts.blocks or ()])
+    return KBNN(bnn, R=R, sequential=bool(sequential))
+
+
+def _write_scaling(scaling: Scaling) -> Fields:
+    names = ("count", "tames_rare", "mean", "squares", "low", "high")
+    return {name: getattr(scaling, name) for name in names}
+
+
+def _read_scaling(
+    count: int, tames_rare: bool, mean: Any, squares: Any, low: Any, high: Any
+) -> Scaling:
+    scaling = Scaling(len(mean), bool(tames_rare))
+    scaling.count = checks.as_count("count", count)
+    for name, value in {"mean": mean, "squares": squares, "low": low, "high": high}.items():
+        _fill(name, getattr(scaling, name), value)
+    return scaling
+
+
+# An estimator's fields, by the attributes that hold them once it is fitted.
+FITTED = {
+    "learners": "learners_",
+    "feature_count": "n_features_in_",
+    "feature_names": "feature_names_in_",
+    "classes": "classes_",
+    "input_scaling": "_scaling",
+    "target_scaling": "_targets",
+    "one_target": "_is_flat",
+}
+
+
+def _write_estimator(estimator: Any) -> Fields:
+    fields = {"params": estimator.get_params()}
+    for name, attribute in FITTED.items():
+        if (value := getattr(estimator, attribute, None)) is not None:
+            is_text = getattr(value, "dtype", None) == np.dtype(object)
+            fields[name] = {"labels": calendar.write_labels(value)} if is_text else value
+    return fields
+
+
+def _read_estimator(cls: str, /, params: Fields, **fitted: Any) -> Any:
+    refuse_unknown(cls, fitted, FITTED)
+    params = {k: tuple(v) if isinstance(v, list) else v for k, v in params.items()}
+    estimator = getattr(import_module("statlin.sklearn"), cls)(**params)  # an optional extra
+    for name, value in fitted.items():
+        value = calendar.read_labels(**value) if isinstance(value, dict) else value
+        setattr(estimator, FITTED[name], value)
+    for member in fitted.get("learners", ()):
+        for learner in member:
+            checks.check_type("each of learners", learner, BNNLearner)
+            shaped("the inputs' mean", estimator._scaling.mean, learner._prior.sizes[0])
+    return estimator
+
+
+def _is_estimator(cls: str, thing: Any) -> bool:
+    return (type(thing).__module__, type(thing).__name__) == ("statlin.sklearn", cls)
+
+
+def _write_random_state(rng: np.random.RandomState) -> Fields:
+    state: Any = rng.get_state(legacy=False)
+    if state["bit_generator"] != "MT19937":
+        raise TypeError(f"cannot save a RandomState on {state['bit_generator']}; give a seed")
+    return state["state"] | {"spare_normal": state["gauss"] if state["has_gauss"] else None}  # type: ignore[no-any-return]
+
+
+def _read_random_state(key: Any, pos: int, spare_normal: float | None) -> np.random.RandomState:
+    rng, key = np.random.RandomState(), shaped("key", key, 624, dtype=np.uint32)
+    if pos not in range(625):
+        raise ValueError("a RandomState's position must lie within its key")
+    rng.set_state(("MT19937", key, pos, spare_normal is not None, spare_normal or 0.0))
+    return rng
+
+
+register("BNNLearner", BNNLearner, _write_learner, _read_learner)
+register(
+    "KBNN",
+    KBNN,
+    lambda kbnn: {"bnn": kbnn.bnn, "R": kbnn._R, "sequential": bool(kbnn._sequential)},
+    _read_kbnn,
+)
+register("Scaling", Scaling, _write_scaling, _read_scaling, is_part=True)
+register(
+    "RandomState", np.random.RandomState, _write_random_state, _read_random_state, is_part=True
+)
+for _cls in ("BNNRegressor", "BNNClassifier"):
+    register(_cls, partial(_is_estimator, _cls), _write_estimator, partial(_read_estimator, _cls))

@@ -1,0 +1,125 @@
+"""Networks: a BNN, its layers, and the unknown functions inside a model."""
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+
+from statlin import checks, gaussian, rules
+from statlin.files import limits
+from statlin.files.expressions import as_entry
+from statlin.files.objects import Fields, register, shaped, spend
+from statlin.models import convolution
+from statlin.models.bnn import BNN, LaidOut, lay_out
+from statlin.models.convolution import AvgPool, Conv
+from statlin.models.unknowns import Term, UnknownFunction
+from statlin.models.weight_space import InWeights
+from statlin.models.writings import Formulas
+
+
+def _write_layers(architecture: Any) -> Fields:
+    names = ("sizes", "input_shape", "activation", "output_activation")
+    return dict(zip(names, architecture.arguments, strict=True))
+
+
+def _read_layers(sizes: Any, input_shape: Any, activation: Any, output_activation: Any) -> LaidOut:
+    """Sliding layers have few weights but may read any number of entries, so count those first."""
+    if input_shape is not None:
+        channels, *axes = convolution.first_grid(input_shape, sizes[1])
+        for layer in sizes[1:]:
+            if not isinstance(layer, (Conv, AvgPool)):
+                break
+            read = channels * math.prod(axes)
+            extent = layer.kernel if isinstance(layer, Conv) else layer.size
+            window = [extent] * len(axes) if checks.is_whole(extent) else extent
+            pairs = list(zip(axes, window, strict=True))
+            if isinstance(layer, Conv):
+                axes = [max(size - width + 1, 0) for size, width in pairs]
+                read += channels * math.prod(axes) * math.prod(window)
+                channels = layer.filters
+            else:
+                axes = [size // width for size, width in pairs]
+            spend("the number of entries that its sliding layers read", read, limits.PATCHES)
+    return lay_out(sizes, input_shape, activation, output_activation)
+
+
+def _write_bnn(bnn: BNN) -> Fields:
+    return _write_layers(bnn._architecture) | {
+        "weights": bnn.weights,
+        "rule": bnn._rule,
+        "joint": bnn._is_joint,
+        "default_prior": bnn._has_default_prior,
+    }
+
+
+def _read_bnn(weights: Any, rule: Any, joint: bool, default_prior: bool, **layers: Any) -> BNN:
+    shape = _read_layers(**layers)
+    belief = gaussian.as_belief("weights", weights, shape.weights)  # before BNN draws that many
+    bnn = BNN(**layers, seed=0)._with(belief, rules.as_rule(rule), bool(joint))
+    bnn._set(_has_default_prior=bool(default_prior))
+    return bnn
+
+
+def write_function(term: Term) -> Fields:
+    assert term.arguments is not None
+    inner, outer = term.architecture.layers
+    curve = inner.activation
+    return {
+        "scaled_arguments": term.arguments.expressions,
+        "input_scale": term.input_scale,
+        "scale": term.scale,
+        "hidden": outer.fan_in,
+        "activation": curve.expressions[0] if isinstance(curve, Formulas) else curve,
+    }
+
+
+def read_function(
+    names: tuple[str, ...],
+    room: int,
+    scaled_arguments: Any,
+    input_scale: Any,
+    scale: Any,
+    hidden: int,
+    activation: Any,
+) -> Term:
+    """`room` is the size of the belief that holds its weights."""
+    arguments = tuple(map(as_entry, scaled_arguments))
+    if checks.as_count("hidden", hidden) * (len(arguments) + len(names)) > room:
+        raise ValueError(f"the function {checks.listed(names)} has more weights than its belief")
+    function = UnknownFunction(arguments, scale=scale, hidden=hidden, activation=activation, seed=0)
+    term, _ = function._as_term(names)
+    assert term.arguments is not None
+    # These were saved as SymPy had left them. Working them out again might reorder a sum.
+    term.arguments.expressions = arguments
+    if isinstance(curve := term.architecture.layers[0].activation, Formulas):
+        curve.expressions = (activation,)
+    return dataclasses.replace(term, input_scale=shaped("input_scale", input_scale, len(arguments)))
+
+
+def _as_extent(value: Any) -> Any:
+    return tuple(value) if np.ndim(value) else value
+
+
+register("BNN", BNN, _write_bnn, _read_bnn)
+register(
+    "Conv",
+    Conv,
+    lambda layer: {"filters": layer.filters, "kernel": _as_extent(layer.kernel)},
+    lambda filters, kernel: Conv(filters, _as_extent(kernel)),
+    is_part=True,
+)
+register(
+    "AvgPool",
+    AvgPool,
+    lambda layer: {"size": _as_extent(layer.size)},
+    lambda size: AvgPool(_as_extent(size)),
+    is_part=True,
+)
+register(
+    "NetworkInWeights",
+    InWeights,
+    lambda writing: _write_layers(writing.architecture),
+    lambda **layers: InWeights(_read_layers(**layers)),
+    is_part=True,
+)

@@ -1,0 +1,163 @@
+"""What a run or a tuning found, with all that its methods need."""
+
+from typing import Any
+
+import numpy as np
+
+from statlin import checks
+from statlin.engine.engine import Records
+from statlin.engine.rows import Rows, is_pandas
+from statlin.estimators.data import Data
+from statlin.estimators.filters import GaussianFilter
+from statlin.estimators.innovation import Innovations, from_heads
+from statlin.estimators.results import Result, Step
+from statlin.estimators.tune import Tuning
+from statlin.files import beliefs, calendar
+from statlin.files.objects import Fields, Ragged, register, shaped
+from statlin.gaussian import Gaussian
+from statlin.models.state_space import StateSpace
+from statlin.models.writings import ByName
+
+BELIEF = ("mean", "variances", "cov", "factor", "diffuse")
+ARRAYS, NUMBERS = ("residual", "cov", "gain"), ("nis", "loglik", "accepted")
+
+
+def _write_steps(steps: tuple[Step, ...], sensors: list[str]) -> Fields:
+    """By column, since a result may have more rows than a file may have arrays."""
+
+    def columns(held: list[Gaussian]) -> Fields:
+        each = [beliefs.write_gaussian(belief) for belief in held]
+        return {name: Ragged(fields.get(name) for fields in each) for name in BELIEF}
+
+    found = [innovation for step in steps for innovation in step.innovations]
+    seen = [[name in step.innovations.names for name in sensors] for step in steps]
+    return {
+        "predicted": columns([step.predicted for step in steps]),
+        "filtered": columns([step.filtered for step in steps]),
+        "observed": np.array(seen, dtype=bool),
+        "innovations": {name: Ragged(getattr(one, name) for one in found) for name in ARRAYS}
+        | {name: np.array([getattr(one, name) for one in found]) for name in NUMBERS},
+    }
+
+
+def _read_steps(
+    after: GaussianFilter, predicted: Fields, filtered: Fields, observed: Any, innovations: Fields
+) -> tuple[Step, ...]:
+    sensors, final = list(after.model._sensors), beliefs.write_gaussian(after.state)
+    shared = {name: value for name, value in final.items() if name not in BELIEF}
+
+    def held(columns: Fields) -> list[Gaussian]:
+        rows = zip(*(columns[name] for name in BELIEF), strict=True)
+        return [beliefs.read_gaussian(**dict(zip(BELIEF, r, strict=True)), **shared) for r in rows]
+
+    columns = [innovations[name] for name in ARRAYS] + [innovations[n].tolist() for n in NUMBERS]
+    found, steps = zip(*columns, strict=True), []
+    shaped("observed", observed, None, len(sensors), dtype=bool)
+    for before, now, seen in zip(held(predicted), held(filtered), observed, strict=True):
+        row = Innovations(from_heads(()) for _ in range(seen.sum()))
+        row.names = tuple(sensors[k] for k in np.flatnonzero(seen))
+        for innovation in row:
+            innovation._set(**dict(zip(ARRAYS + NUMBERS, next(found), strict=True)))
+        steps.append(Step(before, now, row))
+    return tuple(steps)
+
+
+def _write_result(result: Result) -> Fields:
+    records, rows, index = result._records, result._data.rows, result._data.index
+    sensors = list(result._after.model._sensors)
+    return {
+        "t": rows.time,
+        "mean": records.means,
+        "cov": records.covs,
+        "nis": records.nis,
+        "loglik": result.loglik,
+        "whitened": records.whitened,
+        "weights": records.weights,
+        "noise_scales": records.scales if records.scales.size else None,
+        "y": rows.y,
+        "u": rows.u if len(rows.u) else None,
+        "row": rows.numbers,
+        "index": None if index is None else calendar.as_index(index),
+        "index_from_time": index is not None and not is_pandas(index, "Index"),
+        "origin": result._data.origin,
+        "before": result._before,
+        "after": result._after,
+        "steps": None if result.steps is None else _write_steps(result.steps, sensors),
+    }
+
+
+def _read_result(
+    t: Any,
+    mean: Any,
+    cov: Any,
+    nis: Any,
+    loglik: float,
+    whitened: Any,
+    weights: Any,
+    noise_scales: Any,
+    y: Any,
+    u: Any,
+    row: Any,
+    index: Any,
+    index_from_time: bool,
+    origin: Any,
+    before: GaussianFilter,
+    after: GaussianFilter,
+    steps: Fields | None,
+) -> Result:
+    for end in (before, after):
+        checks.check_type("each end of a result", end, GaussianFilter)
+    if (
+        before.model._system.states != after.model.states
+        or before.model._sizes != after.model._sizes
+    ):
+        raise ValueError("the two ends of a result must have the same model")
+    system, count = after.model._system, len(shaped("t", t, None))
+    n, m, inputs = len(system.states), system.outputs, len(system.inputs)
+    scales = system.dynamics.noise_size + m
+    records = Records(
+        means=shaped("mean", mean, count, n),
+        covs=shaped("cov", cov, count, n, n),
+        nis=shaped("nis", nis, count),
+        whitened=shaped("whitened", whitened, count, m),
+        weights=shaped("weights", weights, count, len(system.sensors)),
+        scales=np.zeros((count, 0))
+        if noise_scales is None
+        else shaped("noise_scales", noise_scales, count, scales),
+    )
+    rows = Rows(
+        time=t,
+        numbers=shaped("row", row, count, dtype=np.int64),
+        u=np.zeros((0, inputs)) if u is None else shaped("u", u, count, inputs),
+        y=shaped("y", y, count, m),
+    )
+    checks.refuse_where("row", row < 0, row, "must not be negative")
+    if index is not None and not (is_pandas(index, "Index") and len(index) == count):
+        raise ValueError(f"index must label the {count} rows")
+    data = Data(rows, index.to_series() if index_from_time else index, calendar.as_origin(origin))
+    kept = None if steps is None else _read_steps(after, **steps)
+    return Result(records, float(loglik), data, (before, after), kept)
+
+
+def _write_tuning(tuning: Tuning) -> Fields:
+    return {
+        "model": tuning.model,
+        "names": list(tuning.values),
+        "values": list(tuning.values.values()),
+        "stderr": [tuning.stderr[name] for name in tuning.values],
+        "loglik": tuning.loglik,
+        "converged": tuning.converged,
+    }
+
+
+def _read_tuning(
+    model: StateSpace, names: Any, values: Any, stderr: Any, loglik: float, converged: bool
+) -> Tuning:
+    checks.check_type("model", model, StateSpace)
+    names = checks.as_names("names", names)
+    found, errors = (ByName(zip(names, column, strict=True)) for column in (values, stderr))
+    return Tuning(model, found, errors, float(loglik), bool(converged))
+
+
+register("Result", Result, _write_result, _read_result)
+register("Tuning", Tuning, _write_tuning, _read_tuning)
