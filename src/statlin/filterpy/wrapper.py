@@ -1,0 +1,133 @@
+"""One of our filters, with the attributes and methods that filterpy's banks and Saver expect."""
+
+import copy
+import math
+import sys
+from typing import Any, Self
+
+import numpy as np
+
+from statlin import checks, gaussian
+from statlin.checks import Array
+from statlin.estimators.filters import GaussianFilter
+from statlin.filterpy.conventions import flat, like, step_input
+from statlin.gaussian import Gaussian
+
+OF_THE_MODEL = ("F", "B", "H", "Q", "R", "alpha")
+LARGEST_LOG = math.log(sys.float_info.max)
+
+
+def wrap(filter: GaussianFilter, *, dt: float | None = None) -> "Wrapped":
+    """The filter as `IMMEstimator`, `MMAEFilterBank` and `Saver` expect one. The wrapper moves it.
+
+    dt: the length of the step that `predict` takes. By default, the filter's own one step.
+    """
+    checks.check_type("filter", filter, GaussianFilter)
+    return Wrapped(filter, None if dt is None else checks.as_number("dt", dt, above=0))
+
+
+class Wrapped:
+    """What `wrap` returns.
+
+    `x` and `P` are plain arrays, to assign or to edit in place, and the next step starts from
+    them. A step replaces every array and writes to none. An x that was assigned as a column stays
+    one. `z`, `y` and `S` are NaN, and `likelihood` is 1, when there was no measurement.
+    """
+
+    # Saver copies `__dict__` at every step, so the filter is kept out of it.
+    __slots__ = ("__dict__", "_shown", "filter")
+    filter: GaussianFilter
+    _shown: Gaussian  # the belief that x and P were copied from
+    x: Array
+    P: Array
+
+    def __init__(self, filter: GaussianFilter, dt: float | None) -> None:
+        self.filter, self.dt, self.x = filter, dt, filter.state.mean
+        self.dim_x, self.dim_z = len(self.x), len(filter.model.outputs)
+        self.x_prior, self.P_prior = self._show()
+        self.x_post, self.P_post = self._show()
+        self._report(None, None)
+
+    def predict(self, u: Any = None, *, dt: float | None = None) -> None:
+        """Take one step. As in filterpy, a `u` of None or 0 is no input."""
+        self._take_edits()
+        self.filter.predict(dt=self.dt if dt is None else dt, u=step_input(self.filter.model, u))
+        self.x_prior, self.P_prior = self._show()
+
+    def update(
+        self, z: Any, R: Any = None, H: Any = None, *, sensor: str | None = None, u: Any = None
+    ) -> None:
+        """Fuse z. None is no measurement, and NaN a missing component."""
+        if H is not None:
+            raise ValueError("H must be None: a wrapped filter measures through its model's sensor")
+        self._take_edits()
+        innovation = self.filter.update(flat(z), R=R, sensor=sensor, u=flat(u))
+        self.x_post, self.P_post = self._show()
+        self._report(z, None if z is None else innovation)
+
+    def _show(self) -> tuple[Array, Array]:
+        """Set x and P from the filter, and return another copy of each."""
+        belief = self._shown = self.filter.state
+        self.x, self.P = like(self.x, belief.mean), np.array(belief.cov)
+        return self.x.copy(), self.P.copy()
+
+    def _report(self, z: Any, innovation: Any) -> None:
+        if innovation is None:
+            z = y = np.full(self.dim_z, np.nan)
+            self.S, self.K = np.outer(y, y), np.zeros((self.dim_x, self.dim_z))
+            self.log_likelihood, self.mahalanobis = 0.0, math.nan
+        else:
+            z, y = np.asarray(z, dtype=np.float64).ravel(), innovation.residual
+            self.S, self.K = np.array(innovation.cov), np.array(innovation.gain)
+            self.log_likelihood, self.mahalanobis = innovation.loglik, math.sqrt(innovation.nis)
+        self.z, self.y = like(self.x, z), like(self.x, y)
+        # A bank divides by the sum of these, so none may round to zero.
+        self.likelihood = max(math.exp(min(self.log_likelihood, LARGEST_LOG)), sys.float_info.min)
+
+    def _take_edits(self) -> None:
+        """What was not edited stays as the filter holds it, so a factor keeps its precision."""
+        x, now = checks.as_vector("x", flat(self.x), self.dim_x), self.filter.state
+        is_moved = not np.array_equal(x, self._shown.mean)
+        mean = x if is_moved else now.mean
+        if not np.array_equal(self.P, self._shown.cov):
+            self.filter.state = self._edited(mean, now)
+        elif is_moved:
+            self.filter.state = gaussian.assemble(now._parts._replace(mean=mean))
+        else:
+            return
+        self._show()
+
+    def _edited(self, mean: Array, now: Gaussian) -> Gaussian:
+        advice = "assign a finite P, or give the model a finite prior"
+        try:
+            belief = Gaussian(mean, self.P)
+        except ValueError as error:
+            why = (
+                "" if np.isfinite(now.std).all() else f"; the filter is still diffuse, so {advice}"
+            )
+            raise ValueError(f"P is not a covariance: {error}{why}") from None
+        unknown = gaussian.flat_rows(now)
+        is_oblique = len(unknown) < np.count_nonzero(unknown.any(axis=0))
+        if is_oblique and not np.isfinite(belief.std).all():
+            raise ValueError(f"an infinite P cannot show what this diffuse filter knows; {advice}")
+        return belief
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in OF_THE_MODEL:
+            raise AttributeError(
+                f"setting {name} would have no effect, since a wrapped filter follows its model; "
+                "change the model, or pass R to update"
+            )
+        super().__setattr__(name, value)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        other = object.__new__(type(self))
+        other.filter, other._shown = self.filter.copy(), self._shown
+        vars(other).update(copy.deepcopy(vars(self), memo))
+        return other
+
+    def __copy__(self) -> Self:
+        return copy.deepcopy(self)
+
+    def __repr__(self) -> str:
+        return f"wrap({self.filter!r})"
