@@ -1,4 +1,4 @@
-"""Python callables. A file holds a few of their answers, to know them by, and `load` borrows them."""
+"""Python callables. A file holds a few of their answers, by which `load` knows them again."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple

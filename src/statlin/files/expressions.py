@@ -1,6 +1,6 @@
 """SymPy expressions, as trees over a fixed list of operations. No text is ever parsed.
 
-A tree is a list of nodes, each after its operands, which it names by position. The last is the root.
+A tree is a list of nodes, each after its operands, which it names by position. The root is last.
 """
 
 import math

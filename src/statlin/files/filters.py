@@ -20,6 +20,7 @@ from statlin.files import calendar, models
 from statlin.files.objects import (
     Fields,
     Ragged,
+    as_row_numbers,
     refuse_unknown,
     register,
     register_plain,
@@ -69,8 +70,9 @@ def _read_states(stream: Stream, states: Fields) -> list[Array]:
     for name in ("mean", "diffuse", "spread", "noise_scales"):
         checks.refuse_where(name, ~np.isfinite(states[name]), states[name], "must be finite")
     is_possible = np.isin(states["is_diffuse"], (0, int(stream.layout.flat > 0)))
-    if not is_possible.all() or (states["row"] < 0).any():
-        raise ValueError("the filter's clock is in an impossible state")
+    if not is_possible.all():
+        raise ValueError("is_diffuse must be 0, or 1 if there are diffuse directions")
+    as_row_numbers(states["row"], count)
     snapshots = [stream.snapshot.copy() for _ in range(count)]
     for k, snapshot in enumerate(snapshots):
         views = _views(stream.layout, snapshot)
@@ -98,6 +100,7 @@ def _write_events(history: list[Entry]) -> Fields:
 def _read_events(system: Any, snapshots: list[Array], events: Fields) -> deque[Entry]:
     order = ("start", "end", "t", "dt", "u_before", "u", "y", "sensor", "R", "row")
     refuse_unknown("filter's history", events, order)
+    as_row_numbers(events["row"], len(snapshots), least=-1)
     columns = [c.tolist() if isinstance(c := events[name], np.ndarray) else c for name in order]
     sizes = {ALL_SENSORS: system.outputs} | {k: s.size for k, s in enumerate(system.sensors)}
     history: deque[Entry] = deque()

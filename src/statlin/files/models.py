@@ -201,7 +201,7 @@ def _first(attempt: Callable[[StateSpace], StateSpace], candidates: Any) -> Stat
 
 
 def confirmed(saved: Any) -> StateSpace:
-    """The model for a filter. Its state belongs to the saved one, so a given one must equal that."""
+    """The model for a filter. Its state belongs to the saved one, so a given one must be equal."""
     checks.check_type("model", saved, StateSpace)
 
     def confirm(given: StateSpace) -> StateSpace:

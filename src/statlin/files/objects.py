@@ -221,6 +221,13 @@ def shaped(name: str, value: Any, *shape: int | None, dtype: Any = np.float64) -
     return value
 
 
+def as_row_numbers(value: Any, count: int, least: int = 0) -> NDArray[Any]:
+    """Kernels multiply these by a matrix's height, which must not overflow."""
+    rows = shaped("row", value, count, dtype=np.int64)
+    checks.refuse_where("row", (rows < least) | (rows > 2**48), rows, "must be a row's number")
+    return rows
+
+
 class Ragged(list[Any]):
     """Many vectors or matrices, or None for each that is absent. They share three arrays."""
 

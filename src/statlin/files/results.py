@@ -13,7 +13,7 @@ from statlin.estimators.innovation import Innovations, from_heads
 from statlin.estimators.results import Result, Step
 from statlin.estimators.tune import Tuning
 from statlin.files import beliefs, calendar
-from statlin.files.objects import Fields, Ragged, register, shaped
+from statlin.files.objects import Fields, Ragged, as_row_numbers, register, shaped
 from statlin.gaussian import Gaussian
 from statlin.models.state_space import StateSpace
 from statlin.models.writings import ByName
@@ -127,11 +127,10 @@ def _read_result(
     )
     rows = Rows(
         time=t,
-        numbers=shaped("row", row, count, dtype=np.int64),
+        numbers=as_row_numbers(row, count),
         u=np.zeros((0, inputs)) if u is None else shaped("u", u, count, inputs),
         y=shaped("y", y, count, m),
     )
-    checks.refuse_where("row", row < 0, row, "must not be negative")
     if index is not None and not (is_pandas(index, "Index") and len(index) == count):
         raise ValueError(f"index must label the {count} rows")
     data = Data(rows, index.to_series() if index_from_time else index, calendar.as_origin(origin))

@@ -1,0 +1,127 @@
+"""Makes the files that every later release must open: `python tests/saved/make.py FOLDER`.
+
+Each release that changes the format adds a folder. A released folder is never made again.
+Beside the files goes expected.json: what each thing did next, before it was saved.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import sympy
+
+import statlin as sl
+from statlin.sklearn import BNNClassifier, BNNRegressor
+
+X = np.column_stack([np.sin(np.arange(12.0)), np.cos(2 * np.arange(12.0))])
+Y = X[:, 0] - X[:, 1] ** 2
+
+
+def with_callables():
+    """Released files were saved with this model, so it must not change."""
+    return sl.StateSpace(
+        sl.Discrete(lambda x, u: [0.9 * x[0] + u[0]], Q=0.1, jacobian=lambda x: [[0.9]]),
+        sl.Sensor(lambda x: np.tanh(x), R=lambda x: 0.1 + x**2),
+        inputs=["push"],
+        prior=sl.Gaussian(0.2, 1.0),
+    )
+
+
+def things():
+    a, w, push, drag, gain = sympy.symbols("a w push drag gain")
+    pendulum = sl.StateSpace(
+        sl.Continuous({a: w, w: gain * push - 9.81 * sympy.sin(a) / 2 - drag}, Qc=[0, 0.01]),
+        {"encoder": sl.Sensor({"angle": a}, R=0.1 + w**2 / 3, angles=["angle"])},
+        inputs=[push],
+        params={drag: 0.0, gain: 1.0},
+        angles=[a],
+        prior=sl.Gaussian([0.1, 0], 0.1),
+    )
+    unknowns = {gain: sl.Gaussian(1, 0.1), drag: sl.UnknownFunction([w], hidden=2, seed=0)}
+    joint, track = sl.augment(pendulum, unknowns, drift=0.01), sl.constant_velocity("x", Qc=1, R=1)
+    rules = {"outliers": sl.Huber(), "adapt": ("Q", "R"), "max_delay": 3, "lag": 2}
+    filters = {
+        "KF": sl.KF(track, **rules),
+        "EKF": sl.EKF(with_callables(), iterations=2, outliers=sl.Gate(0.99)),
+        "UKF": sl.UKF(pendulum, alpha=0.5, outliers=sl.StudentT(5)),
+        "GaussianFilter": sl.GaussianFilter(track, rule=sl.GaussHermite(), form="dense"),
+        "DualFilter": sl.DualFilter(joint),
+    }
+    for name, kf in filters.items():
+        for k in range(1 if name == "GaussianFilter" else 5):  # that one is still diffuse
+            kf.update(Y[k], t=0.5 * k, u=X[k, 0] if kf.model.inputs else None)
+    small = sl.BNN([2, 2, 1], seed=0)
+    layers = [sl.Conv(2, 2), sl.AvgPool(2), 1]
+    learners = {
+        f"BNNLearner-{form}": sl.BNNLearner(small, form=form, seed=0)
+        for form in ("neuron", "kronecker", "diagonal")
+    }
+    learners["BNNLearner"] = sl.BNNLearner(small, R="by_input", drift="auto", seed=0)
+    learners["KBNN"] = sl.KBNN(small, R=0.1)
+    for learner in learners.values():
+        for x, y in zip(X, Y, strict=True):
+            learner.update(x, y)
+    days = pd.date_range("2024-03-25", periods=12, tz="Europe/Oslo", name="day")
+    frame, seed = pd.DataFrame(X, columns=["p", "q"]), np.random.RandomState(0)
+    return {
+        **filters,
+        **learners,
+        "Gaussian": sl.Gaussian([1, 2], [[2, 0.5], [0.5, 1]]),
+        "StateSpace": joint.freeze(filters["DualFilter"].state),
+        "StateSpace-weights": small.as_state_space(R=0.1),
+        "StateSpace-matrix": sl.StateSpace(
+            sl.Discrete([[gain]], Q=0.1),
+            sl.Sensor(sl.BNN([1, 2, 1], seed=0), R=0.1),
+            params={gain: 0.5},
+            prior=sl.Gaussian(1, 1),
+        ),
+        "JointModel": joint,
+        "BNN": sl.BNN(layers, input_shape=(5,), activation=a / (1 + abs(a)), seed=0),
+        "BNNRegressor": BNNRegressor((2,), passes=2, random_state=seed).fit(frame, Y),
+        "BNNClassifier": BNNClassifier((2,), passes=2, random_state=0).fit(X, Y > -0.5),
+        "Result": sl.KF(sl.random_walk("x", Qc=1e-6, R=0.5)).smooth(pd.Series(Y, days), steps=True),
+        "Tuning": sl.tune(sl.random_walk("x", Qc=0.01, R=1), Y, free=["R"]),
+    }
+
+
+def what_it_does(thing):
+    """Numbers that depend on all of a thing's content. Released files were checked by these."""
+    if isinstance(thing, sl.GaussianFilter):
+        u = 0.3 if thing.model.inputs else None
+        thing.update(0.4, t=thing.t + 0.5, u=u)
+        if isinstance(thing, sl.KF):
+            thing.update(9.0, t=0.75)
+        return [thing.state.mean, thing.state.cov, thing.lagged.mean]
+    if isinstance(thing, sl.StateSpace):
+        u = X[:3, : len(thing.inputs)] if thing.inputs else None
+        run = sl.EKF(thing).filter(Y[:3], u=u)
+        return [run.final.mean, run.final.std, run.loglik]
+    if isinstance(thing, (sl.BNNLearner, sl.KBNN)):
+        thing.update(X[0], 1.0)
+        return what_it_does(thing.predict(X[:2]))
+    if isinstance(thing, sl.BNN):
+        return what_it_does(thing.predict(Y[:5]))
+    if isinstance(thing, BNNRegressor):
+        frame = pd.DataFrame(X[:2], columns=["p", "q"])
+        return thing.partial_fit(frame, Y[:2]).predict(frame, return_std=True)
+    if isinstance(thing, BNNClassifier):
+        return [thing.predict_proba(X[:2]), thing.predict(X)]
+    if isinstance(thing, sl.Result):
+        ahead, step = thing.forecast(2).to_frame(), thing.steps[3]
+        hours = [stamp.hour + stamp.day for stamp in ahead.index]
+        return [thing.to_frame(), ahead, hours, step.predicted.std, step.innovations[0].gain]
+    if isinstance(thing, sl.Tuning):
+        return [thing.values["R"], thing.stderr["R"], thing.loglik, *what_it_does(thing.model)]
+    return [thing.mean, thing.cov]
+
+
+if __name__ == "__main__":
+    folder, expected = Path(sys.argv[1]), {}
+    folder.mkdir(exist_ok=True)
+    for name, thing in things().items():
+        sl.save(thing, folder / f"{name}.npz")
+        expected[name] = [np.asarray(part, dtype=float).tolist() for part in what_it_does(thing)]
+    lines = ",\n".join(f"{json.dumps(name)}: {json.dumps(v)}" for name, v in expected.items())
+    (folder / "expected.json").write_text(f"{{\n{lines}\n}}\n")
