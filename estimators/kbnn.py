@@ -14,10 +14,11 @@ from statlin.estimators.weights import Weights, choose_form
 from statlin.gaussian import Gaussian, Parts
 from statlin.kernels import kbnn
 from statlin.models.bnn import BNN
+from statlin.printable import Printable
 from statlin.rules import Moments
 
 
-class KBNN:
+class KBNN(Printable):
     """The Kalman Bayesian neural network: moments forward, then a smoother backward.
 
     It keeps a covariance for each neuron. With `output_activation` and no hidden layer it is the
@@ -69,6 +70,9 @@ class KBNN:
         """N beliefs about new targets, R included, with the outputs taken as independent."""
         means, variances = self._forward(self._run, self._weights.bnn._architecture.as_inputs(X))
         return gaussian.assemble(Parts(means, cov=variances[:, :, None] * np.eye(len(self._R))))
+
+    def __repr__(self) -> str:
+        return f"KBNN({self._weights.bnn!r})"
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_run"}

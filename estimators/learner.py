@@ -15,6 +15,7 @@ from statlin.gaussian import Gaussian
 from statlin.kernels.learning import Progress
 from statlin.models import priors
 from statlin.models.bnn import BNN
+from statlin.printable import Printable
 from statlin.rules import Moments, Rule
 
 LIKELIHOODS = ("gaussian", "bernoulli", "categorical")
@@ -22,7 +23,7 @@ ONE_PASS = Moments(spread=0.1, omega_scale=0)
 MANY_PASSES = Moments(spread=0.3, omega_scale=0)
 
 
-class BNNLearner:
+class BNNLearner(Printable):
     """Linearizes a network at each sample, and takes a Kalman step on its weights.
 
     R: the noise's covariance. None learns it, and "by_input" learns it as a function of the input.

@@ -15,13 +15,14 @@ from statlin.kernels.network import Network
 from statlin.models import convolution, priors
 from statlin.models.architecture import Architecture, Shape, as_activation, predict, run_batch
 from statlin.models.convolution import AvgPool, Conv
+from statlin.printable import Printable
 from statlin.rules import Linearization, Moments, Rule
 
 if TYPE_CHECKING:
     from statlin.models.state_space import StateSpace
 
 
-class BNN(Immutable):
+class BNN(Immutable, Printable):
     """A network with a Gaussian belief about its weights.
 
     sizes: inputs, the units of each hidden layer, and outputs. With `input_shape`, `Conv` and

@@ -21,12 +21,13 @@ from statlin.models.bnn import BNN
 from statlin.models.parts import Continuous, Discrete, Piece, Sensor
 from statlin.models.unknowns import Group, Term, Unknown, places
 from statlin.models.writings import ByName, Names, Python, Writing
+from statlin.printable import Printable
 from statlin.rules import Linearization, Rule
 
 Model = TypeVar("Model", bound="StateSpace")
 
 
-class StateSpace(Immutable):
+class StateSpace(Immutable, Printable):
     """An immutable model that every estimator takes.
 
     dynamics: a `Discrete` or a `Continuous`.

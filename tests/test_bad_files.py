@@ -122,16 +122,30 @@ TREES = {
     "repeated": [number(7), number(999), *(["Pow", k, 1] for k in (0, 2, 3, 4))],
     "cancelling": [X, number(-1), ["Mul", 0, 1], BIG, ["Add", 0, 2, 3], ["gamma", 4]],
     "logarithm": [number(2), ["log", 0], BIG, ["Mul", 1, 2], ["exp", 3]],
-    "inverse": [X, BIG, ["Mul", 0, 1], number(2), ["Pow", 3, 2], number(-1), ["Pow", 0, 5], ["Pow", 4, 6]],
+    "inverse": [
+        X,
+        BIG,
+        ["Mul", 0, 1],
+        number(2),
+        ["Pow", 3, 2],
+        number(-1),
+        ["Pow", 0, 5],
+        ["Pow", 4, 6],
+    ],
     "root": [number(12), number(10**12 - 1, 10**12), ["Pow", 0, 1]],
-    "roots": [number(12), *(number(1, q) for q in (997, 991, 983)), *(["Pow", 0, k] for k in (1, 2, 3)), ["Mul", 4, 5, 6]],
+    "roots": [
+        number(12),
+        *(number(1, q) for q in (997, 991, 983)),
+        *(["Pow", 0, k] for k in (1, 2, 3)),
+        ["Mul", 4, 5, 6],
+    ],
     "exponentials": [number(99), ["exp", 0], ["exp", 1], ["exp", 2], ["floor", 3]],
     "float": [["Float", 1, 10**12, 53], ["sin", 0]],
     "precision": [["Float", 1, 0, 10**12]],
     "digits": [number(10**4000)],
     "doubling": [X, *(["atan2", k, k] for k in range(60))],
     "deep": [X, *(["sin", k] for k in range(5000))],
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("tree", TREES)
@@ -173,16 +187,24 @@ def chain(header, copies, length):
     [
         ("BNN", lambda h: first(h, "BNN").update(input_shape=[10**9]), "sliding layers.*limit"),
         ("KBNN", lambda h: first(h, "BNN").update(sizes=[10**9, 10**9, 1]), "must have a mean"),
-        ("JointModel", lambda h: h["objects"][-1]["learned"][1]["function"].update(hidden=10**12), "more weights"),
+        (
+            "JointModel",
+            lambda h: h["objects"][-1]["learned"][1]["function"].update(hidden=10**12),
+            "more weights",
+        ),
         ("BNNLearner-diagonal", lambda h: h["objects"][-1].update(form="dense"), "too small"),
         ("Result", lambda h: first(h, "Index").update(type="range", values=[10**15]), "12 rows"),
         ("Gaussian", lambda h: chain(h, 1, 99), "nesting of objects is over the limit of 32"),
         ("Gaussian", lambda h: chain(h, 9, 20), "shared objects.*limit"),
-        ("Gaussian", lambda h: chain(h, 0, 50_000), "number of objects is over the limit"),
+        ("Gaussian", lambda h: chain(h, 0, 20_000), "number of objects is over the limit"),
         ("Gaussian", lambda h: h["objects"][0].update(rule={"$object": 0}), "come before it"),
-        ("Gaussian", lambda h: h["objects"][0].update(rule=json.loads("[" * 99 + "]" * 99)), "nesting"),
+        (
+            "Gaussian",
+            lambda h: h["objects"][0].update(rule=json.loads("[" * 99 + "]" * 99)),
+            "nesting",
+        ),
     ],
-)  # fmt: skip
+)
 def test_absurd_declarations_are_refused(edited, name, change, message):
     with pytest.raises(ValueError, match=message):
         edited(name, lambda header, _: change(header))

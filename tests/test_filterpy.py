@@ -1,4 +1,4 @@
-"""Our models in filterpy's filters, and our filters in its banks. CI runs this on 1.4.5 and 2.0.0."""
+"""Our models in filterpy's filters, and our filters in its banks. CI also runs this on 1.4.5."""
 
 import copy
 import pickle

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from statlin import checks
 from statlin.checks import Array, Immutable, read_only
 from statlin.kernels import linalg
+from statlin.printable import Printable
 
 
 class Block(NamedTuple):
@@ -39,7 +40,7 @@ class Parts(NamedTuple):
     blocks: tuple[Block, ...] | None = None  # of a block-diagonal covariance
 
 
-class Gaussian(Immutable):
+class Gaussian(Immutable, Printable):
     """An immutable belief N(mean, cov).
 
     mean: shape (n,), or (N, n) for N beliefs.

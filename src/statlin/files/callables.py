@@ -50,7 +50,7 @@ def probes(model: StateSpace) -> list[Fields]:
     reach, found = np.where(np.isfinite(std) & (std > 0), std, 1.0), []
     for (part, argument), held in in_model(model):
         for step in (0.013, 0.7):
-            at = {
+            at: Fields = {
                 "x": mean + step * reach * np.cos(np.arange(size)),
                 "u": step * (1.5 + np.sin(np.arange(width))),
                 "t": step,

@@ -1,8 +1,8 @@
 """What a file may declare. docs/files.md lists these, and a later release may only raise them."""
 
-HEADER = 2**24  # characters
+HEADER = 2**22  # characters
 ARRAYS = 50_000
-OBJECTS = 50_000
+OBJECTS = 20_000
 NESTING = 32  # of JSON values within an object, and of objects within each other
 SLACK = 2**26  # bytes that any file may unpack to, beyond its share below
 UNPACKING = 20  # bytes for each byte of the file

@@ -208,7 +208,9 @@ def confirmed(saved: Any) -> StateSpace:
         fields = _describe(saved), _describe(given)
         if where := _difference(*fields, "model", ROUNDING):
             raise Mismatch(f"{where} differs")
-        callables.check(given, callables.probes(saved))
+        pairs = zip(callables.in_model(saved), callables.in_model(given), strict=True)
+        if any(a.function is not b.function for (_, a), (_, b) in pairs):
+            raise Mismatch("its callables differ")
         is_exact = type(given) is type(saved) and not _difference(*fields, "model", 0.0)
         return given if is_exact else model
 

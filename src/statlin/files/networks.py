@@ -31,7 +31,7 @@ def _read_layers(sizes: Any, input_shape: Any, activation: Any, output_activatio
             if not isinstance(layer, (Conv, AvgPool)):
                 break
             read = channels * math.prod(axes)
-            extent = layer.kernel if isinstance(layer, Conv) else layer.size
+            extent: Any = layer.kernel if isinstance(layer, Conv) else layer.size
             window = [extent] * len(axes) if checks.is_whole(extent) else extent
             pairs = list(zip(axes, window, strict=True))
             if isinstance(layer, Conv):

@@ -42,7 +42,7 @@ class Adapter:
         self.dt = self._step((self._period or 1.0) if dt is None else dt)
 
     def kf(self, *, rule: Rule | None = None) -> Any:
-        """A `KalmanFilter` whose F and H are linearized by `rule`, `Taylor` by default, each step."""
+        """A `KalmanFilter` whose F and H come from `rule`, `Taylor` by default, at each step."""
         return _hosts().Linearized(self, rules.Taylor() if rule is None else rules.as_rule(rule))
 
     def ekf(self) -> Any:

@@ -34,6 +34,7 @@ class Host:
     P: Any
     Q: Any
     R: Any
+    _u: Array | None  # of the last step, which the sensors see too
 
     def _start(self, adapter: "Adapter", rule: Rule, *matrices: str) -> None:
         prior = adapter.model.prior

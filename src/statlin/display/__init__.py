@@ -1,0 +1,60 @@
+"""Shows models, beliefs, filters and results in a terminal and in Jupyter.
+
+Each thing is first described as a `Card`, which the two functions here then lay out.
+"""
+
+from html import escape
+from typing import Any
+
+from statlin.display.cards import card_of
+from statlin.display.notation import visible
+
+# MathJax would otherwise typeset whatever a user's name has between two dollar signs.
+NO_MATH = "tex2jax_ignore mathjax_ignore"
+LEFT = ' style="text-align:left"'
+
+
+def text(thing: Any) -> str:
+    card = card_of(thing)
+    blocks = [
+        [visible(equation.text) for equation in card.equations],
+        _aligned(card.facts, str.ljust),
+        _aligned(card.table, str.rjust),
+    ]
+    body = "\n\n".join("\n".join(f"  {line}" for line in block) for block in blocks if block)
+    return f"{visible(card.title)}\n{body}".rstrip()
+
+
+def _aligned(rows: list[tuple[str, ...]], justify: Any) -> list[str]:
+    """The first column holds names, which always stand on the left."""
+    cells = [[visible(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return [
+        "  ".join([name.ljust(widths[0]), *map(justify, rest, widths[1:])]).rstrip()
+        for name, *rest in cells
+    ]
+
+
+def html(thing: Any) -> str:
+    card = card_of(thing)
+    parts = [f'<p class="{NO_MATH}"><strong>{_escaped(card.title)}</strong></p>']
+    if card.equations:
+        lines = r" \\ ".join(equation.latex for equation in card.equations)
+        parts.append(f"<div>$$\\begin{{aligned}}{escape(lines)}\\end{{aligned}}$$</div>")
+    facts = [_row(row, "td", LEFT) for row in card.facts]
+    table = [_row(row, "td" if k else "th", "") for k, row in enumerate(card.table)]
+    parts += [
+        f'<table class="{NO_MATH}">{"".join(rows)}</table>' for rows in (facts, table) if rows
+    ]
+    return f"<div>{''.join(parts)}</div>"
+
+
+def _row(cells: tuple[str, ...], tag: str, style: str) -> str:
+    name, *rest = map(_escaped, cells)
+    return f"<tr><th{LEFT}>{name}</th>{''.join(f'<{tag}{style}>{c}</{tag}>' for c in rest)}</tr>"
+
+
+def _escaped(words: str) -> str:
+    """A sign alone in its element cannot pair with another, even where NO_MATH is not honoured."""
+    safe = escape(visible(words))
+    return safe.replace("$", "<span>$</span>").replace("\\", "<span>\\</span>")

@@ -1,0 +1,234 @@
+"""What is worth showing of each kind of thing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import singledispatch
+from typing import Any
+
+import numpy as np
+
+from statlin.display import equations, notation
+from statlin.display.notation import MOST, Math, count, listing, number
+from statlin.estimators.filters import GaussianFilter
+from statlin.estimators.identify import Plant
+from statlin.estimators.kbnn import KBNN
+from statlin.estimators.learner import BNNLearner
+from statlin.estimators.results import Result
+from statlin.estimators.tune import Tuning
+from statlin.gaussian import Gaussian
+from statlin.models.bnn import BNN
+from statlin.models.parts import Continuous
+from statlin.models.state_space import StateSpace
+from statlin.models.unknowns import Unknown
+from statlin.models.writings import Formulas
+
+Rows = list[tuple[str, ...]]
+STD_DIGITS = 3
+
+
+@dataclass
+class Card:
+    """`facts` are pairs of a label and its value. The first row of `table` is its heading."""
+
+    title: str
+    facts: Rows = field(default_factory=list)
+    table: Rows = field(default_factory=list)
+    equations: list[Math] = field(default_factory=list)
+
+
+@singledispatch
+def card_of(thing: Any) -> Card:
+    return Card(repr(thing))
+
+
+def _facts(*pairs: tuple[str, Any]) -> Rows:
+    """Those that have something to say."""
+    return [(label, str(value)) for label, value in pairs if value]
+
+
+def _table(heading: tuple[str, ...], rows: Rows, total: int, most: int = MOST) -> Rows:
+    more = [(f"and {total - most:,} more", *[""] * (len(heading) - 1))] * (total > most)
+    return [heading, *rows[:most], *more]
+
+
+def _value(mean: Any, std: Any) -> str:
+    """With enough digits to show a change of one standard deviation."""
+    ratio = abs(float(mean)) / float(std) if std > 0 else 0.0
+    return number(mean, len(str(int(ratio))) + 2 if 1e4 <= ratio < 1e15 else 6)
+
+
+def _estimates(title: str, names: Sequence[str], mean: Any, std: Any) -> Rows:
+    shown = zip(names[:MOST], mean, std, strict=False)
+    rows: Rows = [(name, _value(m, s), number(s, STD_DIGITS)) for name, m, s in shown]
+    return _table((title, "mean", "std"), rows, len(names))
+
+
+@card_of.register
+def _gaussian(belief: Gaussian) -> Card:
+    mean, std, size = belief.mean, belief.std, belief.mean.shape[-1]
+    if mean.ndim == 1:
+        table = _estimates("entry", [str(k) for k in range(size)], mean, std)
+        return Card(f"Gaussian of size {size:,}", table=table)
+    width = min(size, 4)
+    heading = ["row", *(f"{what} {j}" for j in range(width) for what in ("mean", "std"))]
+    rows: Rows = []
+    for k in range(min(len(mean), MOST)):
+        pairs = zip(mean[k, :width], std[k, :width], strict=True)
+        rows.append((str(k), *(c for m, s in pairs for c in (_value(m, s), number(s, STD_DIGITS)))))
+    title = f"{count(len(mean), 'Gaussian')} of size {size:,}"
+    cut = f", with the first {width} entries shown" * (width < size)
+    return Card(title + cut, table=_table(tuple(heading), rows, len(mean)))
+
+
+def _unknown(unknown: Unknown) -> str:
+    if isinstance(unknown, str):
+        return unknown
+    return f"{' and '.join(unknown.names)} ({count(unknown.architecture.weights, 'weight')})"
+
+
+@card_of.register
+def _model(model: StateSpace) -> Card:
+    hidden, step = model._hidden, getattr(model.dynamics, "dt", None)
+    time = "continuous" if isinstance(model.dynamics, Continuous) else "discrete"
+    noises = [(model.dynamics._noise.name, equations.of_noise(model.dynamics._noise))] + [
+        ("R" if model._is_lone else f"R of {name}", equations.of_noise(sensor._noise))
+        for name, sensor in model._sensors.items()
+    ]
+    params = [
+        f"{name} = {notation.numbers(value)}"
+        for name, value in model.params.items()
+        if name not in hidden.learned.constants
+    ]
+    return Card(
+        f"StateSpace in {time} time" + (f", with steps of {number(step)}" if step else ""),
+        _facts(
+            *noises,
+            ("inputs", listing(model.inputs)),
+            ("params", listing(params)),
+            ("angles", listing(model.angles)),
+            ("learning", listing([_unknown(unknown) for unknown in hidden.learned.unknowns])),
+            ("frozen", listing([_unknown(unknown) for unknown in hidden.frozen.unknowns])),
+        ),
+        _estimates("prior", model.states, model.prior.mean, model.prior.std),
+        [line for k in range(len(model._pieces)) for line in equations.of_part(model, k)],
+    )
+
+
+def _layers(bnn: BNN) -> Rows:
+    rows: Rows = [("input", f"{bnn._architecture.inputs:,}", "", "")]
+    for size, layer in zip(bnn.sizes[1:], bnn._architecture.layers, strict=True):
+        curve = layer.activation or ""
+        shown = (
+            notation.expression(curve.expressions[0]).text if isinstance(curve, Formulas) else curve
+        )
+        kind = "dense" if layer.patches is None else repr(size)
+        rows.append((kind, f"{layer.units:,}", shown, f"{layer.neurons * layer.fan_in:,}"))
+    return _table(("layer", "units", "activation", "weights"), rows, len(rows))
+
+
+@card_of.register
+def _network(bnn: BNN) -> Card:
+    title = f"BNN with {count(bnn._architecture.weights, 'weight')}"
+    return Card(title, _facts(("rule", bnn._rule)), _layers(bnn))
+
+
+@card_of.register
+def _learner(learner: BNNLearner) -> Card:
+    bnn, R = learner._prior, learner.R
+    facts = _facts(
+        ("likelihood", learner._setup.likelihood),
+        ("form", learner.form),
+        ("rule", learner._trainer.rule),
+        ("R", R is not None and notation.numbers(R.squeeze())),
+        ("drift", learner.drift and number(learner.drift)),
+    )
+    return Card(
+        f"BNNLearner with {count(bnn._architecture.weights, 'weight')}", facts, _layers(bnn)
+    )
+
+
+@card_of.register
+def _kbnn(kbnn: KBNN) -> Card:
+    bnn, facts = kbnn._weights.bnn, _facts(("R", notation.numbers(kbnn._R.squeeze())))
+    return Card(f"KBNN with {count(bnn._architecture.weights, 'weight')}", facts, _layers(bnn))
+
+
+def _weights(model: StateSpace) -> tuple[str, str]:
+    weights = len(model.prior.mean) - len(model.states)
+    return "weights", f"{weights:,}" if weights else ""
+
+
+@card_of.register
+def _filter(kf: GaussianFilter) -> Card:
+    model, core, state = kf.model, kf._core, kf.state
+    sensors, iterations = list(model._sensors), core.choices["iterations"]
+    outliers = [
+        repr(rule) + ("" if model._is_lone else f" on {sensors[k]}")
+        for k, rule in core.outliers.items()
+    ]
+    facts = _facts(
+        ("rule", repr(kf.rule)),
+        ("form", kf.form),
+        ("iterations", iterations > 1 and iterations),
+        ("outliers", listing(outliers)),
+        ("adapt", listing(core.choices["adapt"])),
+        _weights(model),
+    )
+    when = "" if kf.t is None else f" at t = {number(kf.t, 12)}"
+    table = _estimates("state", model.states, state.mean, state.std)
+    return Card(type(kf).__name__ + when, facts, table)
+
+
+@card_of.register
+def _result(result: Result) -> Card:
+    model, origin, weights = result._after.model, result._data.origin, result.weights
+    ends = [number(result.t[k], 12) for k in (0, -1)]
+    if origin is not None:
+        import pandas as pd
+
+        ends = [str((origin + pd.Timedelta(seconds=result.t[k])).round("us")) for k in (0, -1)]
+    whitened = result._records.whitened
+    squares, observed = whitened[~np.isnan(whitened)] ** 2, np.sum(~np.isnan(result.nis))
+    lowered, rejected = np.sum((weights > 0) & (weights < 1)), np.sum(weights == 0)
+    facts = _facts(
+        ("time", " to ".join(ends)),
+        ("observed", count(int(observed), "row")),
+        ("loglik", number(result.loglik, 9)),
+        ("NIS per output", squares.size and f"{squares.mean():.3g} (near 1 if the model fits)"),
+        ("down-weighted", lowered and count(int(lowered), "measurement")),
+        ("rejected", rejected and count(int(rejected), "measurement")),
+        _weights(model),
+    )
+    table = _estimates("last row", model.states, result.mean[-1], result.std[-1])
+    return Card(f"Result with {count(len(result.t), 'row')}", facts, table)
+
+
+@card_of.register
+def _tuning(tuning: Tuning) -> Card:
+    rows: Rows = []
+    values = tuning.values
+    for name, value in values.items():
+        if name == "Q" and values.get("Qc") is not None and np.array_equal(value, values["Qc"]):
+            continue  # one density, under both its names
+        errors = np.asarray(tuning.stderr[name])
+        for place, entry in np.ndenumerate(value):
+            is_fixed_zero = bool(place) and not entry and not errors[place]
+            if list(place) == sorted(place) and not is_fixed_zero:
+                label = f"{name}{list(place)}" if errors.size > 1 else name
+                rows.append(
+                    (label, _value(entry, errors[place]), number(errors[place], STD_DIGITS))
+                )
+    verdict = "converged" if tuning.converged else "NOT converged: the best values found"
+    table = _table(("name", "value", "stderr"), rows, len(rows), 3 * MOST)
+    return Card(f"Tuning, {verdict}", _facts(("loglik", number(tuning.loglik, 9))), table)
+
+
+@card_of.register
+def _plant(plant: Plant) -> Card:
+    member = plant.members[0]
+    facts = _facts(
+        ("inputs", listing(member.inputs)),
+        ("outputs", listing(member.outputs)),
+        ("states", len(member.states)),
+    )
+    return Card(f"Plant with {count(len(plant.members), 'member')}", facts)

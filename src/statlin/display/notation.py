@@ -1,0 +1,111 @@
+"""Numbers, names and expressions, as plain text and as LaTeX. A user's name is always text."""
+
+import re
+from collections.abc import Iterable, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+MOST = 12  # items in a list, rows in a table, or terms in a sum
+LONGEST = 300  # nodes in an expression
+GREEK = (
+    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau "
+    "upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega"
+)
+ESCAPES = {sign: "\\" + sign for sign in "_$%&#{} "}
+ESCAPES |= {"\\": r"\backslash ", "^": r"\wedge ", "~": r"\sim "}
+
+
+class Math(NamedTuple):
+    text: str
+    latex: str
+
+
+def visible(words: str) -> str:
+    """With control characters spelled out, so that a name cannot steer a terminal."""
+    return "".join(sign if sign.isprintable() else repr(sign)[1:-1] for sign in words)
+
+
+def number(value: Any, digits: int = 6) -> str:
+    return f"{float(value) + 0.0:.{digits}g}"
+
+
+def listing(items: Sequence[str]) -> str:
+    more = [f"and {len(items) - MOST:,} more"] * (len(items) > MOST)
+    return ", ".join([*items[:MOST], *more])
+
+
+def count(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'s' * (amount != 1)}"
+
+
+def numbers(array: Any) -> str:
+    if np.ndim(array) == 0:
+        return number(array)
+    if np.size(array) > MOST:
+        return f"an array of shape {np.shape(array)}"
+    return f"[{', '.join(map(numbers, array))}]"
+
+
+def words(text: str) -> Math:
+    """Sign by sign and in math mode, since renderers disagree on escapes inside \\text."""
+    signs = (
+        ESCAPES.get(sign) or (sign if sign.isalnum() else f"{{{sign}}}")
+        if sign.isascii()
+        else rf"\text{{{sign}}}"
+        for sign in visible(text)
+    )
+    return Math(text, rf"\mathrm{{{''.join(signs)}}}")
+
+
+def name(text: str) -> Math:
+    """A letter, perhaps Greek and perhaps numbered, is a symbol. Anything else is a word."""
+    found = re.fullmatch(r"([A-Za-z]+)_?([0-9]*)", text)
+    if not found or text.endswith("_") or (len(found[1]) > 1 and found[1] not in GREEK.split()):
+        return words(text)
+    letter = found[1] if len(found[1]) == 1 else f"\\{found[1]}"
+    return Math(text, f"{letter}_{{{found[2]}}}" if found[2] else f"{{{letter}}}")
+
+
+def joined(items: Iterable[Math]) -> Math:
+    shown = list(items)
+    shown[MOST:] = [Math("...", r"\dots")] * (len(shown) > MOST)
+    return Math(", ".join(item.text for item in shown), ", ".join(item.latex for item in shown))
+
+
+def call(function: str, arguments: Iterable[str]) -> Math:
+    inner = joined(map(name, arguments))
+    return Math(f"{function}({inner.text})", f"{words(function).latex}({inner.latex})")
+
+
+def combination(coefficients: Any, names: Sequence[str]) -> Math:
+    """One row of a matrix, times the named vector."""
+    used, text, latex = np.flatnonzero(coefficients), "", ""
+    for k in used[:MOST]:
+        value, symbol = coefficients[k], name(names[k])
+        sign = (" - " if value < 0 else " + ") if text else "-" * int(value < 0)
+        size = number(abs(value))
+        scientific = re.sub(r"e\+?(-?)0*(\d+)", r" \\cdot 10^{\1\2}", size)
+        text += sign + (f"{size}*" if abs(value) != 1 else "") + symbol.text
+        latex += sign + (rf"{scientific}\," if abs(value) != 1 else "") + symbol.latex
+    if len(used) > MOST:
+        return Math(f"{text} + ...", rf"{latex} + \dots")
+    return Math(text or "0", latex or "0")
+
+
+def expression(value: Any) -> Math:
+    import sympy
+    from sympy.core.function import AppliedUndef
+
+    found = sympy.sympify(value, strict=True)
+    if next(islice(sympy.preorder_traversal(found), LONGEST, None), None) is not None:
+        return call("long_expression", sorted(symbol.name for symbol in found.free_symbols))
+    # SymPy would write the names of undefined functions into its LaTeX as they are.
+    swaps = {node: sympy.Symbol(str(node)) for node in found.atoms(AppliedUndef)}
+    swaps |= {node: sympy.Float(number(node)) for node in found.atoms(sympy.Float)}
+    found = found.xreplace(swaps)
+    names = {symbol: name(symbol.name).latex for symbol in found.atoms(sympy.Symbol)}
+    return Math(
+        sympy.sstr(found, full_prec=False), sympy.latex(found, symbol_names=names, mul_symbol=r"\,")
+    )
