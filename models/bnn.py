@@ -80,6 +80,7 @@ class BNN(Immutable, Printable):
 
     def _with(self, belief: Gaussian, rule: Rule, is_joint: bool = False) -> "BNN":
         network = copy.copy(self)
+        is_joint = is_joint and self._architecture.is_plain  # sliding layers have no such kernel
         network._set(weights=belief, _rule=rule, _is_joint=is_joint, _has_default_prior=False)
         return network
 

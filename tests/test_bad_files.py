@@ -12,7 +12,7 @@ import pytest
 from numpy.lib import format as npy
 
 import statlin as sl
-from statlin.files import filters
+from statlin.files import streams
 
 SAVED = Path(__file__).parent / "saved" / "0.1"
 
@@ -103,7 +103,7 @@ def test_a_state_part_that_a_file_predates_starts_afresh(edited, monkeypatch):
 
     with pytest.raises(ValueError, match="'u'"):
         edited("UKF", without_input)
-    monkeypatch.delitem(filters.NAMES, "u")  # as if it had been added since
+    monkeypatch.delitem(streams.NAMES, "u")  # as if it had been added since
     older, whole = edited("UKF", without_input), sl.load(SAVED / "UKF.npz")
     with pytest.raises(ValueError, match="push"):  # no input is held
         older.predict()
@@ -237,6 +237,12 @@ def test_an_array_of_the_wrong_shape_never_reaches_a_kernel(edited, name):
 
         with pytest.raises(ValueError, match="cannot load"):
             edited(name, widen)
+
+
+def test_a_sliding_network_is_never_run_as_if_a_joint_filter_had_trained_it(edited):
+    marked = edited("BNN", lambda header, _: first(header, "BNN").update(joint=True))
+    x = np.arange(5.0)
+    assert np.array_equal(marked.predict(x).cov, sl.load(SAVED / "BNN.npz").predict(x).cov)
 
 
 def test_a_process_that_dies_while_saving_leaves_the_old_file_whole(tmp_path):

@@ -181,6 +181,8 @@ def _filter(kf: GaussianFilter) -> Card:
 
 @card_of.register
 def _result(result: Result) -> Card:
+    if type(result) is not Result:  # its arrays may have other axes
+        return Card(repr(result))
     model, origin, weights = result._after.model, result._data.origin, result.weights
     ends = [number(result.t[k], 12) for k in (0, -1)]
     if origin is not None:

@@ -1,124 +1,23 @@
-"""Gaussian filters in mid-stream: their options, the named parts of their state, and their past."""
+"""Gaussian filters in mid-stream: their constructors' arguments, and their streams."""
 
 import dataclasses
 import math
-from collections import deque
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from statlin import checks, gaussian
-from statlin.checks import Array
-from statlin.engine.state import Layout
+from statlin import gaussian
 from statlin.estimators.filters import GaussianFilter
 from statlin.estimators.outliers import Gate, Huber, StudentT
 from statlin.estimators.presets import EKF, KF, UKF, DualFilter
-from statlin.estimators.stepper import ALL_SENSORS, Event
-from statlin.estimators.stream import Entry, Stream
-from statlin.files import calendar, models
-from statlin.files.objects import (
-    Fields,
-    Ragged,
-    as_row_numbers,
-    refuse_unknown,
-    register,
-    register_plain,
-    shaped,
-)
+from statlin.files import calendar, models, streams
+from statlin.files.objects import Fields, register, register_plain, shaped
 from statlin.gaussian import Parts
-
-# Every part of `State` and field of `Clock` is saved: under its name in the first format, if it
-# is here, and else under its own. Those that are not here start afresh if a file lacks them.
-NAMES = {
-    "t": "t",
-    "row": "row",
-    "usual_gap": "usual_gap",
-    "is_measured": "reported",
-    "is_diffuse": "is_diffuse",
-    "u": "u",
-    "scales": "noise_scales",
-    "rejections": "rejections",
-    "Q_information": "Q_information",
-    "sensitivity": "Q_sensitivity",
-    "mean": "mean",
-    "flat": "diffuse",
-    "spread": "spread",
-}
-
-
-def _views(layout: Layout, snapshot: Array) -> Fields:
-    """The parts of a snapshot by their names in a file, as arrays that share its memory."""
-    parts, clock = layout.split(snapshot)._asdict(), layout.clock(snapshot)
-    words = parts.pop("clock")
-    for name, field in clock.layout.items():
-        word = words[field.offset : field.offset + 1].reshape(())
-        parts[name] = word if field.kind == "float" else word.view(np.int64)
-    return {NAMES.get(name, name): part for name, part in parts.items()}
-
-
-def _write_states(layout: Layout, snapshots: list[Array]) -> Fields:
-    each = [_views(layout, snapshot) for snapshot in snapshots]
-    return {name: np.stack([parts[name] for parts in each]) for name in each[0]}
-
-
-def _read_states(stream: Stream, states: Fields) -> list[Array]:
-    count, fresh = len(states["mean"]), _views(stream.layout, stream.snapshot)
-    refuse_unknown("filter's state", states, fresh)
-    for name in {*NAMES.values(), *states}:
-        shaped(name, states[name], count, *fresh[name].shape, dtype=fresh[name].dtype)
-    for name in ("mean", "diffuse", "spread", "noise_scales"):
-        checks.refuse_where(name, ~np.isfinite(states[name]), states[name], "must be finite")
-    is_possible = np.isin(states["is_diffuse"], (0, int(stream.layout.flat > 0)))
-    if not is_possible.all():
-        raise ValueError("is_diffuse must be 0, or 1 if there are diffuse directions")
-    as_row_numbers(states["row"], count)
-    snapshots = [stream.snapshot.copy() for _ in range(count)]
-    for k, snapshot in enumerate(snapshots):
-        views = _views(stream.layout, snapshot)
-        for name, values in states.items():
-            views[name][...] = values[k]
-    return snapshots
-
-
-def _write_events(history: list[Entry]) -> Fields:
-    events = [entry.event for entry in history]
-    return {
-        "start": np.array([entry.start for entry in history], dtype=np.float64),
-        "end": np.array([entry.end for entry in history], dtype=np.float64),
-        "t": np.array([event.t for event in events], dtype=np.float64),
-        "dt": np.array([event.gap for event in events], dtype=np.float64),
-        "u_before": Ragged(event.u_before for event in events),
-        "u": Ragged(event.u for event in events),
-        "y": Ragged(event.y for event in events),
-        "sensor": np.array([event.sensor for event in events], dtype=np.int64),
-        "R": Ragged(event.R for event in events),
-        "row": np.array([-1 if e.number is None else e.number for e in events], dtype=np.int64),
-    }
-
-
-def _read_events(system: Any, snapshots: list[Array], events: Fields) -> deque[Entry]:
-    order = ("start", "end", "t", "dt", "u_before", "u", "y", "sensor", "R", "row")
-    refuse_unknown("filter's history", events, order)
-    as_row_numbers(events["row"], len(snapshots), least=-1)
-    columns = [c.tolist() if isinstance(c := events[name], np.ndarray) else c for name in order]
-    sizes = {ALL_SENSORS: system.outputs} | {k: s.size for k, s in enumerate(system.sensors)}
-    history: deque[Entry] = deque()
-    for snapshot, start, end, t, dt, u_before, u, y, sensor, R, row in zip(
-        snapshots, *columns, strict=True
-    ):
-        inputs, outputs = len(system.inputs), sizes[sensor]
-        shapes = [(inputs,), (inputs,), (outputs,), (outputs, outputs)]
-        for part, shape in zip((u_before, u, y, R), shapes, strict=True):
-            if part is not None:
-                shaped("each part of an event", part, *shape)
-        event = Event(t, dt, u_before, u, y, sensor, R, None if row < 0 else row)
-        history.append(Entry(event, snapshot, start, end))
-    return history
 
 
 def _write(kf: GaussianFilter) -> Fields:
-    stream, core, history = kf._stream, kf._core, list(kf._stream.history)
+    stream, core = kf._stream, kf._core
     t0 = None if math.isnan(kf._t0) else kf._t0
     return {
         "model": kf.model,
@@ -131,10 +30,7 @@ def _write(kf: GaussianFilter) -> Fields:
         "max_delay": stream.max_delay,
         "lag": stream.lag,
         "origin": kf._origin,
-        "t": stream.t,
-        "t_rounding": stream.slack,
-        "states": _write_states(stream.layout, [*(e.snapshot for e in history), stream.snapshot]),
-        "events": _write_events(history) if history else None,
+        **streams.write(stream),
     }
 
 
@@ -172,13 +68,9 @@ def _read(
         max_delay=max_delay,
         lag=lag,
     )
-    stream = kf._stream
     # This belief only gives the stream room for that many diffuse directions.
-    stream.restart(gaussian.assemble(Parts(np.zeros(size), np.zeros(size), flat=flat)))
-    *past, stream.snapshot = _read_states(stream, states)
-    if past or events:
-        stream.history = _read_events(model._system, past, events or {})
-    stream.t, stream.slack = float(t), checks.as_number("t_rounding", t_rounding, least=0)
+    kf._stream.restart(gaussian.assemble(Parts(np.zeros(size), np.zeros(size), flat=flat)))
+    streams.resume(kf._stream, t, t_rounding, states, events)
     kf._origin = calendar.as_origin(origin)
     return kf
 

@@ -13,11 +13,13 @@ from statlin.estimators.innovation import Innovations, from_heads
 from statlin.estimators.results import Result, Step
 from statlin.estimators.tune import Tuning
 from statlin.files import beliefs, calendar
-from statlin.files.objects import Fields, Ragged, as_row_numbers, register, shaped
+from statlin.files.objects import Fields, Ragged, as_row_numbers, refuse_unknown, register, shaped
 from statlin.gaussian import Gaussian
 from statlin.models.state_space import StateSpace
 from statlin.models.writings import ByName
 
+# Any field that `Records` gains needs a default, and is saved under its own name in "more".
+RECORDS = ("means", "covs", "nis", "whitened", "weights", "scales")
 BELIEF = ("mean", "variances", "cov", "factor", "diffuse")
 ARRAYS, NUMBERS = ("residual", "cov", "gain"), ("nis", "loglik", "accepted")
 
@@ -74,6 +76,11 @@ def _write_result(result: Result) -> Fields:
         "whitened": records.whitened,
         "weights": records.weights,
         "noise_scales": records.scales if records.scales.size else None,
+        "more": {
+            name: values
+            for name, values in records._asdict().items()
+            if name not in RECORDS and len(values)
+        },
         "y": rows.y,
         "u": rows.u if len(rows.u) else None,
         "row": rows.numbers,
@@ -95,6 +102,7 @@ def _read_result(
     whitened: Any,
     weights: Any,
     noise_scales: Any,
+    more: Fields,
     y: Any,
     u: Any,
     row: Any,
@@ -125,6 +133,9 @@ def _read_result(
         if noise_scales is None
         else shaped("noise_scales", noise_scales, count, scales),
     )
+    refuse_unknown("Result", more, set(Records._fields) - set(RECORDS))
+    for name, values in more.items():
+        shaped(name, values, count, *values.shape[1:])
     rows = Rows(
         time=t,
         numbers=as_row_numbers(row, count),
@@ -135,7 +146,7 @@ def _read_result(
         raise ValueError(f"index must label the {count} rows")
     data = Data(rows, index.to_series() if index_from_time else index, calendar.as_origin(origin))
     kept = None if steps is None else _read_steps(after, **steps)
-    return Result(records, float(loglik), data, (before, after), kept)
+    return Result(records._replace(**more), float(loglik), data, (before, after), kept)
 
 
 def _write_tuning(tuning: Tuning) -> Fields:
@@ -154,6 +165,8 @@ def _read_tuning(
 ) -> Tuning:
     checks.check_type("model", model, StateSpace)
     names = checks.as_names("names", names)
+    for name, value, error in zip(names, values, stderr, strict=True):
+        shaped(f"the stderr of {name}", np.asarray(error), *checks.as_array(name, value).shape)
     found, errors = (ByName(zip(names, column, strict=True)) for column in (values, stderr))
     return Tuning(model, found, errors, float(loglik), bool(converged))
 
