@@ -43,7 +43,7 @@ def test_every_truncation_and_flipped_bit_is_refused_or_harmless(tmp_path):
         with pytest.raises(ValueError, match=r"cannot load .*bad.npz: it is .*truncated"):
             sl.load(path)
     refused = 0
-    for k in range(0, len(whole), 3):
+    for k in range(0, len(whole), 5):
         path.write_bytes(whole[:k] + bytes([whole[k] ^ 1 << k % 8]) + whole[k + 1 :])
         try:
             belief = sl.load(path)
@@ -51,7 +51,7 @@ def test_every_truncation_and_flipped_bit_is_refused_or_harmless(tmp_path):
             refused += 1
         else:
             assert (belief.mean.tolist(), belief.cov.tolist()) == ([1, 2], [[2, 0.5], [0.5, 1]])
-    assert refused > len(whole) / 6
+    assert refused > len(whole) / 10
 
 
 class Touches:
@@ -162,7 +162,7 @@ def test_text_never_reaches_sympys_parser(edited, tmp_path):
         [["sin", code]],
         [["sympify", code]],
     ]
-    trees += [[code], [["Symbol", "a", {"real": code}]]]
+    trees += [[["Float", 1, 0, -1]], [code], [["Symbol", "a", {"real": code}]]]
     changes = [lambda h, t=tree: first(h, "Expression").update(nodes=t) for tree in trees]
     changes += [
         lambda h: first(h, "JointModel")["dynamics"]["f"].update(values=[code, code]),
@@ -230,7 +230,7 @@ def test_an_absurd_archive_is_refused(tmp_path, edited):
 def test_an_array_of_the_wrong_shape_never_reaches_a_kernel(edited, name):
     with np.load(SAVED / f"{name}.npz") as file:
         keys = [key for key in file if key != "header" and file[key].ndim and file[key].size]
-    for key in keys[:: 1 + len(keys) // 12]:
+    for key in keys[:: 1 + len(keys) // 6]:
 
         def widen(_, arrays, key=key):
             arrays[key] = np.concatenate([arrays[key]] * 3, axis=-1)

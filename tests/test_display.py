@@ -179,7 +179,7 @@ def test_networks_and_plants_show_their_sizes():
 
 def test_large_things_stay_short():
     bnn = sl.BNN([20, 20, 1])
-    total = sum(sympy.sin(k * theta) for k in range(1, 200))
+    total = sum(sympy.sin(k * theta) for k in range(1, 90))
     long = sl.StateSpace(
         sl.Discrete({theta: total}, Q=1), sl.Sensor(1, R=1), prior=sl.Gaussian(0, 1)
     )

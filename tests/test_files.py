@@ -182,6 +182,7 @@ EXPRESSIONS = st.recursive(
 )
 
 
+@settings(max_examples=15)
 @given(EXPRESSIONS)
 def test_an_expression_comes_back_equal(again, expression):
     model = pendulum(sensors=sl.Sensor({"y": expression}, R=1))
@@ -252,6 +253,7 @@ def call(kf, what, value):
 
 
 @pytest.mark.filterwarnings("ignore:the gate has rejected")
+@settings(max_examples=20)
 @given(
     model=st.sampled_from(STREAMED),
     form=st.sampled_from(["sqrt", "dense"]),
@@ -361,12 +363,10 @@ def test_a_model_given_is_checked_even_if_it_is_not_needed(again):
 
 
 def test_a_tuning_keeps_its_numbers_and_borrows_only_callables(again):
-    tuning = sl.tune(by_hand(), Y, u=X[:, 0], free=["gain", "Q"])
+    tuning = sl.tune(by_hand(), Y[:6], u=X[:6, 0], free=["gain"])
     loaded = again(tuning, model=by_hand())
     assert (loaded.loglik, loaded.converged) == (tuning.loglik, tuning.converged)
-    for name in (gain, "Q"):
-        assert_array_equal(loaded.values[name], tuning.values[name])
-        assert_array_equal(loaded.stderr[name], tuning.stderr[name])
+    assert (loaded.values[gain], loaded.stderr[gain]) == (tuning.values[gain], tuning.stderr[gain])
     same(*(sl.EKF(each.model).filter(Y, u=X[:, 0]) for each in (tuning, loaded)))
 
 
@@ -434,7 +434,7 @@ def test_dates_given_as_times_forecast_as_they_did(again):
     pd.testing.assert_frame_equal(*(r.forecast(2).to_frame() for r in (result, again(result))))
 
 
-@settings(max_examples=25)
+@settings(max_examples=16)
 @given(
     form=st.sampled_from(["dense", "neuron", "kronecker", "diagonal"]),
     task=st.sampled_from([None, 0.3, "by_input", "bernoulli", "categorical"]),

@@ -28,7 +28,7 @@ OPERATIONS = (
 )
 
 
-def _is_expression(thing: Any) -> bool:
+def is_expression(thing: Any) -> bool:
     return "sympy" in sys.modules and isinstance(thing, sys.modules["sympy"].Basic)
 
 
@@ -125,8 +125,9 @@ def _leaf(name: Any, *rest: Any) -> Any:
         top, bottom = rest
         return sympy.Rational(top, checks.as_count("a denominator", bottom))
     mantissa, exponent, precision = rest
-    limits.check("the bits in a number", max(precision, abs(exponent) // 4), limits.BITS)
-    return sympy.Float(mantissa * sympy.Integer(2) ** exponent, precision=precision)
+    bits = checks.as_count("a precision", precision)
+    limits.check("the bits in a number", max(bits, abs(exponent) // 4), limits.BITS)
+    return sympy.Float(mantissa * sympy.Integer(2) ** exponent, precision=bits)
 
 
 def _apply(name: str, operands: list[Any], **options: bool) -> Any:
@@ -201,12 +202,12 @@ def _read_array(shape: list[int], entries: list[Any]) -> Any:
 
 def as_entry(value: Any) -> Any:
     """Text must never reach SymPy, which would run it."""
-    if not _is_expression(value) and not isinstance(value, (int, float)):
+    if not is_expression(value) and not isinstance(value, (int, float)):
         raise ValueError(f"expected an expression or a number, got {checks.brief(value)}")
     return value
 
 
-register("Expression", _is_expression, _write, _read, is_part=True)
+register("Expression", is_expression, _write, _read, is_part=True)
 register(
     "ExpressionArray",
     lambda thing: isinstance(thing, np.ndarray) and thing.dtype == object,

@@ -164,11 +164,16 @@ def _read_estimator(cls: str, /, params: Fields, **fitted: Any) -> Any:
     estimator = getattr(import_module("statlin.sklearn"), cls)(**params)  # an optional extra
     for name, value in fitted.items():
         value = calendar.read_labels(**value) if isinstance(value, dict) else value
+        if name.endswith("scaling"):
+            checks.check_type(name, value, Scaling)
         setattr(estimator, FITTED[name], value)
     for member in fitted.get("learners", ()):
         for learner in member:
             checks.check_type("each of learners", learner, BNNLearner)
             shaped("the inputs' mean", estimator._scaling.mean, learner._prior.sizes[0])
+            classes = (max(learner._prior.sizes[-1], 2),)
+            if "classes" in fitted and estimator.classes_.shape != classes:
+                raise ValueError(f"classes must have shape {classes}")
     return estimator
 
 

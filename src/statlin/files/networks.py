@@ -8,7 +8,7 @@ import numpy as np
 
 from statlin import checks, gaussian, rules
 from statlin.files import limits
-from statlin.files.expressions import as_entry
+from statlin.files.expressions import is_expression
 from statlin.files.objects import Fields, register, shaped, spend
 from statlin.models import convolution
 from statlin.models.bnn import BNN, LaidOut, lay_out
@@ -84,7 +84,11 @@ def read_function(
     activation: Any,
 ) -> Term:
     """`room` is the size of the belief that holds its weights."""
-    arguments = tuple(map(as_entry, scaled_arguments))
+    arguments = tuple(scaled_arguments)
+    if not all(map(is_expression, arguments)):
+        raise ValueError(
+            f"the arguments of the function {checks.listed(names)} must be expressions"
+        )
     if checks.as_count("hidden", hidden) * (len(arguments) + len(names)) > room:
         raise ValueError(f"the function {checks.listed(names)} has more weights than its belief")
     function = UnknownFunction(arguments, scale=scale, hidden=hidden, activation=activation, seed=0)
