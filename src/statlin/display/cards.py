@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from statlin import Plant
 from statlin.display import equations, notation
 from statlin.display.notation import MOST, Math, count, listing, number
 from statlin.estimators.filters import GaussianFilter
-from statlin.estimators.identify import Plant
 from statlin.estimators.kbnn import KBNN
 from statlin.estimators.learner import BNNLearner
 from statlin.estimators.results import Result
