@@ -53,6 +53,14 @@ class Piece(Immutable):
         self._set(_function=function, _B=B, _keys=keys, _writing=writing, jacobian=jacobian)
         return function
 
+    def __repr__(self) -> str:
+        noise = self._noise.name
+        function, spread = (
+            checks.brief(item.tolist() if isinstance(item, np.ndarray) and item.size < 99 else item)
+            for item in (self._function, getattr(self, noise))
+        )
+        return f"{type(self).__name__}({function}, {noise}={spread})"
+
     def _with_noise(self, value: Any) -> Self:
         piece = copy.copy(self)
         piece._set(**{self._noise.name: piece._read_noise(self._noise.name, value)})

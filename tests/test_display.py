@@ -68,6 +68,7 @@ def test_a_sympy_model_shows_its_equations():
     )
     assert model._repr_html_() == display.html(model)
     assert r"\mathrm{torque} - 9.81\,\sin{\left({\theta} \right)}" in Page(model).latex
+    assert repr(model.sensors) == "Sensor({'angle': theta}, R=0.0004)"
     joint = sl.augment(model, {drag: sl.UnknownFunction([omega], hidden=2)})
     assert "learning drag (8 weights)" in lines(joint)
 
