@@ -143,6 +143,16 @@ TREES = {
     "float": [["Float", 1, 10**12, 53], ["sin", 0]],
     "precision": [["Float", 1, 0, 10**12]],
     "digits": [number(10**4000)],
+    "polynomial": [
+        X,
+        number(1),
+        ["sin", 0],
+        ["Add", 0, 1, 2],
+        number(999),
+        ["Pow", 3, 4],
+        ["Mod", 5, 0],
+    ],
+    "rivals": [X, ["Max", *[0] * 999]],
     "doubling": [X, *(["atan2", k, k] for k in range(60))],
     "deep": [X, *(["sin", k] for k in range(5000))],
 }

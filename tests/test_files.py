@@ -101,6 +101,7 @@ def test_an_expression_comes_back_equal(again, expression):
 @pytest.mark.parametrize(
     "expression",
     [
+        sympy.Mod(a + dt * (w + dt * w**2 / 2) + sympy.pi, 2 * sympy.pi),
         2 ** (-t / 31557600),
         sympy.exp(-sympy.log(2) * t / 5730),
         (1 - a / 44330) ** sympy.Rational(5255, 1000),

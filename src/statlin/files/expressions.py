@@ -143,9 +143,13 @@ def _bits(number: Any) -> int:
 
 
 def _check_step(name: str, operands: list[Any]) -> None:
-    """Refuse the steps at which SymPy would make exact numbers of any length."""
+    """Refuse the steps at which SymPy would make huge exact numbers or polynomials."""
     import sympy
 
+    if name in ("Max", "Min"):
+        limits.check(f"the number of operands of {name}", len(operands), limits.RIVALS)
+    if name == "Mod":
+        limits.check("the number of terms inside Mod", max(map(_terms, operands)), limits.TERMS)
     if name in ("Add", "Mul"):
         bits = sum(_bits(item.as_coeff_Mul()[0]) for item in operands)
         limits.check("the bits in the numbers of one sum or product", bits, 64 * limits.BITS)
@@ -160,6 +164,18 @@ def _check_step(name: str, operands: list[Any]) -> None:
         for factor in sympy.Mul.make_args(base):
             inner, power = factor.as_base_exp()
             _check_power(inner, power * exponent)
+
+
+def _terms(value: Any) -> int:
+    """A bound on how many there are once it is multiplied out, which stops just past the limit."""
+    counts = [_terms(item) for item in value.args] or [1]
+    if value.is_Pow and value.exp.is_Rational:
+        power = int(abs(value.exp))
+        return min(
+            math.comb(counts[0] + power, power) if power > 1 else counts[0], limits.TERMS + 1
+        )
+    total = sum(counts) if value.is_Add else math.prod(counts) if value.is_Mul else max(counts)
+    return min(total, limits.TERMS + 1)
 
 
 def _check_power(base: Any, exponent: Any) -> None:

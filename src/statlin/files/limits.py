@@ -17,6 +17,8 @@ RANGES = 2**25  # labels in ranges that are part of a larger index
 DEPTH = 100
 BITS = 1024  # of any number
 POWER = 1000  # the largest exponent, root, or argument of gamma
+TERMS = 1000  # in an operand of Mod, which SymPy multiplies out
+RIVALS = 64  # operands of Max or Min, which SymPy compares in pairs
 
 
 class Refusal(ValueError):
