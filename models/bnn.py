@@ -15,13 +15,14 @@ from statlin.kernels.network import Network
 from statlin.models import convolution, priors
 from statlin.models.architecture import Architecture, Shape, as_activation, predict, run_batch
 from statlin.models.convolution import AvgPool, Conv
+from statlin.printable import Printable
 from statlin.rules import Linearization, Moments, Rule
 
 if TYPE_CHECKING:
     from statlin.models.state_space import StateSpace
 
 
-class BNN(Immutable):
+class BNN(Immutable, Printable):
     """A network with a Gaussian belief about its weights.
 
     sizes: inputs, the units of each hidden layer, and outputs. With `input_shape`, `Conv` and
@@ -41,7 +42,7 @@ class BNN(Immutable):
 
     sizes: tuple[Any, ...]
     weights: Gaussian
-    _architecture: Architecture
+    _architecture: "LaidOut"
     _rule: Rule
     _has_default_prior: bool
     _is_joint = False  # whether a joint filter learned the weights, counting their correlations
@@ -60,7 +61,7 @@ class BNN(Immutable):
         if input_shape is not None and listed and not checks.is_whole(listed[0]):
             listed.insert(0, math.prod(convolution.first_grid(input_shape, None)))
         architecture, rng = (
-            _lay_out(listed, input_shape, activation, output_activation),
+            lay_out(listed, input_shape, activation, output_activation),
             np.random.default_rng(seed),
         )
         if prior_var is None:
@@ -79,6 +80,7 @@ class BNN(Immutable):
 
     def _with(self, belief: Gaussian, rule: Rule, is_joint: bool = False) -> "BNN":
         network = copy.copy(self)
+        is_joint = is_joint and self._architecture.is_plain  # sliding layers have no such kernel
         network._set(weights=belief, _rule=rule, _is_joint=is_joint, _has_default_prior=False)
         return network
 
@@ -129,9 +131,13 @@ class BNN(Immutable):
         return f"BNN({list(self.sizes)}, {self._architecture.weights} weights)"
 
 
-def _lay_out(
-    sizes: list[Any], input_shape: Any, activation: Any, output_activation: Any
-) -> Architecture:
+class LaidOut(Architecture):
+    """An architecture with the `arguments` of `lay_out` that give it, for files and display."""
+
+    arguments: tuple[Any, ...]
+
+
+def lay_out(sizes: list[Any], input_shape: Any, activation: Any, output_activation: Any) -> LaidOut:
     if len(sizes) < 2:
         raise ValueError(f"sizes must give at least the inputs and the outputs, got {sizes}")
     inputs = checks.as_count("the first of sizes, without an input_shape,", sizes[0])
@@ -157,7 +163,9 @@ def _lay_out(
             grid = (layer.units,)
         layers.append(layer)
     given = () if input_shape is None else tuple(checks.as_items(input_shape))
-    return Architecture(inputs, tuple(layers), given)
+    found = LaidOut(inputs, tuple(layers), given)
+    found.arguments = tuple(sizes), given or None, tuple(each[:hidden]), output_activation
+    return found
 
 
 class _InWeights:

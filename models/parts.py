@@ -22,6 +22,7 @@ class Piece(Immutable):
     _keys: tuple[str, ...] | None
     _writing: Writing | None  # None for a network, or for matrices with symbols in them
     _noise: Noise
+    _symbolic_noise: Any  # a copy, since the caller may go on to change a matrix of expressions
 
     def _read(self, name: str, function: Any, B: Any, jacobian: Any) -> Any:
         """Check the function, and return a copy that is safe to keep."""
@@ -52,6 +53,14 @@ class Piece(Immutable):
         self._set(_function=function, _B=B, _keys=keys, _writing=writing, jacobian=jacobian)
         return function
 
+    def __repr__(self) -> str:
+        noise = self._noise.name
+        function, spread = (
+            checks.brief(item.tolist() if isinstance(item, np.ndarray) and item.size < 99 else item)
+            for item in (self._function, getattr(self, noise))
+        )
+        return f"{type(self).__name__}({function}, {noise}={spread})"
+
     def _with_noise(self, value: Any) -> Self:
         piece = copy.copy(self)
         piece._set(**{self._noise.name: piece._read_noise(self._noise.name, value)})
@@ -63,7 +72,7 @@ class Piece(Immutable):
         return piece
 
     def _read_noise(self, name: str, value: Any) -> Any:
-        self._set(_noise=Noise(name, value))
+        self._set(_noise=Noise(name, value), _symbolic_noise=symbolic_array(value))
         return value if self._noise.numbers is None else self._noise.numbers
 
     def _writing_for(self, name: str, states: tuple[str, ...], inputs: tuple[str, ...]) -> Writing:

@@ -1,0 +1,82 @@
+"""Gaussian filters in mid-stream: their constructors' arguments, and their streams."""
+
+import dataclasses
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from statlin import gaussian
+from statlin.estimators.filters import GaussianFilter
+from statlin.estimators.outliers import Gate, Huber, StudentT
+from statlin.estimators.presets import EKF, KF, UKF, DualFilter
+from statlin.files import calendar, models, streams
+from statlin.files.objects import Fields, register, register_plain, shaped
+from statlin.gaussian import Parts
+
+
+def _write(kf: GaussianFilter) -> Fields:
+    stream, core = kf._stream, kf._core
+    t0 = None if math.isnan(kf._t0) else kf._t0
+    return {
+        "model": kf.model,
+        "rule": kf.rule,
+        "form": kf.form,
+        "iterations": core.choices["iterations"],
+        "outliers": [core.outliers.get(k) for k in range(len(kf.model._sensors))],
+        "adapt": core.choices["adapt"],
+        "t0": t0 if kf._first_origin is None else kf._first_origin,
+        "max_delay": stream.max_delay,
+        "lag": stream.lag,
+        "origin": kf._origin,
+        **streams.write(stream),
+    }
+
+
+def _read(
+    cls: Any,
+    /,
+    model: Any,
+    rule: Any,
+    form: str,
+    iterations: int,
+    outliers: list[Any],
+    adapt: Any,
+    t0: Any,
+    max_delay: float,
+    lag: int,
+    origin: Any,
+    t: float,
+    t_rounding: float,
+    states: Fields,
+    events: Fields | None,
+) -> GaussianFilter:
+    model = models.confirmed(model)
+    size = len(model.prior.mean)
+    shaped("spread", states["spread"], None, size, size)  # before a filter of that size is made
+    flat = shaped("diffuse", states["diffuse"], None, None, size)[-1]
+    choice = dataclasses.asdict(rule) if cls is UKF else {} if cls in (KF, EKF) else {"rule": rule}
+    kf: GaussianFilter = cls(
+        model,
+        **choice,
+        form=form,
+        iterations=iterations,
+        outliers=dict(zip(model._sensors, outliers, strict=True)),
+        adapt=adapt,
+        t0=t0,
+        max_delay=max_delay,
+        lag=lag,
+    )
+    # This belief only gives the stream room for that many diffuse directions.
+    kf._stream.restart(gaussian.assemble(Parts(np.zeros(size), np.zeros(size), flat=flat)))
+    streams.resume(kf._stream, t, t_rounding, states, events)
+    kf._origin = calendar.as_origin(origin)
+    return kf
+
+
+for _cls in (GaussianFilter, KF, EKF, UKF, DualFilter):
+    register(_cls.__name__, _cls, _write, partial(_read, _cls))
+register_plain(Gate, "probability")
+register_plain(Huber, "probability")
+register_plain(StudentT, "dof")
