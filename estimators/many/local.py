@@ -1,0 +1,74 @@
+"""Runs many series on this machine, each by the quickest way that is open to it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from statlin.estimators.filters import GaussianFilter
+from statlin.estimators.many import looping, sharing, table, threads
+from statlin.estimators.many.call import Call, named
+from statlin.estimators.many.results import ManyResult, Outcome, blank, place
+from statlin.estimators.many.splits import Grouped, Split, Stacked
+from statlin.estimators.many.table import Found
+
+
+def run(call: Call, data: Any, time: Any, u: Any, by: Any) -> ManyResult:
+    split = Stacked(data, time, u) if by is None else Grouped(data, time, u, by)
+    found = _compiled(call, split) if isinstance(call.estimator, GaussianFilter) else None
+    if found is None and call.model is not None:
+        split.columns(call.model)  # what is wrong with every series is not one to skip
+    split.kept(False)
+    left = range(len(split.ids)) if found is None else np.flatnonzero(~found.is_done).tolist()
+    outcomes = _each_alone(call, split, left)
+    failed = {k: error for k, error in outcomes.items() if isinstance(error, Exception)}
+    failures = dict(zip(_names(split, list(failed)), failed.values(), strict=True))
+    if call.model is None and len(failed) == len(split.ids):
+        raise named(*next(iter(failures.items())))
+    call.report(failures)
+    found = found or blank(call, split, outcomes)
+    place(found, split, outcomes)
+    return ManyResult(call, split, found, outcomes)
+
+
+def _names(split: Split, places: list[int]) -> list[Any]:
+    return places if isinstance(split.ids, range) else list(split.ids[places])
+
+
+def _compiled(call: Call, split: Split) -> Found | None:
+    core, t0, smooths = call.estimator._core, call.estimator._t0, call.method == "smooth"
+    read = table.read(split, core.model, t0, call.estimator._first_origin)
+    if smooths and core.recipe.iterations > 1 and core.model._nonlinear_part():
+        return None  # the iterated smoother's search is in Python
+    shared = sharing.run(core, t0, read, smooths, call.n_jobs)
+    left = np.flatnonzero(~(read.suspects if shared is None else read.suspects | shared.is_done))
+    if shared and not len(left):
+        return shared
+    found = looping.run(core, t0, read, left, smooths, call.n_jobs)
+    if shared:
+        rows = shared.is_done.repeat(split.lengths)
+        found.means[rows], found.nis[rows] = shared.means[rows], shared.nis[rows]
+        found.covs[rows], found.weights = shared.covs[split.numbers[rows]], None
+        found.logliks[shared.is_done] = shared.logliks[shared.is_done]
+        found.is_done |= shared.is_done
+    return found
+
+
+def _each_alone(call: Call, split: Split, places: Any) -> dict[int, Outcome]:
+    """The plain way, which any estimator has. It also puts a failure into words."""
+    outcomes: dict[int, Outcome] = {}
+    failed: list[int] = []
+
+    def work(drawn: Iterator[int]) -> None:
+        for k in drawn:
+            if failed and call.errors == "raise" and k > min(failed):
+                return
+            try:
+                outcomes[k] = call.alone(*split.one(k))
+            except Exception as error:
+                outcomes[k] = error
+                failed.append(k)
+
+    if len(places):
+        threads.share(work, places, threads.count(call.n_jobs or 1))
+    return dict(sorted(outcomes.items()))

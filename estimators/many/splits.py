@@ -1,0 +1,224 @@
+"""Tells the series in an array or a DataFrame apart."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from statlin import checks
+from statlin.backend import Indices
+from statlin.checks import Array
+from statlin.engine.rows import by_name, is_pandas
+from statlin.estimators import data as reading
+from statlin.models.state_space import StateSpace
+
+
+class Split:
+    """Rows are counted series after series: those of series k run from bounds[k].
+
+    `shape` leads the shape of a result's arrays. `order` has the data's row for each of ours,
+    unless they are the same.
+    """
+
+    ids: Any
+    bounds: Indices
+    shape: tuple[int, ...]
+    order: Indices | None = None
+    index: Any = None  # for `to_frame`; None if ids and times will do
+
+    @cached_property
+    def lengths(self) -> Indices:
+        return self.bounds[1:] - self.bounds[:-1]
+
+    @cached_property
+    def numbers(self) -> Indices:
+        """Each row's place in its series."""
+        if len(self.shape) == 2:
+            return np.tile(np.arange(self.shape[1]), self.shape[0])
+        return np.arange(self.bounds[-1]) - self.bounds[:-1].repeat(self.lengths)
+
+    def rows(self, k: int) -> slice:
+        return slice(self.bounds[k], self.bounds[k + 1])
+
+    def arranged(self, values: Any) -> Any:
+        """Values for our rows, laid out as the data were."""
+        if self.order is None:
+            return values.reshape(*self.shape, *values.shape[1:])
+        placed = np.empty_like(values)
+        placed[self.order] = values
+        return placed
+
+    def labels(self, t: Array) -> Any:
+        """The time of each row, as an Index for a frame that has no other."""
+        raise NotImplementedError
+
+    def one(self, k: int) -> tuple[Any, Any, Any]:
+        """The data, time and u of series k, as a user would pass them."""
+        raise NotImplementedError
+
+    def columns(self, model: StateSpace) -> tuple[Array, Any, Array | None]:
+        """y, time and u for our rows. A time or u that all series share has only one's rows."""
+        raise NotImplementedError
+
+    def keep(self, first: int, last: int) -> None:
+        """Copy these series, so that the user may reuse the array. Any thread may call it."""
+
+    def kept(self, is_done: bool) -> None:
+        """Let go of the user's array. `is_done` says that `keep` has seen every series."""
+
+
+class Stacked(Split):
+    """An array (N, T, m)."""
+
+    def __init__(self, data: Any, time: Any, u: Any) -> None:
+        if isinstance(data, (list, tuple)) and len({np.shape(item) for item in data}) > 1:
+            raise ValueError(
+                "the series in data must all have one shape; pad them with NaN, or use a "
+                "DataFrame with by="
+            )
+        is_ready = type(data) is np.ndarray and data.dtype == np.float64 and data.flags.carray
+        self.y = data if is_ready else checks.as_array("data", data, finite=False)
+        if not self.y.size:
+            raise ValueError(f"data must have at least one series and row, got {self.y.shape}")
+        self._copy = np.empty_like(self.y) if is_ready else None
+        self.shape = count, length = self.y.shape[:2]
+        self.ids, self.bounds = range(count), np.arange(0, (count + 1) * length, length)
+        if isinstance(time, str):
+            raise TypeError(f"time names the column {time!r}, but the data are not a DataFrame")
+        self.time, self.u = _copied(time), _copied(u)
+        if time is not None and self.time.shape not in ((length,), self.shape):
+            raise ValueError(
+                f"time must have shape ({length},) or {self.shape}, got shape {self.time.shape}"
+            )
+        if u is not None and self.u.shape[: max(self.u.ndim - 1, 1)] not in ((length,), self.shape):
+            raise ValueError(
+                f"u must have shape ({length}, inputs) or ({count}, {length}, inputs), "
+                f"got shape {self.u.shape}"
+            )
+
+    def labels(self, t: Array) -> Any:
+        import pandas as pd
+
+        given = None if self.time is None else np.asarray(self.time)
+        is_dated = given is not None and given.dtype.kind in "MO"
+        return pd.Index(np.broadcast_to(given if is_dated else t, self.shape).ravel(), name="t")
+
+    def one(self, k: int) -> tuple[Any, Any, Any]:
+        time = np.asarray(self.time)[k] if np.ndim(self.time) == 2 else self.time
+        return self.y[k], time, self.u[k] if np.ndim(self.u) == 3 else self.u
+
+    def columns(self, model: StateSpace) -> tuple[Array, Any, Array | None]:
+        outputs, time, u = model._system.outputs, self.time, self.u
+        if self.y.shape[2] != outputs:
+            raise ValueError(
+                f"data must have shape (series, rows, {outputs}), got shape {self.y.shape}"
+            )
+        if time is not None and time.ndim == 2:
+            time = np.asarray(time).ravel()
+        if u is not None and u.ndim == 3:
+            u = u.reshape(self.bounds[-1], u.shape[2])
+        return self.y.reshape(-1, outputs), time, _as_inputs(u, model)
+
+    def keep(self, first: int, last: int) -> None:
+        if self._copy is not None:
+            self._copy[first:last] = self.y[first:last]
+
+    def kept(self, is_done: bool) -> None:
+        if self._copy is not None:
+            self.keep(0, 0 if is_done else len(self.y))
+            self.y, self._copy = self._copy, None
+
+
+class Grouped(Split):
+    """A DataFrame, with its series in the order of their first rows."""
+
+    def __init__(self, frame: Any, time: Any, u: Any, by: Any) -> None:
+        if not is_pandas(frame, "DataFrame"):
+            raise TypeError(
+                f"by names a column, so data must be a DataFrame, got {type(frame).__name__}"
+            )
+        keys, self.frame = take_ids(frame, by)
+        if not len(frame):
+            raise ValueError("data must have at least one row")
+        codes, ids = keys.factorize()
+        self.ids, self.index, self.shape = ids.set_names(keys.names), frame.index, (len(frame),)
+        self.bounds = np.append(0, np.bincount(codes).cumsum())
+        if (codes[1:] < codes[:-1]).any():
+            # NumPy sorts short integers by radix, in linear time.
+            self.order = codes.astype(np.min_scalar_type(len(ids))).argsort(kind="stable")
+        self.by_row = {"time": np.ndim(time) > 0, "u": u is not None and not are_names(u)}
+        self.time = _copied(time) if self.by_row["time"] else time
+        self.u = _copied(u) if self.by_row["u"] else u
+        for name, value in (("time", self.time), ("u", self.u)):
+            if self.by_row[name] and value.shape[:1] != self.shape:
+                raise ValueError(
+                    f"{name} must have one row for each of the {len(frame)} rows, "
+                    f"got shape {value.shape}"
+                )
+
+    def one(self, k: int) -> tuple[Any, Any, Any]:
+        rows = self.rows(k) if self.order is None else self.order[self.rows(k)]
+        time = _taken(self.time, rows) if self.by_row["time"] else self.time
+        return self.frame.iloc[rows], time, _taken(self.u, rows) if self.by_row["u"] else self.u
+
+    def columns(self, model: StateSpace) -> tuple[Array, Any, Array | None]:
+        y, time, u = reading._from_frame(model, self.frame, self.time, self.u)
+        if time is None and self.frame.index.inferred_type in reading.TIME_KINDS:
+            time = self.frame.index
+        u = _as_inputs(u, model)
+        if self.order is None:
+            return y, time, u
+        return _taken(y, self.order), _taken(time, self.order), _taken(u, self.order)
+
+
+def take_ids(frame: Any, by: Any) -> tuple[Any, Any]:
+    """Each row's id as an Index, and the frame without the columns or levels that gave it."""
+    import pandas as pd
+
+    names, levels = id_names(by), [name for name in frame.index.names if name is not None]
+    keys = [
+        frame.index.get_level_values(name)
+        if name in levels and name not in frame.columns
+        else pd.Index(reading._column(frame, name, "by"))
+        for name in names
+    ]
+    for name, key in zip(names, keys, strict=True):
+        if key.hasnans:
+            raise ValueError(f"the by column {name!r} has no id at row {key.isna().argmax()}")
+    rest = frame.drop(columns=[name for name in names if name in frame.columns])
+    if len(used := [name for name in names if name not in frame.columns]) < frame.index.nlevels:
+        rest = rest.droplevel(used) if used else rest
+    return keys[0] if len(keys) == 1 else pd.MultiIndex.from_arrays(keys), rest
+
+
+def id_names(by: Any) -> list[Any]:
+    names = by if isinstance(by, list) else [by]
+    if not names or any(np.ndim(name) and not isinstance(name, tuple) for name in names):
+        raise TypeError(f"by must be a column's name or a list of them, got {checks.brief(by)}")
+    return names
+
+
+def are_names(u: Any) -> bool:
+    is_listed = isinstance(u, (list, tuple)) or is_pandas(u, "Index")
+    return isinstance(u, str) or (is_listed and all(isinstance(item, str) for item in u))
+
+
+def _as_inputs(u: Any, model: StateSpace) -> Array | None:
+    if u is None:
+        return None
+    if not model.inputs:
+        raise ValueError("u was given, but the model has no inputs")
+    return checks.as_rows("u", by_name(u, model.inputs), len(model.inputs), finite=False)
+
+
+def _copied(value: Any) -> Any:
+    if value is None:
+        return None
+    is_labelled = is_pandas(value, "DataFrame", "Series", "Index")
+    return value.copy() if is_labelled else np.array(value, subok=True)
+
+
+def _taken(value: Any, rows: Any) -> Any:
+    if value is None or isinstance(rows, slice):
+        return None if value is None else getattr(value, "iloc", value)[rows]
+    return value.take(rows, axis=0)

@@ -1,0 +1,125 @@
+"""Reads all the series at once, and holds what is found for them."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from statlin import checks
+from statlin.checks import Array
+from statlin.engine import rows
+from statlin.engine.rows import Rows, is_pandas
+from statlin.estimators import data as reading
+from statlin.estimators.many.splits import Split
+from statlin.models.state_space import StateSpace
+
+Mask = NDArray[np.bool_]
+
+
+class Table(NamedTuple):
+    """The rows of a `Split` as numbers. A time or u that all share has only one series' rows.
+
+    A suspect series is one that the single-series reader should look at. It has the words for
+    what is wrong, so none are repeated here.
+    """
+
+    split: Split
+    time: Array
+    u: Array
+    y: Array
+    suspects: Mask
+
+    def of(self, values: Array, k: int) -> Array:
+        return values[self.split.rows(k)] if len(values) == len(self.y) else values
+
+    def for_all(self, values: Array) -> Array:
+        if len(values) in (0, len(self.y)):
+            return values
+        return np.tile(values, (len(self.suspects), 1)[: values.ndim])
+
+    def rows(self) -> Rows:
+        return Rows(self.for_all(self.time), self.split.numbers, self.for_all(self.u), self.y)
+
+
+@dataclass
+class Found:
+    """Results for the rows of a `Split`. A shared `time` or `covs` has only one series' rows."""
+
+    time: Array
+    means: Array
+    covs: Array
+    nis: Array
+    logliks: Array
+    is_done: Mask
+    weights: Array | None = None
+
+    def unshare(self, split: Split) -> None:
+        if len(self.covs) != len(self.means):
+            self.covs = self.covs.take(split.numbers, axis=0)
+
+
+def read(split: Split, model: StateSpace, t0: float, origin: Any) -> Table:
+    system, firsts = model._system, split.bounds[:-1]
+    y, time, u = split.columns(model)
+    if u is None and system.inputs and (system.dynamics.needs or system.dynamics.may_need):
+        raise ValueError(
+            f"u must be given: the model has the inputs {checks.listed(system.inputs)}"
+        )
+    suspects = np.zeros(len(firsts), dtype=bool)
+    if time is None:
+        numbers = np.arange(split.shape[1]) if len(split.shape) == 2 else split.numbers
+        seconds = (0.0 if math.isnan(t0) else t0) + (system.period or 1.0) * numbers
+    elif len(time) < len(y):
+        seconds, found = rows.as_seconds("time", time, origin)
+        reading.check_calendar("time", origin, found, t0)
+        rows.check_order(seconds, t0)
+        suspects[:] = seconds[0] > t0 and model._steps_vary_by_row
+    else:
+        seconds = _as_seconds(time, split, t0, origin)
+        is_bad = np.append(False, seconds[1:] < seconds[:-1])
+        is_bad[firsts] = (seconds[firsts] < t0) | (seconds[firsts] > t0) & model._steps_vary_by_row
+        suspects = np.logical_or.reduceat(is_bad | ~np.isfinite(seconds), firsts)
+    table = Table(
+        split, seconds, np.zeros((0, len(system.inputs))) if u is None else u, y, suspects
+    )
+    if u is not None and not np.isfinite(u).all():
+        _check_inputs(table, model)
+    return table
+
+
+def _as_seconds(time: Any, split: Split, t0: float, origin: Any) -> Array:
+    """NaN where a time is missing. Without an origin, each series counts from its first date."""
+    if not is_pandas(time, "Series", "Index") and time.dtype.kind in "biuf":
+        return checks.as_array("time", time, finite=False)
+    import pandas as pd
+
+    def known(index: Any) -> tuple[Array, Any]:
+        seconds, is_known = np.full(len(index), np.nan), ~index.isna()
+        if index.dtype.kind in "iuf":
+            return index.to_numpy(dtype=np.float64, na_value=np.nan, copy=True), origin
+        seconds[is_known], found = rows.as_seconds("time", index[is_known], origin)
+        return seconds, found
+
+    index = pd.Index(time)
+    index = index.to_timestamp() if isinstance(index, pd.PeriodIndex) else index
+    seconds, found = known(index)
+    reading.check_calendar("time", origin, found, t0)
+    if found is None or origin is not None:
+        return seconds
+    stamps = pd.DatetimeIndex(index)
+    return known(stamps - stamps[split.bounds[:-1]].repeat(split.lengths))[0]
+
+
+def _check_inputs(table: Table, model: StateSpace) -> None:
+    """An input may be NaN where its sensor is silent. Halving finds the series where it is not."""
+    u, bounds, ranges = table.for_all(table.u), table.split.bounds, [(0, len(table.suspects))]
+    while ranges:
+        first, last = ranges.pop()
+        where, middle = slice(bounds[first], bounds[last]), (first + last) // 2
+        try:
+            rows.as_inputs(u[where], model._system, table.y[where])
+        except ValueError:
+            table.suspects[first] |= first == middle
+            ranges += [(first, middle), (middle, last)] * (first < middle)

@@ -1,0 +1,274 @@
+"""Many series with one covariance.
+
+Given the covariances, all that a linear filter does to a mean is a list of steps
+`target += factor·source`. One series, the leader, goes through the driver and writes that list
+down. The others replay it side by side, each in its own column of a work matrix.
+
+The leader's mean is kept at zero and its measurements at their predictions. What its maps return
+is then their constant terms, and its likelihood is the part that all series share.
+"""
+
+import math
+
+from statlin.backend import Indices, Matrix, Struct, Vector, call, kernel, stage, wide
+from statlin.kernels.driver import current
+from statlin.kernels.linalg import assign, fill
+from statlin.kernels.maps import Map
+from statlin.kernels.smoother import Smoothing
+from statlin.kernels.status import CONTRADICTION, OK
+from statlin.kernels.steps import OVERFLOW, Step, Update
+
+ONES = 0  # the work matrix's row for constant terms
+FAR = 2.0**200  # an input so large that a constant term cannot disturb its slope
+LARGEST = math.sqrt(OVERFLOW)
+
+
+class Script(Struct):
+    """The steps: those before `front`, then the smoother's from `back` on.
+
+    They name rows of the work matrix, where each `_at` starts a block with a part for each row.
+    """
+
+    targets: Indices
+    sources: Indices
+    factors: Vector
+    front: int
+    back: int
+    y_at: int  # each measurement becomes its residual, given the outputs before it
+    u_at: int
+    nis_at: int
+    mean_at: int
+    inputs: int  # zero unless they differ by series
+    whitening: Vector  # for each entry of y; zero where it has no innovation
+    logliks: Vector  # the leader's, after each row
+
+
+class Leading(Smoothing):
+    """The leader's run. No row is more than one step after the last, and the first is at none."""
+
+    script: Script
+    was_diffuse: int
+
+
+@kernel
+def _write(script: Script, target: int, factor: float, source: int) -> None:
+    if factor != 0.0:
+        k = script.front
+        script.targets[k], script.factors[k], script.sources[k] = target, factor, source
+        script.front = k + 1
+
+
+@kernel
+def _evaluate_at_zero(f: Map) -> int:
+    fill(f.x, 0.0)
+    return call(f.evaluate, f)
+
+
+@kernel
+def _write_map(
+    script: Script, step: Step, constant: Vector, sign: float, target: int, mean: int, u: int
+) -> int:
+    """target += sign·(H mean + B u + constant), wherever the constant is not NaN."""
+    f, status = step.map, OK
+    for i in range(len(constant)):
+        if not math.isnan(constant[i]):
+            _write(script, target + i, sign * constant[i], ONES)
+            for j in range(step.H.shape[1]):
+                _write(script, target + i, sign * step.H[i, j], mean + j)
+    for j in range(script.inputs):
+        held = f.given.u[j]
+        f.given.u[j] = FAR
+        status = status or _evaluate_at_zero(f)
+        f.given.u[j] = held
+        for i in range(len(constant)):
+            if not math.isnan(constant[i]):
+                _write(script, target + i, sign * (f.value[i] - constant[i]) / FAR, u + j)
+    return status
+
+
+@kernel
+def _write_elimination(
+    script: Script, row: Vector, first: int, j: int, outputs: int, y: int, mean: int
+) -> None:
+    """Spend residual j along a row of [S½, W], on the outputs from `first` and on the mean."""
+    for i in range(first, outputs):
+        if i != j:
+            _write(script, y + i, -row[i] / row[j], y + j)
+    for i in range(outputs, len(row)):
+        _write(script, mean + i - outputs, row[i] / row[j], y + j)
+
+
+@kernel
+def _write_update(run: Leading, step: Update, mean: int) -> int:
+    script, outputs, number = run.script, len(step.value), run.index[run.at]
+    if not step.verdict.observed:
+        return OK
+    if step.is_exact:  # each series would have to be checked against what is known exactly
+        return CONTRADICTION
+    entry = number * run.y.shape[1] + step.column
+    y, u = script.y_at + entry, script.u_at + number * script.inputs
+    status = _write_map(script, step, step.y, -1.0, y, mean, u)
+    for k in range(step.verdict.resolved):
+        _write_elimination(script, step.pivots[k], 0, int(step.pivot_outputs[k]), outputs, y, mean)
+    for j in range(outputs):
+        if step.joint[j, j] != 0.0:
+            script.whitening[entry + j] = 1.0 / step.joint[j, j]
+            _write_elimination(script, step.joint[j], j + 1, j, outputs, y, mean)
+    return status
+
+
+@stage
+def depart(run: Leading) -> int:
+    run.was_diffuse = run.clock.is_diffuse
+    return OK
+
+
+@kernel
+def _write_prediction(run: Leading) -> int:
+    script, k, belief = run.script, run.at, run.plan.belief
+    step = (run.opening if run.was_diffuse else run.plan).prediction
+    mean = script.mean_at + k * len(belief.mean)
+    before, moved, status = mean - len(belief.mean), 0, OK
+    if k and run.time[k] > run.time[k - 1]:
+        moved, u = len(step.value), script.u_at + run.index[k - 1] * script.inputs
+        status = _write_map(script, step, belief.mean[:moved], 1.0, mean, before, u)
+    for i in range(moved, belief.size):
+        _write(script, mean + i, 1.0 if k else belief.mean[i], before + i if k else ONES)
+    return status
+
+
+@stage
+def arrive(run: Leading) -> int:
+    """Write down the prediction, and make the row's measurements hold no surprise."""
+    status, plan, y = _write_prediction(run), current(run), run.y[run.at]
+    fill(plan.belief.mean, 0.0)
+    plan.given.t, plan.given.row = run.clock.t, run.clock.row
+    if len(run.u):
+        assign(plan.given.u, 1.0, run.u[run.at])
+    for k in range(len(plan.updates)):
+        step, is_known = plan.updates[k], False
+        run.plan.updates[k].verdict.observed = run.opening.updates[k].verdict.observed = 0
+        for j in range(len(step.value)):
+            if not math.isnan(y[step.column + j]):
+                status = status or (OK if is_known else _evaluate_at_zero(step.map))
+                y[step.column + j], is_known = step.map.value[j], True
+                status = status or (OK if math.isfinite(step.map.value[j]) else CONTRADICTION)
+    return status
+
+
+@stage
+def conclude(run: Leading) -> int:
+    """Write down the row's updates, each from the plan that made it."""
+    script, status = run.script, OK
+    mean = script.mean_at + run.at * len(run.plan.belief.mean)
+    for k in range(len(run.plan.updates)):
+        plan = run.opening if run.opening.updates[k].verdict.observed else run.plan
+        status = status or _write_update(run, plan.updates[k], mean)
+    script.logliks[run.at] = run.loglik
+    return status
+
+
+@stage
+def look_back(run: Leading) -> int:
+    """Write down how the next row's passengers, once smoothed, move this row's whole mean."""
+    script, belief = run.script, run.opening.belief
+    n, total = belief.size, len(belief.mean)
+    mean = script.mean_at + run.at * total
+    for i in range(total - n if run.at + 1 < len(run.time) else 0):
+        row = belief.spread[i] if i < n else belief.flat[i - n]
+        for j in range(total):
+            if row[j] != 0.0:
+                script.back = k = script.back - 1
+                script.targets[k], script.factors[k] = mean + j, row[j]
+                script.sources[k] = mean + total + n + i
+    return OK
+
+
+class Following(Struct):
+    """A thread at work on `chosen[start:stop]`. The data and results are flat, row after row."""
+
+    start: int
+    stop: int
+    chosen: Indices
+    bounds: Indices
+    script: Script
+    work: Matrix
+    outputs: int
+    states: int
+    y: Vector
+    u: Vector
+    leader_y: Vector
+    leader_nis: Vector  # zero, or NaN where nothing is observed
+    leader_logliks: Vector
+    picks: Indices  # the work matrix's row for each entry of a series' means
+    means: Vector
+    nis: Vector
+    logliks: Vector
+    statuses: Indices  # not OK for a series that must go through the driver after all
+
+
+def _replay(script: Script, work: Matrix, outputs: int) -> None:
+    lanes = work.shape[1]
+    for k in range(script.nis_at, len(work)):
+        for lane in range(lanes):
+            work[k, lane] = 0.0
+    for first, last in ((0, script.front), (script.back, len(script.factors))):
+        for k in range(first, last):
+            target, source = work[script.targets[k]], work[script.sources[k]]
+            factor = script.factors[k]
+            for lane in range(lanes):
+                target[lane] += factor * source[lane]
+    for row in range(script.mean_at - script.nis_at):
+        for k in range(row * outputs, (row + 1) * outputs):
+            target, source = work[script.nis_at + row], work[script.y_at + k]
+            factor = script.whitening[k] ** 2
+            for lane in range(lanes if factor != 0.0 else 0):
+                target[lane] += source[lane] * source[lane] * factor
+
+
+_wide_replay = wide(_replay)
+
+
+@kernel
+def _enter(job: Following, k: int, lane: int) -> None:
+    """Copy a series into its column, and see whether its gaps are the leader's."""
+    script, first, last = job.script, job.bounds[k], job.bounds[k + 1]
+    y, column = job.y[first * job.outputs : last * job.outputs], job.work[script.y_at :]
+    leader, differs = job.leader_y, 0
+    for i in range(len(y)):
+        column[i, lane] = y[i]
+        differs |= math.isnan(y[i]) != math.isnan(leader[i])
+    u, column = job.u[first * script.inputs : last * script.inputs], job.work[script.u_at :]
+    for i in range(len(u)):
+        column[i, lane] = u[i]
+    job.statuses[k] = differs
+
+
+@kernel
+def _leave(job: Following, k: int, lane: int) -> None:
+    """Copy a series' results out of its column, and see whether they are finite."""
+    work, first, last = job.work, job.bounds[k], job.bounds[k + 1]
+    means, picks, overflows = job.means[first * job.states : last * job.states], job.picks, 0
+    for i in range(len(means)):
+        means[i] = value = work[picks[i], lane]
+        overflows |= not abs(value) < LARGEST
+    nis, column, leader = job.nis[first:last], work[job.script.nis_at :], job.leader_nis
+    total = 0.0
+    for i in range(len(nis)):
+        value = column[i, lane]
+        nis[i], total = leader[i] + value, total + value
+    job.logliks[k] = job.leader_logliks[len(nis) - 1] - 0.5 * total
+    job.statuses[k] |= overflows | (not total < math.inf)
+
+
+@stage
+def follow(job: Following) -> int:
+    width = job.work.shape[1]
+    for first in range(job.start, job.stop, width):
+        lanes = min(width, job.stop - first)
+        for lane in range(lanes):
+            _enter(job, job.chosen[first + lane], lane)
+        _wide_replay(job.script, job.work[:, :lanes], job.outputs)
+        for lane in range(lanes):
+            _leave(job, job.chosen[first + lane], lane)
+    return OK
