@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -38,6 +39,20 @@ def test_the_first_process_compiles_and_says_so_and_the_second_does_neither(tmp_
     assert run() == (["3.0", "True"], True)
     os.close(screen)
     os.close(terminal)
+
+
+def test_processes_that_start_together_fill_an_empty_cache_and_mend_a_damaged_one(tmp_path):
+    def run(_=None):
+        return python("-c", FACTORISE, STATLIN_CACHE_DIR=str(tmp_path)).split()
+
+    with ThreadPoolExecutor(3) as pool:
+        assert [value for value, _ in pool.map(run, range(3))] == ["3.0"] * 3
+    source, binary = sorted(tmp_path.glob("*/*"), key=lambda file: file.suffix != ".ll")
+    whole = binary.read_bytes()
+    binary.write_bytes(whole[:-100] + bytes([whole[-100] ^ 1]) + whole[-99:])
+    assert run() == ["3.0", "False"]  # from the source, which the race has left whole
+    assert binary.read_bytes() == whole
+    assert set(tmp_path.glob("*/*")) == {source, binary}
 
 
 def test_a_cache_that_cannot_be_written_only_costs_time(tmp_path):

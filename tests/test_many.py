@@ -116,11 +116,17 @@ def cart(f=None, h=None, Q=(0.1, 0.2), R=0.5, kind=sl.Discrete, prior=None, **op
 
 
 TWO = {"p": sl.Sensor({"p": x + v}, R=1), "q": sl.Sensor({"q": v - a, "r": x + t}, R=[1, 2])}
+BIASED = sl.Sensor({"z": x + sympy.Symbol("b")}, R=1)
 SHARING = {  # and whether that holds with inputs in common, and with each series' own
     "offsets": (cart(), True, True),
     "continuous": (cart({x: v, v: a - x + 1}, kind=sl.Continuous), True, True),
     "steps between rows": (cart({x: x + v + t, v: v + a}, dt=0.5), True, True),
     "two sensors, diffuse": (cart(h=TWO, prior=sl.Gaussian([5, 1], np.inf)), True, True),
+    "an unknown constant": (
+        sl.augment(cart().replace(params={"b": 0}, sensors=BIASED), {"b": sl.Gaussian(1, 2)}),
+        True,
+        True,
+    ),
     "an input in the slope": (cart({x: x + a * v, v: v}), True, False),
     "an input in the noise": (cart(R=1 + a**2), True, False),
     "a state in the noise": (cart(R=1 + v**2), False, False),
@@ -173,6 +179,23 @@ def test_nonlinear_and_adaptive_filters(f, method):
 
 
 @both
+def test_final_holds_each_series_weights(method):
+    unknown = {"b": sl.UnknownFunction([v], hidden=2, seed=0)}
+    model = sl.augment(cart().replace(params={"b": 0}, sensors=BIASED), unknown)
+    result = check_stacked(getattr(sl.EKF(model), method), noise(3, 4, 1), u=noise(4, 1))
+    assert result.final.mean.shape == (3, len(model.prior.mean))
+
+
+def test_an_input_may_be_missing_where_its_sensor_is_silent():
+    f, y, u = sl.KF(cart({x: x + v, v: v})), noise(4, 5, 1), noise(4, 5, 1, seed=1)
+    y[:, 2] = u[:, 2] = np.nan
+    assert is_shared(check_stacked(f.filter, y, u=u))
+    u[2, 3] = np.nan
+    with pytest.raises(ValueError, match=r"series 2: u must be finite.* at row 3"):
+        f.filter(y, u=u)
+
+
+@both
 @pytest.mark.parametrize("is_even", [False, True])
 def test_interleaved_series_of_unequal_lengths(method, is_even):
     run, frame = getattr(sl.KF(TRACKER), method), fleet((9, 4, 1, 9, 9, 9), is_even)
@@ -192,10 +215,10 @@ def test_dates_count_from_each_series_first():
 
 
 @both
-@pytest.mark.parametrize("gaps", [False, True])
-def test_the_number_of_threads_changes_no_bit(method, gaps, monkeypatch):
+@pytest.mark.parametrize(("gaps", "adapt"), [(False, ()), (True, ()), (False, "R")])
+def test_the_number_of_threads_changes_no_bit(method, gaps, adapt, monkeypatch):
     monkeypatch.setattr(threads, "LEAST_WORK", 1)
-    y, run = noise(150, 6, 2), getattr(sl.KF(TRACKER), method)
+    y, run = noise(150, 6, 2), getattr(sl.KF(TRACKER, adapt=adapt), method)
     y[(noise(150, 6, 2, seed=1) > 1) & gaps] = np.nan
     one = run(y, n_jobs=1)
     for other in (run(y, n_jobs=3), run(y, n_jobs=-1)):
@@ -205,8 +228,12 @@ def test_the_number_of_threads_changes_no_bit(method, gaps, monkeypatch):
 
 def test_a_large_fleet_runs_on_code_made_for_its_sizes():
     model, y = sl.random_walk("x", Qc=1, R=2), noise(50, 100, 1)
+    f, first = sl.KF(model), sl.KF(model).filter(y[:2])
+    for _ in range(41):  # a leader's rows add up too
+        again = f.filter(y[:2])
+    np.testing.assert_array_equal(again.mean, first.mean)
     y[noise(50, 100, 1, seed=1) > 1] = np.nan
-    result = sl.KF(model).filter(y)
+    result = f.filter(y)
     np.testing.assert_array_equal(result.mean[-1], sl.KF(model).filter(y[-1]).mean)
 
 

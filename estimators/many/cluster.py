@@ -26,7 +26,6 @@ from statlin.estimators.many.results import Several, frame_columns
 from statlin.estimators.results import Result
 
 PART, ROW, INDEX = "__statlin_part", "__statlin_row", "__statlin_index"
-BY_ROW = ("t", "mean", "cov", "std", "nis", "final", "steps", "weights", "noise_scales", "outputs")
 _LOADING = threading.Lock()
 
 
@@ -111,14 +110,6 @@ class LazyResult(Several):
 
     def forecast(self, time: Any, *, u: Any = None) -> NoReturn:
         raise TypeError("on Dask data, forecast takes one series, as in result[id].forecast(…)")
-
-    def __getattribute__(self, name: str) -> Any:
-        if name in BY_ROW:
-            raise AttributeError(
-                f"the rows of a Dask result stay on the cluster, so it has no {name}; use "
-                "to_frame(), or result[id] for one series"
-            )
-        return super().__getattribute__(name)
 
     def __bool__(self) -> bool:
         return True  # without running anything, as `len` would

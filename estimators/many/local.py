@@ -38,14 +38,15 @@ def _names(split: Split, places: list[int]) -> list[Any]:
 def _compiled(call: Call, split: Split) -> Found | None:
     core, t0, smooths = call.estimator._core, call.estimator._t0, call.method == "smooth"
     read = table.read(split, core.model, t0, call.estimator._first_origin)
-    if smooths and core.recipe.iterations > 1 and core.model._nonlinear_part():
-        return None  # the iterated smoother's search is in Python
+    is_iterated = core.recipe.iterations > 1 and core.model._nonlinear_part()
+    if smooths and (is_iterated or core.model._system.is_joint):
+        return None  # Python steers these smoothers, and is a small part of their cost
     shared = sharing.run(core, t0, read, smooths, call.n_jobs)
     left = np.flatnonzero(~(read.suspects if shared is None else read.suspects | shared.is_done))
     if shared and not len(left):
         return shared
     found = looping.run(core, t0, read, left, smooths, call.n_jobs)
-    if shared:
+    if shared and shared.covs is not None and found.covs is not None:
         rows = shared.is_done.repeat(split.lengths)
         found.means[rows], found.nis[rows] = shared.means[rows], shared.nis[rows]
         found.covs[rows], found.weights = shared.covs[split.numbers[rows]], None
@@ -70,5 +71,13 @@ def _each_alone(call: Call, split: Split, places: Any) -> dict[int, Outcome]:
                 failed.append(k)
 
     if len(places):
-        threads.share(work, places, threads.count(call.n_jobs or 1))
+        threads.share(work, places, threads.count(call.n_jobs, _calls_python(call.estimator)))
     return dict(sorted(outcomes.items()))
+
+
+def _calls_python(estimator: Any) -> bool:
+    """Whether an estimator may run its user's code."""
+    if not hasattr(estimator, "_core"):
+        return True
+    with estimator._core.lend(estimator._fresh()._stream.layout.flat) as engine:
+        return bool(engine.callbacks.are_used)

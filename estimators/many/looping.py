@@ -2,17 +2,17 @@
 
 import ctypes
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 import numpy as np
 
 from statlin import functions, gaussian
-from statlin.backend import Indices
+from statlin.backend import Indices, native
 from statlin.backend.stages import Stage
+from statlin.checks import Array
 from statlin.engine.engine import Engine, Records
 from statlin.engine.plan import addresses
-from statlin.engine.rows import Rows
 from statlin.estimators import smoothing
 from statlin.estimators.core import Core
 from statlin.estimators.many import threads
@@ -20,7 +20,6 @@ from statlin.estimators.many.table import Found, Table
 from statlin.kernels import driver, many, smoother, status
 from statlin.kernels.maps import Given
 
-RECORDED = ("means", "covs", "nis", "whitened", "weights", "scale_history", "record")
 LONGEST_CALL = 40 * threads.MOST_WORK  # a longer series goes alone, where Ctrl-C is heard
 
 
@@ -37,84 +36,91 @@ def run(
 ) -> Found:
     """Results for the chosen series. Those that fail or are too long are left not done."""
     rows, lengths, count = table.rows(), table.split.lengths, len(table.suspects)
-    logliks, statuses = np.empty(count), np.full(count, -1)
+    logliks, statuses, warned = np.empty(count), np.full(count, -1), Given()
     with lend(core, smooths) as first:
         records, total = first.load(rows, len(core.model.states)), first.layout.total
-        if smooths:
-            first.record_with([smoother.write_tape])
         cost = 100 + total**2 * (total if first.recipe.is_root else 4)
         longest = LONGEST_CALL // cost
         if smooths:
-            longest = min(
-                longest, smoothing.TAPE_NUMBERS // ((1 + total + first.layout.flat) * total)
-            )
+            first.record_with([smoother.write_tape])
+            longest = min(longest, smoothing.TAPE_NUMBERS // (_tape_height(first) * total))
         chosen = chosen[lengths[chosen] <= longest]
-        lengths, spare, warned = lengths[chosen], [first], []
-        fresh = first.layout.fresh(core.model.prior, t0)
+        lengths, recording = lengths[chosen], _recording(first, records)
+        fresh, spare, used = first.layout.fresh(core.model.prior, t0), [first], []
 
-        def serve(engine: Engine, pieces: Iterator[tuple[int, int]]) -> None:
-            engine.buffer[:] = fresh
-            work = _prepare(engine, lengths, smooths)
-            work.chosen, work.bounds = chosen, table.split.bounds
-            work.logliks, work.statuses = logliks, statuses
-            for work.start, work.stop in pieces:
-                while code := many.loop(work):
-                    with suppress(Exception):  # it is raised again when the series runs alone
-                        engine.callbacks.reraise(code)
-            engine.callbacks.reraise(status.OK)
-            for plan in engine.plans:
-                warned.append(plan.given.warnings)
-                plan.given.warnings = 0
+        def borrow() -> AbstractContextManager[Engine]:
+            try:
+                return nullcontext(spare.pop())
+            except IndexError:
+                return lend(core, smooths)
 
         def work(pieces: Iterator[tuple[int, int]]) -> None:
-            try:
-                engine = spare.pop()
-            except IndexError:
-                with lend(core, smooths) as engine:
-                    _load_as(engine, rows, first)
-                    serve(engine, pieces)
-            else:
-                serve(engine, pieces)
+            with borrow() as engine:
+                if engine is not first:
+                    engine.load(rows)
+                    for name, array in recording.items():
+                        setattr(engine.run, name, array)
+                engine.buffer[:] = fresh
+                loop = _prepare(engine, lengths, smooths)
+                loop.chosen, loop.bounds = chosen, table.split.bounds
+                loop.logliks, loop.statuses = logliks, statuses
+                used.extend(_serve(engine, loop, pieces))
 
         if len(chosen):
-            # Python callables hold the GIL, and may not expect threads.
-            workers = threads.count(n_jobs or (1 if first.callbacks.are_used else -1))
+            workers = threads.count(n_jobs, first.callbacks.are_used)
             threads.share(work, threads.pieces(lengths, cost, workers), workers)
-    functions.warn(Given(warnings=int(np.bitwise_or.reduce([0, *warned]))))
-    return _found(table, records, logliks, statuses)
+    for bits in used:
+        warned.warnings |= bits
+    functions.warn(warned)
+    means, covs, nis, is_done = records.means, records.covs, records.nis, statuses == status.OK
+    return Found(table.time, means, covs, nis, logliks, is_done, records.weights)
 
 
-def _found(table: Table, records: Records, logliks: Any, statuses: Indices) -> Found:
-    is_done = statuses == status.OK
-    return Found(
-        table.time, records.means, records.covs, records.nis, logliks, is_done, records.weights
-    )
+def _serve(engine: Engine, loop: many.Loop, pieces: Iterator[tuple[int, int]]) -> list[int]:
+    """Run pieces until none is left, and take the engine's warnings."""
+    for loop.start, loop.stop in pieces:
+        while code := many.loop(loop):
+            with suppress(Exception):  # it is raised again when the series runs alone
+                engine.callbacks.reraise(code)
+    engine.callbacks.reraise(status.OK)
+    warnings = [plan.given.warnings for plan in engine.plans]
+    for plan in engine.plans:
+        plan.given.warnings = 0
+    return warnings
 
 
-def _load_as(engine: Engine, rows: Rows, other: Engine) -> None:
-    """Point an engine at the same rows and records as another."""
-    engine.load(rows)
-    for name in RECORDED:
-        setattr(engine.run, name, getattr(other.run, name))
+def _recording(engine: Engine, records: Records) -> dict[str, Array]:
+    """The fields that make another engine's run write to the same records."""
+    held = set(map(id, records))
+    return {
+        name: array
+        for name, array in vars(engine.run).items()
+        if name == "record" or id(array) in held or id(getattr(array, "base", None)) in held
+    }
+
+
+def _tape_height(engine: Engine) -> int:
+    return 1 + engine.layout.total + engine.layout.flat
 
 
 def _prepare(engine: Engine, lengths: Indices, smooths: bool) -> many.Loop:
     """The loop for an engine that stands at the prior."""
-    run, changing = engine.run, [engine.buffer]
-    work = many.Loop(run=run)
+    run, changing, loop = engine.run, [engine.buffer], many.Loop(run=engine.run)
     engine._rows_taken += int(lengths.sum())
     if smooths:
+        smoothing._prepare_tape(engine, 1)
+        run.tape = np.empty((lengths.max() * _tape_height(engine), engine.layout.total))
         run.depart = addresses([smoother.board])
-        smoothing._prepare_tape(engine, int(lengths.max()))
         changing += [run.latent_mean, run.latent_root, run.latent_flat]
-        work.backward = _address(engine, smoother.smooth_backward)
-    work.forward = _address(engine, driver.drive)
+        loop.backward = _address(engine, smoother.smooth_backward)
+    loop.forward = _address(engine, driver.drive)
     words = [array.reshape(-1).view(np.int64) for array in changing]
-    work.resets = [many.Reset(live=live, fresh=live.copy()) for live in words]
-    return work
+    loop.resets = [many.Reset(live=live, fresh=live.copy()) for live in words]
+    return loop
 
 
 def _address(engine: Engine, stage: Stage[Any]) -> int:
     """The engine's own entry, which it keeps alive."""
-    entry: Any = engine.entry(stage)
+    with native.LOCK:  # so that only the first thread compiles it
+        entry: Any = engine.entry(stage)
     return ctypes.c_void_p.from_buffer(entry).value or 0

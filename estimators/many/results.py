@@ -27,8 +27,19 @@ class Several(Result):
     def __getitem__(self, name: Any) -> Result:
         raise NotImplementedError
 
+    def __getattr__(self, name: str) -> Any:
+        """For what a `Result` has and this one lacks."""
+        if name[0] != "_" and (hasattr(Result, name) or name in Result.__annotations__):
+            raise AttributeError(
+                f"this result of many series has no {name}; use result[id].{name}, or to_frame()"
+            )
+        raise AttributeError(f"a Result has no attribute {name!r}")
+
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.ids)
+        yield from self.ids
+
+    def __contains__(self, name: Any) -> bool:
+        return name in self.ids
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -65,14 +76,13 @@ class ManyResult(Several):
 
     def __getitem__(self, name: Any) -> Result:
         is_counted = isinstance(self.ids, range)
-        place = None
+        k: Any = None
         if name in self.ids:
-            place = self.ids.index(name) if is_counted else self.ids.get_loc(name)
-        if not checks.is_whole(place):
-            raise KeyError(
-                f"no series has the id {name!r}; they are {checks.listed(self.ids[:13])}"
-            )
-        outcome = self._outcome(int(place or 0))
+            k = self.ids.index(name) if is_counted else self.ids.get_loc(name)
+        if not checks.is_whole(k):
+            known = checks.listed(self.ids[:13])
+            raise KeyError(f"no series has the id {name!r}; they are {known}")
+        outcome = self._outcome(int(k))
         if isinstance(outcome, Exception):
             raise named(name, outcome)
         return outcome
@@ -93,11 +103,14 @@ class ManyResult(Several):
 
     @cached_property
     def cov(self) -> Array:  # type: ignore[override]
-        return self._arranged(self._found.covs)
+        covs = self._found.covs
+        return self._by_row(lambda one: one.cov) if covs is None else self._arranged(covs)
 
     @cached_property
     def std(self) -> Array:
-        return self._arranged(np.sqrt(np.diagonal(self._found.covs, axis1=1, axis2=2)))
+        if (covs := self._found.covs) is None:
+            return self._by_row(lambda one: one.std)
+        return self._arranged(np.sqrt(np.diagonal(covs, axis1=1, axis2=2)))
 
     @cached_property
     def nis(self) -> Array:  # type: ignore[override]
@@ -106,7 +119,7 @@ class ManyResult(Several):
     @cached_property
     def final(self) -> Gaussian:  # type: ignore[override]
         found, split, model = self._found, self._split, self._call.model
-        if model is None or len(model.prior.mean) > found.means.shape[1]:
+        if found.covs is None or len(model.prior.mean) > found.means.shape[1]:
             finals = self._of_each(lambda one: one.final)
             means = _joined([f and f.mean[None] for f in finals], np.ones(len(finals), dtype=int))
             covs = _joined([f and f.cov[None] for f in finals], np.ones(len(finals), dtype=int))
@@ -134,10 +147,6 @@ class ManyResult(Several):
         means = self._arranged(_joined([g and g.mean for g in each], self._split.lengths))
         covs = self._arranged(_joined([g and g.cov for g in each], self._split.lengths))
         return gaussian.assemble(Parts(means, cov=covs))
-
-    @cached_property
-    def modes(self) -> Array:
-        return self._by_row(lambda one: one.modes)
 
     @cached_property
     def steps(self) -> Any:  # type: ignore[override]
@@ -183,8 +192,9 @@ class ManyResult(Several):
         for k, name in enumerate(self.ids):
             one = self._outcome(k)
             try:
-                is_lost = isinstance(one, Exception)
-                outcomes[k] = one if is_lost else one.forecast(times[k], u=inputs[k])
+                outcomes[k] = (
+                    one.forecast(times[k], u=inputs[k]) if isinstance(one, Result) else one
+                )
             except (TypeError, ValueError) as error:
                 raise named(name, error) from error
         split = Forecasts(self.ids, outcomes)
@@ -198,6 +208,12 @@ class ManyResult(Several):
             f"Result({len(self)} series, {len(self._found.means)} rows{skipped}, "
             f"loglik={np.nansum(self._found.logliks):.6g})"
         )
+
+    def _extra(self, name: str) -> Array | None:
+        """What only some filters record, all of which take their series alone."""
+        sound = _sound(self._outcomes)
+        is_there = sound and getattr(sound[0], name, None) is not None
+        return self._by_row(lambda one: getattr(one, name)) if is_there else None
 
     def _outcome(self, k: int) -> Outcome:
         """A series that ran in a kernel runs again alone, so that no result holds all of each."""
@@ -255,8 +271,9 @@ def blank(call: Call, split: Split, outcomes: dict[int, Outcome]) -> Found:
     """Room for the results of series that have all run alone."""
     sound, rows, count = _sound(outcomes), int(split.bounds[-1]), len(split.ids)
     n = sound[0].mean.shape[1] if sound else len(call.model.states)
-    shapes = [(rows,), (rows, n), (rows, n, n), (rows,), (count,)]
-    time, means, covs, nis, logliks = (np.full(shape, np.nan) for shape in shapes)
+    shapes = [(rows,), (rows, n), (rows,), (count,)]
+    time, means, nis, logliks = (np.full(shape, np.nan) for shape in shapes)
+    covs = None if sound else np.full((rows, n, n), np.nan)
     return Found(time, means, covs, nis, logliks, np.zeros(count, dtype=bool))
 
 

@@ -99,8 +99,8 @@ class Stacked(Split):
     def labels(self, t: Array) -> Any:
         import pandas as pd
 
-        given = None if self.time is None else np.asarray(self.time)
-        is_dated = given is not None and given.dtype.kind in "MO"
+        given = t if self.time is None else np.asarray(self.time)
+        is_dated = given.dtype.kind in "MO"
         return pd.Index(np.broadcast_to(given if is_dated else t, self.shape).ravel(), name="t")
 
     def one(self, k: int) -> tuple[Any, Any, Any]:

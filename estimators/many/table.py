@@ -45,18 +45,21 @@ class Table(NamedTuple):
 
 @dataclass
 class Found:
-    """Results for the rows of a `Split`. A shared `time` or `covs` has only one series' rows."""
+    """Results for the rows of a `Split`. A shared `time` or `covs` has only one series' rows.
+
+    What is None is gathered from each series' own result, if someone asks.
+    """
 
     time: Array
     means: Array
-    covs: Array
+    covs: Array | None
     nis: Array
     logliks: Array
     is_done: Mask
     weights: Array | None = None
 
     def unshare(self, split: Split) -> None:
-        if len(self.covs) != len(self.means):
+        if self.covs is not None and len(self.covs) != len(self.means):
             self.covs = self.covs.take(split.numbers, axis=0)
 
 

@@ -21,9 +21,12 @@ MOST_WORK = 50_000_000  # kernels come back this often, so that Ctrl-C is heard
 PIECES_EACH = 8  # so that a slow core holds up the others only briefly
 
 
-def count(n_jobs: int | None) -> int:
-    """As in joblib, −1 is all the cores that this process may use, and −2 all but one."""
-    n_jobs = -1 if n_jobs is None else int(n_jobs)
+def count(n_jobs: int | None, calls_python: bool = False) -> int:
+    """As in joblib, −1 is all the cores that this process may use, and −2 all but one.
+
+    Python callables hold the GIL and may not expect threads, so by default they get one.
+    """
+    n_jobs = int(n_jobs or (1 if calls_python else -1))
     if n_jobs > 0:
         return min(n_jobs, MOST_THREADS)
     has_affinity = hasattr(os, "sched_getaffinity")

@@ -1,0 +1,138 @@
+"""Runs the chosen rows, and prints them as Markdown."""
+
+import os
+import time
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+import curves
+import jobs
+import linear
+import startup
+from contest import required
+from harness import describe, fastest
+
+import statlin as sl
+
+PACKAGES = ["filterpy", "statsmodels", "dynamax", "kalman-py", "jax", "simdkalman", "pykalman"]
+PACKAGES += ["pytagi"]
+SCALING, COLD, WARM = 1.6, 8.0, 1.5
+
+
+def line(*cells):
+    print("| " + " | ".join(cells) + " |", flush=True)
+
+
+def heading(*cells):
+    print()
+    line(*cells)
+    print("|---" * len(cells) + "|")
+
+
+def is_installed(package):
+    try:
+        return bool(version(package))
+    except PackageNotFoundError:
+        return False
+
+
+def print_row(contest):
+    peer, title = contest.fastest_peer(), contest.title
+    theirs = f"{peer} {number(contest.times[peer])}" if peer else "none ran"
+    for name, aim in zip(contest.ours, contest.aims or [None] * 2, strict=True):
+        if name not in contest.times:
+            line(title, theirs, name, contest.absent[name], "", "", "", "")
+            continue
+        ours = contest.times[name]
+        ratio = contest.times[peer] / ours if peer else None
+        goals = [f"{required(aim):.3g}×", f"{aim:g}×"] if aim else ["", ""]
+        verdict = ""
+        if aim and ratio:
+            verdict = "aim" if ratio >= aim else "required" if ratio >= required(aim) else "NEITHER"
+        line(title, theirs, name, number(ours), f"{ratio:.3g}×" if ratio else "", *goals, verdict)
+        title = theirs = ""
+
+
+def number(value):
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def print_peers(contests):
+    heading("Job", "Every peer, µs", "Largest difference from ours")
+    for contest in contests:
+        found = [
+            f"{name} {contest.absent.get(name) or number(contest.times[name])}"
+            for name in contest.peers
+        ]
+        unit = "of the held-out error" if contest.tolerance > 0.1 else "std"
+        worst = max(contest.differences.values())
+        line(contest.title, "; ".join(found), f"{worst:.1g} {unit}")
+
+
+def print_scaling(cores, size, rounds):
+    if len(cores) < 2:
+        print("\nTwo cores: not measured, since this process cannot be pinned to two.")
+        return
+    heading("Two cores", "Form", "One thread, ms", "Two, ms", "Ratio", "Required", "Holds")
+    os.sched_setaffinity(0, cores[:2])
+    for missing, title in ((0.0, "no gaps"), (0.1, "gaps differing by series")):
+        problem = linear.fleet(size(1000), 200, missing)
+        for form in ("dense", "sqrt"):
+            runs = {count: linear.ours(problem, form, n_jobs=count).run for count in (1, 2)}
+            fastest(runs, 2)  # so that each thread has compiled
+            one, two = fastest(runs, rounds).values()
+            cells = [f"{1e3 * one:.3g}", f"{1e3 * two:.3g}", f"{one / two:.2f}×", f"{SCALING}×"]
+            holds = "yes" if one / two >= SCALING else "NO"
+            line(f"{len(problem.y)} series × 200, {title}", form, *cells, holds)
+    os.sched_setaffinity(0, cores[:1])
+
+
+def print_startup(rounds):
+    cold, warm, peers = startup.measure(rounds)
+    heading("From starting Python to a KF's result", "Seconds", "Target", "Holds")
+    for title, found, target in (("empty cache", cold, COLD), ("from its cache", warm, WARM)):
+        holds = "yes" if found and found <= target else "NO"
+        line(f"statlin, {title}", f"{found:.2f}" if found else "cannot run", f"{target:g}", holds)
+    for name, found in peers.items():
+        line(name, f"{found:.2f}" if found else "cannot run", "", "")
+
+
+def main(options, cores):
+    """Fails if an answer differs. A ratio that falls short is only reported."""
+    start, rounds = time.perf_counter(), 1 if options.toy else options.rounds
+
+    def size(count):
+        return min(count, 11 + count // 100) if options.toy else count
+
+    with suppress(ImportError):
+        import jax
+
+        jax.config.update("jax_cpu_enable_async_dispatch", False)  # on one core it only costs
+    describe(*filter(is_installed, PACKAGES))
+    print(f"statlin from {Path(sl.__file__).parent}. The least of {rounds} rounds, ", end="")
+    print("on one pinned core." if cores else "NOT pinned to a core.")
+    if options.toy:
+        print("Toy sizes: these times mean nothing.")
+    contests, chosen = [], [make for name, make in jobs.table(size).items() if name in options.rows]
+    if chosen:
+        heading("Job", "Fastest peer, µs", "statlin", "µs", "Ratio", "Required", "Aim", "Meets")
+        for make in chosen:
+            contests.append(make().run(rounds))
+            print_row(contests[-1])
+        print_peers(contests)
+    if "cores" in options.rows:
+        print_scaling(cores, size, rounds)
+    if "startup" in options.rows:
+        print_startup(rounds)
+    if "curves" in options.rows:
+        contests += curves.draw(options.figure, size, rounds)
+        print(f"\nDrew {options.figure}")
+    print(f"\nTook {time.perf_counter() - start:.0f} s.")
+    wrong = [
+        f"{contest.title}: {name} {why}"
+        for contest in contests
+        for name, why in contest.absent.items()
+        if why.startswith("DISAGREES")
+    ]
+    return "\n".join(wrong) or 0
