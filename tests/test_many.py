@@ -292,10 +292,11 @@ def test_a_kernels_warning_is_given_once():
 
 
 @pytest.mark.parametrize("gaps", [False, True])
-def test_a_result_outlives_changes_to_the_data_and_pickles(gaps):
+def test_a_result_outlives_changes_to_the_data_and_pickles(gaps, monkeypatch):
+    monkeypatch.setattr(threads, "LEAST_WORK", 1 if gaps else 1000)
     y = noise(3, 5, 2)
     y[0, 1] = y[1, 2] = np.nan if gaps else 0
-    result, alone = sl.KF(TRACKER).filter(y), sl.KF(TRACKER).filter(y[2])
+    result, alone = sl.KF(TRACKER).filter(y, n_jobs=2), sl.KF(TRACKER).filter(y[2])
     y[:] = 0
     same(pickle.loads(pickle.dumps(result))[2], alone)
     with pytest.raises(ValueError, match="read-only"):

@@ -53,6 +53,8 @@ class Contest:
 
     def run(self, rounds):
         entries, spent = self._checked(), {}
+        for entry in entries.values():  # importing one peer can make JAX compile another again
+            entry.run()
         for count in range(rounds):
             for name, entry in entries.items():
                 if count < LEAST_ROUNDS or name in self.ours or self._is_in(name, spent[name]):

@@ -95,7 +95,7 @@ def blocks(rows):
 def joint(weights, rows):
     """filterpy has no rule like `Moments`, so only the EKF is checked against it."""
     ours = {name: partial(learning.ours_joint, rule=rule) for name, rule in RULES.items()}
-    peers = {"filterpy": (learning.filterpy_joint, max(4, 50_000 // (weights + 10) ** 2 * 20))}
+    peers = {"filterpy": (learning.filterpy_joint, max(5, min(500, 10**6 // weights**2)))}
     title, problem = f"Joint step, {weights} weights", learning.joint(weights, rows)
     return Contest(title, problem, ours, peers, (10, 10), unlike=("moments",))
 

@@ -15,10 +15,11 @@ from statlin.estimators.many.table import Found
 
 def run(call: Call, data: Any, time: Any, u: Any, by: Any) -> ManyResult:
     split = Stacked(data, time, u) if by is None else Grouped(data, time, u, by)
-    found = _compiled(call, split) if isinstance(call.estimator, GaussianFilter) else None
+    # Another core copies the data while this one reads them and works out shared covariances.
+    with threads.meanwhile(split.detach, split.borrowed, threads.count(call.n_jobs)):
+        found = _compiled(call, split) if isinstance(call.estimator, GaussianFilter) else None
     if found is None and call.model is not None:
         split.columns(call.model)  # what is wrong with every series is not one to skip
-    split.kept(False)
     left = range(len(split.ids)) if found is None else np.flatnonzero(~found.is_done).tolist()
     outcomes = _each_alone(call, split, left)
     failed = {k: error for k, error in outcomes.items() if isinstance(error, Exception)}

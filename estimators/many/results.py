@@ -102,7 +102,7 @@ class ManyResult(Several):
         return self._arranged(self._found.means)
 
     @cached_property
-    def cov(self) -> Array:  # type: ignore[override]
+    def cov(self) -> Array:  # type: ignore[override, unused-ignore]
         covs = self._found.covs
         return self._by_row(lambda one: one.cov) if covs is None else self._arranged(covs)
 

@@ -181,21 +181,18 @@ def _follow(lead: Lead, table: Table, y: Array, chosen: Indices, n_jobs: int | N
         "logliks": logliks,
         "statuses": statuses,
     }
-    height, is_whole = script.mean_at + lead.total * len(script.logliks), len(chosen) == count
+    height = script.mean_at + lead.total * len(script.logliks)
 
     def work(pieces: Iterator[tuple[int, int]]) -> None:
         job = sharing.Following(work=_aligned(height, lanes), **fields)
         job.work[: script.nis_at] = 1.0  # ONES, and nothing subnormal past a short series' end
         for first, last in pieces:
             job.start, job.stop = first * lanes, min(last * lanes, len(chosen))
-            if is_whole:
-                split.keep(job.start, job.stop)
             sharing.follow(job)
 
     workers, blocks = threads.count(n_jobs), np.full(-(-len(chosen) // lanes), lanes)
     cost = height + script.front + len(script.factors) - script.back
     threads.share(work, threads.pieces(blocks, cost, workers), workers)
-    split.kept(is_whole)
     return Found(table.time, means, lead.covs, nis, logliks, statuses == 0)
 
 

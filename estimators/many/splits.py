@@ -24,6 +24,7 @@ class Split:
     bounds: Indices
     shape: tuple[int, ...]
     order: Indices | None = None
+    borrowed: int = 0  # how many numbers `detach` has to copy
     index: Any = None  # for `to_frame`; None if ids and times will do
 
     @cached_property
@@ -60,11 +61,8 @@ class Split:
         """y, time and u for our rows. A time or u that all series share has only one's rows."""
         raise NotImplementedError
 
-    def keep(self, first: int, last: int) -> None:
-        """Copy these series, so that the user may reuse the array. Any thread may call it."""
-
-    def kept(self, is_done: bool) -> None:
-        """Let go of the user's array. `is_done` says that `keep` has seen every series."""
+    def detach(self) -> None:
+        """Copy what is still the user's, who may then reuse it. Any thread may call this."""
 
 
 class Stacked(Split):
@@ -80,7 +78,7 @@ class Stacked(Split):
         self.y = data if is_ready else checks.as_array("data", data, finite=False)
         if not self.y.size:
             raise ValueError(f"data must have at least one series and row, got {self.y.shape}")
-        self._copy = np.empty_like(self.y) if is_ready else None
+        self.borrowed = self.y.size * is_ready
         self.shape = count, length = self.y.shape[:2]
         self.ids, self.bounds = range(count), np.arange(0, (count + 1) * length, length)
         if isinstance(time, str):
@@ -119,14 +117,9 @@ class Stacked(Split):
             u = u.reshape(self.bounds[-1], u.shape[2])
         return self.y.reshape(-1, outputs), time, _as_inputs(u, model)
 
-    def keep(self, first: int, last: int) -> None:
-        if self._copy is not None:
-            self._copy[first:last] = self.y[first:last]
-
-    def kept(self, is_done: bool) -> None:
-        if self._copy is not None:
-            self.keep(0, 0 if is_done else len(self.y))
-            self.y, self._copy = self._copy, None
+    def detach(self) -> None:
+        if self.borrowed:
+            self.y, self.borrowed = self.y.copy(), 0
 
 
 class Grouped(Split):

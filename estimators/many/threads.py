@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from contextvars import copy_context
 from functools import cache
 from itertools import pairwise
@@ -69,6 +70,17 @@ def share(work: Callable[[Iterator[T]], None], items: Iterable[T], threads: int)
         errors = [helper.exception() for helper in helpers if not helper.cancel()]
     for error in filter(None, errors):
         raise error
+
+
+@contextmanager
+def meanwhile(chore: Callable[[], None], cost: int, threads: int) -> Iterator[None]:
+    """Have a chore done by the end of the block: on another thread, if that is worth it."""
+    helper = _pool(os.getpid()).submit(chore) if threads > 1 and cost >= LEAST_WORK else None
+    yield
+    if helper is None or helper.cancel():
+        chore()
+    else:
+        helper.result()
 
 
 @cache
