@@ -72,7 +72,8 @@ def _each_alone(call: Call, split: Split, places: Any) -> dict[int, Outcome]:
                 failed.append(k)
 
     if len(places):
-        threads.share(work, places, threads.count(call.n_jobs, _calls_python(call.estimator)))
+        is_serial = len(places) == 1 or (call.n_jobs is None and _calls_python(call.estimator))
+        threads.share(work, places, 1 if is_serial else threads.count(call.n_jobs))
     return dict(sorted(outcomes.items()))
 
 

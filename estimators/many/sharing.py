@@ -21,6 +21,7 @@ from statlin.kernels import driver, flow, maps, sharing, smoother
 LANES = 32  # series side by side
 PADDING = 8  # keeps a column of the work matrix from falling on a few cache sets
 MOST_STEPS = 2**23  # in a script; 200 MB
+SHORTEST = 0.1  # of the leader's length: a shorter series would still cost all its steps
 SAMPLE = 6  # series that are looked at to choose a leader
 
 
@@ -96,9 +97,8 @@ def _choose_leader(table: Table, smooths: bool) -> int | None:
 def _followers(core: Core, t0: float, table: Table, leader: int, smooths: bool) -> Indices:
     """The series with the leader's times. To be filtered, one may stop early."""
     split, model, time = table.split, core.model, table.time
-    is_alike = ~table.suspects
-    if smooths:
-        is_alike &= split.lengths == split.lengths[leader]
+    shortest = split.lengths[leader] * (1 if smooths else SHORTEST)
+    is_alike = ~table.suspects & (split.lengths >= shortest)
     if len(time) == len(table.y):
         writings = [*model._writings, *(piece._noise.writing for piece in model._pieces)]
         if math.isnan(t0) and not any(writing.uses("t") for writing in writings):
