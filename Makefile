@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # The folders are listed because adding a file touches its folder, and needs a new install.
-PACKAGES := models estimators $(shell find src/statlin -type d -not -name __pycache__)
+PACKAGES := $(shell find models estimators src/statlin -type d -not -name __pycache__)
 
 .PHONY: demo test lint benchmark
 
@@ -18,7 +18,7 @@ lint: .venv/installed
 	$(BIN)/lint-imports
 
 benchmark: .venv/installed
-	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/peers
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -14,6 +14,7 @@ from statlin.engine.rows import Rows, subdivided
 from statlin.engine.state import Layout
 from statlin.estimators.core import Core
 from statlin.kernels import adjoint, driver, smoother
+from statlin.kernels.status import LOST_DIGITS
 
 TAPE_NUMBERS = 2**24  # beyond 128 MB of tape, stretches of the forward pass are run twice instead
 HALVINGS = 12
@@ -82,24 +83,41 @@ def _run(
 
 
 def _dense(core: Core, t0: float, rows: Rows) -> Pass | None:
-    """The O(n²) smoother, or None if cancellation leaves it too few digits."""
+    """The dense smoother, or None if the model is too ill conditioned for it."""
+    with core.lend(0) as engine:
+        engine.warned = 0
+        try:
+            with checks.quietly():
+                found = _adjoint(core, engine, t0, rows)
+        except StepError:
+            if core.model._system.is_joint:
+                raise
+            return None
+        if engine.run.misfit or engine.warned & LOST_DIGITS:
+            return None
+        engine.plans[0].given.warnings = engine.warned
+        engine.warn()
+        return found
+
+
+def _adjoint(core: Core, engine: Engine, t0: float, rows: Rows) -> Pass:
     system, (rows, places) = core.model._system, subdivided(rows, core.model._system.period)
     n, kept, most = system.size, len(system.states), max(len(system.states), system.outputs)
-    with core.lend(0) as engine:
-        engine.buffer[:] = engine.layout.fresh(core.model.prior, t0)
-        if t0 < rows.time[0]:  # the tape holds one step for each row
-            engine.load(Rows(rows.time[:1], rows.numbers[:1], rows.u[:0], rows.y[:0]))
-            engine.drive(0, 1)
-        records, run = engine.load(rows, kept), engine.run
-        engine.record_with([driver.record, adjoint.write_tape])
-        run.latent_mean, run.latent_root = np.zeros(n), np.zeros((n, n))
-        run.pair, run.small = np.zeros((2 * most, n)), np.zeros((most, most))
-        run.column, run.whole_mean = np.zeros((2, 2 * most))
-        run.least_share, run.misfit = LEAST_JOINT_SHARE if system.is_joint else LEAST_SHARE, 0.0
-        height = kept + system.dynamics.size + 2 * system.outputs + 1
-        loglik, final = _sweep(engine, height, adjoint.smooth_backward)
+    engine.buffer[:] = engine.layout.fresh(core.model.prior, t0)
+    if t0 < rows.time[0]:  # the tape holds one step for each row
+        engine.load(Rows(rows.time[:1], rows.numbers[:1], rows.u[:0], rows.y[:0]))
+        engine.drive(0, 1)
+    records, run = engine.load(rows, kept), engine.run
+    engine.record_with([driver.record, adjoint.write_tape])
+    run.latent_mean, run.latent_root = np.zeros(n), np.zeros((n, n))
+    run.pair, run.small = np.zeros((2 * most, n)), np.zeros((most, most))
+    run.column, run.whole_mean = np.zeros((2, 2 * most))
+    run.least_share, run.misfit = LEAST_JOINT_SHARE if system.is_joint else LEAST_SHARE, 0.0
+    height = kept + system.dynamics.size + 2 * system.outputs + 1
+    loglik, final = _sweep(engine, height, adjoint.smooth_backward)
+    if len(places) < len(rows.time):
         records = Records(*(part[places] if len(part) else part for part in records))
-        return None if run.misfit else Pass(records, np.zeros(0), loglik, engine.layout, final)
+    return Pass(records, np.zeros(0), loglik, engine.layout, final)
 
 
 def _sweep(engine: Engine, height: int, backward: Stage[Any]) -> tuple[float, Array]:

@@ -36,6 +36,7 @@ class Plant(Immutable):
     _outputs: Units
     _at_rest: tuple[Array, ...]  # by member
     _variance: Array  # of each output about the members' median, where they agree
+    _period: float | None = None  # seconds between rows, if the command line knew it
 
     def __init__(self, members: list[StateSpace], **fields: Any) -> None:
         self._set(members=tuple(members), **fields)

@@ -108,7 +108,7 @@ def _prepare(engine: Engine, lengths: Indices, smooths: bool) -> many.Loop:
     run, changing, loop = engine.run, [engine.buffer], many.Loop(run=engine.run)
     engine._rows_taken += int(lengths.sum())
     if smooths:
-        smoothing._prepare_tape(engine, 1)
+        smoothing._prepare_latent(engine)
         run.tape = np.empty((lengths.max() * _tape_height(engine), engine.layout.total))
         run.depart = addresses([smoother.board])
         changing += [run.latent_mean, run.latent_root, run.latent_flat]

@@ -24,7 +24,8 @@ def writing(path: Path) -> Iterator[BinaryIO]:
         draft.replace(target)
     except OSError as error:
         if error.filename == str(draft):
-            error.filename, error.filename2 = str(path), None
+            error.filename = str(path)
+            del error.filename2
         raise
     finally:
         draft.unlink(missing_ok=True)

@@ -50,6 +50,7 @@ class Engine:
         self.state, self.clock = layout.split(self.buffer), layout.clock(self.buffer)
         self.callbacks = Callbacks()
         self._rows_taken = 0
+        self.warned = 0  # the bits of every warning so far, those held back included
         self._entries: dict[object, Callable[[int], int]] = {}
         planner = FreePlanner if recipe.is_free else Planner
         self.planners = [
@@ -95,7 +96,7 @@ class Engine:
         run.change_history = changes
         self.record_with([driver.record] if length else [])
         run.loglik, run.reporting = 0.0, -1
-        run.before = self._before[: len(rows.y) and None]
+        run.before = self._before
         return records
 
     def record_with(self, stages: Stages) -> None:
@@ -131,6 +132,7 @@ class Engine:
 
     def warn(self) -> None:
         for plan in self.plans:
+            self.warned |= plan.given.warnings
             functions.warn(plan.given)
 
     def fail(self, code: int, run: driver.Run, row: str, t: float) -> NoReturn:

@@ -15,6 +15,7 @@ from statlin.files import (  # noqa: F401  (importing a module registers its kin
     models,
     networks,
     objects,
+    plants,
     results,
 )
 from statlin.files.limits import Refusal
