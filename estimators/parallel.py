@@ -12,9 +12,10 @@ def each_result(
     function: Callable[..., T],
     tasks: Sequence[tuple[Any, ...]],
     n_jobs: int | None,
-    progress: Callable[[float], None] | None = None,
+    progress: Callable[[float], None],
+    prefer: str,
 ) -> list[T]:
-    """`function(*task)` for each task, in order. Kernels release the GIL, so threads will do."""
+    """`function(*task)` for each task, in order. Prefer "threads" for work that frees the GIL."""
     import joblib
     from threadpoolctl import threadpool_limits
 
@@ -22,11 +23,10 @@ def each_result(
         raise ValueError(f"n_jobs must be a whole number other than 0, got {checks.brief(n_jobs)}")
     results = []
     with threadpool_limits(1):
-        pool = joblib.Parallel(n_jobs, prefer="threads", return_as="generator")
+        pool = joblib.Parallel(n_jobs, prefer=prefer, return_as="generator")
         for result in pool(joblib.delayed(_on_one_thread)(function, task) for task in tasks):
             results.append(result)
-            if progress:
-                progress(len(results) / len(tasks))
+            progress(len(results) / len(tasks))
     return results
 
 

@@ -170,3 +170,12 @@ def test_a_trace_runs_from_prior_to_posterior():
     assert learner.bnn.weights.std[1] == 1
     trace.plot().savefig(io.BytesIO())
     pyplot.close("all")
+
+
+def test_members_fitted_in_other_processes_are_the_same():
+    X = np.random.default_rng(0).normal(size=(40, 2))
+    Y = np.column_stack([np.sin(X[:, 0]), X.prod(axis=1)])
+    one, two = (
+        BNNRegressor((4,), members=2, passes=2, n_jobs=n, random_state=0).fit(X, Y) for n in (1, 2)
+    )
+    assert np.array_equal(one.predict(X, return_std=True), two.predict(X, return_std=True))

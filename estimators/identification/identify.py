@@ -73,7 +73,7 @@ def identify(
         (c.design, sample(logs, MEMBER_ROWS, (k + 0.5) / members), steps * c.polish, streams[k])
         for k, c in enumerate(choices)
     ]
-    found = each_result(_train, tasks, n_jobs, lambda share: show(0.5 + 0.5 * share))
+    found = each_result(_train, tasks, n_jobs, lambda share: show(0.5 + 0.5 * share), "threads")
     fitted = [(c.design, model) for c, model in zip(choices, found, strict=True) if model]
     if not fitted:
         raise ValueError(f"no stable simulator was found: every member diverged. {CAUSES}")
@@ -123,7 +123,7 @@ def _choose(
         (design, sample(train, TRIAL_ROWS), sample(test, SCORED_ROWS), steps, rng.spawn(1)[0])
         for design, (train, test) in itertools.product(tried, folds)
     ]
-    errors = np.log(each_result(_validate, tasks, n_jobs, show))
+    errors = np.log(each_result(_validate, tasks, n_jobs, show, "threads"))
     errors = errors.reshape(len(tried), len(folds), -1, outputs)
     with np.errstate(invalid="ignore"):
         typical = np.exp(np.nansum(errors, axis=1) / np.sum(~np.isnan(errors), axis=1))

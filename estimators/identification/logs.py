@@ -6,7 +6,7 @@ import numpy as np
 
 from statlin import checks
 from statlin.checks import Array
-from statlin.engine.rows import Rows, by_name
+from statlin.engine.rows import Rows, by_name, is_pandas
 from statlin.estimators.several import as_records
 
 PIECE = 2000  # rows; long records are sampled in pieces of about this length
@@ -78,6 +78,12 @@ def as_columns(
     return rows
 
 
+def _names(record: Any) -> tuple[Any, ...]:
+    if is_pandas(record, "Series") and isinstance(record.name, str):
+        return (record.name,)
+    return tuple(record.columns) if is_pandas(record, "DataFrame") else ()
+
+
 def read(u: Any, y: Any) -> tuple[list[Log], Units, Units]:
     inputs, outputs = as_records(u) or [u], as_records(y) or [y]
     if len(inputs) != len(outputs):
@@ -86,7 +92,7 @@ def read(u: Any, y: Any) -> tuple[list[Log], Units, Units]:
         )
     columns, units = [], []
     for name, records in (("u", inputs), ("y", outputs)):
-        names, found = tuple(getattr(records[0], "columns", ())), list[Array]()
+        names, found = _names(records[0]), list[Array]()
         for k, record in enumerate(records):
             label, width = name + f"[{k}]" * (len(records) > 1), found[0].shape[1] if k else None
             found.append(as_columns(label, record, names, width, gaps=name == "y"))

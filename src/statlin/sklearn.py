@@ -20,12 +20,19 @@ except ImportError as error:
 from statlin import checks
 from statlin.checks import Array
 from statlin.estimators.learner import BNNLearner
+from statlin.estimators.parallel import each_result
 from statlin.models import priors
 from statlin.models.bnn import BNN
 from statlin.progress import progress_bar
 from statlin.scaling import Scaling
 
 __all__ = ["BNNClassifier", "BNNRegressor"]
+
+
+def _fit(
+    learner: BNNLearner, X: Array, y: Array, passes: int | None, progress: Any = None
+) -> BNNLearner:
+    return learner.fit(X, y, passes=passes, progress=progress)
 
 
 class _Networks(BaseEstimator):  # type: ignore[misc]
@@ -40,6 +47,7 @@ class _Networks(BaseEstimator):  # type: ignore[misc]
         passes: int | None = None,
         drift: float | str = 0,
         form: str | None = None,
+        n_jobs: int | None = None,
         verbose: bool = False,
         random_state: Any = None,
     ) -> None:
@@ -49,7 +57,7 @@ class _Networks(BaseEstimator):  # type: ignore[misc]
             members,
         )
         self.passes, self.drift, self.form = passes, drift, form
-        self.verbose, self.random_state = verbose, random_state
+        self.n_jobs, self.verbose, self.random_state = n_jobs, verbose, random_state
 
     def __sklearn_is_fitted__(self) -> bool:
         return "learners_" in vars(self)
@@ -88,14 +96,14 @@ class _Networks(BaseEstimator):  # type: ignore[misc]
 
     def _fit_all(self, X: Array, Y: Array) -> None:
         self._scaling.add(X)
-        jobs = [(learner, Y[:, k]) for member in self.learners_ for k, learner in enumerate(member)]
+        inputs, pairs = self._scaling(X), (zip(m, Y.T, strict=True) for m in self.learners_)
+        tasks = [(learner, inputs, y, self.passes) for member in pairs for learner, y in member]
         with progress_bar("Fitting", enabled=bool(self.verbose), always=True) as show:
-            for done, (learner, y) in enumerate(jobs):
-
-                def progress(share: float, done: int = done) -> None:
-                    show((done + share) / len(jobs))
-
-                learner.fit(self._scaling(X), y, passes=self.passes, progress=progress)
+            if len(tasks) == 1:
+                fitted = [_fit(*tasks[0], show)]
+            else:  # SciPy's BLAS holds the GIL
+                fitted = each_result(_fit, tasks, self.n_jobs, show, "processes")
+        self.learners_ = [fitted[k : k + Y.shape[1]] for k in range(0, len(fitted), Y.shape[1])]
 
     def _stream(self, X: Array, Y: Array) -> None:
         """Row by row, so that the result does not depend on how the rows are split into calls."""
@@ -121,6 +129,7 @@ class BNNRegressor(RegressorMixin, _Networks):  # type: ignore[misc]
     members: how many networks to mix, each from its own prior mean.
     passes, drift, form: as for `BNNLearner`. Each target gets a network of its own.
     noise_by_input: whether the noise's variance is learned as a function of the input.
+    n_jobs: joblib's, for the networks in `fit`. The result does not depend on it.
     verbose: whether `fit` shows a progress bar.
 
     `partial_fit` scales by running means and deviations, and carries on from a `fit`.
@@ -136,6 +145,7 @@ class BNNRegressor(RegressorMixin, _Networks):  # type: ignore[misc]
         drift: float | str = 0,
         form: str | None = None,
         noise_by_input: bool = False,
+        n_jobs: int | None = None,
         verbose: bool = False,
         random_state: Any = None,
     ) -> None:
@@ -146,6 +156,7 @@ class BNNRegressor(RegressorMixin, _Networks):  # type: ignore[misc]
             passes=passes,
             drift=drift,
             form=form,
+            n_jobs=n_jobs,
             verbose=verbose,
             random_state=random_state,
         )

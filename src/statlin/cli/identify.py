@@ -1,4 +1,4 @@
-"""`statlin identify`: learn a simulator from a CSV record."""
+"""`statlin identify`: learn a simulator from logs."""
 
 import argparse
 import json
@@ -8,92 +8,88 @@ from typing import Any
 import numpy as np
 
 import statlin as sl
-from statlin.checks import Array, refuse_repeats
-from statlin.cli import common
+from statlin.checks import refuse_repeats
+from statlin.cli import common, reading, trials
 from statlin.progress import progress_bar
-from statlin.tables import read_columns
 
-EXAMPLE = "example: statlin identify train.csv --input u --output y --test test.csv --plot fit.png"
+EXAMPLES = """examples:
+  statlin identify train.csv --input u --output y --test test.csv --plot fit.png
+  statlin identify monday.csv tuesday.csv --input pump --input valve --output level --save tank.npz
+"""
 
 
 def register(commands: Any) -> None:
-    summary = "learn a simulator of a plant from a record of its inputs and output"
+    summary = "learn a simulator of a plant from records of its inputs and outputs"
     parser = commands.add_parser(
-        "identify", help=summary, description=summary.capitalize() + ".", epilog=EXAMPLE
+        "identify",
+        help=summary,
+        description=summary.capitalize() + ".",
+        epilog=EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    add = parser.add_argument
-    add("train", type=Path, metavar="TRAIN.csv", help="evenly sampled rows under a line of names")
-    add("--input", action="append", required=True, metavar="COLUMN", help="repeat for several")
-    add("--output", action="append", required=True, metavar="COLUMN")
-    add("--test", type=Path, metavar="TEST.csv", help="a second record to simulate and score")
-    add(
-        "--init",
-        type=common.at_least(1),
-        default=50,
-        metavar="ROWS",
-        help="leading outputs that set a simulation's state and are not scored; default 50",
-    )
+    add, count = parser.add_argument, common.at_least(1)
+    add("train", type=Path, nargs="+", metavar="TRAIN", help="logs with evenly sampled rows")
+    trials.add_options(parser, are_required=True)
+    add("--test", type=Path, action="append", default=[], help="a log to score; repeat for several")
+    add("--order", type=count, dest="states", metavar="N", help="states; chosen if not given")
+    add("--members", type=count, default=10, metavar="N", help="networks to fit; default 10")
+    add("--polish", action=argparse.BooleanOptionalAction, help="chosen if not given")
     add("--seed", type=common.at_least(0), default=0, metavar="N", help="default 0")
-    add("--plot", type=Path, metavar="FILE", help="save a figure of the simulations")
-    add("--json", action="store_true", help="print the results as JSON, and nothing else")
+    add("--jobs", type=count, default=-1, metavar="N", help="cores to use; default all")
+    add("--save", type=Path, metavar="PLANT.npz", help="keep the plant, for statlin simulate")
+    reading.add_options(parser)
     parser.set_defaults(run=run)
 
 
 def run(options: argparse.Namespace) -> None:
-    if len(options.output) > 1:
-        raise ValueError("--output takes one column")
-    names, init, output = [*options.input, *options.output], options.init, options.output[0]
-    refuse_repeats("--input and --output", names)
-    paths = {"train": options.train} | ({"test": options.test} if options.test else {})
-    records = {role: read_columns(path, names) for role, path in paths.items()}
-    for role, record in records.items():
-        if len(record) <= init:
-            raise ValueError(
-                f"{paths[role]} has {len(record)} rows, so --init {init} leaves none to score"
-            )
-    if options.plot:
-        common.check_figure_path(options.plot, *paths.values())
+    inputs, outputs, paths = options.input, options.output, [*options.train, *options.test]
+    refuse_repeats("--input and --output", [*inputs, *outputs])
+    common.check_outputs(paths, figure=options.plot, others=[options.save])
+    records = [trials.read(path, options, inputs, outputs) for path in paths]
+    roles = {"train": records[: len(options.train)], "test": records[len(options.train) :]}
+    for record in records:
+        record.check_scorable(options.init)
+    period = trials.common_period(records)
     with progress_bar("Identifying") as show:
-        train = records["train"]
-        plant = sl.identify(train[:, :-1], train[:, -1], seed=options.seed, progress=show)
-    runs = {role: plant.simulate(r[:, :-1], y_init=r[:init, -1]) for role, r in records.items()}
-    errors = {role: (runs[role].mean[:, 0] - r[:, -1])[init:] for role, r in records.items()}
-    rmse = {role: float(np.sqrt(np.mean(error**2))) for role, error in errors.items()}
-    if options.plot:
-        common.save_figure(_figure(records, runs, rmse, output, init), options.plot)
-    order, members = len(plant.members[0].states), len(plant.members)
-    if options.json:
-        facts = {"inputs": options.input, "outputs": [output], "order": order, "members": members}
-        scores = {f"{role}_rmse": {output: value} for role, value in rmse.items()}
-        print(json.dumps(facts | {"seed": options.seed, "init": init} | scores, indent=2))
-        return
-    print(f"Fitted {members} models of order {order} to {len(train)} rows.")
-    for role, value in rmse.items():
-        print(f"Free-run {role} RMSE of {output}: {value:.4g}")
-    if options.plot:
-        print(f"Saved the figure as {options.plot}")
-
-
-def _figure(
-    records: dict[str, Array],
-    runs: dict[str, sl.Gaussian],
-    rmse: dict[str, float],
-    output: str,
-    init: int,
-) -> Any:
-    from statlin.plots import band, plain
-
-    figure = common.new_figure(10, 0.5 + 2.8 * len(records))
-    panels = figure.subplots(len(records), squeeze=False)[:, 0]
-    for panel, (role, record) in zip(panels, records.items(), strict=True):
-        rows = np.arange(len(record))
-        panel.axvspan(0, init, color="0.92", label="sets the state")
-        panel.plot(rows, record[:, -1], "k", lw=1, label="measured")
-        band(panel, rows, runs[role].mean[:, 0], runs[role].std[:, 0], "simulated")
-        panel.set(
-            xlabel="row", ylabel=plain(output), title=f"{role}: free-run RMSE {rmse[role]:.3g}"
+        plant = sl.identify(
+            [record.u for record in roles["train"]],
+            [record.y for record in roles["train"]],
+            order=options.states,
+            members=options.members,
+            seed=options.seed,
+            polish=options.polish,
+            n_jobs=options.jobs,
+            progress=show,
         )
-    figure.legend(
-        *panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False
+    plant._set(_period=period)
+    if options.save:  # first, so that a test record that diverges does not cost the fit
+        sl.save(plant, options.save)
+    runs = {role: [trials.run(plant, r, options) for r in each] for role, each in roles.items() if each}
+    if options.plot:
+        titled = [(role, trial) for role, each in runs.items() for trial in each]
+        common.save_figure(trials.figure(titled), options.plot)
+    facts = {
+        "inputs": inputs,
+        "outputs": outputs,
+        "order": len(plant.members[0].states),
+        "members": len(plant.members),
+        "seed": options.seed,
+        "init": options.init,
+        "held_out_rmse": trials.by_name(outputs, plant.held_out),
+    }
+    scores = {role: trials.scores(each) for role, each in runs.items()}
+    if options.json:
+        for role, found in scores.items():
+            facts |= {trials.KEYS[kind].format(f"{role}_"): by_output for kind, by_output in found.items()}
+        print(json.dumps(facts, indent=2, allow_nan=False))
+        return
+    orders = np.unique([len(member.states) for member in plant.members])
+    print(
+        f"Fitted {len(plant.members)} models of order {' or '.join(map(str, orders))} "
+        f"to {sum(len(record.y) for record in roles['train'])} rows."
     )
-    return figure
+    for role, found in scores.items():
+        trials.show(found, f"{role} ", options.steps)
+    for what, path in (("figure", options.plot), ("plant", options.save)):
+        if path:
+            print(f"Saved the {what} as {common.printable(str(path))}")

@@ -1,0 +1,155 @@
+"""What `identify` and `simulate` share: running a plant on a log, and reporting how it did."""
+
+import argparse
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import statlin as sl
+from statlin import checks
+from statlin.checks import Array
+from statlin.cli import common, reading
+from statlin.logs.request import matches
+
+KEYS = {"free": "{}rmse", "linear": "linear_{}rmse", "ahead": "{}ahead_rmse"}
+MOST_PANELS = 12
+SAME_PERIOD = 0.02  # the share by which two logs' sample times may differ
+Scores = dict[str, dict[str, float | None]]  # by kind of run, then by output
+
+
+class Record(NamedTuple):
+    """`u` and `y` are DataFrames. `period` is None if the log has no times."""
+
+    path: Path
+    u: Any
+    y: Any
+    period: float | None
+
+    def check_scorable(self, init: int) -> None:
+        if len(self.y) <= init:
+            raise ValueError(
+                f"{self.path} has {len(self.y)} rows, so --init {init} leaves none to score"
+            )
+
+
+class Trial(NamedTuple):
+    record: Record
+    init: int
+    runs: dict[str, sl.Gaussian | None]  # None for a linear model that diverged
+
+
+def add_options(parser: argparse.ArgumentParser, are_required: bool) -> None:
+    add, count = parser.add_argument, common.at_least(1)
+    hint = "repeat for several" if are_required else "if not named as in training; repeatable"
+    for flag in ("--input", "--output"):
+        add(flag, action="append", required=are_required, metavar="COLUMN", help=hint)
+    hint = "leading outputs that set a simulation's state and are not scored; default 50"
+    add("--init", type=count, default=50, metavar="ROWS", help=hint)
+    add("--steps", type=count, metavar="K", help="also predict K rows ahead")
+    add("--plot", type=Path, metavar="FILE", help="save a figure of the simulations")
+    add("--json", action="store_true", help="print the results as JSON, and nothing else")
+
+
+def read(
+    path: Path,
+    options: argparse.Namespace,
+    inputs: list[str],
+    outputs: list[str],
+    needs_outputs: bool = True,
+) -> Record:
+    import pandas as pd
+
+    present = outputs
+    if not needs_outputs:
+        names = reading.names(path, options)
+        present = [name for name in outputs if matches(name, names)]
+    log = reading.read(path, options, [*inputs, *present])
+    if uneven := log.unevenness():
+        checks.warn(f"{uneven}. They are taken as even; split the log at any real gap")
+    u = pd.DataFrame(log.numbers(inputs), log.frame.index, inputs)
+    y = pd.DataFrame(log.numbers(present, may_be_missing=True), log.frame.index, present)
+    steps = np.diff(log.seconds)
+    period = float(np.median(steps)) if log.is_timed and len(steps) else 0.0
+    return Record(path, u, y.reindex(columns=outputs), period or None)
+
+
+def common_period(records: list[Record], period: float | None = None) -> float | None:
+    """A plant steps row by row, so it holds for one sample time only."""
+    for record in records:
+        if period and record.period and abs(record.period / period - 1) > SAME_PERIOD:
+            raise ValueError(
+                f"{record.path} has a row every {record.period:g} s, but the plant's training "
+                f"log has one every {period:g} s; resample it, or give --no-time"
+            )
+        period = period or record.period
+    return period
+
+
+def run(plant: sl.Plant, record: Record, options: argparse.Namespace) -> Trial:
+    u, y, runs = record.u.to_numpy(), record.y.to_numpy(), dict[str, sl.Gaussian | None]()
+    try:
+        runs["free"], runs["linear"] = plant.simulate(u, y_init=y[: options.init]), None
+        if options.steps:
+            runs["ahead"] = plant.predict(u, y, steps=options.steps)
+    except ValueError as error:
+        raise ValueError(f"{record.path}: {error}") from error
+    with suppress(ValueError), checks.quietly():
+        runs["linear"] = plant.linear and plant.linear.simulate(u, y_init=y[: options.init])
+    return Trial(record, options.init, runs)
+
+
+def by_name(names: list[str], values: Array) -> dict[str, float | None]:
+    """JSON has no NaN."""
+    return {n: float(v) if np.isfinite(v) else None for n, v in zip(names, values, strict=True)}
+
+
+def scores(trials: list[Trial]) -> Scores:
+    """RMSEs over all the rows that were measured and did not set the state."""
+    found = {}
+    for kind in trials[0].runs:
+        errors = np.vstack(
+            [
+                ((belief.mean if (belief := runs[kind]) else np.inf) - record.y.to_numpy())[init:]
+                for record, init, runs in trials
+            ]
+        )
+        with np.errstate(invalid="ignore"):
+            rmse = np.sqrt(np.nansum(errors**2, axis=0) / np.sum(~np.isnan(errors), axis=0))
+        found[kind] = by_name(list(trials[0].record.y), rmse)
+    return found
+
+
+def show(found: Scores, role: str, steps: int | None) -> None:
+    for name, free in found["free"].items():
+        if free is not None:
+            linear = "diverges" if (rmse := found["linear"][name]) is None else f"has {rmse:.4g}"
+            line = f"Free-run {role}RMSE of {name}: {free:.4g} (a linear model {linear})"
+            ahead = f"; {steps} rows ahead: {found['ahead'][name]:.4g}" if steps else ""
+            print(common.printable(line + ahead))
+
+
+def figure(titled: list[tuple[str, Trial]]) -> Any:
+    from statlin.plots import band, plain
+
+    shown = [(role, trial, k) for role, trial in titled for k in range(trial.record.y.shape[1])]
+    if len(shown) > MOST_PANELS:
+        checks.warn(f"the figure shows only the last {MOST_PANELS} of {len(shown)} simulations")
+    shown = shown[-MOST_PANELS:]
+    whole = common.new_figure(10, 0.5 + 2.8 * len(shown))
+    panels = whole.subplots(len(shown), squeeze=False)[:, 0]
+    for panel, (role, trial, k) in zip(panels, shown, strict=True):
+        y, free = trial.record.y.iloc[:, k], trial.runs["free"]
+        assert free is not None
+        rows, rmse = np.arange(len(y)), scores([trial])["free"][y.name]
+        panel.axvspan(0, min(trial.init, len(y)), color="0.92", label="sets the state")
+        panel.plot(rows, y, "k", lw=1, label="measured")
+        band(panel, rows, free.mean[:, k], free.std[:, k], "simulated")
+        title = f"{role}, {trial.record.path.name}"
+        title += "" if rmse is None else f": free-run RMSE {rmse:.3g}"
+        panel.set(xlabel="row", ylabel=plain(y.name), title=plain(title))
+    whole.legend(
+        *panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False
+    )
+    return whole
