@@ -1,12 +1,13 @@
-"""What the commands share: argument types and figure files."""
+"""What the commands share: argument types and output files."""
 
 import argparse
-import io
 import os
-import uuid
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+from statlin import atomic
 
 
 def at_least(least: int) -> Callable[[str], int]:
@@ -20,18 +21,30 @@ def at_least(least: int) -> Callable[[str], int]:
     return convert
 
 
+def printable(text: str) -> str:
+    """Text from a file, with nothing in it that a terminal would obey."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
+
+
+def check_output_path(path: Path, *inputs: Path | None) -> None:
+    """Refuse, before any long work, a file that could not be saved or would replace an input."""
+    folder = path.resolve().parent
+    if path.exists() and any(other and other.exists() and path.samefile(other) for other in inputs):
+        raise ValueError(f"cannot write over the input {path}")
+    if not (folder.is_dir() and os.access(folder, os.W_OK)) or (
+        path.exists() and not path.is_file()
+    ):
+        raise ValueError(
+            f"cannot write {path}: it must be a file in a folder that is there and writable"
+        )
+
+
 def check_figure_path(path: Path, *inputs: Path | None) -> None:
-    """Refuse, before any long work, a figure that could not be saved."""
     from matplotlib.backend_bases import FigureCanvasBase
 
     if path.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
         raise ValueError(f"cannot save a figure as {path}; end its name in .png, .svg or .pdf")
-    if not path.parent.is_dir() or path.is_dir() or not os.access(path.parent, os.W_OK):
-        raise ValueError(
-            f"cannot write {path}: it must be a file in a folder that is there and writable"
-        )
-    if path.exists() and any(other and other.exists() and path.samefile(other) for other in inputs):
-        raise ValueError(f"cannot write the figure over the input {path}")
+    check_output_path(path, *inputs)
 
 
 def new_figure(width: float, height: float) -> Any:
@@ -42,10 +55,5 @@ def new_figure(width: float, height: float) -> Any:
 
 def save_figure(figure: Any, path: Path) -> None:
     """Write the whole file or none of it."""
-    content, draft = io.BytesIO(), path.with_name(f".{uuid.uuid4().hex}.part")
-    figure.savefig(content, format=path.suffix[1:].lower())
-    try:
-        draft.write_bytes(content.getvalue())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with atomic.writing(path) as file:
+        figure.savefig(file, format=path.suffix[1:].lower())

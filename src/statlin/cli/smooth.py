@@ -1,0 +1,252 @@
+"""`statlin smooth`: estimates, rates and their uncertainty for the columns of a log."""
+
+import argparse
+import json
+import math
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from statlin import checks
+from statlin.checks import Array
+from statlin.cli import common, reading, writing
+from statlin.cli.reading import Log
+from statlin.estimators import trend
+from statlin.logs.layout import distinct
+from statlin.logs.order import series_of
+from statlin.models.ready import SUFFIXES
+from statlin.progress import progress_bar
+
+DESCRIPTION = """\
+Smooth the numeric columns of a log: text, .xlsx or Parquet. The noise of each column
+is fitted by maximum likelihood, and its outliers are left out."""
+EXAMPLES = """\
+examples:
+  statlin smooth log.csv
+  statlin smooth log.csv --columns temp humidity --out smooth.csv --plot smooth.png
+  statlin smooth station.txt --missing -999 --dayfirst --model random_walk --json
+  statlin smooth fleet.xlsx --time stamp --by vehicle --out tracks.csv"""
+SHOWN = 60  # rows of the printed table
+
+
+class Smoothed(NamedTuple):
+    """One column, over all the series. `fits` has each series' facts for the report."""
+
+    mean: Array
+    std: Array
+    is_outlier: Any
+    fits: list[dict[str, Any]]
+
+
+def register(commands: Any) -> None:
+    parser = commands.add_parser(
+        "smooth",
+        help="smooth the columns of a log, with rates and standard deviations",
+        usage="%(prog)s LOG [--time COL] [--columns COL ...] [--model MODEL] [--out F.csv]\n"
+        "                      [--plot F.png] [--by COL] [--json] [options for reading]",
+        description=DESCRIPTION,
+        epilog=EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("log", type=Path, metavar="LOG")
+    add(
+        "--columns", nargs="+", action="extend", metavar="COL", help="default: all that are numeric"
+    )
+    add(
+        "--model",
+        type=lambda text: text.replace("-", "_"),
+        choices=list(trend.MODELS),
+        default="constant_velocity",
+        metavar="MODEL",
+        help="random_walk, constant_velocity (the default) or constant_acceleration",
+    )
+    add("--out", type=Path, metavar="F.csv", help="save one row for each row of the log")
+    add("--plot", type=Path, metavar="F.png", help="save a figure")
+    add("--by", metavar="COL", help="a column that tells several series apart")
+    add("--json", action="store_true", help="print the report as JSON, and nothing else")
+    reading.add_options(parser)
+    parser.set_defaults(run=run)
+
+
+def run(options: argparse.Namespace) -> None:
+    _check_outputs(options)
+    log = reading.read(options.log, options, options.columns, options.by)
+    by = log.name(options.by) if options.by else None
+    names = _chosen(log, by, is_asked=options.columns is not None)
+    ids = log.frame[by].to_numpy(object, na_value=None) if by else None
+    series = series_of(ids) if by else [np.arange(len(log.frame))]
+    labels = [None if ids is None else ids[rows[0]] for rows in series]
+    seconds, found = log.seconds, {}
+    _check_order(log, seconds, series)
+    with progress_bar("Smoothing") as show:
+        for k, name in enumerate(names):
+            values = log.numbers([name], may_be_missing=True)[:, 0]
+            mean, std = np.empty((2, len(values), trend.MODELS[options.model]))
+            found[name] = column = Smoothed(mean, std, np.empty(len(values), bool), [])
+            for j, (label, rows) in enumerate(zip(labels, series, strict=True)):
+                one = trend.smooth(seconds[rows], values[rows], options.model)
+                mean[rows], std[rows], column.is_outlier[rows] = one.mean, one.std, one.is_outlier
+                column.fits.append({"column": name, "series": label} | _facts(one, values[rows]))
+                show((k + (j + 1) / len(series)) / len(names))
+    # The figure is drawn first, so that a failure there leaves no output at all.
+    if options.plot:
+        from statlin.cli.smooth_figure import draw
+
+        common.save_figure(draw(log, found, series, labels), options.plot)
+    if options.out:
+        _write(options.out, log, by, found)
+    report = _report(log, by, found, options)
+    print(json.dumps(report, indent=2) if options.json else _in_words(report))
+
+
+def _check_outputs(options: argparse.Namespace) -> None:
+    if options.out:
+        common.check_output_path(options.out, options.log)
+        if options.out.suffix.lower() in (".xlsx", ".xls", ".parquet", ".gz", ".png", ".json"):
+            raise ValueError(f"--out writes CSV, so it cannot be named {options.out}")
+    if options.plot:
+        common.check_figure_path(options.plot, options.log)
+    if options.out and options.plot and options.out.resolve() == options.plot.resolve():
+        raise ValueError(f"--out and --plot both name {options.out}")
+
+
+def _chosen(log: Log, by: str | None, is_asked: bool) -> list[str]:
+    names = [name for name in log.frame.columns if name != by]
+    if is_asked:
+        for name in names:
+            log.numbers([name], may_be_missing=True)
+    else:
+        names = [name for name in names if log.frame[name].dtype.kind in "iuf"]
+    if not names:
+        raise log.request.error(
+            f"it has no numeric column to smooth, only {checks.listed(log.frame.columns)} "
+            f"beside the time {log.frame.index.name!r}"
+        )
+    return names
+
+
+def _check_order(log: Log, seconds: Array, series: list[Any]) -> None:
+    for rows in series:
+        if len(back := np.flatnonzero(np.diff(seconds[rows]) < 0)):
+            raise log.request.error(
+                "the time runs backwards, which cannot be smoothed; give --order sort or join",
+                log.lines[rows[back[0] + 1]],
+            )
+
+
+def _facts(one: trend.Trend, values: Array) -> dict[str, Any]:
+    def finite(value: float) -> float | None:
+        return float(value) if math.isfinite(value) else None
+
+    infinite = np.isinf(values).sum()
+    remarks = [one.remark, f"{infinite} infinite, taken as missing" if infinite else ""]
+    return {
+        "values": int(np.isfinite(values).sum()),
+        "outliers": int(one.is_outlier.sum()),
+        "noise_std": finite(one.noise),
+        "Qc": finite(one.drive * one.drive),
+        "last": finite(one.mean[-1, 0]),
+        "last_std": finite(one.std[-1, 0]),
+        "remark": "; ".join(filter(None, remarks)),
+    }
+
+
+def _write(path: Path, log: Log, by: str | None, found: dict[str, Smoothed]) -> None:
+    """The log's own names come first, so that a column called x_rate keeps its name."""
+    own = [log.frame.index.name, *([by] if by else []), *found]
+    entries = [(own[0], log.frame.index, 0), *([(by, log.frame[by], 0)] if by else [])]
+    derived: list[tuple[str, Any, int]] = []
+    places = list(range(len(entries)))
+    for name, column in found.items():
+        for k, suffix in enumerate(SUFFIXES[: column.mean.shape[1]]):
+            mean, std = column.mean[:, k], column.std[:, k]
+            is_fine = k == 0 and np.any(np.abs(mean) > 1e6 * std)
+            for entry in (
+                (name + suffix, mean, 15 if is_fine else 10),
+                (f"{name}{suffix}_std", std, 6),
+            ):
+                is_own = entry[0] == name
+                places.append(len(entries) if is_own else len(own) + len(derived))
+                (entries if is_own else derived).append(entry)
+        places.append(len(own) + len(derived))
+        derived.append((f"{name}_outlier", column.is_outlier, 0))
+    entries += derived
+    titles = distinct([name for name, _, _ in entries])
+    for title, (name, _, _) in zip(titles, entries, strict=True):
+        if title != name:
+            log.request.note(f"the name {name!r} is taken, so that output is called {title!r}")
+    with progress_bar("Writing") as show:
+        writing.write_csv(
+            path,
+            {titles[k]: entries[k][1] for k in places},
+            digits={titles[k]: entries[k][2] for k in places},
+            progress=show,
+        )
+
+
+def _report(
+    log: Log, by: str | None, found: dict[str, Smoothed], options: argparse.Namespace
+) -> dict[str, Any]:
+    index, seconds = log.frame.index, log.seconds
+    start, end = (
+        t.isoformat() if index.dtype.kind == "M" else float(t) for t in (index.min(), index.max())
+    )
+    return {
+        "log": str(options.log),
+        "rows": len(index),
+        "time": index.name if log.is_timed else None,
+        "start": start,
+        "end": end,
+        "span": float(np.ptp(seconds)),
+        "by": by,
+        "columns": list(found),
+        "text_columns": [name for name in log.frame.columns if name not in (*found, by)],
+        "notes": log.request.notes,
+        "model": options.model,
+        "fits": [fit for column in found.values() for fit in column.fits],
+        "out": options.out and str(options.out),
+        "plot": options.plot and str(options.plot),
+    }
+
+
+def _in_words(report: dict[str, Any]) -> str:
+    span = f", from {report['start']} to {report['end']}" if report["time"] else ""
+    lines = [f"Read {report['rows']:,} rows of {report['log']}{span}."]
+    lines += [f"  {note}" for note in report["notes"]]
+    if report["text_columns"]:
+        lines.append(f"  not numbers, so not smoothed: {checks.listed(report['text_columns'])}")
+    rates = f" Rates are per {'second' if report['time'] else 'row'}."
+    each = "column" + (f" of each {report['by']!r}" if report["by"] else "")
+    lines += [
+        "",
+        f"Smoothed each {each} as a {report['model']}, with its noise fitted by maximum likelihood.",
+        f"Spikes beyond {trend.SIGMAS:g} standard deviations are outliers, and were left out."
+        + rates * (trend.MODELS[report["model"]] > 1),
+        "",
+    ]
+    table = [("column", "values", "outliers", "noise std", "last estimate", "its std", "")]
+    for fit in report["fits"][:SHOWN]:
+        figures = [
+            "" if fit[key] is None else f"{fit[key]:.{digits}g}"
+            for key, digits in (("noise_std", 3), ("last", 8), ("last_std", 3))
+        ]
+        name = fit["column"] + (f" [{fit['series'] or ''}]" if report["by"] else "")
+        counts = f"{fit['values']:,}", f"{fit['outliers']:,}"
+        table.append((common.printable(name), *counts, *figures, fit["remark"]))  # type: ignore[arg-type]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for name, *figures, remark in table:
+        aligned = (figure.rjust(width) for figure, width in zip(figures, widths[1:], strict=False))
+        lines.append("  ".join([name.ljust(widths[0]), *aligned, remark]).rstrip())
+    if len(report["fits"]) > SHOWN:
+        lines.append(f"and {len(report['fits']) - SHOWN:,} more, which --json lists")
+    lines.append("")
+    lines += [
+        f"Saved the {what} as {report[key]}"
+        for key, what in (("out", "estimates"), ("plot", "figure"))
+        if report[key]
+    ]
+    if not report["out"]:
+        lines.append("To save the estimates, give --out FILE.csv")
+    return "\n".join(map(common.printable, lines))

@@ -1,0 +1,5 @@
+"""Reads logs as instruments, phones and spreadsheets save them."""
+
+from statlin.logs.reader import read_log
+
+__all__ = ["read_log"]

@@ -1,0 +1,142 @@
+"""Reads times that are written as numbers: seconds, epochs, 20240131, or a column for each part."""
+
+from typing import Any
+
+import numpy as np
+
+from statlin.logs import dates, spellings
+from statlin.logs.dates import DAY, SECOND, Whole
+from statlin.logs.request import SECONDS, Request
+
+EPOCHS = (6e8, 2.6e9)  # seconds since 1970 that pass for dates: 1989 to 2052
+SERIALS = (25569, 60000)  # a spreadsheet's days that do: 1970 to 2064
+PARTS = {"hour": (3600, 24), "minute": (60, 59), "second": (1, 61), "millisecond": (1e-3, 999.999)}
+
+
+def epoch_unit(values: Any) -> str | None:
+    middle = np.median(values)
+    fits = (u for u in ("s", "ms", "us", "ns") if EPOCHS[0] < middle * SECONDS[u] < EPOCHS[1])
+    return next(fits, None)
+
+
+def compact(values: Any) -> Any:
+    """Dates written as YYYYMMDD, with any of HH, MM and SS after it; None if any is not."""
+    if not 1.8e7 <= values.min() <= values.max() < 2.2e13 or np.any(values % 1):
+        return None
+    digits = len(str(int(values.max())))
+    if digits % 2:
+        return None
+    full = values.astype(np.int64) * 10 ** (14 - digits)
+    year, month, day, h, m, s = (full // 10**10, *(full // 100**k % 100 for k in range(4, -1, -1)))
+    days, exists = dates.days_of(year, month, day)
+    if not np.all(exists & (year >= 1800) & (year < 2200) & (h <= 24) & (m < 60) & (s < 60)):
+        return None
+    return dates.stamps_of(days, (3600 * h + 60 * m + s) * SECOND)
+
+
+def read_numbers(values: Any, name: str, unit_row: str, request: Request) -> Any:
+    """A DatetimeIndex where the numbers are calendar times, and else seconds."""
+    unit = request.time_unit or spellings.unit_in(unit_row) or spellings.unit_in(name)
+    if not request.time_unit and (found := compact(values)) is not None:
+        request.note("its digits spell dates, year first")
+        return found
+    if (epoch := epoch_unit(values)) and unit in (None, epoch):
+        request.note(f"it counts {epoch} since 1970")
+        return _since_1970(values, epoch).tz_localize("UTC")
+    is_date = spellings.names_a_date(name)
+    if not unit and (is_date or spellings.field_of(name) == "year"):
+        if 1000 <= values.min() <= values.max() < 2500:
+            request.note("it holds years")
+            return _years(values)
+        if is_date and values.min() > 180000 and (found := compact(values * 100 + 1)) is not None:
+            request.note("its digits spell years and months")
+            return found
+    may_be_serial = not unit and SERIALS[0] <= values.min() <= values.max() < SERIALS[1]
+    if unit == "excel" or (may_be_serial and (is_date or _falls_on_seconds(values))):
+        request.note("it counts days as a spreadsheet does")
+        milliseconds = (values - 25569.0) * 86400e3
+        step = 1000 if _falls_on_seconds(values) else 1
+        return _since_1970(np.rint(milliseconds / step).astype(np.int64) * step, "ms")
+    if not unit and (is_date or np.abs(values).max() > 1e11):
+        raise request.error(
+            f"the time column {name!r} holds numbers such as {values[0]:.15g}, in no known form; "
+            f"give {request.spell('time_unit', ...)}, or {request.spell('time', name)} with "
+            + request.spell("time_format", "%d%m%y")
+        )
+    if may_be_serial and values.min() > 36526 and np.ptp(values) < 3700:
+        request.warn(
+            f"the times in {name!r} were taken as seconds, but may be a spreadsheet's dates; "
+            f"give {request.spell('time_unit', 's')} or {request.spell('time_unit', 'excel')}"
+        )
+    request.note(
+        f"it counts {unit}" + ", now seconds" * (unit != "s")
+        if unit
+        else f"it is taken to count seconds; if not, give {request.spell('time_unit', ...)}"
+    )
+    scale = SECONDS[unit or "s"]
+    return values / round(1 / scale) if scale < 1 else values * scale
+
+
+def _falls_on_seconds(days: Any) -> bool:
+    """Whether these are whole seconds if read as days, and no round numbers as they stand."""
+    seconds, scaled = days * 86400.0, days * 1e4
+    is_round = np.abs(scaled - np.rint(scaled)).max() < 1e-3
+    return not is_round and len(days) > 2 and np.abs(seconds - np.rint(seconds)).max() < 0.05
+
+
+def _since_1970(values: Any, unit: str) -> Any:
+    size = round(SECONDS[unit] * SECOND)
+    whole = values if values.dtype.kind in "iu" else np.floor(values)
+    days, rest = np.divmod(whole.astype(np.int64), DAY // size)
+    # A float near 1e9 seconds holds nothing finer than a microsecond.
+    fraction = np.rint((values - whole) * (size / 1000)).astype(np.int64) * 1000
+    return dates.stamps_of(days, rest * size + fraction)
+
+
+def _years(values: Any) -> Any:
+    year, one = np.floor(values).astype(np.int64), np.ones(len(values), np.int64)
+    start, end = (dates.days_of(year + k, one, one)[0] for k in (0, 1))
+    return dates.stamps_of(
+        start, np.rint((values - year) * (end - start) * 86400).astype(int) * SECOND
+    )
+
+
+def from_fields(fields: dict[str, Any], date: Any, lines: Whole, request: Request) -> Any:
+    """Times from a column for each part, added to any dates. With no day at all, seconds."""
+
+    def check(is_right: Any) -> None:
+        if not np.all(is_right):
+            k = int(np.argmin(is_right))
+            shown = ", ".join(f"{key} {values[k]:g}" for key, values in fields.items())
+            raise request.error(
+                f"there is no time with {shown}; name the time's columns with "
+                f"{request.spell('time', ...)}, or give {request.spell('skip', int(lines[k]))}",
+                lines[k],
+            )
+
+    parts = dict(fields)
+    if "hour" in parts and "minute" not in parts and parts["hour"].max() > 24:  # 930, or 93000
+        packed = parts["hour"] * (1 if parts["hour"].max() > 2400 else 100)
+        parts |= {"hour": packed // 10000, "minute": packed // 100 % 100, "second": packed % 100}
+        request.note(
+            "the time of day is packed as " + ("HHMMSS" if fields["hour"].max() > 2400 else "HHMM")
+        )
+    nanoseconds = np.zeros(len(lines), np.int64)
+    for key, (size, most) in PARTS.items():
+        if key in parts:
+            check((parts[key] >= 0) & (parts[key] <= most))
+            nanoseconds += np.rint(parts[key] * (size * 1e6)).astype(np.int64) * 1000
+    if date is not None:
+        return date + (nanoseconds // 1000).astype("timedelta64[us]")
+    if "year" not in parts:
+        return nanoseconds / SECOND
+    one = np.ones(len(lines), np.int64)
+    numbers = [parts.get(key, one) for key in ("year", "month", "day")]
+    check(np.all([(each % 1 == 0) & (np.abs(each) < 1e4) for each in numbers], axis=0))
+    year, month, day = (each.astype(np.int64) for each in numbers)
+    days, exists = dates.days_of(np.where(year < 100, dates.full_year(year), year), month, day)
+    check(exists)
+    if "yearday" in parts:
+        check((parts["yearday"] >= 1) & (parts["yearday"] < 367))
+        nanoseconds += np.rint((parts["yearday"] - 1) * 86400).astype(np.int64) * SECOND
+    return dates.stamps_of(days, nanoseconds)

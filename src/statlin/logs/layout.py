@@ -1,0 +1,211 @@
+"""Finds, in the first rows of a file, where the data begin and what the columns are called."""
+
+import re
+import unicodedata
+from collections import Counter
+from typing import NamedTuple
+
+from statlin.logs import cells, spellings
+from statlin.logs.cells import BLANK, NUMBER, STAMP, WORD
+from statlin.logs.request import Request
+from statlin.logs.splitting import COMMENT, Row, count_values, filled_width, is_comment, usual_width
+
+HEADER_ROWS = 8  # how far above the data the names may stand
+
+
+class Layout(NamedTuple):
+    start: int  # the first line of data
+    names: list[str]
+    units: dict[str, str]
+    kinds: list[str]  # of each column
+    width: int  # of most rows
+    above: list[list[str]]  # the rows before the data, which some loggers repeat
+    is_named: bool
+
+
+def find(sample: list[Row], request: Request) -> Layout:
+    rows = [
+        (line, [cell.strip() for cell in row])
+        for line, row in sample
+        if filled_width(row) and line not in request.skipped
+    ]
+    if not rows:
+        raise request.error("it is empty")
+    plain = [row for row in rows if row[0] > (request.header or 0) and not is_comment(row[1])]
+    width = usual_width(row for _, row in plain[-200:])
+    kinds = _kinds([row for _, row in plain if len(row) == width and count_values(row)], request)
+    start = _start(plain, kinds, request)
+    above = [row for row in rows if row[0] < start]
+    data = [row for line, row in plain if line >= start and len(row) == width]
+    needed = max(map(filled_width, data), default=width)
+    block = _header(above, needed, width, start, request)
+    names, units = _names(block, max([width, *(filled_width(row) for _, row in block[:1])]))
+    if block:
+        request.note(f"names are on {request.place} {block[0][0]}")
+    else:
+        request.note("there is no row of names, so the columns are numbered")
+    if rest := [line for line, _ in above if not block or line != block[0][0]]:
+        request.note(f"titles, units or comments above the data: {request.lines(rest)}")
+    kinds += [BLANK] * (len(names) - width)
+    return Layout(start, names, units, kinds, width, [row for _, row in above], bool(block))
+
+
+def _kinds(rows: list[list[str]], request: Request) -> list[str]:
+    """The later rows count first, since the earlier may be titles."""
+    if not rows:
+        raise request.error(
+            "it has no rows of numbers or dates. If it should, "
+            f"give {request.spell('separator', ...)} or {request.spell('encoding', ...)}"
+        )
+    found = []
+    for column in zip(*rows, strict=True):
+        seen = (_kind(cell, request) for cell in reversed(column))
+        counts = Counter([kind for kind in seen if kind != BLANK][:25])
+        found.append(max((NUMBER, STAMP, WORD), key=counts.__getitem__) if counts else BLANK)
+    if NUMBER not in found and STAMP not in found:
+        return [WORD if (kind := _kind(cell, request)) == BLANK else kind for cell in rows[-1]]
+    return found
+
+
+def _kind(cell: str, request: Request) -> str:
+    return BLANK if cell.casefold() in request.missing_words else cells.kind(cell)
+
+
+def tally(row: list[str], kinds: list[str], request: Request) -> list[str]:
+    """What a row has in the columns that hold values."""
+    pairs = zip(row, kinds, strict=False)
+    return [_kind(cell.strip(), request) for cell, kind in pairs if kind in (NUMBER, STAMP)]
+
+
+def _start(rows: list[Row], kinds: list[str], request: Request) -> int:
+    """The first line of data. Numbers above the names are details of the export."""
+    expected = [kind for kind in kinds if kind in (NUMBER, STAMP)]
+    start, taken, names = None, 0, []
+    for k, (line, row) in enumerate(rows):
+        found = tally(row, kinds, request)
+        values, words = found.count(NUMBER) + found.count(STAMP), found.count(WORD)
+        is_full = len(found) == len(expected)
+        if start is not None:
+            is_names = is_full and words == len(found) and len(row) > 1 and row not in names
+            if is_names and (not names or taken == 0) and taken < min(3, len(rows) - k - 1):
+                start, taken, names = None, 0, [row]
+            taken += is_full and not words
+            if taken > 3:
+                break
+        elif values and (found[0] == expected[0] or (not words and is_full)):
+            if is_full or names or request.header is not None:
+                start, taken = line, int(is_full and not words)
+        elif is_full and not words and names and not _is_decoration(row):
+            start = line  # every value is missing
+        elif (
+            is_full and values >= words and expected[0] == NUMBER and _is_spoilt(row, names, kinds)
+        ):
+            start = line
+        elif is_full and words and not values:
+            names.append(row)
+        elif is_full and len(found) == 2:  # a key and its value: any names are yet to come
+            names = []
+    if start is None:
+        raise request.error("it has no rows of data below its names")
+    return start
+
+
+def _is_decoration(row: list[str]) -> bool:
+    """A rule under the names, or units such as "-" and "mm" that also spell missing."""
+    return all(re.fullmatch(r"[-=_+: ]{3,}|mm|", cell) for cell in row)
+
+
+def _is_spoilt(row: list[str], names: list[list[str]], kinds: list[str]) -> bool:
+    """Whether a row with a word before its numbers is data, rather than names or details."""
+    word = row[kinds.index(NUMBER)]
+    if word.endswith((":", "=")) or spellings.time_likeness(word):
+        return False
+    return any(any(map(spellings.time_likeness, each)) or len(names) == 1 for each in names[-1:])
+
+
+def _header(above: list[Row], needed: int, width: int, start: int, request: Request) -> list[Row]:
+    """The row of names, followed by the other header rows next to it."""
+    if request.header == 0:
+        return []
+    rows = [
+        (line, [COMMENT.sub("", row[0], 1), *row[1:]] if is_comment(row) else row)
+        for line, row in above
+        if not all(re.fullmatch(r"[-=_+:#* ]*", cell) for cell in row)
+    ]
+    comments = {line for line, row in above if is_comment(row)}
+    if request.header:
+        fitting = [row for row in rows if row[0] == request.header]
+        if not fitting:
+            raise request.error("there are no names here", request.header)
+    else:
+        fitting = [
+            (line, row)
+            for line, row in rows
+            if len(row) >= needed
+            and (sum(map(bool, row)) > 1 or needed == 1 or (needed == 2 and line == start - 1))
+            and not (row[0].endswith((":", "=")) and not spellings.time_likeness(row[0]))
+            and not (line in comments and (filled_width(row) > width or count_values(row)))
+        ][-HEADER_ROWS:]
+        fitting = [row for row in fitting if row[0] not in comments] or fitting
+    if not fitting:
+        line, row = rows[-1] if rows else (0, [])
+        if line not in comments and len(row) > 1 and 2 * len(row) >= needed > len(row):
+            raise request.error(
+                f"{needed} values under {len(row)} names. Decimal commas need another separator, or "
+                f"quotation marks. If the last columns have no names, give "
+                f"{request.spell('header', line)}; if none has, {request.spell('header', 0)}",
+                start,
+            )
+        return []
+    best = max(fitting, key=lambda row: (_merit(row[1], width), row[0]))
+    near = [row for row in rows if row[0] >= best[0] - 1 and row != best and len(row[1]) > 1]
+    return [best, *(row for row in near if needed - 1 <= len(row[1]) or row[0] > best[0])]
+
+
+def _merit(row: list[str], width: int) -> float:
+    """Names differ from each other, are not units or numbers, and often include the time."""
+    names = {cell for cell in row[:width] if cell}
+    doubtful = sum(cells.is_unit(name) or cells.kind(name) != WORD for name in names)
+    has_time = any(spellings.time_likeness(name) and not cells.is_unit(name) for name in names)
+    return len(names) - 0.6 * doubtful + has_time - 0.1 * max(filled_width(row) - width, 0)
+
+
+def _names(block: list[Row], width: int) -> tuple[list[str], dict[str, str]]:
+    """Other header rows serve to tell apart names that are empty or repeated."""
+    rows = [(line, [_tidy(cell) for cell in (row + [""] * width)[:width]]) for line, row in block]
+    line, names = rows[0] if rows else (0, [""] * width)
+    units = [""] * width
+    for other, row in rows[1:]:
+        if (
+            other > line
+            and not any(units)
+            and 2 * sum(map(cells.is_unit, row)) >= len({*row} - {""})
+        ):
+            units = [cell.strip("()[]") for cell in row]
+            continue
+        upper, lower = (list(each) for each in ((row, names) if other < line else (names, row)))
+        for k in range(1, width):  # a group's name stands over its first column only
+            upper[k] = upper[k] or (upper[k - 1] if lower[k] else "")
+        own = upper if other > line else names
+        names = [
+            f"{upper[k]} {lower[k]}".strip() if not name or own.count(name) > 1 else name
+            for k, name in enumerate(own)
+        ]
+    names = distinct([name or f"column {k}" for k, name in enumerate(names, 1)])
+    return names, {name: unit for name, unit in zip(names, units, strict=True) if unit}
+
+
+def _tidy(name: str) -> str:
+    return re.sub(r"\s*\n\s*", " ", unicodedata.normalize("NFC", name)).strip()
+
+
+def distinct(names: list[str]) -> list[str]:
+    """The second "x" becomes "x #2"."""
+    found: dict[str, None] = {}
+    for name in names:
+        chosen, count = name, 1
+        while chosen in found or (count > 1 and chosen in names):
+            count += 1
+            chosen = f"{name} #{count}"
+        found[chosen] = None
+    return list(found)

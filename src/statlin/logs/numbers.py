@@ -1,0 +1,152 @@
+"""Turns columns of text into numbers, and looks out for numbers that may mean "missing"."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from statlin import checks
+from statlin.checks import Array
+from statlin.logs import cells
+from statlin.logs.request import Request, Table
+
+# Hardly ever measurements when they stand apart from the rest; the others may be spikes or limits.
+MARKERS = (-999, -999.9, -999.99, -999.25, -9999, -9999.9, -9999.99, -99999, -999999, -6999, -7999)
+MARKERS_TOO = (9.9e37, -9.9e37, 9.91e37, 9.96921e36, -3.4028235e38, 3.4028235e38, 1e30, -1e30)
+SUSPECTS = (-99, -99.9, -99.99, 99.99, 999, 999.9, 999.99, 9999, 9999.9, 99999, 999999, -888.88)
+SUSPECTS_TOO = (-8888, -32768, -32767, 32767, 65535)
+
+
+def decimal_shown(sample: Iterable[str]) -> str | None:
+    """The decimal mark, if some of these cells prove one and none proves the other."""
+    found = (cells.as_number(cell.strip()) for cell in sample)
+    marks = {number.marks for number in found if number} - {".,"}
+    return marks.pop() if len(marks) == 1 else None
+
+
+def convert(table: Table, name: str, request: Request, is_checked: bool) -> Any:
+    """A column as numbers if most of it is, and else as text with NaN for empty cells.
+
+    A word among numbers is an error if `is_checked`, and otherwise leaves the column as text.
+    """
+    import pandas as pd
+
+    column = table.columns[name]
+    if column.dtype != object:
+        return column
+    codes, distinct = pd.factorize(column)
+    counts = np.bincount(codes + 1, minlength=len(distinct) + 1)[1:]
+    values, found, words = np.full(len(distinct) + 1, np.nan), {}, []
+    for k, cell in enumerate(distinct):
+        if not isinstance(cell, str):
+            values[k] = cell
+        elif number := cells.as_number(cell := cell.strip()):
+            found[k] = number
+        elif not (cells.is_missing(cell) or cell.casefold() in request.missing_words):
+            words.append(k)
+            if len(words) > 100 and len(words) > 0.9 * k:
+                return as_text(column)
+
+    def first(k: int) -> tuple[str, int]:
+        return distinct[k].strip(), table.lines[np.argmax(codes == k)]
+
+    units = [number.unit for number in found.values()]
+    unit = max(dict.fromkeys(units), key=units.count, default="")
+    words += [k for k, number in found.items() if number.unit != unit]
+    wrong = counts[words].sum()
+    right = counts[[k for k in found if found[k].unit == unit]].sum()
+    right += counts[~np.isnan(values[:-1])].sum()
+    if words:
+        is_numeric = right >= wrong and (len(words) <= 5 or right > 9 * wrong)
+        if not (is_numeric and is_checked):
+            return as_text(column)
+        cell, line = first(min(words))
+        leave = f"; to leave the column out, name the others with {request.spell('columns', ...)}"
+        raise request.error(
+            f"column {name!r} needs a number{unit and f' in {unit}'}, got {checks.brief(cell)}. "
+            f"If that means missing, give {request.spell('missing', cell)}"
+            + leave
+            * (request.columns is None),
+            line,
+        )
+    shown = {number.marks: k for k, number in reversed(found.items()) if number.marks != ".,"}
+    decimal = request.decimal or min(shown, key=shown.__getitem__, default=table.decimal)
+    unsure = next((k for k, number in found.items() if number.is_ambiguous), None)
+    if not is_checked and (len(shown) > 1 or (unsure is not None and not decimal)):
+        return as_text(column)
+    if unsure is not None and not decimal:
+        raise ambiguous(request, name, *first(unsure))
+    for mark in set(shown) - {decimal}:
+        cell, line = first(shown[mark])
+        raise request.error(
+            f"column {name!r} has {cell!r}, but its decimal mark is {decimal!r}. Correct the "
+            f"value, or give {request.spell('decimal', mark)} if the whole file is written so",
+            line,
+        )
+    for k, number in found.items():
+        values[k] = number.value(decimal or ".")
+    if unit:
+        table.units.setdefault(name, unit)
+    return values[codes]
+
+
+def ambiguous(request: Request, name: str, cell: str, line: int) -> ValueError:
+    return request.error(
+        f"the mark in {cell!r} in column {name!r} may be a decimal mark or separate thousands; "
+        f"give {request.spell('decimal', ',')} or {request.spell('decimal', '.')}",
+        line,
+    )
+
+
+def as_text(column: Any) -> Any:
+    import pandas as pd
+
+    codes, distinct = pd.factorize(column)
+    texts = [c.strip() if isinstance(c, str) else str(c).removesuffix(".0") for c in distinct]
+    return np.array([text or np.nan for text in texts] + [np.nan], dtype=object)[codes]
+
+
+def without_markers(column: Any, name: str, lines: Any, request: Request) -> Any:
+    """A numeric column as floats, with NaN for the numbers that mean missing."""
+    values = column.astype(np.float64)
+    is_marked = np.isin(values, request.missing_numbers)
+    if column.dtype.kind in "iu" and np.abs(values).max() > 2**53 and not is_marked.any():
+        return column  # floats would round it
+    values[is_marked] = np.nan
+    _check_markers(values, name, lines, request)
+    return values
+
+
+def _check_markers(values: Array, name: str, lines: Any, request: Request) -> None:
+    seen = values[np.isfinite(values)]
+    known = np.array([*MARKERS, *MARKERS_TOO, *SUSPECTS, *SUSPECTS_TOO])
+    for end in dict.fromkeys((seen.min(), seen.max()) if len(seen) else ()):
+        close = np.flatnonzero(np.isclose(end, known, rtol=1e-7, atol=0))
+        if not len(close) or end in request.valid_numbers:
+            continue
+        is_likely = close[0] < len(MARKERS) + len(MARKERS_TOO)
+        marker = int(end) if end.is_integer() and abs(end) < 1e9 else float(end)
+        options = (
+            f"give {request.spell('missing', marker)} if it does, "
+            f"or {request.spell('valid', marker)} if it is a measurement"
+        )
+        rest = seen[seen != end]
+        if not len(rest):
+            if is_likely:
+                values[values == end] = np.nan
+                request.warn(
+                    f"column {name!r} holds only {marker}, which was taken to mean missing; "
+                    + options
+                )
+            continue
+        rest = others if len(others := rest[~np.isin(rest, known)]) else rest
+        gap = np.abs(rest - end).min()
+        if gap > max((0.1 if is_likely else 1) * np.ptp(rest), 0.3 * abs(end)):
+            text = (
+                f"column {name!r} has {marker}, far from its other values, so it may mean missing; "
+                + options
+            )
+            line = lines[np.argmax(values == end)]
+            if is_likely:
+                raise request.error(text, line)
+            request.warn(text, line)

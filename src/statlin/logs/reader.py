@@ -1,0 +1,147 @@
+"""From a file to a DataFrame indexed by time."""
+
+import os
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from statlin import checks
+from statlin.logs import numbers, order, sources, spellings, times
+from statlin.logs.request import Request, Table
+
+
+def read_log(
+    path: str | os.PathLike[str],
+    *,
+    time: Any = None,
+    missing: Any = (),
+    dayfirst: bool | None = None,
+    columns: Iterable[str] | None = None,
+    by: str | None = None,
+    valid: Any = (),
+    order: str | None = None,
+    time_unit: str | None = None,
+    time_format: str | None = None,
+    timezone: Any = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    header: int | None = None,
+    skip: Any = (),
+    sheet: str | None = None,
+) -> Any:
+    """Read a text log, an .xlsx workbook or a Parquet file into a DataFrame, oldest row first.
+
+    The index is a DatetimeIndex, or float seconds where the file has no calendar time. With no
+    time at all, it counts the rows. `attrs["notes"]` says what was found and assumed, and
+    `attrs["units"]` has any units. What the file leaves open is a ValueError or a warning that
+    names the argument to give, so start with none.
+
+    time: the time's column, or its columns from the largest part down; False for none.
+    missing: more words and numbers that mean missing. `valid` has numbers like −999 that do not.
+    dayfirst: whether 01/02/2024 is the first of February.
+    columns: the only columns to return and to check. They are never taken as the time.
+    by: a column that tells several series apart, each with a clock of its own. It stays text.
+    order: for time that runs backwards: "sort" the rows, "join" a clock that restarts onto what
+        came before, or "keep" the file's order.
+    time_unit: of times that are numbers: "ns", "us", "ms", "s", "min", "h", "d" or "excel".
+    time_format: of times that are text, as for `strptime`.
+    timezone: the zone of times that state none, and the zone to convert others to.
+    separator, decimal, encoding, sheet: in place of what is detected. " " is any run of spaces.
+    header: the line with the columns' names, counting from 1; 0 if there is none.
+    skip: numbers of lines to leave out, and "untimed" for all rows that have no time.
+    """
+    arguments = dict(locals())
+    checks.check_type("path", path, str, os.PathLike)
+    return read(Request(**arguments | {"path": Path(path).expanduser()}))[0]
+
+
+def read(
+    request: Request, progress: Callable[[float], None] = lambda share: None
+) -> tuple[Any, Any, bool]:
+    """The frame, the line of each of its rows, and whether the file has times."""
+    import pandas as pd
+
+    table = sources.read_table(request, lambda share: progress(0.8 * share))
+    names = list(table.columns)
+    by = request.find(request.by, names) if request.by else None
+    asked = request.find_all(request.columns or (), names)
+    checks.refuse_repeats("columns", asked)
+    reserved = [*asked, by] if by and by not in asked else asked
+    raw = dict(table.columns)
+    for name in names:
+        is_text = name == by or (request.time_format and name in (request.time or ()))
+        table.columns[name] = (
+            numbers.as_text(raw[name])
+            if is_text
+            else numbers.convert(table, name, request, is_checked=False)
+        )
+    timing = times.choose(table, reserved, request)
+    if clash := [name for name in timing if name in reserved]:
+        raise request.error(f"the column {clash[0]!r} cannot be both the time and data")
+    kept = reserved if request.columns is not None else [n for n in names if n not in timing]
+    for name in kept + timing * (not request.time_format):
+        if name != by and table.columns[name].dtype == object:
+            unread = table._replace(columns=raw)
+            table.columns[name] = numbers.convert(unread, name, request, is_checked=True)
+    del raw
+    if timing:
+        table = _timed_rows(table, timing, request)
+        rows, index = order.arrange(times.read(table, timing, request), table, by, request)
+    else:
+        request.note("there is no time column, so the rows are one step apart")
+        rows, index = slice(None), np.arange(len(table.lines), dtype=np.float64)
+    found = {}
+    for name in kept:
+        column = table.columns.pop(name)
+        if column.dtype.kind in "iuf":
+            column = numbers.without_markers(column, name, table.lines, request)
+        is_padding = re.fullmatch(r"column \d+", name)
+        if name in reserved or not (is_padding and pd.isna(column).all()):
+            found[name] = column[rows]
+    frame = pd.DataFrame(found, index=pd.RangeIndex(len(index)), copy=False)
+    frame.index = pd.Index(index, name=_index_name(timing, list(found)))
+    frame.attrs = {
+        "notes": request.notes,
+        "units": {n: u for n, u in table.units.items() if n in found},
+    }
+    progress(1.0)
+    return frame, table.lines[rows], bool(timing)
+
+
+def _index_name(timing: list[str], taken: list[str]) -> str:
+    """The column's own, unless that would now state the wrong unit."""
+    is_apt = len(timing) == 1 and spellings.unit_in(timing[0]) in (None, "s")
+    name = timing[0] if is_apt else "time" if timing else "row"
+    while name in taken:
+        name += "_"
+    return name
+
+
+def _timed_rows(table: Table, timing: list[str], request: Request) -> Table:
+    """Empty rows go. A row that has something, but no time, goes only when the caller says so."""
+    import pandas as pd
+
+    is_untimed = times.is_untimed(table, timing, request)
+    if not is_untimed.any():
+        return table
+    if is_untimed.all():
+        raise request.error(
+            f"no row has a time in {checks.listed(timing)}; "
+            f"give {request.spell('time', ...)} or {request.spell('time', False)}"
+        )
+    rest = table.rows(is_untimed)
+    is_empty = np.all([pd.isna(column) for column in rest.columns.values()], axis=0)
+    if len(lines := rest.lines[~is_empty].tolist()):
+        if not request.skips_untimed:
+            raise request.error(
+                f"there is no time in {checks.listed(timing)} on {request.lines(lines)}. Leave such "
+                f"rows out with {request.spell('skip', 'untimed')}, or give {request.spell('time', ...)}"
+            )
+        request.note(f"left out for having no time: {request.lines(lines)}")
+    if is_empty.any():
+        request.note(f"left out as empty: {request.lines(rest.lines[is_empty].tolist())}")
+    return table.rows(~is_untimed)

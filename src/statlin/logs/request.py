@@ -1,0 +1,150 @@
+"""What a caller asks of the reader, and how the reader answers back."""
+
+import math
+import numbers
+import unicodedata
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from statlin import checks
+
+ORDERS = ("sort", "join", "keep")
+SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
+TIME_UNITS = (*SECONDS, "excel")
+
+
+class Table(NamedTuple):
+    """A column is numbers, datetimes, or objects: text, with numbers and NaN among it."""
+
+    columns: dict[str, Any]
+    lines: NDArray[np.int64]  # where each row stands in the file
+    units: dict[str, str]
+    is_named: bool
+    decimal: str | None  # the mark that the file as a whole shows
+
+    def rows(self, chosen: Any) -> "Table":
+        columns = {name: column[chosen] for name, column in self.columns.items()}
+        return self._replace(columns=columns, lines=self.lines[chosen])
+
+
+def as_keyword(name: str, value: Any) -> str:
+    is_list = name in ("missing", "valid", "skip", "columns")
+    shown = "..." if value is ... else repr(value)
+    return f"{name}=[{shown}]" if is_list else f"{name}={shown}"
+
+
+@dataclass
+class Request:
+    """The arguments of `read_log`. `spell` words an option as this caller would type it."""
+
+    path: Path
+    time: Any = None
+    missing: Any = ()
+    dayfirst: bool | None = None
+    columns: Any = None
+    by: str | None = None
+    valid: Any = ()
+    order: str | None = None
+    time_unit: str | None = None
+    time_format: str | None = None
+    timezone: Any = None
+    separator: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    header: int | None = None
+    skip: Any = ()
+    sheet: str | None = None
+    spell: Callable[[str, Any], str] = as_keyword
+    place: str = "line"
+    notes: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        for name, allowed in (
+            ("dayfirst", (True, False)),
+            ("order", ORDERS),
+            ("time_unit", TIME_UNITS),
+            ("decimal", (".", ",")),
+        ):
+            if (value := getattr(self, name)) not in (None, *allowed):
+                raise ValueError(f"{name} must be one of {checks.listed(allowed)}, got {value!r}")
+        for name in ("by", "time_format", "separator", "encoding", "sheet"):
+            if getattr(self, name) is not None:
+                checks.check_type(name, getattr(self, name), str)
+        if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
+            raise ValueError(f"separator must be one character, got {self.separator!r}")
+        if self.header is not None:
+            self.header = checks.as_count("header", self.header, least=0)
+        if self.time is not None and self.time is not False:
+            self.time = checks.as_names("time", self.time) or False
+        if self.columns is not None:
+            self.columns = checks.as_names("columns", self.columns)
+        self.missing_words, self.missing_numbers = _markers("missing", self.missing)
+        self.valid_numbers = _markers("valid", self.valid)[1]
+        items = checks.as_items(self.skip)
+        self.skips_untimed = "untimed" in items
+        self.skipped = {checks.as_count("skip", item) for item in items if item != "untimed"}
+
+    def error(self, text: str, line: Any = None) -> ValueError:
+        return ValueError(self._at(text, line))
+
+    def note(self, text: str) -> None:
+        """Record something that the file itself settles."""
+        self.notes.append(text)
+
+    def warn(self, text: str, line: Any = None) -> None:
+        """Say something that the user should check."""
+        checks.warn(self._at(text, line))
+
+    def _at(self, text: str, line: Any) -> str:
+        return f"{self.path}{'' if line is None else f', {self.place} {line}'}: {text}"
+
+    def find(self, name: str, names: Sequence[str]) -> str:
+        found = matches(name, names)
+        if len(found) != 1:
+            problem = "more than one column" if found else "no column"
+            raise self.error(f"it has {problem} {name!r}; its columns are {checks.listed(names)}")
+        return found[0]
+
+    def find_all(self, asked: Sequence[str], names: Sequence[str]) -> list[str]:
+        """As `find`, where "a,b" means two columns unless one has that name."""
+        parts = ([name] if matches(name, names) else name.split(",") for name in asked)
+        return [self.find(name, names) for each in parts for name in each]
+
+    def lines(self, lines: Sequence[Any]) -> str:
+        shown = ", ".join(str(line) for line in lines[:5])
+        more = f" and {len(lines) - 5:,} more" if len(lines) > 5 else ""
+        return f"{self.place}{'s' * (len(lines) > 1)} {shown}{more}"
+
+
+def matches(name: str, names: Sequence[str]) -> list[str]:
+    """The columns that a name may mean: itself, else in any case, else without its unit."""
+    if name in names:
+        return [other for other in names if other in (name, f"{name} #2")]
+    wanted = _folded(name)
+    return [other for other in names if _folded(other) == wanted] or [
+        other for other in names if _folded(other.replace("[", "(").split("(")[0]) == wanted
+    ]
+
+
+def _folded(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def _markers(name: str, given: Any) -> tuple[set[str], list[float]]:
+    """The words and the numbers among some markers. "-999" is the number, however it is spelled."""
+    words, values = set(), []
+    for item in checks.as_items(given):
+        if isinstance(item, bool) or not isinstance(item, (str, numbers.Real)):
+            raise TypeError(f"{name} takes words and numbers, got {checks.brief(item)}")
+        try:
+            value = float(str(item).replace("−", "-").replace(",", "."))
+        except ValueError:
+            words.add(str(item).strip().casefold())
+        else:
+            values += [] if math.isnan(value) else [value]
+    return words, values

@@ -1,0 +1,230 @@
+"""Opens text files, workbooks and Parquet files, which it tells apart by their content."""
+
+import bz2
+import codecs
+import datetime
+import gzip
+import io
+import lzma
+import re
+import warnings
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from importlib import import_module
+from itertools import chain, islice
+from typing import IO, Any
+
+import numpy as np
+
+from statlin import checks
+from statlin.logs import body, layout, splitting
+from statlin.logs.request import Request, Table
+from statlin.logs.splitting import Row
+
+BLOCK = 2**20
+MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+CODE_PAGES = ["cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp932", "gbk", "cp949", "cp950"]
+PACKINGS: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh91AY": bz2, b"\xfd7zXZ": lzma}
+
+
+def read_table(request: Request, progress: Callable[[float], None]) -> Table:
+    with request.path.open("rb") as opened:
+        file = opened if opened.seekable() else io.BytesIO(opened.read())
+        size = file.seek(0, io.SEEK_END)
+        file.seek(0)
+        start = file.read(8)
+        file.seek(0)
+        if start.startswith(b"PK\x03\x04"):
+            return _workbook(file, request)
+        if request.sheet is not None:
+            raise request.error(f"it is no workbook, so it has no sheet {request.sheet!r}")
+        if start.startswith(b"PAR1"):
+            return _parquet(file, request)
+        if start.startswith(b"\xd0\xcf\x11\xe0"):
+            raise request.error("it is an old or encrypted workbook; save it as .xlsx or CSV")
+        packing = next((p for mark, p in PACKINGS.items() if start.startswith(mark)), None)
+        try:
+            stream = packing.open(file) if packing else file
+            return _text(stream, request, lambda: progress(file.tell() / size))
+        except (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile) as error:
+            raise request.error(f"it cannot be unpacked: {error}") from None
+
+
+def _text(file: IO[bytes], request: Request, tick: Callable[[], None]) -> Table:
+    encoding = request.encoding or _encoding(file, request)
+    file.seek(0)
+    try:
+        text = io.TextIOWrapper(file, encoding)
+    except LookupError:
+        raise ValueError(f"there is no text encoding named {encoding!r}") from None
+
+    def blocks() -> Iterator[list[str]]:
+        while block := text.readlines(BLOCK):
+            tick()
+            # Loggers leave NULs and end-of-file marks, and joined files have marks inside them.
+            if re.search("[\0\x1a\ufeff]", "".join(block)):
+                block = [re.sub("[\0\x1a\ufeff]", "", line) for line in block]
+            yield block
+
+    lines = chain.from_iterable(blocks())
+    with text:
+        try:
+            sample = list(islice(lines, body.SAMPLE))
+            if not "".join(sample).strip():
+                raise request.error("it is empty")
+            _refuse_other_formats("".join(sample[:20]), request)
+            splitter = splitting.choose(sample, request)
+            between = splitting.NAMES.get(splitter.separator, request.separator)
+            request.note(
+                f"{encoding} text, " + (f"separated by {between}" if between else "unsplit")
+            )
+            rows = splitter.rows(chain(sample, lines), request)
+            return body.gather(rows, request, splitter.separator)
+        except UnicodeError as error:
+            raise request.error(
+                f"it is not {encoding} text ({getattr(error, 'reason', error)}); "
+                f"name its encoding with {request.spell('encoding', ...)}"
+            ) from None
+
+
+def _refuse_other_formats(start: str, request: Request) -> None:
+    if len(re.findall("[\x01-\x08\x0e-\x19]", start)) > 2:
+        raise request.error("it is not a text file, an .xlsx workbook or a Parquet file")
+    if re.match(r'\s*(\[?\s*\{\s*"|\[\s*\[|<\?xml|<!DOCTYPE|<html)', start, re.IGNORECASE):
+        raise request.error("it is JSON, XML or HTML, not a table; export it as CSV")
+
+
+def _encoding(file: IO[bytes], request: Request) -> str:
+    start = file.read(4096)
+    for mark, name in MARKS.items():
+        if start.startswith(mark):
+            return name
+    even, odd = start[::2].count(0), start[1::2].count(0)
+    if abs(even - odd) > len(start) / 4:
+        return "utf-16-be" if even > odd else "utf-16-le"
+    file.seek(0)
+    while block := file.read(BLOCK) + file.readline():
+        try:
+            block.decode()
+        except UnicodeDecodeError:
+            return _code_page(block, request)
+    return "utf-8"
+
+
+def _code_page(block: bytes, request: Request) -> str:
+    """A few signs such as ° and ä are too little for a detector, and are Western as a rule."""
+    from charset_normalizer import from_bytes
+
+    words = b" ".join(dict.fromkeys(re.findall(rb"[^,;\t\r\n]*[\x80-\xff][^,;\t\r\n]*", block)))
+    found = "cp1252"
+    if re.search(rb"[\x80-\xff]{3}|[\x81\x8d\x8f\x90\x9d]|[a-z][\xb3\xb9\x9c\x9f\xbf][a-z]", words):
+        best = from_bytes(words[:20_000], cp_isolation=CODE_PAGES).best()
+        found = best.encoding if best else "latin-1"
+    request.note(f"if names look garbled, give {request.spell('encoding', ...)}")
+    return found
+
+
+def _extra(module: str, extra: str, request: Request) -> Any:
+    try:
+        return import_module(module)
+    except ImportError:
+        raise ImportError(
+            f"reading {request.path} needs {module}: pip install 'statlin[{extra}]'"
+        ) from None
+
+
+def _workbook(file: IO[bytes], request: Request) -> Table:
+    openpyxl, request.place = _extra("openpyxl", "excel", request), "row"
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="openpyxl")  # about styles, which we do not use
+        try:
+            with closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
+                sheet = _sheet(book, request)
+                request.note(f"sheet {sheet.title!r} of a workbook")
+                return body.gather(_sheet_rows(sheet), request, "")
+        except (zipfile.BadZipFile, zlib.error, KeyError, OSError, SyntaxError) as error:
+            raise request.error(
+                f"it is a damaged workbook, or another kind of archive; unpack it or save it as "
+                f".xlsx ({error})"
+            ) from None
+
+
+def _sheet(book: Any, request: Request) -> Any:
+    """The sheet asked for, or the one that holds far more values than any other."""
+    sheets = {sheet.title: sheet for sheet in book.worksheets}
+    if request.sheet is not None:
+        if request.sheet not in sheets:
+            raise request.error(
+                f"it has no sheet {request.sheet!r}; its sheets are {checks.listed(sheets)}"
+            )
+        return sheets[request.sheet]
+    sizes = {
+        name: sum(splitting.count_values(row) for _, row in islice(_sheet_rows(sheet), 500))
+        for name, sheet in sheets.items()
+        if sheet.sheet_state == "visible"
+    }
+    large = [name for name, size in sizes.items() if 3 * size > max(sizes.values())]
+    if len(large) > 1:
+        raise request.error(
+            f"the sheets {checks.listed(large)} all hold data; "
+            f"choose one, as in {request.spell('sheet', large[0])}"
+        )
+    chosen = large[0] if large else next(iter(sheets))
+    if others := [name for name in sheets if name != chosen]:
+        request.note(f"the sheets {checks.listed(others)} were not read")
+    return sheets[chosen]
+
+
+def _sheet_rows(sheet: Any) -> Iterator[Row]:
+    sheet.reset_dimensions()  # the stated size is often wrong, and would cut rows off
+    rows = ([_spelled(value) for value in row] for row in sheet.iter_rows(values_only=True))
+    sample = list(islice(rows, body.SAMPLE))
+    width = max(map(splitting.filled_width, sample), default=0)
+    for number, row in enumerate(chain(sample, rows), 1):
+        yield number, row + [""] * (width - len(row))
+
+
+def _spelled(value: Any) -> str:
+    """A cell as text that can be read in only one way."""
+    if isinstance(value, float):
+        return re.sub(r"\.\d{3}$", r"\g<0>0", repr(value))
+    if isinstance(value, datetime.timedelta):
+        minutes, seconds = divmod(value.total_seconds(), 60)
+        return f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:09.6f}"
+    return "" if value is None else str(value)
+
+
+def _parquet(file: IO[bytes], request: Request) -> Table:
+    import pandas as pd
+
+    pyarrow, request.place = _extra("pyarrow", "parquet", request), "row"
+    try:
+        frame = pd.read_parquet(file, engine="pyarrow")
+    except (pyarrow.ArrowException, OSError) as error:
+        raise request.error(f"it is a damaged Parquet file: {error}") from None
+    is_counted = frame.index.names == [None] and frame.index.dtype.kind in "iu"
+    frame = frame.reset_index(drop=is_counted, allow_duplicates=True)
+    if frame.empty:
+        raise request.error("it is empty")
+    columns = {}
+    for k, name in enumerate(layout.distinct([str(name) for name in frame.columns])):
+        column = frame.iloc[:, k]
+        if column.dtype.kind in "Mm":
+            columns[name] = pd.Index(column)
+        elif column.dtype.kind in "iuf":
+            is_whole = column.dtype.kind != "f" and not column.hasnans
+            plain = getattr(column.dtype, "numpy_dtype", column.dtype)
+            columns[name] = column.to_numpy(plain) if is_whole else column.astype(float).to_numpy()
+        else:
+            columns[name] = column.astype(object).map(str, na_action="ignore").to_numpy(object)
+    request.note("a Parquet file")
+    lines = np.arange(1, len(frame) + 1)
+    table = Table(columns, lines, {}, True, request.decimal or ".")
+    return table.rows(~np.isin(lines, list(request.skipped))) if request.skipped else table
