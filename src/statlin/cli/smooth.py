@@ -58,9 +58,9 @@ def register(commands: Any) -> None:
         "--model",
         type=lambda text: text.replace("-", "_"),
         choices=list(trend.MODELS),
-        default="constant_velocity",
+        default="auto",
         metavar="MODEL",
-        help="random_walk, constant_velocity (the default) or constant_acceleration",
+        help="auto (the default), random_walk, constant_velocity or constant_acceleration",
     )
     add("--out", type=Path, metavar="F.csv", help="save one row for each row of the log")
     add("--plot", type=Path, metavar="F.png", help="save a figure")
@@ -83,14 +83,13 @@ def run(options: argparse.Namespace) -> None:
     with progress_bar("Smoothing") as show:
         for k, name in enumerate(names):
             values = log.numbers([name], may_be_missing=True)[:, 0]
-            mean, std = np.empty((2, len(values), trend.MODELS[options.model]))
+            mean, std = np.empty((2, len(values), len(trend.MODELS[options.model])))
             found[name] = column = Smoothed(mean, std, np.empty(len(values), bool), [])
             for j, (label, rows) in enumerate(zip(labels, series, strict=True)):
                 one = trend.smooth(seconds[rows], values[rows], options.model)
                 mean[rows], std[rows], column.is_outlier[rows] = one.mean, one.std, one.is_outlier
                 column.fits.append({"column": name, "series": label} | _facts(one, values[rows]))
                 show((k + (j + 1) / len(series)) / len(names))
-    # The figure is drawn first, so that a failure there leaves no output at all.
     if options.plot:
         from statlin.cli.smooth_figure import draw
 
@@ -143,47 +142,46 @@ def _facts(one: trend.Trend, values: Array) -> dict[str, Any]:
     infinite = np.isinf(values).sum()
     remarks = [one.remark, f"{infinite} infinite, taken as missing" if infinite else ""]
     return {
+        "model": _model_of(one),
         "values": int(np.isfinite(values).sum()),
         "outliers": int(one.is_outlier.sum()),
         "noise_std": finite(one.noise),
-        "Qc": finite(one.drive * one.drive),
+        "Qc": [finite(root * root) for root in one.drive],
         "last": finite(one.mean[-1, 0]),
         "last_std": finite(one.std[-1, 0]),
         "remark": "; ".join(filter(None, remarks)),
     }
 
 
+def _model_of(one: trend.Trend) -> str | None:
+    driven = [k for k, root in enumerate(one.drive) if root]
+    if not driven:
+        return None
+    if driven[0] == 0 and len(one.drive) > 1:
+        return "random_walk with drift"
+    return ("random_walk", "constant_velocity", "constant_acceleration")[driven[0]]
+
+
 def _write(path: Path, log: Log, by: str | None, found: dict[str, Smoothed]) -> None:
-    """The log's own names come first, so that a column called x_rate keeps its name."""
-    own = [log.frame.index.name, *([by] if by else []), *found]
-    entries = [(own[0], log.frame.index, 0), *([(by, log.frame[by], 0)] if by else [])]
-    derived: list[tuple[str, Any, int]] = []
-    places = list(range(len(entries)))
+    columns = {log.frame.index.name: log.frame.index} | ({by: log.frame[by]} if by else {})
+    digits, taken = {}, [*columns, *found]
+
+    def add(name: str, suffix: str, values: Any, places: int) -> None:
+        """The log's own names stay, so that a column called x_rate is not taken for x's rate."""
+        title = distinct([*taken, name + suffix])[-1] if name + suffix in taken else name + suffix
+        title = title if suffix else name
+        if title != name + suffix:
+            log.request.note(f"{name + suffix!r} is taken, so that output is called {title!r}")
+        taken.extend([title] if suffix else [])
+        columns[title], digits[title] = values, places
+
     for name, column in found.items():
-        for k, suffix in enumerate(SUFFIXES[: column.mean.shape[1]]):
-            mean, std = column.mean[:, k], column.std[:, k]
-            is_fine = k == 0 and np.any(np.abs(mean) > 1e6 * std)
-            for entry in (
-                (name + suffix, mean, 15 if is_fine else 10),
-                (f"{name}{suffix}_std", std, 6),
-            ):
-                is_own = entry[0] == name
-                places.append(len(entries) if is_own else len(own) + len(derived))
-                (entries if is_own else derived).append(entry)
-        places.append(len(own) + len(derived))
-        derived.append((f"{name}_outlier", column.is_outlier, 0))
-    entries += derived
-    titles = distinct([name for name, _, _ in entries])
-    for title, (name, _, _) in zip(titles, entries, strict=True):
-        if title != name:
-            log.request.note(f"the name {name!r} is taken, so that output is called {title!r}")
+        for suffix, mean, std in zip(SUFFIXES, column.mean.T, column.std.T, strict=False):
+            add(name, suffix, mean, 10 if suffix or np.all(np.abs(mean) < 1e6 * std) else 15)
+            add(name, f"{suffix}_std", std, 6)
+        add(name, "_outlier", column.is_outlier, 1)
     with progress_bar("Writing") as show:
-        writing.write_csv(
-            path,
-            {titles[k]: entries[k][1] for k in places},
-            digits={titles[k]: entries[k][2] for k in places},
-            progress=show,
-        )
+        writing.write_csv(path, columns, digits=digits, progress=show)
 
 
 def _report(
@@ -221,12 +219,12 @@ def _in_words(report: dict[str, Any]) -> str:
     each = "column" + (f" of each {report['by']!r}" if report["by"] else "")
     lines += [
         "",
-        f"Smoothed each {each} as a {report['model']}, with its noise fitted by maximum likelihood.",
+        f"Smoothed each {each} with its noise fitted by maximum likelihood.",
         f"Spikes beyond {trend.SIGMAS:g} standard deviations are outliers, and were left out."
-        + rates * (trend.MODELS[report["model"]] > 1),
+        + rates * (len(trend.MODELS[report["model"]]) > 1),
         "",
     ]
-    table = [("column", "values", "outliers", "noise std", "last estimate", "its std", "")]
+    table = [("column", "values", "outliers", "noise std", "last estimate", "its std", "model")]
     for fit in report["fits"][:SHOWN]:
         figures = [
             "" if fit[key] is None else f"{fit[key]:.{digits}g}"
@@ -234,7 +232,14 @@ def _in_words(report: dict[str, Any]) -> str:
         ]
         name = fit["column"] + (f" [{fit['series'] or ''}]" if report["by"] else "")
         counts = f"{fit['values']:,}", f"{fit['outliers']:,}"
-        table.append((common.printable(name), *counts, *figures, fit["remark"]))  # type: ignore[arg-type]
+        table.append(
+            (
+                common.printable(name),
+                *counts,
+                *figures,
+                "; ".join(filter(None, (fit["model"], fit["remark"]))),
+            )
+        )  # type: ignore[arg-type]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for name, *figures, remark in table:
         aligned = (figure.rjust(width) for figure, width in zip(figures, widths[1:], strict=False))

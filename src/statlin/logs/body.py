@@ -113,7 +113,7 @@ class _Sieve:
             self._set_aside(line, row)
         elif filled > len(plan.names) or (self.is_spaced and len(row) < plan.width):
             raise request.error(
-                f"{filled} values under {len(plan.names)} names, so it is not clear which is which. "
+                f"{filled} values under {len(plan.names)} names, so it is unclear which is which. "
                 f"Correct the line, or leave it out with {request.spell('skip', line)}",
                 line,
             )
@@ -137,7 +137,8 @@ class _Sieve:
                 is_summary = SUMMARY.match(next(filter(None, row))) and (
                     found[0] in (WORD, BLANK) or row[0].casefold() in ("total", "sum")
                 )
-                is_prose = found[0] == WORD and len(row) > 1 and {*found[1:]} <= {BLANK}
+                is_bare = {*found[1:]} <= {BLANK} or line in self.aside["short"][-FOOTER:]
+                is_prose = found[0] == WORD and len(row) > 1 and is_bare
                 if not (is_summary or is_prose):
                     break
                 self._set_aside(line, row)
@@ -155,13 +156,13 @@ class _Sieve:
             request.note(f"the header is repeated on {request.lines(aside['header'])}")
         if aside["text"]:
             request.warn(
-                f"left out as text or totals, not data: {request.lines(sorted(aside['text']))}, such "
-                f"as {checks.brief(self.example)}; {request.spell('skip', ...)} confirms that"
+                f"left out as text or totals, not data: {request.lines(sorted(aside['text']))}, "
+                f"such as {checks.brief(self.example)}; {request.spell('skip', ...)} confirms that"
             )
         if aside["short"]:
             request.warn(
-                f"too few values on {request.lines(aside['short'])}, so the last columns were taken "
-                f"as missing; if the writing was cut short, give {request.spell('skip', ...)}"
+                f"too few values on {request.lines(aside['short'])}, so the last columns were "
+                f"taken as missing; if a line was cut short, give {request.spell('skip', ...)}"
             )
 
 
@@ -172,13 +173,15 @@ def _parse(
     import pandas as pd
 
     ids = matches(request.by, plan.names) if request.by else []
-    ids += [n for name in request.time or () for n in matches(name, plan.names)] * bool(
-        request.time_format
-    )
+    if request.time_format:  # then leading zeros count
+        ids += request.find_all(request.time or (), plan.names)
     places = range(len(plan.names))
     texts = {k for k in places if plan.kinds[k] in (STAMP, WORD) or plan.names[k] in ids}
     words = [form(w) for w in cells.MISSING for form in (str, str.upper, str.title)] + ["NaN"]
     content = (RECORD.join(records) + RECORD).replace("\0", "").encode(errors="replace")
+
+    is_old = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
+    exactly = {"float_precision": "round_trip"} if is_old else {}  # later versions always are
 
     def read() -> Any:
         return pd.read_csv(
@@ -194,8 +197,8 @@ def _parse(
             skip_blank_lines=False,
             skipinitialspace=True,
             decimal=decimal or ".",
-            float_precision="round_trip",
             low_memory=False,
+            **exactly,
         )
 
     if content.count(RECORD.encode()) + content.count(CELL.encode()) != len(records) * len(places):

@@ -9,16 +9,17 @@ from statlin.logs import spellings
 
 BLANK, NUMBER, STAMP, WORD = "blank", "number", "stamp", "word"
 
-MISSING = frozenset(
+_MISSING = (
     "|nan|-nan|+nan|nan(ind)|-nan(ind)|1.#qnan|-1.#qnan|1.#ind|-1.#ind|nat|na|n/a|n.a.|n.a|<na>|nd"
     "|n/d|n.d.|n.v.|k.a.|null|(null)|\\n|nil|none|missing|(missing)|no data|nodata|no value"
     "|not available|unavailable|unknown|undefined|(blank)|(empty)|mm|#n/a|#na|#n/a n/a|#nv|#n/d"
-    "|#value!|#div/0!|#num!|#ref!|#null!|#name?|#wert!|#zahl!".split("|")
+    "|#value!|#div/0!|#num!|#ref!|#null!|#name?|#wert!|#zahl!"
 )
+MISSING = frozenset(_MISSING.split("|"))
 _SYMBOLS = re.compile(r"[-–—−_.?*/…]+|-+[.,:]-+")
 _UNIT = re.compile(
-    r"[°º].{0,2}|deg ?[cfk]?|degrees?|%.{0,3}|‰|[kmµμun]?(?:m|g|s|v|a|w|wh|ah|hz|pa|bar|l|n|t|j|ω|ohm)"
-    r"|hpa|cm|ft|in|mi|lbs?|k|c|f|h|d|sec|secs|seconds?|min|minutes?|hours?|days?|rad|rpm|pp[mb]|psi"
+    r"[°º].{0,2}|deg ?[cfk]?|degrees?|%.{0,3}|‰|[kmµμun]?(?:m|g|s|v|a|w|wh|ah|hz|pa|bar|l|n|t|j)"
+    r"|k?ω|ohm|hpa|cm|ft|in|mi|lbs?|k|c|f|h|d|sec|secs|seconds?|min|minutes?|hours?|days?|rad|rpm|pp[mb]|psi"
     r"|db[ma]?|lu?x|mph|kph|kn|bpm|[kmg]b|volts?|counts?|ts|rn|utc|[\wµ°]{1,4}/[\w²³^/]{1,5}",
     re.IGNORECASE,
 )

@@ -69,7 +69,7 @@ def read_numbers(values: Any, name: str, unit_row: str, request: Request) -> Any
             f"give {request.spell('time_unit', 's')} or {request.spell('time_unit', 'excel')}"
         )
     request.note(
-        f"it counts {unit}" + ", now seconds" * (unit != "s")
+        f"its unit is {unit}" + ", now seconds" * (unit != "s")
         if unit
         else f"it is taken to count seconds; if not, give {request.spell('time_unit', ...)}"
     )

@@ -21,27 +21,46 @@ _ISO = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d(:\d\d(\.\d+)?)?Z?")
 _ORDER_NAMES = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 
 
-def read_stamps(texts: Any, lines: Whole, request: Request) -> Any:
-    """A DatetimeIndex, or an array of seconds if there are only times of day."""
+def by_format(texts: Any, lines: Whole, request: Request) -> Any:
+    """A DatetimeIndex, or an array of seconds if the format has no date."""
     import pandas as pd
 
-    if request.time_format:
-        form = request.time_format
-        found = pd.to_datetime(texts, format=form, errors="coerce", utc="%z" in form.lower())
-        _refuse(found.isna(), texts, lines, request, f"does not have the form {form!r}")
+    form = request.time_format or ""
+    found = pd.to_datetime(texts, format=form, errors="coerce", utc="%z" in form.lower())
+    _refuse(found.isna(), texts, lines, request, f"does not have the form {form!r}")
+    if re.search("%[YymdbBjcxG]", form) or "%" not in form:
         return found
+    clocks = (found - found.normalize()).as_unit("ns").asi8
+    return _past_midnight(clocks, request) / SECOND
+
+
+def read_stamps(texts: Any, lines: Whole, request: Request, label: str) -> Any:
+    """A DatetimeIndex, or seconds if there are only times of day. `label` may state their form."""
+    import pandas as pd
+
     if _ISO.fullmatch(first := texts[0]) and {(len(t), t[-1] == "Z") for t in texts} == {
         (len(first), first[-1] == "Z")
     }:
         found = pd.to_datetime(texts, format="ISO8601", errors="coerce", utc=True)
         if not found.hasnans:
             return found if first[-1] == "Z" else found.tz_localize(None)
-    clocks, codes, rests = _split(texts, request)
+    stated = re.search(r"(?i)(h:mm)|m:ss", label)
+    unit = request.time_unit or (stated and ("h" if stated[1] else "min"))
+    clocks, codes, rests = _split(texts, unit == "min")
     zones, leftovers = zip(*(spellings.split_zone(after) for _, after in rests), strict=True)
     written = [f"{rest[0]} {more}".strip() for rest, more in zip(rests, leftovers, strict=True)]
     if not any(written):
         _refuse(clocks < 0, texts, lines, request)
+        if not unit and re.fullmatch(r"\d+:\d+", first):
+            request.warn(
+                f"times such as {first!r} were taken as hours and minutes; give "
+                f"{request.spell('time_unit', 'h')}, or {request.spell('time_unit', 'min')} if "
+                "they are minutes and seconds"
+            )
         return _past_midnight(clocks, request) / SECOND
+    if all(spans := [spellings.DAYS.fullmatch(text or "0 days") for text in written]):
+        _refuse(clocks < 0, texts, lines, request)
+        return np.array([86400.0 * int(span[1]) for span in spans if span])[codes] + clocks / SECOND
     dates = [spellings.as_date(text) for text in written]
     is_wrong = np.array([date is None for date in dates])[codes]
     _refuse(is_wrong | (clocks < 0) | (clocks > DAY + SECOND), texts, lines, request)
@@ -53,21 +72,20 @@ def _refuse(is_bad: Any, texts: Any, lines: Whole, request: Request, why: str = 
     if is_bad.any():
         k = int(np.argmax(is_bad))
         raise request.error(
-            f"the time {checks.brief(texts[k])} {why or 'is not a date or a time of day'}. Give its "
-            f"form, as in {request.spell('time_format', '%d/%m/%Y %H:%M')}, or leave it out "
-            f"with {request.spell('skip', int(lines[k]))}",
+            f"the time {checks.brief(texts[k])} {why or 'is not a date or a time of day'}. Give "
+            f"its form, as in {request.spell('time_format', '%d/%m/%Y %H:%M')}, or leave it "
+            f"out with {request.spell('skip', int(lines[k]))}",
             lines[k],
         )
 
 
-def _split(texts: Any, request: Request) -> tuple[Whole, Whole, list[tuple[str, str]]]:
+def _split(texts: Any, is_minutes: bool) -> tuple[Whole, Whole, list[tuple[str, str]]]:
     """Each time of day in nanoseconds, or −1 if it is impossible, and the text around it.
 
     That text changes once a day, so it is numbered, and parsed once.
     """
     clocks, codes = np.zeros((2, len(texts)), np.int64)
     rests: dict[tuple[str, str], int] = {}
-    is_minutes = request.time_unit == "min"
     for k, text in enumerate(texts):
         rest = (text, "")
         if found := spellings.find_clock(text):
@@ -90,10 +108,11 @@ def _split(texts: Any, request: Request) -> tuple[Whole, Whole, list[tuple[str, 
 
 
 def _past_midnight(clocks: Whole, request: Request) -> Whole:
-    """A time of day that falls from the evening to the morning has passed midnight."""
+    """A time of day that falls by a day, less an ordinary step, has passed midnight."""
     steps = np.diff(clocks)
-    is_rising = np.count_nonzero(steps > 0) >= np.count_nonzero(steps < 0)
-    wraps = steps < -DAY / 2 if is_rising else steps > DAY / 2
+    is_rising = np.sign((steps + DAY // 2) % DAY - DAY // 2).sum() >= 0
+    steps = steps if is_rising else -steps
+    wraps = (steps < -DAY / 2) & (steps + DAY <= max(3 * steps.max(initial=0), DAY / 24))
     if request.by or clocks.max() > DAY or not wraps.any():
         return clocks
     request.note(f"the time of day passes midnight {wraps.sum()} time(s)")
@@ -187,8 +206,9 @@ def _likelier(possible: dict[str, Whole], clocks: Whole) -> dict[str, Whole]:
         gaps = np.abs(steps[order][steps[order] != 0])
         if len(gaps) > 1:
             at_midnight = np.abs(steps[order][np.diff(possible[order]) != 0]).max(initial=0)
-            leaps[order] = at_midnight / np.median(gaps)
-            if at_midnight <= max(4 * np.median(gaps), 6 * 3600):
+            usual = np.quantile(gaps, 0.5, method="lower")
+            leaps[order] = at_midnight / usual
+            if at_midnight <= max(4 * usual, 6 * 3600):
                 steady.append(leaps[order])
     if steady:
         left = [order for order in left if leaps.get(order, 0) <= 8 * max(min(steady), 1)]

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
+from itertools import islice
 from typing import NamedTuple
 
 from statlin.logs import cells, spellings
@@ -33,7 +34,10 @@ def find(sample: list[Row], request: Request) -> Layout:
         raise request.error("it is empty")
     plain = [row for row in rows if row[0] > (request.header or 0) and not is_comment(row[1])]
     width = usual_width(row for _, row in plain[-200:])
-    kinds = _kinds([row for _, row in plain if len(row) == width and count_values(row)], request)
+    usual = [
+        row for _, row in plain if len(row) == width and count_values(row[:20] + row[20:][-20:])
+    ]
+    kinds = _kinds(usual, request)
     start = _start(plain, kinds, request)
     above = [row for row in rows if row[0] < start]
     data = [row for line, row in plain if line >= start and len(row) == width]
@@ -46,6 +50,16 @@ def find(sample: list[Row], request: Request) -> Layout:
         request.note("there is no row of names, so the columns are numbered")
     if rest := [line for line, _ in above if not block or line != block[0][0]]:
         request.note(f"titles, units or comments above the data: {request.lines(rest)}")
+    for line, row in block[1:]:
+        values = [
+            cell for cell in row if cells.kind(cell) in (NUMBER, STAMP) and cell[-1].isdigit()
+        ]
+        if line > block[0][0] and values and not row[0].startswith("#"):
+            request.warn(
+                f"this has values such as {values[0]!r}, but does not look like the rows after it, "
+                f"so it was taken as a header row; {request.spell('skip', line)} confirms that",
+                line,
+            )
     kinds += [BLANK] * (len(names) - width)
     return Layout(start, names, units, kinds, width, [row for _, row in above], bool(block))
 
@@ -54,13 +68,13 @@ def _kinds(rows: list[list[str]], request: Request) -> list[str]:
     """The later rows count first, since the earlier may be titles."""
     if not rows:
         raise request.error(
-            "it has no rows of numbers or dates. If it should, "
+            "it has no rows of data: no line holds a number or a date. If some should, "
             f"give {request.spell('separator', ...)} or {request.spell('encoding', ...)}"
         )
     found = []
     for column in zip(*rows, strict=True):
         seen = (_kind(cell, request) for cell in reversed(column))
-        counts = Counter([kind for kind in seen if kind != BLANK][:25])
+        counts = Counter(islice((kind for kind in seen if kind != BLANK), 25))
         found.append(max((NUMBER, STAMP, WORD), key=counts.__getitem__) if counts else BLANK)
     if NUMBER not in found and STAMP not in found:
         return [WORD if (kind := _kind(cell, request)) == BLANK else kind for cell in rows[-1]]
@@ -87,11 +101,14 @@ def _start(rows: list[Row], kinds: list[str], request: Request) -> int:
         is_full = len(found) == len(expected)
         if start is not None:
             is_names = is_full and words == len(found) and len(row) > 1 and row not in names
-            if is_names and (not names or taken == 0) and taken < min(3, len(rows) - k - 1):
+            is_better = not (names and taken) or (_has_time(row) and not _has_time(names[-1]))
+            if is_names and is_better and taken < min(3, len(rows) - k - 1):
                 start, taken, names = None, 0, [row]
             taken += is_full and not words
             if taken > 3:
                 break
+        elif values and {(STAMP, WORD), (STAMP, NUMBER)} & {*zip(expected, found, strict=False)}:
+            continue
         elif values and (found[0] == expected[0] or (not words and is_full)):
             if is_full or names or request.header is not None:
                 start, taken = line, int(is_full and not words)
@@ -120,7 +137,13 @@ def _is_spoilt(row: list[str], names: list[list[str]], kinds: list[str]) -> bool
     word = row[kinds.index(NUMBER)]
     if word.endswith((":", "=")) or spellings.time_likeness(word):
         return False
-    return any(any(map(spellings.time_likeness, each)) or len(names) == 1 for each in names[-1:])
+    return len(names) == 1 or any(map(_has_time, names[-1:]))
+
+
+def _has_time(row: list[str]) -> bool:
+    return "t" in row or any(
+        spellings.time_likeness(name) and not cells.is_unit(name) for name in row
+    )
 
 
 def _header(above: list[Row], needed: int, width: int, start: int, request: Request) -> list[Row]:
@@ -149,10 +172,16 @@ def _header(above: list[Row], needed: int, width: int, start: int, request: Requ
         fitting = [row for row in fitting if row[0] not in comments] or fitting
     if not fitting:
         line, row = rows[-1] if rows else (0, [])
-        if line not in comments and len(row) > 1 and 2 * len(row) >= needed > len(row):
+        is_like_names = 2 * len(row) >= needed or _has_time(row[:1])
+        if (
+            line not in comments
+            and needed > len(row) > 1
+            and is_like_names
+            and not count_values(row)
+        ):
             raise request.error(
-                f"{needed} values under {len(row)} names. Decimal commas need another separator, or "
-                f"quotation marks. If the last columns have no names, give "
+                f"{needed} values under {len(row)} names. Decimal commas need another separator, "
+                "or quotation marks. If the last columns have no names, give "
                 f"{request.spell('header', line)}; if none has, {request.spell('header', 0)}",
                 start,
             )
@@ -166,8 +195,7 @@ def _merit(row: list[str], width: int) -> float:
     """Names differ from each other, are not units or numbers, and often include the time."""
     names = {cell for cell in row[:width] if cell}
     doubtful = sum(cells.is_unit(name) or cells.kind(name) != WORD for name in names)
-    has_time = any(spellings.time_likeness(name) and not cells.is_unit(name) for name in names)
-    return len(names) - 0.6 * doubtful + has_time - 0.1 * max(filled_width(row) - width, 0)
+    return len(names) - 0.6 * doubtful + _has_time(row) - 0.1 * max(filled_width(row) - width, 0)
 
 
 def _names(block: list[Row], width: int) -> tuple[list[str], dict[str, str]]:
@@ -192,7 +220,7 @@ def _names(block: list[Row], width: int) -> tuple[list[str], dict[str, str]]:
             for k, name in enumerate(own)
         ]
     names = distinct([name or f"column {k}" for k, name in enumerate(names, 1)])
-    return names, {name: unit for name, unit in zip(names, units, strict=True) if unit}
+    return names, {name: unit for name, unit in zip(names, units, strict=True) if unit.strip("-")}
 
 
 def _tidy(name: str) -> str:

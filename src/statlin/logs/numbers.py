@@ -34,6 +34,8 @@ def convert(table: Table, name: str, request: Request, is_checked: bool) -> Any:
     column = table.columns[name]
     if column.dtype != object:
         return column
+    if all(cells.kind(str(cell)) == cells.STAMP for cell in column[:: 1 + len(column) // 50]):
+        return as_text(column)
     codes, distinct = pd.factorize(column)
     counts = np.bincount(codes + 1, minlength=len(distinct) + 1)[1:]
     values, found, words = np.full(len(distinct) + 1, np.nan), {}, []
@@ -61,12 +63,11 @@ def convert(table: Table, name: str, request: Request, is_checked: bool) -> Any:
         if not (is_numeric and is_checked):
             return as_text(column)
         cell, line = first(min(words))
-        leave = f"; to leave the column out, name the others with {request.spell('columns', ...)}"
+        leave = f", or the column, by naming the others in {request.spell('columns', ...)}"
         raise request.error(
             f"column {name!r} needs a number{unit and f' in {unit}'}, got {checks.brief(cell)}. "
-            f"If that means missing, give {request.spell('missing', cell)}"
-            + leave
-            * (request.columns is None),
+            f"If that means missing, give {request.spell('missing', cell)}. Else leave out the "
+            f"line with {request.spell('skip', int(line))}" + leave * (request.columns is None),
             line,
         )
     shown = {number.marks: k for k, number in reversed(found.items()) if number.marks != ".,"}
@@ -99,11 +100,12 @@ def ambiguous(request: Request, name: str, cell: str, line: int) -> ValueError:
 
 
 def as_text(column: Any) -> Any:
-    import pandas as pd
-
-    codes, distinct = pd.factorize(column)
-    texts = [c.strip() if isinstance(c, str) else str(c).removesuffix(".0") for c in distinct]
-    return np.array([text or np.nan for text in texts] + [np.nan], dtype=object)[codes]
+    """Stripped, with NaN for what is empty."""
+    texts = (
+        cell.strip() if isinstance(cell, str) else str(cell).removesuffix(".0") * (cell == cell)
+        for cell in column.tolist()
+    )
+    return np.array([text or np.nan for text in texts], dtype=object)
 
 
 def without_markers(column: Any, name: str, lines: Any, request: Request) -> Any:

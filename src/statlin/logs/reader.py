@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from statlin import checks
-from statlin.logs import numbers, order, sources, spellings, times
+from statlin.logs import numbers, order, sources, spellings, time_columns, times
 from statlin.logs.request import Request, Table
 
 
@@ -71,20 +71,20 @@ def read(
     asked = request.find_all(request.columns or (), names)
     checks.refuse_repeats("columns", asked)
     reserved = [*asked, by] if by and by not in asked else asked
+    verbatim = [by, *request.find_all(request.time or () if request.time_format else (), names)]
     raw = dict(table.columns)
     for name in names:
-        is_text = name == by or (request.time_format and name in (request.time or ()))
         table.columns[name] = (
             numbers.as_text(raw[name])
-            if is_text
+            if name in verbatim
             else numbers.convert(table, name, request, is_checked=False)
         )
-    timing = times.choose(table, reserved, request)
+    timing = time_columns.choose(table, reserved, request)
     if clash := [name for name in timing if name in reserved]:
         raise request.error(f"the column {clash[0]!r} cannot be both the time and data")
     kept = reserved if request.columns is not None else [n for n in names if n not in timing]
     for name in kept + timing * (not request.time_format):
-        if name != by and table.columns[name].dtype == object:
+        if name not in verbatim and table.columns[name].dtype == object:
             unread = table._replace(columns=raw)
             table.columns[name] = numbers.convert(unread, name, request, is_checked=True)
     del raw
@@ -103,7 +103,7 @@ def read(
         if name in reserved or not (is_padding and pd.isna(column).all()):
             found[name] = column[rows]
     frame = pd.DataFrame(found, index=pd.RangeIndex(len(index)), copy=False)
-    frame.index = pd.Index(index, name=_index_name(timing, list(found)))
+    frame.index = pd.Index(index, name=_index_name(timing, list(found), index.dtype.kind == "M"))
     frame.attrs = {
         "notes": request.notes,
         "units": {n: u for n, u in table.units.items() if n in found},
@@ -112,9 +112,9 @@ def read(
     return frame, table.lines[rows], bool(timing)
 
 
-def _index_name(timing: list[str], taken: list[str]) -> str:
+def _index_name(timing: list[str], taken: list[str], is_dated: bool) -> str:
     """The column's own, unless that would now state the wrong unit."""
-    is_apt = len(timing) == 1 and spellings.unit_in(timing[0]) in (None, "s")
+    is_apt = len(timing) == 1 and (is_dated or spellings.unit_in(timing[0]) in (None, "s"))
     name = timing[0] if is_apt else "time" if timing else "row"
     while name in taken:
         name += "_"
@@ -138,8 +138,9 @@ def _timed_rows(table: Table, timing: list[str], request: Request) -> Table:
     if len(lines := rest.lines[~is_empty].tolist()):
         if not request.skips_untimed:
             raise request.error(
-                f"there is no time in {checks.listed(timing)} on {request.lines(lines)}. Leave such "
-                f"rows out with {request.spell('skip', 'untimed')}, or give {request.spell('time', ...)}"
+                f"there is no time in {checks.listed(timing)} on {request.lines(lines)}. Leave "
+                f"such rows out with {request.spell('skip', 'untimed')}, "
+                f"or give {request.spell('time', ...)}"
             )
         request.note(f"left out for having no time: {request.lines(lines)}")
     if is_empty.any():

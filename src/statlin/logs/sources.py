@@ -30,7 +30,8 @@ MARKS = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
-CODE_PAGES = ["cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp932", "gbk", "cp949", "cp950"]
+CODE_PAGES = ["cp1250", "cp1251", "cp1253", "cp1254", "cp932", "gbk", "cp949", "cp950"]
+NOT_WESTERN = rb"[\x80-\xff]{3}|[\x81\x8d\x8f\x90\x9d]|[a-z][\xb3\xb9\x9f\xbf][a-z]|\x9c[\xe6cnl]"
 PACKINGS: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh91AY": bz2, b"\xfd7zXZ": lzma}
 
 
@@ -124,7 +125,7 @@ def _code_page(block: bytes, request: Request) -> str:
 
     words = b" ".join(dict.fromkeys(re.findall(rb"[^,;\t\r\n]*[\x80-\xff][^,;\t\r\n]*", block)))
     found = "cp1252"
-    if re.search(rb"[\x80-\xff]{3}|[\x81\x8d\x8f\x90\x9d]|[a-z][\xb3\xb9\x9c\x9f\xbf][a-z]", words):
+    if re.search(NOT_WESTERN, words):
         best = from_bytes(words[:20_000], cp_isolation=CODE_PAGES).best()
         found = best.encoding if best else "latin-1"
     request.note(f"if names look garbled, give {request.spell('encoding', ...)}")

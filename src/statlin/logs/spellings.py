@@ -5,7 +5,7 @@ import unicodedata
 from functools import lru_cache
 from typing import NamedTuple
 
-# English, German, French, Spanish, Italian, Portuguese and Dutch. Any start of three letters serves.
+# English, German, French, Spanish, Italian, Portuguese and Dutch. Three letters or more suffice.
 _MONTH_NAMES = (
     "january januar janner janvier enero gennaio janeiro januari",
     "february februar fevrier febrero febbraio fevereiro februari",
@@ -46,6 +46,7 @@ _LOOSE_CLOCK = re.compile(
     r"(?:[-._h]?(\d\d)(?:[-._m]?(\d\d)s?(?:[.,](\d+))?)?)?(?!\d)" + _HALF,
     re.ASCII,
 )
+DAYS = re.compile(r"(\d+) days?,?")  # as pandas and Python write a long duration
 _OFFSET = r"([-+])(\d\d?)(?::?(\d\d))?(?![\d/.-])"
 _ZONE = re.compile(
     rf"\s*(?:UTC|GMT)?\s*{_OFFSET}(?:\s*[(\[].*[)\]]|\s+[A-Z]{{3,5}}\b)?|\s*\(?(Z|UTC?|[A-Z]{{1,3}}[TZ])\b\)?"
@@ -75,7 +76,7 @@ def parts_of(cell: str) -> Parts | None:
     clock = find_clock(cell)
     before, after = (cell[: clock.start(1)], cell[clock.end() :]) if clock else (cell, "")
     rest = f"{before} {split_zone(after)[1]}".strip()
-    if clock and not rest:
+    if clock and (not rest or DAYS.fullmatch(rest)):
         return Parts(None, True)
     date = as_date(rest)
     return Parts(date, bool(clock)) if date else None
@@ -131,11 +132,13 @@ def as_date(text: str) -> Date | None:
     return Date((first, second, third), shapes[shape], "Y" not in shape)
 
 
-_DATE_NAMES = r"dates?|datum|fecha|dato|дата|日期|日付|날짜|datetime|datumzeit"
+_DATE_NAMES = (
+    r"dates?|datum|fecha|dato|дата|日期|日付|날짜|datetime|datumzeit|yyyymm(dd)?(hh(mm)?)?"
+)
 _TIME_NAMES = (
     r"t|ts|time|times|timestamp|stamp|epoch|unix|unixtime|utc|clock|elapsed|uptime|runtime|millis"
     r"|micros|nanos|zeit|uhrzeit|zeitstempel|messzeit|temps|heure|tiempo|hora|tempo|ora|tijd|tid"
-    r"|aika|czas|cas|время|时间|時間|時刻|시간"
+    r"|hhmmss|aika|czas|cas|время|时间|時間|時刻|시간"
 )
 _UNIT_NAMES = {
     "ns": "ns|nsec|nanos|nanoseconds?",
@@ -187,12 +190,12 @@ def time_likeness(name: str, unit: str = "") -> int:
     if {"t", "ts"} & {*words}:  # also a temperature: T, T1, t (°C)
         if rest or re.search(r"\d", name) or (unit and not unit_in(unit)):
             return 0
-        return 2 if name.startswith("t") or unit_in(f"{name} {unit}") else 1
+        return 2 * bool(name != "T" or unit)
     if any(is_time):
         return 1 if rest else 2
     if words and not rest and len(words[0]) > 2 and words[0] != "min":
         return 2 if words[0].endswith("s") else 1
-    return int(bool(re.search("time|zeit", "".join(words))))
+    return int(bool(re.search("time|zeit|^xvalue$", "".join(words))))
 
 
 def field_of(name: str) -> str | None:

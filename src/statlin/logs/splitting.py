@@ -4,6 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 from statlin.logs import cells
@@ -16,12 +17,12 @@ NO_SEPARATOR = "\x1d"
 COMMENT = re.compile(r"\s*(?:#+|//+|%+|;+|!+|\*+|```)\s*")
 _DATE = r"\d{1,4}[-./]\w{1,3}[-./]\d{1,4}|(?:\w{3},? +)?(?:\d\d? \w{3,9}|\w{3,9} +\d\d?,?) \d{4}"
 _CLOCK = r"\d\d?:\d\d[\d:.,]*(?: [AP]M\b)?(?:Z| ?[-+]\d\d:\d\d| [A-Z]{2,3}T\b| UTC\b)?"
-_WORD = r'"[^"]*"|\S+(?: [(\[][^\d()\[\]][^()\[\]]*[)\]](?!\S))?'
-# Between spaces a cell is a word; or a whole time stamp; or whatever stands two spaces apart.
+_WORD = r'"[^"]*"(?!\S)|\S+(?: [(\[][^\d()\[\]][^()\[\]]*[)\]](?!\S))?'
+# Between spaces a cell is whatever stands two spaces apart; or a whole time stamp; or a word.
 TOKENS = (
-    re.compile(_WORD),
-    re.compile(rf"(?:{_DATE})(?: +{_CLOCK})?(?!\S)|{_CLOCK}(?!\S)|{_WORD}"),
     re.compile(r"\S+(?: \S+)*"),
+    re.compile(rf"(?:{_DATE})(?: +{_CLOCK})?(?!\S)|{_CLOCK}(?!\S)|{_WORD}"),
+    re.compile(_WORD),
 )
 
 
@@ -77,7 +78,7 @@ class Splitter(NamedTuple):
         words = self.token.findall(line)
         if self.spans and words and len(words) != len(self.spans):
             words = self._placed(line) or words
-        return [word.strip('"') for word in words] if '"' in line else words
+        return [re.sub(r'^"(.*)"$', r"\1", word) for word in words] if '"' in line else words
 
     def _placed(self, line: str) -> list[str] | None:
         """Each word under the column that it stands in. Only names may share a column."""
@@ -137,7 +138,7 @@ def _merit(splitter: Splitter, lines: list[str], request: Request) -> float:
     usual = [row for row in last if len(row) == width][-20:]
     if not any(map(count_values, usual)):
         return -1 + 0.1 * (width > 1)
-    texts = [(cell, cells.kind(cell) == cells.WORD) for row in usual for cell in row]
+    texts = [(cell, cells.kind(cell) == cells.WORD) for row in last[-20:] for cell in row]
     digits = [(len(re.findall(r"\d", cell)), is_word) for cell, is_word in texts]
     whole = sum(n for n, is_word in digits if not is_word) / sum(n for n, _ in digits)
     uncut = sum(bool(is_word and re.search(r"\d[,;|\t]|[,;|\t]\d", c)) for c, is_word in texts)
@@ -151,7 +152,10 @@ def _merit(splitter: Splitter, lines: list[str], request: Request) -> float:
     # Padding and one-column readings fit almost anything, so a true separator goes first.
     doubt = 0.35 * (splitter.separator == " " and any("\t" in line for line in lines[-3:]))
     doubt += 0.25 * (width == 1)
-    return whole + 0.3 * is_named + 0.2 * steady - 0.5 * min(uncut / len(usual), 1) - doubt
+    is_spaced = splitter.separator in (" ", NO_SEPARATOR)
+    doubt += is_spaced and any(re.fullmatch(r"[-+]?\d+( \d[\d.,]*)+", cell) for cell, _ in texts)
+    doubt -= 0.3 * (splitter.token is TOKENS[0] and is_named and steady == 1 and width > 1)
+    return whole + 0.3 * is_named + 0.2 * steady - 0.5 * min(uncut / len(last[-20:]), 1) - doubt
 
 
 def is_comment(row: list[str]) -> bool:
@@ -173,6 +177,6 @@ def _spans(token: re.Pattern[str], lines: list[str]) -> tuple[tuple[int, int], .
         (min(word.start() for word in column), max(word.end() for word in column))
         for column in zip(*full, strict=True)
     ]
-    is_apart = all(left[1] < right[0] for left, right in zip(spans, spans[1:], strict=False))
+    is_apart = all(left[1] < right[0] for left, right in pairwise(spans))
     is_padded = any("  " in line for line in lines[-20:])
     return tuple(spans) if is_apart and is_padded else ()

@@ -1,0 +1,192 @@
+"""Finds the columns that hold the time, by their content and their names."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from statlin.logs import cells, counts, spellings
+from statlin.logs.request import Request, Table
+
+DATE, CLOCK, BOTH, SUFFIX, NUMBER = "date", "clock", "both", "suffix", "number"
+
+
+def role(column: Any) -> str | None:
+    """What most of a column holds, going by a sample."""
+    import pandas as pd
+
+    if column.dtype.kind in "Mm":
+        return BOTH
+    seen = column[~pd.isna(column)]
+    if column.dtype != object or not len(seen):
+        return NUMBER if len(seen) else None
+    sample = [str(cell).strip() for cell in seen[:: 1 + len(seen) // 30]]
+    roles = [_role_of(cell) for cell in sample if not cells.is_missing(cell)]
+    return max(roles, key=roles.count, default=None)
+
+
+def _role_of(cell: str) -> str | None:
+    if cells.kind(cell) == cells.STAMP and (parts := spellings.parts_of(cell)):
+        return CLOCK if not parts.date else BOTH if parts.has_clock else DATE
+    if re.fullmatch(r"[AP]M|[-+]\d\d:\d\d", cell) or (
+        len(cell) > 2 and cell.lower() in spellings.ZONES
+    ):
+        return SUFFIX
+    return None
+
+
+def choose(table: Table, reserved: list[str], request: Request) -> list[str]:
+    """The names of the time's columns, which are none of the `reserved`."""
+    if request.time is not None:
+        return request.find_all(request.time or (), list(table.columns))
+    roles = {name: role(column) for name, column in table.columns.items() if name not in reserved}
+    for name in roles:
+        if roles[name] == DATE and re.search(r"(?i)version|firmware|serial", name):
+            roles[name] = None  # 1.10.12 has the form of a date too
+    seen = {name: _finite(table.columns[name]) for name, kind in roles.items() if kind == NUMBER}
+    seen = {name: values for name, values in seen.items() if len(values)}
+    options = list(_options(table, roles, seen))
+    moving = (o for o in options if not all(_is_constant(table.columns[name]) for name in o))
+    return next(moving, options[0] if options else None) or _unnamed(table, roles, seen, request)
+
+
+def _options(table: Table, roles: dict[str, Any], seen: dict[str, Any]) -> Iterator[list[str]]:
+    """The sets of columns that could be the time, best first. `seen` has the numeric ones."""
+    likeness = {name: spellings.time_likeness(name, table.units.get(name, "")) for name in roles}
+    fields = fields_of(table, [n for n in roles if n in seen or months(table, n) is not None])
+
+    def having(kind: str) -> list[str]:
+        found = [name for name in roles if roles[name] == kind]
+        return sorted(found, key=lambda n: (_is_constant(table.columns[n]), not likeness[n]))
+
+    def continued(*names: str) -> list[str]:
+        """With the next column, if it holds AM or PM, a zone, or the stamps' milliseconds."""
+        for name in list(roles)[list(roles).index(names[-1]) + 1 :][:1]:
+            is_fraction = spellings.field_of(name) == "millisecond" and name in seen
+            if roles[name] == SUFFIX or (
+                is_fraction and _is_fraction(seen[name], table, names[-1])
+            ):
+                return [*names, name]
+        return list(names)
+
+    calendar = [n for n in seen if likeness[n] and _is_calendar(seen[n])]
+    days = having(DATE) + [n for n in calendar if seen[n].max() < 1e8]
+    days += [n for n in seen if spellings.names_a_date(n) and seen[n].max() < counts.SERIALS[1]]
+    keys = ("year", "month", "day") if "month" in fields else ("year", "yearday")
+    date_parts = [fields[key] for key in keys if key in fields] if {*keys[:2]} <= {*fields} else []
+    clock_parts = [fields[key] for key in counts.PARTS if key in fields]
+    others = [name for name in seen if name not in (*days, *clock_parts)]
+    elapsed = [name for name in others if likeness[name] == 2]
+    elapsed.sort(key=lambda name: not _is_monotonic(seen[name]))
+
+    yield from map(continued, having(BOTH))
+    if having(CLOCK) and (days or date_parts):
+        yield continued(*(days[:1] or date_parts), having(CLOCK)[0])
+    yield from ([name] for name in calendar if name not in days)
+    if days and clock_parts:
+        yield days[:1] + clock_parts
+    if (days or "day" in fields) and elapsed and _is_packed_clock(elapsed[0], seen, table):
+        yield (days[:1] or date_parts) + elapsed[:1]
+    if date_parts and ("day" in fields or not days):
+        yield date_parts + clock_parts
+    is_coarse = days and _repeats(table.columns[days[0]])
+    yield from ([name] for name in (elapsed + days[:1] if is_coarse else days[:1] + elapsed))
+    yield from map(continued, having(CLOCK))
+    if len(clock_parts) > 1:
+        yield clock_parts
+    yield from ([n] for n in seen if likeness[n] == 1 and _is_monotonic(seen[n]))
+    if "year" in fields and seen[fields["year"]].min() > 999:
+        yield [fields["year"]]
+
+
+def _unnamed(
+    table: Table, roles: dict[str, Any], seen: dict[str, Any], request: Request
+) -> list[str]:
+    """With no name to go by, only a first column that runs one way may be the time."""
+    texts = [name for name in roles if table.columns[name].dtype == object]
+    for name in texts:
+        if len(name) > 2 and spellings.time_likeness(name) == 2:
+            return [name]  # reading it will say what is wrong
+    name = next(iter(table.columns))
+    options = f"give {request.spell('time', name)} or {request.spell('time', False)}"
+    if name in texts and re.search(r"\d[-/.:]\d|^\w{3}[- ]\d\d$", str(table.columns[name][0])):
+        request.warn(f"{name!r} is in no known form of time, so it was kept as text; {options}")
+    if name not in seen or len(table.columns) < 2 or not _is_monotonic(seen[name]):
+        return []
+    unit = table.units.get(name, "") or "".join(re.findall(r"[(\[].*", name))
+    if spellings.unit_in(unit):
+        return [name]
+    is_rising = seen[name][0] < seen[name][-1]
+    is_steady = len(seen[name]) > 5 and np.all(np.diff(seen[name]) > 0)
+    if (
+        _is_calendar(seen[name])
+        or (not table.is_named and is_rising)
+        or (name == "T" and is_steady)
+    ):
+        request.warn(f"{name!r} was taken as the time, since it runs one way; {options}")
+        return [name]
+    if is_steady:
+        request.warn(f"{name!r} keeps rising, but was not taken as the time; {options}")
+    return []
+
+
+def _is_fraction(values: Any, table: Table, stamps: str) -> bool:
+    """Milliseconds within a second start again, and go with stamps that have none of their own."""
+    is_whole = not re.search(r":\d\d[.,:]\d+[.,:]\d|:\d\d[.,]\d", str(table.columns[stamps][0]))
+    return bool(
+        is_whole and 0 <= values.min() <= values.max() < 1000 and _repeats(table.columns[stamps])
+    )
+
+
+def _finite(column: Any) -> Any:
+    return column[np.isfinite(column)]
+
+
+def _is_calendar(values: Any) -> bool:
+    return counts.epoch_unit(values) is not None or counts.compact(values) is not None
+
+
+def _is_constant(column: Any) -> bool:
+    return bool((column == column[0]).all())
+
+
+def _repeats(column: Any) -> bool:
+    return bool((column[1:] == column[:-1]).any())
+
+
+def _is_monotonic(values: Any) -> bool:
+    later, earlier = values[1:], values[:-1]
+    return bool(values[0] != values[-1] and ((later >= earlier).all() or (later <= earlier).all()))
+
+
+def _is_packed_clock(name: str, seen: dict[str, Any], table: Table) -> bool:
+    """Such as 930 or 093000: it has no unit, and skips from 59 to the next hundred."""
+    values = seen[name]
+    if spellings.unit_in(f"{name} {table.units.get(name, '')}") or values.min() < 0:
+        return False
+    is_valid = (values % 100 < 60).all() and (values // 100 % 100 < 60).all()
+    return bool(is_valid and 100 <= values.max() <= 240000)
+
+
+def months(table: Table, name: str) -> Any:
+    """A column of months' names as numbers, or None."""
+    column = table.columns[name]
+    if column.dtype != object or spellings.field_of(name) != "month":
+        return None
+    found = [spellings.MONTHS.get(str(cell).casefold().rstrip("."), np.nan) for cell in column]
+    return None if np.isnan(found).all() else np.array(found, dtype=float)
+
+
+def fields_of(table: Table, names: list[str]) -> dict[str, str]:
+    """The column of each part of a date. After an hour, "mm" is the minute."""
+    fields: dict[str, str] = {}
+    for name in names:
+        key = spellings.field_of(name)
+        key = "minute" if key == "month" and name[:2].lower() == "mm" and "hour" in fields else key
+        if name.lower() == "min" and "max" in map(str.lower, table.columns):
+            continue
+        smaller = {"minute": "hour", "second": "minute", "millisecond": "second"}
+        if key and (key not in smaller or smaller[key] in fields):
+            fields.setdefault(key, name)
+    return fields

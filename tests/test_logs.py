@@ -1,0 +1,317 @@
+"""Logs as they are really saved give the right table, or a message that names cause and cure."""
+
+import gzip
+import json
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import statlin as sl
+from statlin.logs import body
+
+NAN = np.nan
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, **options):
+        path = tmp_path / "log"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return sl.read_log(path, **options)
+
+    return read
+
+
+def check(frame, index, **columns):
+    is_dated = isinstance(index[0], str)
+    assert isinstance(frame.index, pd.DatetimeIndex) if is_dated else frame.index.dtype == float
+    assert list(frame.index) == [pd.Timestamp(t) if is_dated else t for t in index]
+    assert list(frame.columns) == list(columns)
+    for name, values in columns.items():
+        np.testing.assert_equal(frame[name].tolist(), values)
+
+
+@pytest.mark.parametrize("name", ["phyphox_gps.csv", "hobo_humidity.txt", "dwd_solar.txt"])
+def test_real_logs(outside, name):
+    expected = json.loads(outside("messy_logs/expected.json").read_text("utf-8"))[name]
+    frame = sl.read_log(outside(f"messy_logs/{name}"), missing=expected["missing_markers"])
+    steps = np.diff(frame.index.to_numpy())
+    steps = steps / np.timedelta64(1, "s") if steps.dtype.kind == "m" else steps
+    column = frame[expected["mean_column"]]
+    assert [frame.index.name] == expected["time_column"]
+    assert (len(frame), column.count()) == (expected["data_rows"], expected["mean_count"])
+    assert [column.mean(), steps.sum(), np.median(steps)] == pytest.approx(
+        [expected[key] for key in ("mean", "time_span_s", "median_abs_step_s")], rel=1e-9
+    )
+    values = frame[expected["value_columns"]]
+    assert (values.dtypes == "float64").all()
+    assert list(values.columns[values.isna().all()]) == expected["wholly_missing_value_columns"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "t,x,y\n0,1.5,2\n1,,-3\n2,1200.25,4",
+        "sep=;\r\nt;x;y;\r\n0;1,5;2;\r\n1;n/a;(3);\r\n;;;\r\n2;1.200,25;4;\r\n;;;\r\n",
+        '"t","x","y"\r"0","1,5","2"\r"1","#N/A","−3"\r"2","1 200,25","4"\r',
+        't,x,y\n0,1.5,2\n1,--,3-\n2,"1,200.25",4\n\0\0\0\x1a',
+        "t       x    y\n0     1.5    2\n1           -3\n2 1200.25    4\n",
+        "# by 2 sensors\n# t x y\n0 15D-1 2\n# a remark\n1 NaN -3\n2 1200.25 4\n",
+        "Model,A7\nRate,100\nStart,2024-01-01\n\nt,x,y\ns,V,V\n0,1.5,2\n1,?,-3\n2,1200.25,4\n",
+        "Device,Serial,Gain\n7,8,9\nt,x,y\n0,1.5,2\n1,?,-3\nt,x,y\n2,1200.25,4\n",
+        ",Tank,\nt,x,y\n[s],[m],[-]\n2,1200.25,4\n1,NULL,-3\n0,1.5,2\n",
+        "| t | x | y |\n|---|---|---|\n| 0 | 1.5 kg | 2 |\n| 1 | - | -3 |\n| 2 | 1200.25 kg | 4 |\n",
+        "t\tx\ty\n0\t1.5\t2\n1\t\t-3\n2\t1200.25\t4\n".encode("utf-16-be"),
+        gzip.compress(b"t,x,y\n0,1.5,2\n1,,-3\n2,1200.25,4", mtime=0),
+    ],
+    ids=lambda content: repr(content[:24]),
+)
+def test_layouts(read, content):
+    check(read(content), [0, 1, 2], x=[1.5, NAN, 1200.25], y=[2, -3, 4])
+
+
+@pytest.mark.parametrize(
+    ("names", "cells", "first"),
+    [
+        ("when", "Mon Jan 15 13:05:0{} 2024", "2024-01-15 13:05"),
+        ("when", "Mon Jan 15 13:05:0{} CET 2024", "2024-01-15 12:05Z"),
+        ("when", "Mon Jan 15 2024 13:05:0{} GMT+0530 (India Standard Time)", "2024-01-15 07:35Z"),
+        ("when", "January 15th, 2024 at 12:05:0{} AM", "2024-01-15 00:05"),
+        ("when", "15/Jan/2024:13:05:0{} -0800", "2024-01-15 21:05Z"),
+        ("when", "15. März 2024 13:05:0{},25", "2024-03-15 13:05:00.25"),
+        ("when", "2024年1月5日 13:05:0{}", "2024-01-05 13:05"),
+        ("when", "20240105T13050{}Z", "2024-01-05 13:05Z"),
+        ("when", "2024-01-05_13-05-0{}", "2024-01-05 13:05"),
+        ("when", "2024:01:05 13:05:0{}.123456789", "2024-01-05 13:05:00.123456789"),
+        ("Date Time, GMT-05:00", "06/13/19 01:05:0{} PM", "2019-06-13 18:05Z"),
+        ("Date;Time;zone", "2024-01-05;13:05:0{};EST", "2024-01-05 18:05Z"),
+        ("Date;Time", "20240105;09050{}", "2024-01-05 09:05"),
+        ("YY;MM;DD;hh;mm;ss", "2024;1;5;13;5;{}", "2024-01-05 13:05"),
+        ("Year;Month;Day;Time", "2024;Feb;5;13:05:0{}", "2024-02-05 13:05"),
+        ("year;doy;hour;minute;second", "2024;60;13;5;{}", "2024-02-29 13:05"),
+        ("MESS_DATUM", "2024010513050{}", "2024-01-05 13:05"),
+        ("timestamp", "170000000{}.25", "2023-11-14 22:13:20.25Z"),
+        ("timestamp", "170000000{}123", "2023-11-14 22:13:20.123Z"),
+        ("timestamp", "170000000{}123456", "2023-11-14 22:13:20.123456Z"),
+        ("timestamp", "170000000{}123456789", "2023-11-14 22:13:20.123456789Z"),
+        ("Time", "13:05:0{}:250", 47100.25),
+        ("Time", "2 days 00:00:0{}", 172800),
+        ("Time", "01:0{}.5", 60.5),
+        ("t_ms", "1{}000", 10),
+        ("uptime (ns)", "170{}000000000", 1700),
+    ],
+)
+def test_times(read, names, cells, first):
+    frame = read(f"{names};x\n" + "".join(f"{cells.format(k)};{k}.5\n" for k in range(3)))
+    if isinstance(first, str):
+        times = [str(pd.Timestamp(first) + pd.Timedelta(seconds=k)) for k in range(3)]
+    else:
+        times = [first + k for k in range(3)]
+    check(frame, times, x=[0.5, 1.5, 2.5])
+
+
+@pytest.mark.parametrize(
+    ("stamps", "expected"),
+    [
+        ("01/02/2024 23:00|01/02/2024 23:30|02/02/2024 00:00", "2024-02-01 23:00"),
+        ("01/02/2024 23:00|01/02/2024 23:30|01/03/2024 00:00", "2024-01-02 23:00"),
+        ("01/02/2024|13/02/2024|14/02/2024", "2024-02-01"),
+        ("24-01-30|24-01-31|24-02-01", "2024-01-30"),
+        ("45296.25|45296.5|45297", "2024-01-05 06:00"),
+        ("1700|1871|2020", "1700-01-01"),
+        ("2024-01-05 24:00|2024-01-06 01:00|2024-01-06 02:00", "2024-01-06"),
+    ],
+)
+def test_dates_that_the_file_settles(read, stamps, expected):
+    frame = read("date,x\n" + "".join(f"{stamp},1\n" for stamp in stamps.split("|")))
+    assert frame.index[0] == pd.Timestamp(expected)
+    assert frame.index.is_monotonic_increasing
+
+
+AUTUMN = "time,x\n" + "".join(f"2023-10-29 02:{m},1\n" for m in ("00", "30", "00", "30"))
+RESTART = "t,x\n5,1\n7,2\n9,3\n0,4\n2,5\n"
+DAILY = "date,x\n01/02/2024,1\n01/03/2024,2\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "message", "options", "index", "x"),
+    [
+        (DAILY, "dayfirst=True", {"dayfirst": True}, ["2024-02-01", "2024-03-01"], [1, 2]),
+        (DAILY, "dayfirst=False", {"dayfirst": False}, ["2024-01-02", "2024-01-03"], [1, 2]),
+        (RESTART, "line 5.*order='join'", {"order": "join"}, [5, 7, 9, 11, 13], [1, 2, 3, 4, 5]),
+        (RESTART, "order='sort'", {"order": "sort"}, [0, 2, 5, 7, 9], [4, 5, 1, 2, 3]),
+        (
+            AUTUMN,
+            "timezone=",
+            {"timezone": "Europe/Berlin"},
+            [f"2023-10-29 {t}Z" for t in ("00:00", "00:30", "01:00", "01:30")],
+            [1] * 4,
+        ),
+        ("t;x\n0;1,5\n1;-999,0\n", r"3.*missing=\[-999\]", {"missing": -999}, [0, 1], [1.5, NAN]),
+        ("t,x\n0,1.5\n1,-999\n", r"valid=\[-999\]", {"valid": [-999]}, [0, 1], [1.5, -999]),
+        ("t,x\n0,ERR\n1,2\n", r"2.*missing=\['ERR'\]", {"missing": "err"}, [0, 1], [NAN, 2]),
+        ('t,x\n0,"1,234"\n1,998\n', "decimal='.'", {"decimal": "."}, [0, 1], [1234, 998]),
+        ("t;x\n0;1.002\n1;998\n", "decimal=','", {"decimal": ","}, [0, 1], [1002, 998]),
+        ("t,x\n0,1\n,2\n2,3\n", "line 3.*untimed", {"skip": "untimed"}, [0, 2], [1, 3]),
+        ("t,x\n0,1\n1,2,5\n2,3\n3,4\n", r"3 values.*skip=\[3\]", {"skip": 3}, [0, 2, 3], [1, 3, 4]),
+        ('t,x\n0,1\n1,"2\n2,3\n', "line 3.*quotation", {"skip": [3]}, [0, 2], [1, 3]),
+        ("time,x\n5000000000000,1\n", "time_unit", {"time_unit": "ns"}, [5000], [1]),
+        (
+            "date,x\n050124,1\n060124,2\n070124,3\n",
+            "time_format",
+            {"time": "date", "time_format": "%d%m%y"},
+            ["2024-01-05", "2024-01-06", "2024-01-07"],
+            [1, 2, 3],
+        ),
+    ],
+)
+def test_what_is_ambiguous_is_settled_by_the_option_named(
+    read, content, message, options, index, x
+):
+    with pytest.raises(ValueError, match=message):
+        read(content)
+    check(read(content, **options), index, x=x)
+
+
+@pytest.mark.parametrize(
+    ("content", "message", "index", "x"),
+    [
+        ("t,x\n0,1\n1,2\nTotal,3\n", "line 4.*Total", [0, 1], [1, 2]),
+        ("t,x\n0,1\nLogger restarted\n1,2\n", "line 3", [0, 1], [1, 2]),
+        ("t,x\n0,1\n1,2\n2", "too few values on line 4", [0, 1, 2], [1, 2, NAN]),
+        ("t,x\n0,-999\n1,-999\n", "only -999", [0, 1], [NAN, NAN]),
+        ("t,x\n0,1\n1,9999\n", r"missing=\[9999\]", [0, 1], [1, 9999]),
+        (
+            "date,x\nsoon,1\n2024-01-02,2\n2024-01-03,3\n",
+            "line 2",
+            ["2024-01-02", "2024-01-03"],
+            [2, 3],
+        ),
+        ("date,x\n01.02.2024,1\n", "dayfirst", ["2024-02-01"], [1]),
+        ("time,x\n23:59,1\n00:00,2\n", "hours and minutes", [86340, 86400], [1, 2]),
+    ],
+)
+def test_nothing_is_dropped_or_guessed_in_silence(read, content, message, index, x):
+    with pytest.warns(RuntimeWarning, match=message):
+        check(read(content), index, x=x)
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        (" \n", {}, "is empty"),
+        ("t,x\n", {}, "no rows of data"),
+        ("u,y\n1,5,2,5\n", {}, "line 2: 4 values under 2 names"),
+        ("t;x\n0;1,5\n1;2.25\n", {}, "line 3.*decimal mark"),
+        ("t,x\n0,1 kg\n1,2 kg\n2,5 g\n", {}, "line 4.*in kg"),
+        ("date,x\n2024-02-28,1\n2024-02-30,2\n", {}, "line 3.*no date"),
+        ("date,x\n13/02/2024,1\n", {"dayfirst": False}, "no date when read month first"),
+        ("time,x\n2024-01-01 10:00Z,1\n2024-01-01 11:00,2\n", {}, "line 3.*no time zone"),
+        ("time,x\n2024-03-31 02:30,1\n", {"timezone": "Europe/Berlin"}, "skip the time"),
+        ("time,x\n2024-03-31 02:30,1\n", {"timezone": "Mars"}, "no time zone 'Mars'"),
+        ("t,x\n0,1\n", {"time": "when"}, r"no column 'when'; its columns are \['t', 'x'\]"),
+        ("t,x,x\n0,1,2\n", {"columns": ["x"]}, "more than one column 'x'"),
+        ("t,x\n0,1\n", {"time": "t", "columns": ["t"]}, "both the time and data"),
+        ("t,x\n0,1\n", {"order": "up"}, "order must be one of"),
+        ("t,x\n0,1\n", {"encoding": "klingon"}, "no text encoding"),
+        (b"t,x \xb0C\n0,1\n", {"encoding": "utf-8"}, "not utf-8 text"),
+        (bytes(range(256)), {}, "not a text file"),
+        ('[{"t": 0, "x": 1}]', {}, "JSON"),
+        (gzip.compress(b"t,x\n0,1\n" * 99)[:-12], {}, "cannot be unpacked"),
+    ],
+    ids=lambda value: repr(value)[:24],
+)
+def test_refusals(read, content, options, message):
+    with pytest.raises(ValueError, match=message):
+        read(content, **options)
+
+
+def test_a_file_with_no_time_keeps_its_order_and_its_gaps(read):
+    check(read("u,y\n3,1\n,\n2,5\n"), [0, 1, 2], u=[3, NAN, 2], y=[1, NAN, 5])
+    check(read("T,p\n21,1\n20,2\n"), [0, 1], T=[21, 20], p=[1, 2])
+    check(read("time,y\n2,1\n1,5\n", columns=["time", "y"]), [0, 1], time=[2, 1], y=[1, 5])
+
+
+def test_numbers_near_a_marker_are_numbers(read):
+    check(read("t,x,p\n0,-999,998\n1,-950,999\n"), [0, 1], x=[-999, -950], p=[998, 999])
+
+
+def test_repeated_stamps_and_text_are_kept(read):
+    frame = read('t,x,note\n0,1,5" pipe\n0,2,"a,\nb"\n1,3,NA\n')
+    check(frame, [0, 0, 1], x=[1, 2, 3], note=['5" pipe', "a,\nb", "NA"])
+
+
+def test_each_series_has_its_own_clock(read):
+    content = "id,t,x\n07,0,1\n07,1,2\n07,2,3\n7,0,4\n7,1,5\n"
+    with pytest.raises(ValueError, match="by="):
+        read(content)
+    check(read(content, by="id"), [0, 1, 2, 0, 1], id=["07"] * 3 + ["7"] * 2, x=[1, 2, 3, 4, 5])
+
+
+def test_several_header_rows(read):
+    frame = read(",Accel,,Gyro,\ntime,x,y,x,y\nms,g,g,rad/s,rad/s\n0,1,2,3,4\n500,1,2,3,4\n")
+    assert list(frame.columns) == ["Accel x", "Accel y", "Gyro x", "Gyro y"]
+    assert (frame.index[1], frame.attrs["units"]["Gyro y"]) == (0.5, "rad/s")
+
+
+@pytest.mark.parametrize(
+    ("encoding", "name"),
+    [("cp1252", "Größe (°C)"), ("cp1250", "Wilgotność i prędkość"), ("cp1251", "Температура")],
+)
+def test_code_pages(read, encoding, name):
+    assert list(read(f"t;{name}\n0;1\n".encode(encoding)).columns) == [name]
+
+
+def test_what_comes_after_the_sample_is_read_with_the_same_care(read, monkeypatch):
+    monkeypatch.setattr(body, "SAMPLE", 20)
+    monkeypatch.setattr(body, "CHUNK", 1)
+    lines = ["t;x;note", *(f"{k};{k};" for k in range(400)), "400;0,5;°", "401;--;"]
+    frame = read("\n".join(lines).encode("cp1252"))
+    check(frame, list(range(402)), x=[*range(400), 0.5, NAN], note=[NAN] * 400 + ["°", NAN])
+    with pytest.raises(ValueError, match="line 404: column 'x' needs a number, got 'oops'"):
+        read("\n".join([*lines, "402;oops;"]))
+
+
+CLEAN = pd.DataFrame(
+    {"x": [1.234, NAN, 1e-30], "n": [1.0, 2.0, 3.0]},
+    index=pd.DatetimeIndex(["2024-01-02", "2024-01-02 00:00:01.5", "2024-01-03"], name="when"),
+)
+
+
+def test_workbooks(tmp_path):
+    pytest.importorskip("openpyxl")
+    path = tmp_path / "log.xlsx"
+    with pd.ExcelWriter(path) as book:
+        pd.DataFrame({"about": ["nothing"]}).to_excel(book, sheet_name="Notes", index=False)
+        CLEAN.to_excel(book, sheet_name="A", startrow=2, startcol=1)
+    check(sl.read_log(path), list(map(str, CLEAN.index)), **CLEAN.to_dict("list"))
+    with pd.ExcelWriter(path, mode="a") as book:
+        (2 * CLEAN).to_excel(book, sheet_name="B")
+    with pytest.raises(ValueError, match="sheet='A'"):
+        sl.read_log(path)
+    assert sl.read_log(path, sheet="B").n.tolist() == [2, 4, 6]
+    path.write_bytes(path.read_bytes()[:-99])
+    with pytest.raises(ValueError, match="damaged"):
+        sl.read_log(path)
+
+
+def test_parquet(tmp_path):
+    pytest.importorskip("pyarrow")
+    path, zoned = tmp_path / "log.parquet", CLEAN.tz_localize("Asia/Tokyo")
+    zoned[::-1].astype({"n": "Int64"}).to_parquet(path)
+    check(sl.read_log(path), list(map(str, zoned.index)), **CLEAN.to_dict("list"))
+    path.write_bytes(path.read_bytes()[:-9])
+    with pytest.raises(ValueError, match="damaged"):
+        sl.read_log(path)
+
+
+@pytest.mark.parametrize(
+    ("start", "module", "extra"),
+    [(b"PK\3\4", "openpyxl", "excel"), (b"PAR1", "pyarrow", "parquet")],
+)
+def test_a_missing_extra_is_named(read, monkeypatch, start, module, extra):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(ImportError, match=rf"statlin\[{extra}\]"):
+        read(start)

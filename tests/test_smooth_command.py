@@ -1,0 +1,196 @@
+"""`statlin smooth`, and what the commands share."""
+
+import argparse
+import csv
+import json
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import statlin as sl
+from statlin.cli import main, reading, smooth, writing
+from statlin.estimators import trend
+
+T = np.arange(400.0)
+NOISE = np.random.default_rng(1).standard_normal(len(T))
+WAVE = 10 * np.sin(T / 20)
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    def run(log, arguments=""):
+        Path("log.csv").write_text(
+            log if isinstance(log, str) else log.to_csv(index=False), "utf-8"
+        )
+        status = main(["smooth", "log.csv", *shlex.split(arguments)])
+        return status, *capsys.readouterr()
+
+    return run
+
+
+def rmse(error):
+    return np.sqrt(np.mean(error**2))
+
+
+@pytest.mark.parametrize("name", ["random_walk", "constant_velocity", "constant_acceleration"])
+def test_the_fit_is_the_maximum_of_the_library_models_likelihood(name):
+    t, y = np.cumsum(np.random.default_rng(2).uniform(1, 9, len(T))), WAVE + NOISE
+    found = trend.smooth(t, y, name)
+
+    def smoothed(q=1.0, r=1.0):
+        model = getattr(sl, name)("y", Qc=q * found.drive[-1] ** 2, R=r * found.noise**2)
+        return sl.KF(model).smooth(y, time=t)
+
+    best = smoothed()
+    np.testing.assert_allclose(found.mean, best.mean, rtol=1e-6, atol=1e-9)
+    np.testing.assert_allclose(found.std, best.std, rtol=1e-6)
+    for change in ({"q": 0.95}, {"q": 1.05}, {"r": 0.99}, {"r": 1.01}):
+        assert smoothed(**change).loglik < best.loglik
+
+
+@pytest.mark.parametrize(
+    ("unit", "tick", "offset"), [(1, 1, 0), (1e200, 1e-9, 0), (1e-200, 1e7, 0), (1, 1, 1e12)]
+)
+def test_spikes_are_left_out_in_any_units(unit, tick, offset):
+    spikes, y = [0, 50, 51, 52, 200, 399], WAVE + NOISE
+    y[spikes] += [30, -15, -15, -15, 1e9, 12]
+    found = trend.smooth(T * tick, y * unit + offset, "auto")
+    error, std = (found.mean[:, 0] - offset) / unit - WAVE, found.std[:, 0] / unit
+    assert list(np.flatnonzero(found.is_outlier)) == spikes
+    assert rmse(error) < 0.35
+    assert np.mean(np.abs(error) < 1.96 * std) > 0.88
+    assert rmse(found.mean[:, 1] * tick / unit - np.cos(T / 20) / 2) < 0.12
+
+
+def test_steps_and_pulses_are_not_blurred_or_called_outliers():
+    for truth, noise in ((50.0 * (T > 200), NOISE), (1.0 * (T % 50 < 3), 0)):
+        found = trend.smooth(T, truth + noise, "auto")
+        assert not found.is_outlier.any()
+        assert rmse(found.mean[:, 0] - truth) < rmse(noise) + 1e-3
+
+
+def test_a_step_between_the_fitted_stretches_is_noticed(monkeypatch):
+    monkeypatch.setattr(trend, "STRETCH", 40)
+    monkeypatch.setattr(trend, "STRETCHES", 2)
+    truth = 100.0 * (np.abs(T - 220) < 10)
+    assert np.abs(trend.smooth(T, truth + NOISE, "auto").mean[:, 0] - truth).max() < 10
+
+
+def test_rows_written_twice_count_once():
+    once = trend.smooth(T, WAVE + NOISE, "auto")
+    twice = trend.smooth(T.repeat(2), (WAVE + NOISE).repeat(2), "auto")
+    np.testing.assert_allclose(twice.std[::2], once.std, rtol=1e-6)
+
+
+def test_every_numeric_column_gets_something_sensible(run):
+    t = T[:60] // 2
+    log = pd.DataFrame({"t": t, "flat": 7, "count": 3 * t, "none": np.nan, "note": "hello"})
+    log["once"], log["y"] = np.where(T[:60] == 3, 5.0, np.nan), t + NOISE[:60]
+    log.loc[9, "y"] = np.inf
+    status, out, err = run(log, "--out out.csv --json")
+    report, found = json.loads(out), pd.read_csv("out.csv")
+    assert (status, err, report["rows"], report["text_columns"]) == (0, "", 60, ["note"])
+    assert report["columns"] == ["flat", "count", "none", "once", "y"]
+    assert "1 infinite" in report["fits"][-1]["remark"]
+    np.testing.assert_allclose(
+        found[["t", "flat", "flat_rate", "flat_std", "count", "count_rate", "once"]],
+        np.column_stack(np.broadcast_arrays(t, 7, 0, 0, 3 * t, 3, log.once)),
+        atol=1e-8,
+    )
+    assert found[["none", "none_std", "once_std"]].isna().all(axis=None)
+    assert rmse(found.y - t) < 0.5
+
+
+def test_series_are_smoothed_apart_and_keep_their_rows(run):
+    log = pd.DataFrame({"id": ["=a", "007"] * 30, "t": T[:60] // 2, "y": NOISE[:60]})
+    log.loc[1::2, "y"] += 100
+    assert run(log, "--by id --out out.csv --plot out.png")[0] == 0
+    found = pd.read_csv("out.csv", dtype={"id": str})
+    assert found.id.tolist() == ["'=a", "007"] * 30
+    for k in (0, 1):
+        alone = trend.smooth(T[:30], log.y.to_numpy()[k::2], "auto")
+        np.testing.assert_allclose(found.y[k::2], alone.mean[:, 0], rtol=1e-8)
+
+
+def test_text_stays_text(run):
+    names = ["=cmd()", r"$\nope$", "x", "x_rate", "\x1b[2J"]
+    log = pd.DataFrame({"t": T[:9]} | {name: k + T[:9] for k, name in enumerate(names)})
+    status, out, _ = run(log, "--out out.csv --plot out.svg")
+    header, first, *_ = csv.reader(Path("out.csv").read_text("utf-8").splitlines())
+    row = dict(zip(header, map(float, first), strict=True))
+    assert (status, len(row), "\x1b" in out) == (0, 26, False)
+    assert not [name for name in header if name.startswith("=")]
+    assert [row["'=cmd()_rate"], row["x_rate"], row["x_rate #2"]] == pytest.approx([1, 3, 1])
+    assert "nope" in Path("out.svg").read_text("utf-8")
+
+
+LOG = "t,y,note\n0,1,a\n1,2,b\n"
+
+
+@pytest.mark.parametrize(
+    ("log", "arguments", "message"),
+    [
+        (LOG, "--out log.csv", "over the input"),
+        (LOG, "--out link.csv", "over the input"),
+        (LOG, "--out nowhere/out.csv", "cannot write nowhere"),
+        (LOG, "--out out.xlsx", "writes CSV"),
+        (LOG, "--out a.svg --plot a.svg", "both name"),
+        (LOG, "--columns z", "no column 'z'"),
+        (LOG, "--columns y,note", "line 2: column 'note' needs a number, got 'a'"),
+        ("t,note\n0,a\n", "", "no numeric column"),
+        ("date,y\n01/02/2024,1\n", "", "give --dayfirst or --monthfirst"),
+        ("t,y\n0,1\n1,-999\n", "", "--missing -999"),
+        ("t,y\n0,1\n1,2\n2,3\n0,4\n", "", "--order join"),
+        ("t,y\n0,1\n1,2\n2,3\n0,4\n", "--order keep", "line 5: the time runs backwards"),
+        ("t,y\n0,1\n", "--sheet A", "no workbook"),
+    ],
+)
+def test_errors_are_one_line_and_change_nothing(run, log, arguments, message):
+    Path("link.csv").symlink_to("log.csv")
+    status, out, err = run(log, arguments)
+    assert (status, out, err.count("\n")) == (1, "", 1)
+    assert message in err
+    assert Path("log.csv").read_text() == log
+    assert sorted(path.name for path in Path().iterdir()) == ["link.csv", "log.csv"]
+
+
+def test_the_examples_in_the_help_parse(capsys):
+    with pytest.raises(SystemExit):
+        main(["smooth", "--help"])
+    examples = re.findall(r"^  statlin (smooth .*)", capsys.readouterr().out, re.MULTILINE)
+    parser = argparse.ArgumentParser()
+    smooth.register(parser.add_subparsers())
+    assert [parser.parse_args(each.split()).run for each in examples] == [smooth.run] * 4
+
+
+def test_a_written_table_reads_back_and_a_failed_write_leaves_the_old_one(tmp_path):
+    path = tmp_path / "out.csv"
+    stamps = pd.date_range("2023-10-29 00:30:00.25Z", periods=3, freq="h").tz_convert(
+        "Europe/Berlin"
+    )
+    columns = {"time": stamps, "a,b": np.array([1 / 3, np.nan, 1e-300])}
+    writing.write_csv(path, columns)
+    with pytest.raises(ZeroDivisionError):
+        writing.write_csv(path, {"x": T}, progress=lambda share: 1 / 0)
+    found = sl.read_log(path)
+    assert (list(found.index), list(tmp_path.iterdir())) == (list(stamps), [path])
+    np.testing.assert_array_equal(found["a,b"], columns["a,b"])
+
+
+def test_a_command_can_tell_gaps_and_uneven_rows(tmp_path):
+    parser, path = argparse.ArgumentParser(), tmp_path / "log.csv"
+    reading.add_options(parser)
+    path.write_text("t,u,y\n0,1,2\n1,3,\n2,5,6\n4,7,8\n")
+    log = reading.read(path, parser.parse_args([]), ["u", "y"])
+    assert "line 5: the time step is 2 s, but usually 1 s" in log.unevenness()
+    with pytest.raises(ValueError, match="line 3: column 'y' needs a number in every row"):
+        log.numbers(["u", "y"])
+    log = reading.read(path, parser.parse_args([]), ["t", "u"])
+    assert (log.is_timed, log.unevenness()) == (False, None)
+    assert log.numbers(["U", "t"]).tolist() == [[1, 0], [3, 1], [5, 2], [7, 4]]
