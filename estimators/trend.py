@@ -202,7 +202,8 @@ def _outliers(t: Array, y: Array, model: str) -> Mask:
         if not count or np.count_nonzero(np.diff(t[rows])) < len(MODELS[model]) + 2:
             return np.zeros_like(is_suspect)
         if not (size := np.ptp(y[rows])):
-            return is_suspect & (y != y[rows[0]])
+            is_suspect &= y != y[rows[0]]
+            break
         part = _rows_in(_stretches(len(rows)), rows)
         fit = _fit(t[part], y[part] / size, model)
         near = np.flatnonzero(maximum_filter1d(is_suspect, 2 * NEIGHBOURS + 1))
@@ -232,6 +233,8 @@ def _suspects(t: Array, y: Array) -> Mask:
         usual = np.maximum(median_filter(off, min(51, len(y)), mode="mirror"), np.median(off))
         rows = np.flatnonzero(off > SUSPECT * np.maximum(1.4826 * usual, least))
         # At the edge of a step, a value goes with those before it or with those after.
-        before, after = (middle.take(rows + side * (window // 2 + 1), mode="clip") for side in (-1, 1))
+        before, after = (
+            middle.take(rows + side * (window // 2 + 1), mode="clip") for side in (-1, 1)
+        )
         found[rows] |= np.abs(level[rows] - (before + after) / 2) > 0.75 * np.abs(after - before)
     return found

@@ -62,7 +62,7 @@ def test_real_logs(outside, name):
         "Model,A7\nRate,100\nStart,2024-01-01\n\nt,x,y\ns,V,V\n0,1.5,2\n1,?,-3\n2,1200.25,4\n",
         "Device,Serial,Gain\n7,8,9\nt,x,y\n0,1.5,2\n1,?,-3\nt,x,y\n2,1200.25,4\n",
         ",Tank,\nt,x,y\n[s],[m],[-]\n2,1200.25,4\n1,NULL,-3\n0,1.5,2\n",
-        "| t | x | y |\n|---|---|---|\n| 0 | 1.5 kg | 2 |\n| 1 | - | -3 |\n| 2 | 1200.25 kg | 4 |\n",
+        "|t|x|y|\n|---|---|---|\n| 0 | 1.5 kg | 2 |\n| 1 | - | -3 |\n| 2 | 1200.25 kg | 4 |\n",
         "t\tx\ty\n0\t1.5\t2\n1\t\t-3\n2\t1200.25\t4\n".encode("utf-16-be"),
         gzip.compress(b"t,x,y\n0,1.5,2\n1,,-3\n2,1200.25,4", mtime=0),
     ],
@@ -230,6 +230,8 @@ def test_refusals(read, content, options, message):
 
 def test_a_file_with_no_time_keeps_its_order_and_its_gaps(read):
     check(read("u,y\n3,1\n,\n2,5\n"), [0, 1, 2], u=[3, NAN, 2], y=[1, NAN, 5])
+    check(read("Gain,2\nu,y\n1,2\n3,4\n"), [0, 1], u=[1, 3], y=[2, 4])
+    check(read("flow rate\n1,5\n\n3,25\n"), [0, 1, 2], **{"flow rate": [1.5, NAN, 3.25]})
     check(read("T,p\n21,1\n20,2\n"), [0, 1], T=[21, 20], p=[1, 2])
     check(read("time,y\n2,1\n1,5\n", columns=["time", "y"]), [0, 1], time=[2, 1], y=[1, 5])
 

@@ -224,7 +224,9 @@ def _in_words(report: dict[str, Any]) -> str:
         + rates * (len(trend.MODELS[report["model"]]) > 1),
         "",
     ]
-    table = [("column", "values", "outliers", "noise std", "last estimate", "its std", "model")]
+    table: list[tuple[str, ...]] = [
+        ("column", "values", "outliers", "noise std", "last estimate", "its std", "model")
+    ]
     for fit in report["fits"][:SHOWN]:
         figures = [
             "" if fit[key] is None else f"{fit[key]:.{digits}g}"
@@ -239,7 +241,7 @@ def _in_words(report: dict[str, Any]) -> str:
                 *figures,
                 "; ".join(filter(None, (fit["model"], fit["remark"]))),
             )
-        )  # type: ignore[arg-type]
+        )
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for name, *figures, remark in table:
         aligned = (figure.rjust(width) for figure, width in zip(figures, widths[1:], strict=False))

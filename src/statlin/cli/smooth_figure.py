@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from matplotlib import dates
 
 from statlin import checks
 from statlin.cli import common
@@ -15,8 +16,6 @@ POINTS = 4000  # of a line, beyond which a screen shows no more
 
 def draw(log: Log, found: dict[str, Any], series: list[Any], labels: list[Any]) -> Any:
     """A row for each column: its values and estimate, and beside them its rate."""
-    from matplotlib import dates
-
     names = [name for name, column in found.items() if _varies(column.mean[:, 0])] or list(found)
     if len(names) > PANELS or len(series) > SERIES:
         checks.warn(
@@ -50,12 +49,11 @@ def draw(log: Log, found: dict[str, Any], series: list[Any], labels: list[Any]) 
         if has_rate:
             unit = "second" if log.is_timed else "row"
             row[1].set_title(f"its rate, per {unit}", loc="left", fontsize="medium")
+    concise: Any = dates.ConciseDateFormatter
     for panel in panels[-1]:
         panel.set_xlabel(_label(index.name))
         if is_dated:
-            panel.xaxis.set_major_formatter(
-                dates.ConciseDateFormatter(panel.xaxis.get_major_locator())
-            )
+            panel.xaxis.set_major_formatter(concise(panel.xaxis.get_major_locator()))
     keys: dict[str, Any] = {}
     for panel in panels[:, 0]:
         for handle, text in zip(*panel.get_legend_handles_labels(), strict=True):

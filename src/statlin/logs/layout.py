@@ -94,7 +94,8 @@ def tally(row: list[str], kinds: list[str], request: Request) -> list[str]:
 def _start(rows: list[Row], kinds: list[str], request: Request) -> int:
     """The first line of data. Numbers above the names are details of the export."""
     expected = [kind for kind in kinds if kind in (NUMBER, STAMP)]
-    start, taken, names = None, 0, []
+    start, taken = None, 0
+    names: list[list[str]] = []
     for k, (line, row) in enumerate(rows):
         found = tally(row, kinds, request)
         values, words = found.count(NUMBER) + found.count(STAMP), found.count(WORD)

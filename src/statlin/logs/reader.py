@@ -54,9 +54,10 @@ def read_log(
     header: the line with the columns' names, counting from 1; 0 if there is none.
     skip: numbers of lines to leave out, and "untimed" for all rows that have no time.
     """
-    arguments = dict(locals())
+    arguments: dict[str, Any] = dict(locals())
     checks.check_type("path", path, str, os.PathLike)
-    return read(Request(**arguments | {"path": Path(path).expanduser()}))[0]
+    arguments["path"] = Path(path).expanduser()
+    return read(Request(**arguments))[0]
 
 
 def read(

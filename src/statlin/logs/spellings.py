@@ -119,6 +119,7 @@ def as_date(text: str) -> Date | None:
         digits = [digits[0][:4], digits[0][4:6], digits[0][6:]]
     shape = "".join("Y" if len(each) == 4 else "n" if len(each) < 3 else "?" for each in digits)
     numbers = [int(each) for each in digits]
+    shapes: dict[str, tuple[str, ...]]
     if words:
         shapes = {"nY": ("dmy",), "Yn": ("ymd",), "Y": ("ymd",), "nn": ("dmy",)}
         numbers.insert(1, MONTHS[words[0]])

@@ -135,27 +135,30 @@ def _merit(splitter: Splitter, lines: list[str], request: Request) -> float:
             continue
     last = [row for row in rows if re.search(r"\d", "".join(row)) and not is_comment(row)][-60:]
     width = usual_width(last)
-    usual = [row for row in last if len(row) == width][-20:]
-    if not any(map(count_values, usual)):
+    usual = [row for row in last if len(row) == width and count_values(row)][-20:]
+    if not usual:
         return -1 + 0.1 * (width > 1)
-    texts = [(cell, cells.kind(cell) == cells.WORD) for row in last[-20:] for cell in row]
+    last = last[last.index(usual[0]) :][-20:]
+    texts = [(cell, cells.kind(cell) == cells.WORD) for row in last for cell in row]
     digits = [(len(re.findall(r"\d", cell)), is_word) for cell, is_word in texts]
-    whole = sum(n for n, is_word in digits if not is_word) / sum(n for n, _ in digits)
+    whole = sum(n for n, is_word in digits if not is_word) / max(sum(n for n, _ in digits), 1)
     uncut = sum(bool(is_word and re.search(r"\d[,;|\t]|[,;|\t]\d", c)) for c, is_word in texts)
     is_named = any(
         width in (len(row), filled_width(row), filled_width(row) + 1 - bool(usual[-1][-1]))
         and 2 * count_values(row) < len(row)
         and cells.WORD in map(cells.kind, row)
-        for row in rows[: rows.index(usual[0])][:300]
+        for row in rows[: rows.index(usual[0])][:300] + [r for r in last if not count_values(r)]
     )
-    steady = sum(len(row) == width for row in last[-20:]) / len(last[-20:])
+    steady = sum(len(row) == width for row in last) / len(last)
+    merit = whole + 0.3 * is_named + 0.2 * steady - 0.5 * min(uncut / len(last), 1)
     # Padding and one-column readings fit almost anything, so a true separator goes first.
-    doubt = 0.35 * (splitter.separator == " " and any("\t" in line for line in lines[-3:]))
-    doubt += 0.25 * (width == 1)
-    is_spaced = splitter.separator in (" ", NO_SEPARATOR)
-    doubt += is_spaced and any(re.fullmatch(r"[-+]?\d+( \d[\d.,]*)+", cell) for cell, _ in texts)
-    doubt -= 0.3 * (splitter.token is TOKENS[0] and is_named and steady == 1 and width > 1)
-    return whole + 0.3 * is_named + 0.2 * steady - 0.5 * min(uncut / len(last[-20:]), 1) - doubt
+    merit -= 0.25 * (width == 1)
+    if splitter.separator in (" ", NO_SEPARATOR):
+        merit -= 0.35 * any("\t" in line for line in lines[-3:])
+        merit -= any(re.fullmatch(r"[-+]?\d+( \d[\d.,]*)+", cell) for cell, _ in texts)
+        # Names and notes may have spaces in them, if wider gaps give as many names as values.
+        merit += 0.3 * (splitter.token is TOKENS[0] and is_named and width > 1 and whole > 0.6)
+    return merit
 
 
 def is_comment(row: list[str]) -> bool:
