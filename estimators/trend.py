@@ -196,7 +196,8 @@ def _outliers(t: Array, y: Array, model: str) -> Mask:
     """
     from scipy.ndimage import maximum_filter1d
 
-    is_suspect = _suspects(t, y)
+    off = _standing_out(t, y)
+    is_suspect = off > 0
     for _ in range(HEARINGS):
         rows, count = np.flatnonzero(~is_suspect), is_suspect.sum()
         if not count or np.count_nonzero(np.diff(t[rows])) < len(MODELS[model]) + 2:
@@ -206,20 +207,24 @@ def _outliers(t: Array, y: Array, model: str) -> Mask:
             break
         part = _rows_in(_stretches(len(rows)), rows)
         fit = _fit(t[part], y[part] / size, model)
+        is_suspect &= off > 0.7 * SIGMAS * fit.noise * size  # most need no smoothing to be cleared
+        if not is_suspect.any():
+            break
         near = np.flatnonzero(maximum_filter1d(is_suspect, 2 * NEIGHBOURS + 1))
         others = np.where(is_suspect[near], np.nan, y[near] / size)
         result = _filter(fit.shape).smooth(others, time=t[near] * fit.pace)
         spread = fit.noise * np.hypot(1, result.std[:, 0]) * (1 + 7 / len(rows))  # as Student's t
         is_suspect[near] &= np.abs(y[near] / size - result.mean[:, 0]) > SIGMAS * spread
-        if count - is_suspect.sum() < 0.01 * len(y):  # too few were cleared to change the fit
+        if count - is_suspect.sum() < 0.03 * len(y):  # too few were cleared to change the fit
             break
     return is_suspect
 
 
-def _suspects(t: Array, y: Array) -> Mask:
+def _standing_out(t: Array, y: Array) -> Array:
+    """How far each suspect lies from the median of its neighbours, and 0 for the other values."""
     from scipy.ndimage import median_filter
 
-    found, steps, rises = np.zeros(len(y), bool), np.diff(t), np.diff(y)
+    found, steps, rises = np.zeros(len(y)), np.diff(t), np.diff(y)
     if not rises.any():
         return found
     # A flickering last digit is no outlier, though the usual deviation may be zero.
@@ -236,5 +241,6 @@ def _suspects(t: Array, y: Array) -> Mask:
         before, after = (
             middle.take(rows + side * (window // 2 + 1), mode="clip") for side in (-1, 1)
         )
-        found[rows] |= np.abs(level[rows] - (before + after) / 2) > 0.75 * np.abs(after - before)
+        rows = rows[np.abs(level[rows] - (before + after) / 2) > 0.75 * np.abs(after - before)]
+        found[rows] = np.maximum(found[rows], off[rows])
     return found

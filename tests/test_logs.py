@@ -87,6 +87,9 @@ def test_layouts(read, content):
         ("when", "2024:01:05 13:05:0{}.123456789", "2024-01-05 13:05:00.123456789"),
         ("Date Time, GMT-05:00", "06/13/19 01:05:0{} PM", "2019-06-13 18:05Z"),
         ("Date;Time;zone", "2024-01-05;13:05:0{};EST", "2024-01-05 18:05Z"),
+        ("Date;Time", "15/01/2024;13.05.0{}", "2024-01-15 13:05"),
+        ("Date;Time", "1/15/24;1:05:0{} p", "2024-01-15 13:05"),
+        ("when", "[2024-01-15 13:05:0{}]", "2024-01-15 13:05"),
         ("Date;Time", "20240105;09050{}", "2024-01-05 09:05"),
         ("YY;MM;DD;hh;mm;ss", "2024;1;5;13;5;{}", "2024-01-05 13:05"),
         ("Year;Month;Day;Time", "2024;Feb;5;13:05:0{}", "2024-02-05 13:05"),
@@ -189,6 +192,7 @@ def test_what_is_ambiguous_is_settled_by_the_option_named(
             ["2024-01-02", "2024-01-03"],
             [2, 3],
         ),
+        ("timestamp,x\n112574307,1\n", "time_unit", [112574307], [1]),
         ("date,x\n01.02.2024,1\n", "dayfirst", ["2024-02-01"], [1]),
         ("time,x\n23:59,1\n00:00,2\n", "hours and minutes", [86340, 86400], [1, 2]),
     ],
@@ -250,6 +254,14 @@ def test_each_series_has_its_own_clock(read):
     with pytest.raises(ValueError, match="by="):
         read(content)
     check(read(content, by="id"), [0, 1, 2, 0, 1], id=["07"] * 3 + ["7"] * 2, x=[1, 2, 3, 4, 5])
+
+
+def test_names_stay_over_their_columns(read):
+    check(
+        read('"date","x"\n"1","2024-01-05",2.5\n'), ["2024-01-05"], **{"column 1": [1], "x": [2.5]}
+    )
+    aligned = read("t  air temp  note\n0       1.5  room 12\n1            ok\n2       2.5  ok\n")
+    check(aligned, [0, 1, 2], **{"air temp": [1.5, NAN, 2.5], "note": ["room 12", "ok", "ok"]})
 
 
 def test_several_header_rows(read):

@@ -163,7 +163,8 @@ def _model_of(one: trend.Trend) -> str | None:
 
 
 def _write(path: Path, log: Log, by: str | None, found: dict[str, Smoothed]) -> None:
-    columns = {log.frame.index.name: log.frame.index} | ({by: log.frame[by]} if by else {})
+    index = log.frame.index if log.is_timed else log.frame.index.astype(int)
+    columns = {index.name: index} | ({by: log.frame[by]} if by else {})
     digits, taken = {}, [*columns, *found]
 
     def add(name: str, suffix: str, values: Any, places: int) -> None:

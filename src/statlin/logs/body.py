@@ -103,6 +103,8 @@ class _Sieve:
             plan.kinds[0] == WORD and has_values and len(row) == plan.width
         ):
             self.aside["comment"].append(line)
+        elif len(row) != plan.width and re.fullmatch(r"[-=_+*:]{3,}", "".join(row)):
+            self.aside["comment"].append(line)
         elif row in plan.above:
             self.aside["header"].append(line)
         elif len(row) == plan.width:

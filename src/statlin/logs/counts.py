@@ -37,7 +37,7 @@ def compact(values: Any) -> Any:
 def read_numbers(values: Any, name: str, unit_row: str, request: Request) -> Any:
     """A DatetimeIndex where the numbers are calendar times, and else seconds."""
     unit = request.time_unit or spellings.unit_in(unit_row) or spellings.unit_in(name)
-    if not request.time_unit and (found := compact(values)) is not None:
+    if not unit and (found := compact(values)) is not None:
         request.note("its digits spell dates, year first")
         return found
     if (epoch := epoch_unit(values)) and unit in (None, epoch):
@@ -53,6 +53,8 @@ def read_numbers(values: Any, name: str, unit_row: str, request: Request) -> Any
             return found
     may_be_serial = not unit and SERIALS[0] <= values.min() <= values.max() < SERIALS[1]
     if unit == "excel" or (may_be_serial and (is_date or _falls_on_seconds(values))):
+        if not 0 <= values.min() <= values.max() < 3e6:
+            raise request.error(f"the times in {name!r} are beyond a spreadsheet's dates")
         request.note("it counts days as a spreadsheet does")
         milliseconds = (values - 25569.0) * 86400e3
         step = 1000 if _falls_on_seconds(values) else 1
@@ -67,6 +69,11 @@ def read_numbers(values: Any, name: str, unit_row: str, request: Request) -> Any
         request.warn(
             f"the times in {name!r} were taken as seconds, but may be a spreadsheet's dates; "
             f"give {request.spell('time_unit', 's')} or {request.spell('time_unit', 'excel')}"
+        )
+    if not unit and values.min() > 1e6:
+        request.warn(
+            f"the times in {name!r} were taken as seconds, but are so large that they may count "
+            f"something finer; give {request.spell('time_unit', 's')} or another unit"
         )
     request.note(
         f"its unit is {unit}" + ", now seconds" * (unit != "s")

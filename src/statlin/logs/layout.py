@@ -39,7 +39,7 @@ def find(sample: list[Row], request: Request) -> Layout:
     ]
     kinds = _kinds(usual, request)
     start = _start(plain, kinds, request)
-    above = [row for row in rows if row[0] < start]
+    above = [(line, _shifted(row, kinds)) for line, row in rows if line < start]
     data = [row for line, row in plain if line >= start and len(row) == width]
     needed = max(map(filled_width, data), default=width)
     block = _header(above, needed, width, start, request)
@@ -145,6 +145,13 @@ def _has_time(row: list[str]) -> bool:
     return "t" in row or any(
         spellings.time_likeness(name) and not cells.is_unit(name) for name in row
     )
+
+
+def _shifted(row: list[str], kinds: list[str]) -> list[str]:
+    """R gives its first column, the rows' labels, no name. The time's name then shows that."""
+    is_short = len(row) == len(kinds) - 1 and kinds[0] != STAMP
+    stamps = [k for k in range(len(row)) if is_short and kinds[k : k + 2] == [NUMBER, STAMP]]
+    return ["", *row] if any(spellings.time_likeness(row[k]) == 2 for k in stamps) else row
 
 
 def _header(above: list[Row], needed: int, width: int, start: int, request: Request) -> list[Row]:

@@ -60,7 +60,8 @@ def convert(table: Table, name: str, request: Request, is_checked: bool) -> Any:
     right += counts[~np.isnan(values[:-1])].sum()
     if words:
         is_numeric = right >= wrong and (len(words) <= 5 or right > 9 * wrong)
-        if not (is_numeric and is_checked):
+        is_rare = right < min(5, len(column) / 4)  # as in a column of occasional notes
+        if not (is_numeric and is_checked) or is_rare:
             return as_text(column)
         cell, line = first(min(words))
         leave = f", or the column, by naming the others in {request.spell('columns', ...)}"

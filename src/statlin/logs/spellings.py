@@ -36,7 +36,7 @@ ZONES = {"z": 0, "utc": 0, "ut": 0, "gmt": 0, "wet": 0, "west": 1, "cet": 1, "ce
 ZONES |= {"mesz": 2, "eet": 2, "eest": 3, "msk": 3, "jst": 9, "kst": 9, "aest": 10, "aedt": 11}
 ZONES |= {"nzst": 12, "nzdt": 13, "est": -5, "edt": -4, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7}
 
-_HALF = r"(?:\s*([AaPp])\.? ?[Mm]\b\.?)?"
+_HALF = r"(?:\s*([AaPp])(?:\.? ?[Mm])?\b\.?)?"
 CLOCK = re.compile(
     r"(?<!\d)(?<!^\d{4}:)(\d{1,3}):(\d\d?)(?::(\d\d?))?(?:[.,:](\d+))?(?!\d)" + _HALF, re.ASCII
 )
@@ -109,7 +109,7 @@ def _unaccented(text: str) -> str:
 @lru_cache(maxsize=4096)
 def as_date(text: str) -> Date | None:
     text = re.sub("[年月日년월일]", " ", _unaccented(text))
-    if re.search(r"[^a-z0-9\s,./:_'-]|\d,\d", text):
+    if re.search(r"[^a-z0-9\s,./:_'\[\]-]|\d,\d", text):
         return None
     digits = re.findall(r"\d+", text)
     words = [word for word in re.findall("[a-z]+", text) if not _FILLERS.fullmatch(word)]
@@ -196,7 +196,7 @@ def time_likeness(name: str, unit: str = "") -> int:
         return 1 if rest else 2
     if words and not rest and len(words[0]) > 2 and words[0] != "min":
         return 2 if words[0].endswith("s") else 1
-    return int(bool(re.search("time|zeit|^xvalue$", "".join(words))))
+    return int(bool(re.search("time|zeit|duration|^xvalue$", "".join(words))))
 
 
 def field_of(name: str) -> str | None:

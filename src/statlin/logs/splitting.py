@@ -21,7 +21,7 @@ _WORD = r'"[^"]*"(?!\S)|\S+(?: [(\[][^\d()\[\]][^()\[\]]*[)\]](?!\S))?'
 # Between spaces a cell is whatever stands two spaces apart; or a whole time stamp; or a word.
 TOKENS = (
     re.compile(r"\S+(?: \S+)*"),
-    re.compile(rf"(?:{_DATE})(?: +{_CLOCK})?(?!\S)|{_CLOCK}(?!\S)|{_WORD}"),
+    re.compile(rf"\[?(?:{_DATE})(?: +{_CLOCK})?\]?(?!\S)|{_CLOCK}(?!\S)|{_WORD}"),
     re.compile(_WORD),
 )
 
@@ -143,18 +143,21 @@ def _merit(splitter: Splitter, lines: list[str], request: Request) -> float:
     digits = [(len(re.findall(r"\d", cell)), is_word) for cell, is_word in texts]
     whole = sum(n for n, is_word in digits if not is_word) / max(sum(n for n, _ in digits), 1)
     uncut = sum(bool(is_word and re.search(r"\d[,;|\t]|[,;|\t]\d", c)) for c, is_word in texts)
+    wordy = [row for row in rows[:300] if not any(map(str.isdigit, "".join(row)))]
     is_named = any(
         width in (len(row), filled_width(row), filled_width(row) + 1 - bool(usual[-1][-1]))
         and 2 * count_values(row) < len(row)
         and cells.WORD in map(cells.kind, row)
-        for row in rows[: rows.index(usual[0])][:300] + [r for r in last if not count_values(r)]
+        for row in rows[: rows.index(usual[0])][:300] + wordy
     )
     steady = sum(len(row) == width for row in last) / len(last)
     merit = whole + 0.3 * is_named + 0.2 * steady - 0.5 * min(uncut / len(last), 1)
     # Padding and one-column readings fit almost anything, so a true separator goes first.
     merit -= 0.25 * (width == 1)
     if splitter.separator in (" ", NO_SEPARATOR):
-        merit -= 0.35 * any("\t" in line for line in lines[-3:])
+        merit -= 0.5 * min(uncut / len(last), 1)
+        merit -= 0.3 * (width == 1 and any(re.search(r"\w,\w", row[0]) for row in wordy))
+        merit -= 0.25 * any("\t" in line for line in lines[-3:])
         merit -= any(re.fullmatch(r"[-+]?\d+( \d[\d.,]*)+", cell) for cell, _ in texts)
         # Names and notes may have spaces in them, if wider gaps give as many names as values.
         merit += 0.3 * (splitter.token is TOKENS[0] and is_named and width > 1 and whole > 0.6)
@@ -164,11 +167,9 @@ def _merit(splitter: Splitter, lines: list[str], request: Request) -> float:
 def is_comment(row: list[str]) -> bool:
     """A lone mark is a column's name or unit, and #N/A is a value."""
     mark = COMMENT.match(row[0]) if row else None
-    if not mark or row[0].strip().casefold() in cells.MISSING:
+    if not mark or cells.is_missing(row[0].strip()):
         return False
-    if filled_width(row) == 1:
-        return True
-    return len(row[0].strip()) > len(mark[0].strip()) and not cells.is_missing(row[0].strip())
+    return filled_width(row) == 1 or len(row[0].strip()) > len(mark[0].strip())
 
 
 def _spans(token: re.Pattern[str], lines: list[str]) -> tuple[tuple[int, int], ...]:

@@ -47,8 +47,21 @@ def choose(table: Table, reserved: list[str], request: Request) -> list[str]:
     seen = {name: _finite(table.columns[name]) for name, kind in roles.items() if kind == NUMBER}
     seen = {name: values for name, values in seen.items() if len(values)}
     options = list(_options(table, roles, seen))
-    moving = (o for o in options if not all(_is_constant(table.columns[name]) for name in o))
-    return next(moving, options[0] if options else None) or _unnamed(table, roles, seen, request)
+    if not options:
+        return _unnamed(table, roles, seen, request)
+    best = min(options, key=lambda names: _flaws([table.columns[name] for name in names]))
+    if others := [names[0] for names in options if len(names) == 1 and names[0] not in best]:
+        request.note(
+            f"{others[0]!r} could be the time too, with {request.spell('time', others[0])}"
+        )
+    return best
+
+
+def _flaws(columns: list[Any]) -> tuple[bool, bool]:
+    """Mostly empty or never changing, like the date of a calibration."""
+    import pandas as pd
+
+    return any(pd.isna(c).mean() > 0.5 for c in columns), all(map(_is_constant, columns))
 
 
 def _options(table: Table, roles: dict[str, Any], seen: dict[str, Any]) -> Iterator[list[str]]:
@@ -71,7 +84,8 @@ def _options(table: Table, roles: dict[str, Any], seen: dict[str, Any]) -> Itera
         return list(names)
 
     calendar = [n for n in seen if likeness[n] and _is_calendar(seen[n])]
-    days = having(DATE) + [n for n in calendar if seen[n].max() < 1e8]
+    days = sorted(having(DATE), key=lambda name: not spellings.names_a_date(name))
+    days += [n for n in calendar if seen[n].max() < 1e8]
     days += [n for n in seen if spellings.names_a_date(n) and seen[n].max() < counts.SERIALS[1]]
     keys = ("year", "month", "day") if "month" in fields else ("year", "yearday")
     date_parts = [fields[key] for key in keys if key in fields] if {*keys[:2]} <= {*fields} else []
@@ -83,6 +97,10 @@ def _options(table: Table, roles: dict[str, Any], seen: dict[str, Any]) -> Itera
     yield from map(continued, having(BOTH))
     if having(CLOCK) and (days or date_parts):
         yield continued(*(days[:1] or date_parts), having(CLOCK)[0])
+    for name in roles if days else ():  # a time of day that only its date tells from a date
+        is_text = table.columns[name].dtype == object and name != days[0]
+        if is_text and likeness[name] == 2 and not spellings.names_a_date(name):
+            yield [days[0], name]
     yield from ([name] for name in calendar if name not in days)
     if days and clock_parts:
         yield days[:1] + clock_parts

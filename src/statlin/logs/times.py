@@ -67,7 +67,8 @@ def _combined(table: Table, names: list[str], request: Request) -> Any:
     written = dates.read_stamps(_joined(texts), lines, request, label) if texts else None
     if not counted:
         return written
-    if written is not None and len(counted) == 1 and (unit := spellings.unit_in(counted[0])):
+    unit = request.time_unit or spellings.unit_in(counted[0])
+    if written is not None and len(counted) == 1 and unit in SECONDS:
         later = columns[counted[0]] * SECONDS[unit]
         if unit != "h" or isinstance(written, np.ndarray):  # hours may be packed, as in 930
             return written + (later if isinstance(written, np.ndarray) else _as_duration(later))
