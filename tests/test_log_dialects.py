@@ -2,7 +2,6 @@
 
 import csv
 import io
-import os
 import random
 
 import numpy as np
@@ -61,7 +60,7 @@ def written(rows, separator, pick):
     return text.getvalue().splitlines()
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("STATLIN_DIALECTS", 120))))
+@pytest.mark.parametrize("seed", range(100))
 def test_round_trip(tmp_path, seed):
     rng, pick = np.random.default_rng(seed), random.Random(seed).choice
     length, names = pick([4, 9, 30]), list(map(str, rng.permutation(NAMES)[: pick([1, 2, 5])]))

@@ -193,6 +193,7 @@ def test_what_is_ambiguous_is_settled_by_the_option_named(
             [2, 3],
         ),
         ("timestamp,x\n112574307,1\n", "time_unit", [112574307], [1]),
+        ("t;x\n0.5;7,870\n", "separate thousands", [0.5], [7870]),
         ("date,x\n01.02.2024,1\n", "dayfirst", ["2024-02-01"], [1]),
         ("time,x\n23:59,1\n00:00,2\n", "hours and minutes", [86340, 86400], [1, 2]),
     ],

@@ -5,6 +5,7 @@ import csv
 import json
 import re
 import shlex
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -110,7 +111,9 @@ def test_every_numeric_column_gets_something_sensible(run):
 def test_series_are_smoothed_apart_and_keep_their_rows(run):
     log = pd.DataFrame({"id": ["=a", "007"] * 30, "t": T[:60] // 2, "y": NOISE[:60]})
     log.loc[1::2, "y"] += 100
-    assert run(log, "--by id --out out.csv --plot out.png")[0] == 0
+    with warnings.catch_warnings(action="default"):
+        assert "give --by id" in run(log)[2]
+    assert run(log, "--by id --out out.csv --plot out.png")[::2] == (0, "")
     found = pd.read_csv("out.csv", dtype={"id": str})
     assert found.id.tolist() == ["'=a", "007"] * 30
     for k in (0, 1):

@@ -80,6 +80,8 @@ def run(options: argparse.Namespace) -> None:
     labels = [None if ids is None else ids[rows[0]] for rows in series]
     seconds, found = log.seconds, {}
     _check_order(log, seconds, series)
+    if not by:
+        _check_one_series(log, seconds)
     with progress_bar("Smoothing") as show:
         for k, name in enumerate(names):
             values = log.numbers([name], may_be_missing=True)[:, 0]
@@ -133,6 +135,23 @@ def _check_order(log: Log, seconds: Array, series: list[Any]) -> None:
                 "the time runs backwards, which cannot be smoothed; give --order sort or join",
                 log.lines[rows[back[0] + 1]],
             )
+
+
+def _check_one_series(log: Log, seconds: Array) -> None:
+    """Warn if the rows that share a time are told apart by something like an id."""
+    import pandas as pd
+
+    if np.count_nonzero(np.diff(seconds) == 0) < len(seconds) / 4:
+        return
+    for name, column in log.frame.iloc[:10_000].items():
+        pairs = pd.DataFrame({"time": seconds[: len(column)], "id": column.to_numpy()})
+        is_id = column.nunique() <= 2 * pairs.time.value_counts().max() < len(column) / 2
+        if is_id and not column.hasnans and not pairs.duplicated().any():
+            log.request.warn(
+                f"rows with the same time differ in {name!r}, but were smoothed as one series; "
+                f"if they are several, give {reading.as_flag('by', name)}"
+            )
+            return
 
 
 def _facts(one: trend.Trend, values: Array) -> dict[str, Any]:

@@ -99,11 +99,9 @@ class _Sieve:
             return len(row) > 1 or plan.width == 1
         found = layout.tally(row, plan.kinds, request)
         has_values = NUMBER in found or STAMP in found
-        if is_comment(row) and not (
-            plan.kinds[0] == WORD and has_values and len(row) == plan.width
-        ):
-            self.aside["comment"].append(line)
-        elif len(row) != plan.width and re.fullmatch(r"[-=_+*:]{3,}", "".join(row)):
+        is_labelled = plan.kinds[0] == WORD and has_values and len(row) == plan.width  # as in #12
+        is_rule = len(row) != plan.width and re.fullmatch(r"[-=_+*:]{3,}", "".join(row))
+        if is_rule or (is_comment(row) and not is_labelled):
             self.aside["comment"].append(line)
         elif row in plan.above:
             self.aside["header"].append(line)
@@ -157,9 +155,11 @@ class _Sieve:
         if aside["header"]:
             request.note(f"the header is repeated on {request.lines(aside['header'])}")
         if aside["text"]:
+            asked = aside["text"][0] if len(aside["text"]) == 1 else ...
             request.warn(
                 f"left out as text or totals, not data: {request.lines(sorted(aside['text']))}, "
-                f"such as {checks.brief(self.example)}; {request.spell('skip', ...)} confirms that"
+                f"such as {checks.brief(self.example)}; "
+                f"{request.spell('skip', asked)} confirms that"
             )
         if aside["short"]:
             request.warn(

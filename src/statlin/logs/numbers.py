@@ -85,6 +85,14 @@ def convert(table: Table, name: str, request: Request, is_checked: bool) -> Any:
             f"value, or give {request.spell('decimal', mark)} if the whole file is written so",
             line,
         )
+    is_told = bool(shown or request.decimal) or not all(n.is_ambiguous for n in found.values())
+    if unsure is not None and not is_told and str(decimal) not in found[unsure].digits:
+        cell, line = first(unsure)
+        request.warn(
+            f"the mark in {cell!r} in column {name!r} was taken to separate thousands, as other "
+            f"columns suggest; {request.spell('decimal', decimal)} confirms that",
+            line,
+        )
     for k, number in found.items():
         values[k] = number.value(decimal or ".")
     if unit:

@@ -133,8 +133,11 @@ def _merit(splitter: Splitter, lines: list[str], request: Request) -> float:
             rows += [row for _, row in splitter.rows([line], request) if filled_width(row)]
         except ValueError:  # part of a quoted text
             continue
+    wordy = [row for row in rows[:300] if not any(map(str.isdigit, "".join(row)))]
     last = [row for row in rows if re.search(r"\d", "".join(row)) and not is_comment(row)][-60:]
     width = usual_width(last)
+    if splitter.token is TOKENS[0]:  # aligned rows may have gaps, so their names tell the width
+        width = max({width} | ({*map(len, last)} & {*map(len, wordy)}))
     usual = [row for row in last if len(row) == width and count_values(row)][-20:]
     if not usual:
         return -1 + 0.1 * (width > 1)
@@ -143,7 +146,6 @@ def _merit(splitter: Splitter, lines: list[str], request: Request) -> float:
     digits = [(len(re.findall(r"\d", cell)), is_word) for cell, is_word in texts]
     whole = sum(n for n, is_word in digits if not is_word) / max(sum(n for n, _ in digits), 1)
     uncut = sum(bool(is_word and re.search(r"\d[,;|\t]|[,;|\t]\d", c)) for c, is_word in texts)
-    wordy = [row for row in rows[:300] if not any(map(str.isdigit, "".join(row)))]
     is_named = any(
         width in (len(row), filled_width(row), filled_width(row) + 1 - bool(usual[-1][-1]))
         and 2 * count_values(row) < len(row)
@@ -157,7 +159,7 @@ def _merit(splitter: Splitter, lines: list[str], request: Request) -> float:
     if splitter.separator in (" ", NO_SEPARATOR):
         merit -= 0.5 * min(uncut / len(last), 1)
         merit -= 0.3 * (width == 1 and any(re.search(r"\w,\w", row[0]) for row in wordy))
-        merit -= 0.25 * any("\t" in line for line in lines[-3:])
+        merit -= 0.6 * (width > 1 and 2 * sum("\t" in line for line in lines) > len(rows))
         merit -= any(re.fullmatch(r"[-+]?\d+( \d[\d.,]*)+", cell) for cell, _ in texts)
         # Names and notes may have spaces in them, if wider gaps give as many names as values.
         merit += 0.3 * (splitter.token is TOKENS[0] and is_named and width > 1 and whole > 0.6)
