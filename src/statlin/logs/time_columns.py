@@ -38,8 +38,18 @@ def _role_of(cell: str) -> str | None:
 
 def choose(table: Table, reserved: list[str], request: Request) -> list[str]:
     """The names of the time's columns, which are none of the `reserved`."""
-    if request.time is not None:
-        return request.find_all(request.time or (), list(table.columns))
+    if request.time is None:
+        names, others = _detect(table, reserved, request)
+    else:
+        names, others = request.find_all(request.time or (), list(table.columns)), []
+    if names:
+        other = f"; {request.spell('time', others[0])} is another choice" if others else ""
+        request.note(f"the time is in {' and '.join(map(repr, names))}{other}")
+    return names
+
+
+def _detect(table: Table, reserved: list[str], request: Request) -> tuple[list[str], list[str]]:
+    """The likeliest columns, and any others that could each be the time."""
     roles = {name: role(column) for name, column in table.columns.items() if name not in reserved}
     for name in roles:
         if roles[name] == DATE and re.search(r"(?i)version|firmware|serial", name):
@@ -48,13 +58,9 @@ def choose(table: Table, reserved: list[str], request: Request) -> list[str]:
     seen = {name: values for name, values in seen.items() if len(values)}
     options = list(_options(table, roles, seen))
     if not options:
-        return _unnamed(table, roles, seen, request)
+        return _unnamed(table, roles, seen, request), []
     best = min(options, key=lambda names: _flaws([table.columns[name] for name in names]))
-    if others := [names[0] for names in options if len(names) == 1 and names[0] not in best]:
-        request.note(
-            f"{others[0]!r} could be the time too, with {request.spell('time', others[0])}"
-        )
-    return best
+    return best, [names[0] for names in options if len(names) == 1 and names[0] not in best]
 
 
 def _flaws(columns: list[Any]) -> tuple[bool, bool]:

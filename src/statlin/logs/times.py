@@ -30,7 +30,6 @@ def is_untimed(table: Table, names: list[str], request: Request) -> Any:
 
 def read(table: Table, names: list[str], request: Request) -> Any:
     """The time of every row: a DatetimeIndex, or an array of seconds."""
-    request.note(f"the time is in {' and '.join(map(repr, names))}")
     found = _combined(table, names, request)
     if isinstance(found, np.ndarray):
         if request.timezone is not None:
