@@ -1,0 +1,136 @@
+"""Reads the time's columns as one, in its time zone."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+from statlin import checks
+from statlin.logs import cells, counts, dates, numbers, spellings
+from statlin.logs.request import SECONDS, Request, Table
+from statlin.logs.time_columns import BOTH, CLOCK, fields_of, months, role
+
+
+def is_untimed(table: Table, names: list[str], request: Request) -> Any:
+    import pandas as pd
+
+    found = np.zeros(len(table.lines), bool)
+    for column in (table.columns[name] for name in names):
+        found |= pd.isna(column)
+        if column.dtype.kind in "iuf":
+            found |= np.isinf(column) | np.isin(column, request.missing_numbers)
+        elif column.dtype == object:
+            words = {cell for cell in column if isinstance(cell, str) and not cell[0].isdigit()}
+            gaps = [
+                w for w in words if cells.is_missing(w) or w.casefold() in request.missing_words
+            ]
+            found |= pd.Series(column, dtype=object).isin(gaps).to_numpy()
+    return found
+
+
+def read(table: Table, names: list[str], request: Request) -> Any:
+    """The time of every row: a DatetimeIndex, or an array of seconds."""
+    found = _combined(table, names, request)
+    if isinstance(found, np.ndarray):
+        if request.timezone is not None:
+            raise request.error(
+                f"it has no dates, so {request.spell('timezone', ...)} cannot apply"
+            )
+        return found
+    if found.tz is None and request.timezone is None:
+        labels = " ".join(f"{name} {table.units.get(name, '')}" for name in names)
+        offset = spellings.zone_in_name(labels)
+        found = found if offset is None else found.tz_localize(dates.fixed_zone(offset))
+    elif request.timezone is not None:
+        found = _in_zone(found, table, request)
+    if found.tz is not None:
+        request.note(f"times are in {found.tz}")
+    return found if found.unit == "ns" and found.nanosecond.any() else found.as_unit("us")
+
+
+def _combined(table: Table, names: list[str], request: Request) -> Any:
+    columns, lines = {name: table.columns[name] for name in names}, table.lines
+    first = columns[names[0]]
+    if len(names) == 1 and first.dtype.kind in "Mm":
+        return first if first.dtype.kind == "M" else first.total_seconds().to_numpy()
+    if request.time_format:
+        return dates.by_format(_joined(list(columns.values())), lines, request)
+    if len(names) == 1 and first.dtype != object:
+        return counts.read_numbers(first, names[0], table.units.get(names[0], ""), request)
+    columns |= {name: found for name in names if (found := months(table, name)) is not None}
+    texts = [column for column in columns.values() if column.dtype.kind in "OM"]
+    counted = [name for name, column in columns.items() if column.dtype.kind not in "OM"]
+    if len(texts) > 1 and role(texts[0]) == BOTH and role(texts[1]) == CLOCK:
+        texts[0] = [re.sub(r"[ T]00:00:00$", "", str(cell)) for cell in texts[0]]  # from a sheet
+    label = "hh:mm" if counted else f"{names[0]} {table.units.get(names[0], '')}"
+    written = dates.read_stamps(_joined(texts), lines, request, label) if texts else None
+    if not counted:
+        return written
+    unit = request.time_unit or spellings.unit_in(counted[0])
+    if written is not None and len(counted) == 1 and unit in SECONDS:
+        later = columns[counted[0]] * SECONDS[unit]
+        if unit != "h" or isinstance(written, np.ndarray):  # hours may be packed, as in 930
+            return written + (later if isinstance(written, np.ndarray) else _as_duration(later))
+    date = None if isinstance(written, np.ndarray) else written
+    fields = {key: columns[name] for key, name in fields_of(table, counted).items()}
+    if len(fields) < len(counted):  # then they stand in order, from the largest part down
+        if date is None and columns[counted[0]].min() > 9999:
+            name = counted.pop(0)
+            date = counts.read_numbers(columns[name], name, "", request)
+            if isinstance(date, np.ndarray):
+                raise request.error(f"the time's first column {name!r} does not hold dates")
+        keys = [*(("year", "month", "day") if date is None else ()), *counts.PARTS]
+        if len(counted) > len(keys) or (date is None and len(counted) < 2):
+            raise request.error(f"the columns {checks.listed(names)} do not make up a time")
+        fields = {key: columns[name] for key, name in zip(keys, counted, strict=False)}
+    elif "year" not in fields and {"month", "day", "yearday"} & {*fields}:
+        raise request.error(f"the columns {checks.listed(names)} make up no date without a year")
+    found = counts.from_fields(fields, date, lines, request)
+    if isinstance(written, np.ndarray) and not isinstance(found, np.ndarray):
+        return found + _as_duration(np.where(written == 86400, written, written % 86400))
+    return found
+
+
+def _as_duration(seconds: Any) -> Any:
+    return np.rint(seconds * 1e6).astype(np.int64).astype("m8[us]")
+
+
+def _joined(columns: list[Any]) -> Any:
+    texts = [numbers.as_text(np.asarray(column, dtype=object)) for column in columns]
+    if len(texts) == 1:
+        return texts[0]
+    return np.array([" ".join(parts) for parts in zip(*texts, strict=True)], dtype=object)
+
+
+def _in_zone(stamps: Any, table: Table, request: Request) -> Any:
+    """Local times in the zone asked for. The order of the rows tells apart a repeated hour."""
+    try:
+        stamps[:0].tz_localize(None).tz_localize(request.timezone)
+    except (LookupError, ValueError, TypeError, OSError):
+        raise ValueError(
+            f"there is no time zone {request.timezone!r}; name one such as 'Europe/Berlin'"
+        ) from None
+    if stamps.tz is not None:
+        return stamps.tz_convert(request.timezone)
+    step = -1 if stamps[0] > stamps[-1] else 1
+    local, lines = stamps[::step], table.lines[::step]
+    summer, winter = (
+        local.tz_localize(request.timezone, ambiguous=np.full(len(local), s), nonexistent="NaT")
+        for s in (True, False)
+    )
+    if summer.hasnans:
+        k = int(np.argmax(summer.isna()))
+        raise request.error(f"clocks in {request.timezone} skip the time {local[k]}", lines[k])
+    is_late = np.zeros(len(local), bool)
+    twice = np.flatnonzero(summer != winter)
+    for run in np.split(twice, np.flatnonzero(np.diff(twice) > 1) + 1) if len(twice) else ():
+        gaps = np.diff(local[run].asi8)
+        turns = np.flatnonzero(gaps < 0 if (gaps < 0).any() else gaps == 0)
+        if len(turns) != 1:
+            raise request.error(
+                f"clocks in {request.timezone} show {local[run[0]]} twice, and the rows do not "
+                f"tell which is meant; give a fixed {request.spell('timezone', 'UTC+01:00')}",
+                lines[run[0]],
+            )
+        is_late[run[turns[0] + 1 :]] = True
+    return summer.where(~is_late, winter)[::step]
