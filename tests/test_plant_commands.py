@@ -30,7 +30,9 @@ def folder(tmp_path_factory):
         test = log(2, 40)
         test.iloc[20, 2] = np.nan
         test.to_csv("test.csv")
-        arguments = f"identify one.csv two.csv {COLUMNS} --test test.csv --init 9 --seed 3 --order 2"
+        arguments = (
+            f"identify one.csv two.csv {COLUMNS} --test test.csv --init 9 --seed 3 --order 2"
+        )
         arguments += " --members 2 --steps 3 --plot fit.png --save plant.npz --json"
         with contextlib.redirect_stdout(out := io.StringIO()):
             assert main(arguments.split()) == 0
@@ -54,8 +56,13 @@ def test_identify_scores_what_the_library_simulates(folder):
 
 def test_simulate_repeats_it_from_the_saved_plant(folder, monkeypatch, capsys):
     monkeypatch.chdir(folder)
-    assert main(["simulate", "plant.npz", "test.csv", "--init", "9", "--out", "y.csv", "--json"]) == 0
-    found, before = json.loads(capsys.readouterr().out), json.loads((folder / "out.json").read_text())
+    assert (
+        main(["simulate", "plant.npz", "test.csv", "--init", "9", "--out", "y.csv", "--json"]) == 0
+    )
+    found, before = (
+        json.loads(capsys.readouterr().out),
+        json.loads((folder / "out.json").read_text()),
+    )
     assert found["rmse"] == before["test_rmse"]
     written = pd.read_csv("y.csv")
     assert list(written) == ["t", "$a$", "$a$_std", "'=b", "'=b_std"]

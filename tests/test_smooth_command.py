@@ -149,8 +149,8 @@ LOG = "t,y,note\n0,1,a\n1,2,b\n"
         ("t,note\n0,a\n", "", "no numeric column"),
         ("date,y\n01/02/2024,1\n", "", "give --dayfirst or --monthfirst"),
         ("t,y\n0,1\n1,-999\n", "", "--missing -999"),
-        ("t,y\n0,1\n1,2\n2,3\n0,4\n", "", "--order join"),
-        ("t,y\n0,1\n1,2\n2,3\n0,4\n", "--order keep", "line 5: the time runs backwards"),
+        ("t,y\n0,1\n1,2\n2,3\n0,4\n", "", "--time-order join"),
+        ("t,y\n0,1\n1,2\n2,3\n0,4\n", "--time-order keep", "line 5: the time runs backwards"),
         ("t,y\n0,1\n", "--sheet A", "no workbook"),
     ],
 )

@@ -50,7 +50,10 @@ def test_where_a_record_is_cut_changes_no_bit(form):
 
 def test_a_change_of_step_is_followed(form):
     time = np.append(0.1 * np.arange(400), 40 + 0.5 * np.arange(200))
-    y, track = np.sin(time), sl.constant_velocity(["x"], Qc=2.0, R=0.1, prior=sl.Gaussian([0, 0], 1))
+    y, track = (
+        np.sin(time),
+        sl.constant_velocity(["x"], Qc=2.0, R=0.1, prior=sl.Gaussian([0, 0], 1)),
+    )
     run, P = sl.KF(track, form=form).filter(y, time=time), np.eye(2)
     for k, dt in enumerate(np.diff(time, prepend=0)):
         step = np.array([[1, dt], [0, 1]])

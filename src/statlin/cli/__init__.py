@@ -8,18 +8,17 @@ from collections.abc import Sequence
 from typing import Any
 
 import statlin
-from statlin.cli import common, demo, identify, smooth
+from statlin.cli import common, demo, identify, simulate, smooth
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="statlin", description=statlin.__doc__)
     parser.add_argument("--version", action="version", version=f"statlin {statlin.__version__}")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for command in (demo, identify, smooth):
+    for command in (demo, smooth, identify, simulate):
         command.register(commands)
-    if isinstance(
-        sys.stdout, io.TextIOWrapper
-    ):  # a log's names may not fit the terminal's encoding
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A log's names may not fit the terminal's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
     options = parser.parse_args(arguments)
     try:

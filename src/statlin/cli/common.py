@@ -3,7 +3,7 @@
 import argparse
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,25 +26,29 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
 
 
-def check_output_path(path: Path, *inputs: Path | None) -> None:
-    """Refuse, before any long work, a file that could not be saved or would replace an input."""
-    folder = path.resolve().parent
-    if path.exists() and any(other and other.exists() and path.samefile(other) for other in inputs):
-        raise ValueError(f"cannot write over the input {path}")
-    if not (folder.is_dir() and os.access(folder, os.W_OK)) or (
-        path.exists() and not path.is_file()
-    ):
-        raise ValueError(
-            f"cannot write {path}: it must be a file in a folder that is there and writable"
-        )
+def check_outputs(
+    inputs: Sequence[Path], *, figure: Path | None, other: Path | None = None
+) -> None:
+    """Refuse, before any long work, files that could not be saved or would replace an input."""
+    if figure:
+        from matplotlib.backend_bases import FigureCanvasBase
 
-
-def check_figure_path(path: Path, *inputs: Path | None) -> None:
-    from matplotlib.backend_bases import FigureCanvasBase
-
-    if path.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
-        raise ValueError(f"cannot save a figure as {path}; end its name in .png, .svg or .pdf")
-    check_output_path(path, *inputs)
+        if figure.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
+            raise ValueError(
+                f"cannot save a figure as {figure}; end its name in .png, .svg or .pdf"
+            )
+    if figure and other and figure.resolve() == other.resolve():
+        raise ValueError(f"cannot write two outputs to {figure}")
+    for path in filter(None, (figure, other)):
+        folder, is_there = path.resolve().parent, path.exists()
+        if is_there and any(each.exists() and path.samefile(each) for each in inputs):
+            raise ValueError(f"cannot write over the input {path}")
+        if not (folder.is_dir() and os.access(folder, os.W_OK)) or (
+            is_there and not path.is_file()
+        ):
+            raise ValueError(
+                f"cannot write {path}: it must be a file in a folder that is there and writable"
+            )
 
 
 def new_figure(width: float, height: float) -> Any:

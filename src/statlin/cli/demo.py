@@ -30,7 +30,7 @@ def register(commands: Any) -> None:
 def run(options: argparse.Namespace) -> None:
     from statlin import pendulum
 
-    common.check_figure_path(options.plot)
+    common.check_outputs([], figure=options.plot)
     with progress_bar("Filtering") as show:
         record, joint = pendulum.simulate(options.seed), pendulum.joint_model(options.seed)
         without = pendulum.best_without_network(record)

@@ -44,7 +44,7 @@ def register(commands: Any) -> None:
 def run(options: argparse.Namespace) -> None:
     inputs, outputs, paths = options.input, options.output, [*options.train, *options.test]
     refuse_repeats("--input and --output", [*inputs, *outputs])
-    common.check_outputs(paths, figure=options.plot, others=[options.save])
+    common.check_outputs(paths, figure=options.plot, other=options.save)
     records = [trials.read(path, options, inputs, outputs) for path in paths]
     roles = {"train": records[: len(options.train)], "test": records[len(options.train) :]}
     for record in records:
@@ -64,7 +64,9 @@ def run(options: argparse.Namespace) -> None:
     plant._set(_period=period)
     if options.save:  # first, so that a test record that diverges does not cost the fit
         sl.save(plant, options.save)
-    runs = {role: [trials.run(plant, r, options) for r in each] for role, each in roles.items() if each}
+    runs = {
+        role: [trials.run(plant, r, options) for r in each] for role, each in roles.items() if each
+    }
     if options.plot:
         titled = [(role, trial) for role, each in runs.items() for trial in each]
         common.save_figure(trials.figure(titled), options.plot)
@@ -80,7 +82,9 @@ def run(options: argparse.Namespace) -> None:
     scores = {role: trials.scores(each) for role, each in runs.items()}
     if options.json:
         for role, found in scores.items():
-            facts |= {trials.KEYS[kind].format(f"{role}_"): by_output for kind, by_output in found.items()}
+            facts |= {
+                trials.KEYS[kind].format(f"{role}_"): by_output for kind, by_output in found.items()
+            }
         print(json.dumps(facts, indent=2, allow_nan=False))
         return
     orders = np.unique([len(member.states) for member in plant.members])

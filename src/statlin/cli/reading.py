@@ -47,7 +47,12 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         first.add_argument(
             flag, dest="dayfirst", action="store_const", const=value, help=f"01/02 is {month}"
         )
-    add("--order", choices=ORDERS, help="if time runs backwards; join carries a restarted clock on")
+    add(
+        "--time-order",
+        dest="order",
+        choices=ORDERS,
+        help="if time runs backwards; join carries a restarted clock on",
+    )
     many: dict[str, Any] = {"action": "append", "default": []}
     add(
         "--missing", **many, metavar="VALUE", help="a word or number that means missing; repeatable"
@@ -89,6 +94,7 @@ def _lines(text: str) -> list[Any]:
 def as_flag(name: str, value: Any) -> str:
     if name == "dayfirst":
         return "--dayfirst" if value else "--monthfirst"
+    name = "time_order" if name == "order" else name  # identify has an --order of its own
     if value is False:
         return f"--no-{name}"
     text = "…" if value is ... else shlex.quote(str(value))
@@ -154,11 +160,14 @@ def read(
     options: argparse.Namespace,
     columns: Sequence[str] | None = None,
     by: str | None = None,
+    optional: Sequence[str] = (),
 ) -> Log:
     """Read under the options of `add_options`. The `columns` are data, and so never the time."""
     chosen = {name: getattr(options, name) for name in PASSED_ON}
     time = False if options.no_time else options.time
-    request = Request(path, time=time, columns=columns, by=by, spell=as_flag, **chosen)
+    request = Request(
+        path, time=time, columns=columns, by=by, optional=optional, spell=as_flag, **chosen
+    )
     with progress_bar("Reading") as show:
         frame, lines, is_timed = reader.read(request, show)
     return Log(frame, lines, is_timed, request)

@@ -45,7 +45,7 @@ def _names(flag: str, given: list[str] | None, units: Units, own: tuple[str, ...
 
 
 def run(options: argparse.Namespace) -> None:
-    common.check_outputs([options.plant, options.log], figure=options.plot, others=[options.out])
+    common.check_outputs([options.plant, options.log], figure=options.plot, other=options.out)
     plant = sl.load(options.plant)
     if not isinstance(plant, sl.Plant):
         raise ValueError(f"{options.plant} holds a {type(plant).__name__}, and not a plant")
@@ -84,6 +84,9 @@ def _columns(trial: trials.Trial) -> dict[str, Any]:
     for kind, suffix in (("free", ""), ("ahead", "_ahead")):
         if belief := trial.runs.get(kind):
             for k, name in enumerate(trial.record.y):
-                columns += [(name + suffix, belief.mean[:, k]), (f"{name}{suffix}_std", belief.std[:, k])]
+                columns += [
+                    (name + suffix, belief.mean[:, k]),
+                    (f"{name}{suffix}_std", belief.std[:, k]),
+                ]
     checks.refuse_repeats("the columns to write", [name for name, _ in columns])
     return dict(columns)

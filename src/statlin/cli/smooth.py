@@ -103,14 +103,10 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _check_outputs(options: argparse.Namespace) -> None:
-    if options.out:
-        common.check_output_path(options.out, options.log)
-        if options.out.suffix.lower() in (".xlsx", ".xls", ".parquet", ".gz", ".png", ".json"):
-            raise ValueError(f"--out writes CSV, so it cannot be named {options.out}")
-    if options.plot:
-        common.check_figure_path(options.plot, options.log)
-    if options.out and options.plot and options.out.resolve() == options.plot.resolve():
-        raise ValueError(f"--out and --plot both name {options.out}")
+    common.check_outputs([options.log], figure=options.plot, other=options.out)
+    others = (".xlsx", ".xls", ".parquet", ".gz", ".png", ".json")
+    if options.out and options.out.suffix.lower() in others:
+        raise ValueError(f"--out writes CSV, so it cannot be named {options.out}")
 
 
 def _chosen(log: Log, by: str | None, is_asked: bool) -> list[str]:
@@ -132,7 +128,7 @@ def _check_order(log: Log, seconds: Array, series: list[Any]) -> None:
     for rows in series:
         if len(back := np.flatnonzero(np.diff(seconds[rows]) < 0)):
             raise log.request.error(
-                "the time runs backwards, which cannot be smoothed; give --order sort or join",
+                "the time runs backwards, which cannot be smoothed; give --time-order sort or join",
                 log.lines[rows[back[0] + 1]],
             )
 

@@ -61,11 +61,9 @@ def read(
 ) -> Record:
     import pandas as pd
 
-    present = outputs
-    if not needs_outputs:
-        names = reading.names(path, options)
-        present = [name for name in outputs if matches(name, names)]
-    log = reading.read(path, options, [*inputs, *present])
+    needed, optional = (outputs, []) if needs_outputs else ([], outputs)
+    log = reading.read(path, options, [*inputs, *needed], optional=optional)
+    present = [name for name in outputs if matches(name, list(log.frame))]
     if uneven := log.unevenness():
         checks.warn(f"{uneven}. They are taken as even; split the log at any real gap")
     u = pd.DataFrame(log.numbers(inputs), log.frame.index, inputs)

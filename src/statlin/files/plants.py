@@ -56,7 +56,9 @@ def _read(
         checks.check_type("each member", model, StateSpace)
         shaped("at_rest", start, len(model.prior.mean), len(y.mean))
         if model._sizes[1:] != [len(y.mean)] or len(model.inputs) != len(u.mean):
-            raise ValueError("each member must have the plant's inputs, and one sensor for its outputs")
+            raise ValueError(
+                "each member must have the plant's inputs, and one sensor for its outputs"
+            )
     return Plant(
         members,
         held_out=shaped("held_out", held_out, len(y.mean)),
@@ -64,7 +66,9 @@ def _read(
         _inputs=u,
         _outputs=y,
         _at_rest=tuple(at_rest),
-        _variance=checks.as_covariance("variance", shaped("variance", np.asarray(variance), len(y.mean))),
+        _variance=checks.as_covariance(
+            "variance", shaped("variance", np.asarray(variance), len(y.mean))
+        ),
         _period=None if period is None else checks.as_number("period", period, above=0),
     )
 

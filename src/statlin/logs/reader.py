@@ -10,7 +10,7 @@ import numpy as np
 
 from statlin import checks
 from statlin.logs import numbers, order, sources, spellings, time_columns, times
-from statlin.logs.request import Request, Table
+from statlin.logs.request import Request, Table, matches
 
 
 def read_log(
@@ -70,6 +70,7 @@ def read(
     names = list(table.columns)
     by = request.find(request.by, names) if request.by else None
     asked = request.find_all(request.columns or (), names)
+    asked += [request.find(name, names) for name in request.optional if matches(name, names)]
     checks.refuse_repeats("columns", asked)
     reserved = [*asked, by] if by and by not in asked else asked
     verbatim = [by, *request.find_all(request.time or () if request.time_format else (), names)]

@@ -59,6 +59,7 @@ class Request:
     header: int | None = None
     skip: Any = ()
     sheet: str | None = None
+    optional: Sequence[str] = ()  # more `columns`, which the file need not have
     spell: Callable[[str, Any], str] = as_keyword
     place: str = "line"
     notes: list[str] = field(default_factory=list)
