@@ -143,7 +143,7 @@ LOG = "t,y,note\n0,1,a\n1,2,b\n"
         (LOG, "--out link.csv", "over the input"),
         (LOG, "--out nowhere/out.csv", "cannot write nowhere"),
         (LOG, "--out out.xlsx", "writes CSV"),
-        (LOG, "--out a.svg --plot a.svg", "both name"),
+        (LOG, "--out a.svg --plot a.svg", "two outputs"),
         (LOG, "--columns z", "no column 'z'"),
         (LOG, "--columns y,note", "line 2: column 'note' needs a number, got 'a'"),
         ("t,note\n0,a\n", "", "no numeric column"),

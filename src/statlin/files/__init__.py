@@ -17,6 +17,8 @@ from statlin.files import (  # noqa: F401  (importing a module registers its kin
     objects,
     plants,
     results,
+    series,
+    toolbox,
 )
 from statlin.files.limits import Refusal
 from statlin.models.state_space import StateSpace

@@ -6,9 +6,10 @@ import numpy as np
 
 from statlin import checks
 from statlin.engine.engine import Records
+from statlin.engine.host import annotated
 from statlin.engine.rows import Rows, is_pandas
+from statlin.estimators.base import Filter
 from statlin.estimators.data import Data
-from statlin.estimators.filters import GaussianFilter
 from statlin.estimators.innovation import Innovations, from_heads
 from statlin.estimators.results import Result, Step
 from statlin.estimators.tune import Tuning
@@ -20,6 +21,7 @@ from statlin.models.writings import ByName
 
 # Any field that `Records` gains needs a default, and is saved under its own name in "more".
 RECORDS = ("means", "covs", "nis", "whitened", "weights", "scales")
+EXTRAS = {"modes": 2, "ess": 1, "variances": 2}  # what only some filters record, and its rank
 BELIEF = ("mean", "variances", "cov", "factor", "diffuse")
 ARRAYS, NUMBERS = ("residual", "cov", "gain"), ("nis", "loglik", "accepted")
 
@@ -43,7 +45,7 @@ def _write_steps(steps: tuple[Step, ...], sensors: list[str]) -> Fields:
 
 
 def _read_steps(
-    after: GaussianFilter, predicted: Fields, filtered: Fields, observed: Any, innovations: Fields
+    after: Filter, predicted: Fields, filtered: Fields, observed: Any, innovations: Fields
 ) -> tuple[Step, ...]:
     sensors, final = list(after.model._sensors), beliefs.write_gaussian(after.state)
     shared = {name: value for name, value in final.items() if name not in BELIEF}
@@ -78,7 +80,7 @@ def _write_result(result: Result) -> Fields:
         "noise_scales": records.scales if records.scales.size else None,
         "more": {
             name: values
-            for name, values in records._asdict().items()
+            for name, values in (records._asdict() | getattr(records, "extras", {})).items()
             if name not in RECORDS and len(values)
         },
         "y": rows.y,
@@ -109,23 +111,21 @@ def _read_result(
     index: Any,
     index_from_time: bool,
     origin: Any,
-    before: GaussianFilter,
-    after: GaussianFilter,
+    before: Filter,
+    after: Filter,
     steps: Fields | None,
 ) -> Result:
     for end in (before, after):
-        checks.check_type("each end of a result", end, GaussianFilter)
-    if (
-        before.model._system.states != after.model.states
-        or before.model._sizes != after.model._sizes
-    ):
+        checks.check_type("each end of a result", end, Filter)
+    shapes = [(m.states, [part.size for part in m._system.sensors]) for m in (before.model, after.model)]
+    if shapes[0] != shapes[1] or type(before) is not type(after):
         raise ValueError("the two ends of a result must have the same model")
     system, count = after.model._system, len(shaped("t", t, None))
     n, m, inputs = len(system.states), system.outputs, len(system.inputs)
     scales = system.dynamics.noise_size + m
     records = Records(
         means=shaped("mean", mean, count, n),
-        covs=shaped("cov", cov, count, n, n),
+        covs=shaped("cov", cov, count, *[0 if "variances" in more else n] * 2),
         nis=shaped("nis", nis, count),
         whitened=shaped("whitened", whitened, count, m),
         weights=shaped("weights", weights, count, len(system.sensors)),
@@ -133,9 +133,11 @@ def _read_result(
         if noise_scales is None
         else shaped("noise_scales", noise_scales, count, scales),
     )
-    refuse_unknown("Result", more, set(Records._fields) - set(RECORDS))
+    refuse_unknown("Result", more, {*Records._fields, *EXTRAS} - set(RECORDS))
     for name, values in more.items():
-        shaped(name, values, count, *values.shape[1:])
+        shaped(name, values, count, *[None] * (EXTRAS.get(name, 1) - 1))
+    extras = {name: more.pop(name) for name in EXTRAS.keys() & more.keys()}
+    records = annotated(records._replace(**more), **extras)
     rows = Rows(
         time=t,
         numbers=as_row_numbers(row, count),
@@ -146,7 +148,7 @@ def _read_result(
         raise ValueError(f"index must label the {count} rows")
     data = Data(rows, index.to_series() if index_from_time else index, calendar.as_origin(origin))
     kept = None if steps is None else _read_steps(after, **steps)
-    return Result(records._replace(**more), float(loglik), data, (before, after), kept)
+    return Result(records, float(loglik), data, (before, after), kept)
 
 
 def _write_tuning(tuning: Tuning) -> Fields:

@@ -11,34 +11,39 @@ from statlin.engine.state import Layout
 from statlin.estimators.stepper import ALL_SENSORS, Event
 from statlin.estimators.stream import Entry, Stream
 from statlin.files.objects import Fields, Ragged, as_row_numbers, refuse_unknown, shaped
+from statlin.kernels.dice import Counter
+from statlin.kernels.driver import Clock
 
-# Every part of `State` and field of `Clock` is saved: under its name in the first format, if it
-# is here, and else under its own. Those that are not here start afresh if a file lacks them.
+# Every part of a state, and field of its structs, is saved under the name that is given here.
 NAMES = {
-    "t": "t",
-    "row": "row",
-    "usual_gap": "usual_gap",
+    **{name: name for name in ("t", "row", "usual_gap", "last_gap", "is_diffuse", "u", "mean")},
+    **{name: name for name in ("rejections", "Q_information", "spread", "changed_at", "cov")},
+    **{name: name for name in ("samples", "weights", "log_weights", "is_forecast")},
+    **{name: name for name in ("probabilities", "log_probabilities")},
     "is_measured": "reported",
-    "is_diffuse": "is_diffuse",
-    "u": "u",
     "scales": "noise_scales",
-    "rejections": "rejections",
-    "Q_information": "Q_information",
     "sensitivity": "Q_sensitivity",
-    "mean": "mean",
+    "evidence": "change_evidence",
     "flat": "diffuse",
-    "spread": "spread",
+    "key": "random_key",
+    "count": "random_count",
 }
+OPTIONAL: set[str] = set()  # parts that are newer than the first format, and start afresh if absent
+FINITE = ("mean", "diffuse", "spread", "noise_scales", "samples", "weights", "probabilities")
+STRUCTS = {"clock": Clock, "counter": Counter}
 
 
-def _views(layout: Layout, snapshot: Array) -> Fields:
+def _views(layout: Any, snapshot: Array) -> Fields:
     """The parts of a snapshot by their names in a file, as arrays that share its memory."""
-    parts, clock = layout.split(snapshot)._asdict(), layout.clock(snapshot)
-    words = parts.pop("clock")
-    for name, field in clock.layout.items():
-        word = words[field.offset : field.offset + 1].reshape(())
-        parts[name] = word if field.kind == "float" else word.view(np.int64)
-    return {NAMES.get(name, name): part for name, part in parts.items()}
+    parts, modes = layout.split(snapshot)._asdict(), {}
+    for words, struct in ((parts.pop(name), s) for name, s in STRUCTS.items() if name in parts):
+        for name, field in struct.layout.items():
+            word = words[field.offset : field.offset + 1].reshape(())
+            parts[name] = word if field.kind == "float" else word.view(np.int64)
+    if parts.pop("modes", None) is not None:
+        for j, pair in enumerate(zip(layout.layouts, layout.modes(snapshot), strict=True)):
+            modes |= {f"mode{j}.{name}": part for name, part in _views(*pair).items()}
+    return {NAMES[name]: part for name, part in parts.items()} | modes
 
 
 def _write_states(layout: Layout, snapshots: list[Array]) -> Fields:
@@ -47,16 +52,21 @@ def _write_states(layout: Layout, snapshots: list[Array]) -> Fields:
 
 
 def _read_states(stream: Stream, states: Fields) -> list[Array]:
-    count, fresh = len(states["mean"]), _views(stream.layout, stream.snapshot)
+    count, fresh = len(states["t"]), _views(stream.layout, stream.snapshot)
     refuse_unknown("filter's state", states, fresh)
-    for name in {*NAMES.values(), *states}:
-        shaped(name, states[name], count, *fresh[name].shape, dtype=fresh[name].dtype)
-    for name in ("mean", "diffuse", "spread", "noise_scales"):
-        checks.refuse_where(name, ~np.isfinite(states[name]), states[name], "must be finite")
-    is_possible = np.isin(states["is_diffuse"], (0, int(stream.layout.flat > 0)))
-    if not is_possible.all():
-        raise ValueError("is_diffuse must be 0, or 1 if there are diffuse directions")
-    as_row_numbers(states["row"], count)
+    for name, part in fresh.items():
+        own = name.rpartition(".")[2]
+        if own in OPTIONAL and name not in states:
+            continue
+        values = shaped(name, states[name], count, *part.shape, dtype=part.dtype)
+        if own in FINITE:
+            checks.refuse_where(name, ~np.isfinite(values), values, "must be finite")
+        elif own == "row":
+            as_row_numbers(values, count)
+        elif own == "is_diffuse":
+            directions = len(fresh.get(name.replace(own, "diffuse"), ()))
+            if not np.isin(values, (0, int(directions > 0))).all():
+                raise ValueError("is_diffuse must be 0, or 1 if there are diffuse directions")
     snapshots = [stream.snapshot.copy() for _ in range(count)]
     for k, snapshot in enumerate(snapshots):
         views = _views(stream.layout, snapshot)
