@@ -12,12 +12,11 @@ from statlin.engine.engine import Records
 from statlin.engine.rows import by_name
 from statlin.estimators.data import Data
 from statlin.estimators.innovation import Innovations
-from statlin.estimators.outputs import predicted_outputs
 from statlin.gaussian import Gaussian
 
 if TYPE_CHECKING:
+    from statlin.estimators.base import Filter
     from statlin.estimators.diagnosis import Diagnosis
-    from statlin.estimators.filters import GaussianFilter
 
 
 class Step(NamedTuple):
@@ -48,15 +47,15 @@ class Result(Immutable):
     steps: tuple[Step, ...] | None
     _records: Records
     _data: Data
-    _before: "GaussianFilter"
-    _after: "GaussianFilter"
+    _before: "Filter"
+    _after: "Filter"
 
     def __init__(
         self,
         records: Records,
         loglik: float,
         data: Data,
-        ends: tuple["GaussianFilter", "GaussianFilter"],
+        ends: tuple["Filter", "Filter"],
         steps: tuple[Step, ...] | None,
     ) -> None:
         self._set(t=data.rows.time, mean=records.means, cov=records.covs, nis=records.nis)
@@ -90,7 +89,7 @@ class Result(Immutable):
 
         For a forecast these are the prediction intervals. Sensors that lack their input are NaN.
         """
-        return predicted_outputs(self._after._core, self._data.rows, self._records, self.final)
+        return self._before._outputs(self)
 
     def to_frame(self) -> Any:
         """A DataFrame with the columns <state> and <state>_std, on the data's index."""

@@ -1,0 +1,314 @@
+"""What every filter does with data: streaming, whole records, and results."""
+
+import copy
+import math
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from statlin import checks, gaussian
+from statlin.checks import Array
+from statlin.engine import rows
+from statlin.engine.engine import Records
+from statlin.estimators import data as reading
+from statlin.estimators.core import Core
+from statlin.estimators.innovation import Innovation, Innovations, from_heads, of_candidates
+from statlin.estimators.outputs import replayed_outputs
+from statlin.estimators.results import Result, Step
+from statlin.estimators.stepper import ALL_SENSORS, NAN, Event, event_of
+from statlin.estimators.stream import Stream
+from statlin.gaussian import Gaussian
+from statlin.models.noise import as_matrix
+from statlin.models.state_space import StateSpace
+
+FLOAT = np.dtype(np.float64)
+
+
+class Filter:
+    """The base of all filters. They differ in their `Core`, which lays out a state and moves it."""
+
+    def __init__(self, core: Core, t0: Any, max_delay: Any, lag: int = 0) -> None:
+        self._core = core
+        seconds, origin = (NAN, None) if t0 is None else rows.as_seconds("t0", t0, None)
+        self._t0 = NAN if t0 is None else checks.as_number("t0", seconds)
+        self._origin = self._first_origin = origin
+        self._max_delay = _as_duration("max_delay", max_delay)
+        self._lag = checks.as_count("lag", lag, least=0)
+
+    @property
+    def model(self) -> StateSpace:
+        return self._core.model
+
+    @property
+    def state(self) -> Gaussian:
+        """The present belief. Setting it keeps the clock and the held input."""
+        return self._stream.layout.belief(self._stream.snapshot)
+
+    @state.setter
+    def state(self, belief: Gaussian) -> None:
+        self._stream.restart(gaussian.as_belief("state", belief, len(self.model.prior.mean)))
+
+    @property
+    def t(self) -> float | None:
+        """The time of `state`, or None before any is given. Datetimes count from the first."""
+        return None if math.isnan(self._stream.t) else self._stream.t
+
+    def copy(self) -> Self:
+        """An independent filter in the same state."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), _stream=copy.copy(self._stream))
+        return other
+
+    __copy__ = copy
+
+    def predict(self, *, dt: Any = None, to: Any = None, u: ArrayLike | None = None) -> Gaussian:
+        """Move on by `dt`, to the time `to`, or by one step, under `u` or the input held."""
+        stream, origin, gap = self._stream, self._origin, NAN
+        held = None if u is None else self._as_input(u)
+        if to is None:
+            if dt is None:
+                gap = stream.usual_step()
+            else:
+                gap = dt if type(dt) is float and 0 <= dt < math.inf else _as_duration("dt", dt)
+            t = stream.t + gap
+            if t != t:
+                stream, t = stream.started(), gap
+        elif dt is not None:
+            raise ValueError("give dt or to, not both")
+        else:
+            t, origin = self._as_time("to", to)
+            if t < stream.t - stream.slack:
+                raise ValueError(f"time runs backwards: to = {t} is before the filter's {stream.t}")
+        stream.take(t, gap, held, None, None, ALL_SENSORS, None, None)
+        self._stream, self._origin = stream, origin
+        return stream.layout.belief(stream.snapshot)
+
+    def update(
+        self,
+        y: ArrayLike | None,
+        *,
+        t: Any = None,
+        sensor: str | None = None,
+        R: ArrayLike | None = None,
+        u: ArrayLike | None = None,
+    ) -> Innovation:
+        """Move to `t` under the input held so far, hold `u`, and fuse y.
+
+        y: the outputs of `sensor`, or of all sensors side by side. NaN is missing, and None
+            only moves the filter.
+        R: this measurement's noise, in place of the sensor's own.
+        """
+        k, shape = self._slots.get(sensor) or self._refuse_sensor(sensor)
+        time, origin = (NAN, self._origin) if t is None else self._as_time("t", t)
+        if type(y) is not np.ndarray or y.shape != shape or y.dtype is not FLOAT:
+            y = (
+                np.full(shape, NAN)
+                if y is None
+                else checks.as_vector("y", self._in_order(y, k), shape[0], finite=False)
+            )
+        held = None if u is None else self._as_input(u)
+        noise = None if R is None else self._as_noise(R, k, shape[0])
+        heads = self._stream.take(time, NAN, None, held, y, k, noise, None)
+        self._origin = origin
+        return from_heads(heads)
+
+    def innovation(
+        self,
+        y: ArrayLike | None,
+        *,
+        t: Any = None,
+        sensor: str | None = None,
+        R: ArrayLike | None = None,
+        u: ArrayLike | None = None,
+    ) -> Innovation:
+        """What `update` would return, changing nothing.
+
+        A y of shape (K, m) scores K candidates: `residual`, `nis`, `loglik` and `accepted` gain
+        that axis. They must all miss the same components, so that they share `cov`.
+        """
+
+        def score(candidate: ArrayLike | None) -> Innovation:
+            trial = object.__new__(type(self))
+            vars(trial).update(vars(self), _stream=self._stream.trial())
+            return trial.update(candidate, t=t, sensor=sensor, R=R, u=u)
+
+        if np.ndim(y) < 2:  # type: ignore[arg-type]
+            return score(y)
+        k, (size,) = self._slots.get(sensor) or self._refuse_sensor(sensor)
+        candidates = checks.as_rows("y", self._in_order(y, k), size, finite=False)
+        if (np.isnan(candidates) != np.isnan(candidates[:1])).any():
+            raise ValueError("the candidates in y must all miss the same components")
+        each = [score(candidate) for candidate in candidates]
+        return of_candidates(each, each[0] if each else score(np.zeros(size)))
+
+    def filter(self, data: Any, *, time: Any = None, u: Any = None, steps: bool = False) -> Result:
+        """Estimate each row's state from the data up to it, starting from the prior.
+
+        data: shape (T,) or (T, m) with all sensors' outputs side by side, or a DataFrame, from
+            which outputs and inputs are taken by name. NaN is missing.
+        time: T times, or a column's name. A DatetimeIndex serves without it; failing both, rows
+            are one step apart.
+        u: shape (T, inputs). u[k] is held from row k to row k + 1.
+        steps: whether to keep every prediction and innovation, in `Result.steps`.
+        """
+        return self._fresh().advance(data, time=time, u=u, steps=steps)
+
+    def smooth(self, data: Any, *, time: Any = None, u: Any = None, steps: bool = False) -> Result:
+        """Estimate each row's state from all the data. The arguments are those of `filter`.
+
+        `nis`, `loglik` and `steps` describe the forward pass.
+        """
+        before = self._fresh()
+        read = before._read(data, time, u)
+        records, loglik, after = before._smooth(read)
+        kept = before._steps(read.rows) if steps else None
+        return Result(records, loglik, read, (before, after), kept)
+
+    def advance(self, data: Any, *, time: Any = None, u: Any = None, steps: bool = False) -> Result:
+        """As `filter`, but carrying on from the present state, and moving the filter."""
+        read, stream = self._read(data, time, u), self._stream
+        if (
+            time is None
+            and math.isnan(stream.t)
+            and stream.layout.clock(stream.snapshot).is_measured
+        ):
+            stream = stream.started()  # an update with no time was the row at zero
+        before = self._detached(stream)
+        length, first = len(read.rows.time), stream.rows_to_remember(read.rows.time)
+        with self._core.lend(stream.layout.flat) as engine:
+            engine.buffer[:] = stream.snapshot
+            records = engine.load(read.rows, len(self.model.states))
+            engine.drive(0, first)
+            snapshot = engine.buffer.copy()
+            engine.drive(first, length)
+            loglik = engine.run.loglik
+        kept = before._steps(read.rows) if steps else None
+        stream.remember(read.rows, first, snapshot)
+        self._stream, self._origin = stream, read.origin
+        return Result(records, loglik, read, (before, self._detached(stream)), kept)
+
+    @cached_property
+    def _stream(self) -> Stream:
+        return Stream(self._core, self.model.prior, self._t0, self._max_delay, self._lag)
+
+    @cached_property
+    def _slots(self) -> dict[str | None, tuple[int, tuple[int]]]:
+        """By sensor name: its index, and the shape of its measurement."""
+        system = self.model._system
+        slots: dict[str | None, tuple[int, tuple[int]]] = {
+            name: (k, (system.sensors[k].size,)) for k, name in enumerate(self.model._sensors)
+        }
+        return {**slots, None: (0 if len(slots) == 1 else ALL_SENSORS, (system.outputs,))}
+
+    def _refuse_sensor(self, name: Any) -> tuple[int, tuple[int]]:
+        raise ValueError(
+            f"sensor must be one of {checks.listed(self.model._sensors)}, got {name!r}"
+        )
+
+    def _fresh(self) -> Self:
+        """This filter as it was made, with no need for a history."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), _origin=self._first_origin, _max_delay=0.0, _lag=0)
+        vars(other).pop("_stream", None)
+        return other
+
+    def _detached(self, stream: Stream) -> Self:
+        """A copy with no history, for a result to keep."""
+        other = self.copy()
+        other._stream = copy.copy(stream)
+        other._stream.forget_past()
+        return other
+
+    def _smooth(self, read: reading.Data) -> tuple[Records, float, Self]:
+        """From a fresh filter: the records, the likelihood, and a copy that stands at the end."""
+        raise TypeError(
+            f"{type(self).__name__} has no smoother; use filter, or smooth with a Gaussian or a "
+            "particle filter"
+        )
+
+    def _outputs(self, result: Result) -> Gaussian:
+        """What the sensors would read at each row of a result that started from this filter."""
+        return replayed_outputs(
+            self._core, self._stream.layout, result._data.rows, self._visit(result)
+        )
+
+    def _visit(self, result: Result) -> Iterator[tuple[int, Array]]:
+        """Each row of such a result, with the state that it shows."""
+        stream, taken = self._stream, result._data.rows
+        with self._core.lend(stream.layout.flat) as engine:
+            engine.buffer[:] = stream.snapshot
+            engine.load(taken)
+            for k in range(len(taken.time)):
+                engine.drive(k, k + 1)
+                yield k, engine.buffer
+
+    def _read(self, data: Any, time: Any, u: Any) -> reading.Data:
+        clock = self._stream.layout.clock(self._stream.snapshot)
+        return reading.read(self.model, data, time, u, clock, self._origin, self._stream.slack)
+
+    def _loglik(self, records: list[rows.Rows]) -> float:
+        """The likelihood of records that each start from the present state. Stores nothing."""
+        stream, total = self._stream, 0.0
+        with self._core.lend(stream.layout.flat) as engine:
+            for record in records:
+                engine.buffer[:] = stream.snapshot
+                engine.load(record)
+                engine.drive(0, len(record.time))
+                total += engine.run.loglik
+        return total
+
+    def _steps(self, taken: rows.Rows) -> tuple[Step, ...]:
+        stream, names, found = copy.copy(self._stream), list(self.model._sensors), []
+        with checks.quietly():
+            for k in range(len(taken.time)):
+                event = event_of(taken, k)
+                stream.take(*Event(event.t))
+                predicted, heads = stream.layout.belief(stream.snapshot), stream.take(*event)
+                seen = [
+                    j for j, (report, head) in enumerate(heads) if report.verdict(head).observed
+                ]
+                innovations = Innovations(from_heads([heads[j]]) for j in seen)
+                innovations.names = tuple(names[j] for j in seen)
+                found.append(Step(predicted, stream.layout.belief(stream.snapshot), innovations))
+        return tuple(found)
+
+    def _as_time(self, name: str, t: Any) -> tuple[float, Any]:
+        """Seconds, and the origin that they count from."""
+        if isinstance(t, float) and math.isfinite(t):
+            return float(t), self._origin
+        seconds, origin = rows.as_seconds(name, t, self._origin)
+        reading.check_calendar(name, self._origin, origin, self._stream.t)
+        return checks.as_number(name, seconds), origin
+
+    def _in_order(self, y: Any, sensor: int) -> Any:
+        if not rows.is_pandas(y, "Series", "DataFrame"):
+            return y
+        where = slice(None) if sensor == ALL_SENSORS else self.model._system.columns(sensor)
+        return rows.by_name(y, self.model.outputs[where])
+
+    def _as_input(self, u: ArrayLike) -> Array:
+        system = self.model._system
+        if not system.inputs:
+            raise ValueError("u was given, but the model has no inputs")
+        held = checks.as_vector(
+            "u", rows.by_name(u, system.inputs), len(system.inputs), finite=False
+        )
+        if not math.isfinite(held.dot(held)):
+            # Whether a sensor that needs a NaN input is silent shows when it is used.
+            rows.as_inputs(held[None], system, np.full((1, system.outputs), NAN))
+        return held
+
+    def _as_noise(self, R: ArrayLike, sensor: int, size: int) -> Array:
+        if sensor == ALL_SENSORS:
+            raise ValueError("R goes with one sensor; name it with sensor=")
+        return as_matrix("R", R, size)
+
+
+def _as_duration(name: str, value: Any) -> float:
+    seconds, origin = rows.as_seconds(name, value, None)
+    if origin is not None:
+        raise TypeError(f"{name} must be a length of time, got {checks.brief(value)}")
+    return checks.as_number(name, seconds, least=0)
