@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -129,12 +129,7 @@ class Filter:
         A y of shape (K, m) scores K candidates: `residual`, `nis`, `loglik` and `accepted` gain
         that axis. They must all miss the same components, so that they share `cov`.
         """
-
-        def score(candidate: ArrayLike | None) -> Innovation:
-            trial = object.__new__(type(self))
-            vars(trial).update(vars(self), _stream=self._stream.trial())
-            return trial.update(candidate, t=t, sensor=sensor, R=R, u=u)
-
+        score = partial(self._score, t=t, sensor=sensor, R=R, u=u)
         if np.ndim(y) < 2:  # type: ignore[arg-type]
             return score(y)
         k, (size,) = self._slots.get(sensor) or self._refuse_sensor(sensor)
@@ -208,6 +203,11 @@ class Filter:
             f"sensor must be one of {checks.listed(self.model._sensors)}, got {name!r}"
         )
 
+    def _score(self, y: Any, **given: Any) -> Innovation:
+        trial = object.__new__(type(self))
+        vars(trial).update(vars(self), _stream=self._stream.trial())
+        return trial.update(y, **given)
+
     def _fresh(self) -> Self:
         """This filter as it was made, with no need for a history."""
         other = object.__new__(type(self))
@@ -234,6 +234,10 @@ class Filter:
         return replayed_outputs(
             self._core, self._stream.layout, result._data.rows, self._visit(result)
         )
+
+    def _covs(self, result: Result) -> Array:
+        """The covariances of such a result."""
+        return result._records.covs
 
     def _visit(self, result: Result) -> Iterator[tuple[int, Array]]:
         """Each row of such a result, with the state that it shows."""

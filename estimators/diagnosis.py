@@ -9,6 +9,7 @@ from scipy import special
 from statlin import checks, gaussian
 from statlin.checks import Array, StepError
 from statlin.estimators import search
+from statlin.estimators.filters import GaussianFilter
 from statlin.estimators.results import Result
 from statlin.kernels.outliers import MANY_REJECTIONS
 
@@ -150,9 +151,12 @@ def _advise(result: Result) -> tuple[dict[str, float], str]:
                 {},
                 f"The gate rejected {run} in a row, so the filter was lost: raise Q, or use Huber.",
             )
-    for part in result._before.model._parts:
+    is_gaussian = isinstance(result._before, GaussianFilter)
+    for part in result._before.model._parts if is_gaussian else ():
         if not callable(part.noise) and not part.noise.any():
             return {}, f"{part.noise_name} is zero, which no factor can mend: start it above zero."
+    if not is_gaussian:
+        return {}, _advise_roughly(result, float(squares.mean()))
     # The median of a squared normal is 0.455, and one in 16,000 is beyond 16.
     wild = squares > 16 * np.median(squares) / 0.455
     if np.sum(squares[wild]) > 0.25 * np.sum(squares) and wild.mean() < 0.25:
@@ -173,6 +177,21 @@ def _advise(result: Result) -> tuple[dict[str, float], str]:
         )
     text = "; ".join(sentences) or "no change of Q or R would clearly help, so this may be chance"
     return factors, f"{text[0].upper()}{text[1:]}."
+
+
+def _advise_roughly(result: Result, mean_square: float) -> str:
+    """Only a Gaussian filter's likelihood is smooth and cheap enough to fit factors to."""
+    if result.modes is not None:
+        larger = "add a livelier mode, or raise R"
+        smaller = "lower R, or the quietest mode's Q"
+    else:
+        lost = "use more particles" if result.ess is not None else "use more members or inflation"
+        larger, smaller = f"raise Q or R, or {lost}", "lower Q or R"
+    if mean_square > WORTH_SAYING:
+        return f"The innovations' variance is {mean_square:.2g}× what was expected: {larger}."
+    if mean_square < 1 / WORTH_SAYING:
+        return f"The innovations' variance is {mean_square:.2g}× what was expected: {smaller}."
+    return "The innovations are about the right size: check the dynamics, and the ratio of Q to R."
 
 
 def _too(factor: float) -> str:

@@ -40,7 +40,6 @@ class Result(Immutable):
 
     t: Array
     mean: Array
-    cov: Array
     nis: Array
     loglik: float
     final: Gaussian
@@ -58,13 +57,36 @@ class Result(Immutable):
         ends: tuple["Filter", "Filter"],
         steps: tuple[Step, ...] | None,
     ) -> None:
-        self._set(t=data.rows.time, mean=records.means, cov=records.covs, nis=records.nis)
+        self._set(t=data.rows.time, mean=records.means, nis=records.nis)
         self._set(loglik=loglik, final=ends[1].state, steps=steps, _records=records, _data=data)
         self._set(_before=ends[0], _after=ends[1])
 
     @cached_property
+    def cov(self) -> Array:
+        """A filter with many states and only samples of them works this out when first asked."""
+        is_left_out = self._extra("variances") is not None
+        return checks.read_only(self._before._covs(self) if is_left_out else self._records.covs)
+
+    @cached_property
     def std(self) -> Array:
-        return checks.read_only(np.sqrt(np.diagonal(self.cov, axis1=1, axis2=2)))
+        variances = self._extra("variances")
+        if variances is None:
+            variances = np.diagonal(self.cov, axis1=1, axis2=2)
+        return checks.read_only(np.sqrt(variances))
+
+    @property
+    def modes(self) -> Array | None:
+        """(T, modes): an IMM's probability of each mode after each row. None for other filters."""
+        return self._extra("modes")
+
+    @property
+    def ess(self) -> Array | None:
+        """(T,): a particle filter's effective sample size after each row. None for others."""
+        return self._extra("ess")
+
+    def _extra(self, name: str) -> Array | None:
+        found = getattr(self._records, "extras", {}).get(name)
+        return None if found is None else checks.read_only(found)
 
     @cached_property
     def weights(self) -> Array:
@@ -87,6 +109,7 @@ class Result(Immutable):
     def outputs(self) -> Gaussian:
         """T beliefs about a new measurement at each row, R included, by the filter's rule.
 
+        A particle, ensemble or multiple-model filter runs again to find their mean and covariance.
         For a forecast these are the prediction intervals. Sensors that lack their input are NaN.
         """
         return self._before._outputs(self)
@@ -147,7 +170,8 @@ class Result(Immutable):
         """Draw the result with matplotlib, and return the figure.
 
         kind: "states" for each estimate with its 95% band, "track" for two states against each
-            other with 95% ellipses, or "innovations" for the whitened innovations.
+            other with 95% ellipses, "innovations" for the whitened innovations, or "modes" for an
+            IMM's mode probabilities.
         states: which ones, by name or index. `truth` is (T, n). `axes` are drawn on if given.
         """
         from statlin.plots import plot_result

@@ -30,8 +30,8 @@ def band(axes: Any, x: Any, mean: Array, std: Array, label: str, color: str = "C
 
 
 def plot_result(result: Result, kind: str, states: Any, truth: Any, axes: Any) -> Any:
-    if kind not in ("states", "track", "innovations"):
-        raise ValueError(f'kind must be "states", "track" or "innovations", got {kind!r}')
+    if kind not in ("states", "track", "innovations", "modes"):
+        raise ValueError(f'kind must be "states", "track", "innovations" or "modes", got {kind!r}')
     model = result._after.model
     default = range(min(len(model.states), 2 if kind == "track" else PANELS))
     items = default if states is None else checks.as_items(states)
@@ -46,6 +46,13 @@ def plot_result(result: Result, kind: str, states: Any, truth: Any, axes: Any) -
         drawn = panels(axes, len(chosen), 1.9)
         for panel, k in zip(drawn, chosen, strict=True):
             _state(panel, result, k, actual)
+    elif kind == "modes":
+        if result.modes is None:
+            raise ValueError("only the result of an IMM has modes to plot")
+        drawn = panels(axes, 1, 1.9)
+        labels = [f"mode {j}" for j in range(result.modes.shape[1])]
+        drawn[0].stackplot(_times(result), result.modes.T, labels=labels, alpha=0.6, lw=0)
+        drawn[0].set(ylabel="probability", ylim=(0, 1))
     else:
         drawn = panels(axes, len(model.outputs), 1.9)
         for k, panel in enumerate(drawn):

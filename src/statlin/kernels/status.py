@@ -13,6 +13,8 @@ OUT_OF_ROWS = 9
 MISSING_INPUT = 10
 INFINITE_DATA = 11
 OUT_OF_DOMAIN = 12  # it raised as math.sqrt(-1) does, so a trial point may be withdrawn
+NO_DENSITY = 13
+IMPOSSIBLE = 14
 
 REASONS = {
     NOT_FINITE: "returned NaN or infinity",
@@ -28,6 +30,8 @@ REASONS = {
     OUT_OF_ROWS: "varies by row, and has no entry for this one",
     MISSING_INPUT: "needs an input u that is NaN or was never given",
     INFINITE_DATA: "was given an infinite y; it must be finite, or NaN where missing",
+    NO_DENSITY: "has a singular R, so no particle can match it; give every output some noise",
+    IMPOSSIBLE: "gave a measurement whose likelihood is zero for every particle",
 }
 
 # Warnings are bits, gathered over a run.
@@ -36,6 +40,10 @@ LOST_DIGITS = 2
 LOCKED_OUT = 4
 COARSE_STEPS = 8
 FAR_START = 16
+DEGENERATE = 32
+IMPOVERISHED = 64
+FEW_PATHS = 128
+UNMIXED = 256
 
 WARNINGS = {
     WIDE_ANGLE: (
@@ -55,4 +63,20 @@ WARNINGS = {
         "estimate is wrong and overconfident; give the prior a better mean, or use iterations=20"
     ),
     COARSE_STEPS: "max_step is too long to integrate these dynamics accurately",
+    DEGENERATE: (
+        "the particle filter has degenerated: a few particles hold all the weight, so the estimate "
+        "is poor and overconfident; use more particles, a narrower prior or a larger R"
+    ),
+    IMPOVERISHED: (
+        "the particle filter has degenerated: resampling has left only a few values of a state "
+        "that takes no noise; give it some Q or drift, or use more particles"
+    ),
+    FEW_PATHS: (
+        "the particle smoother has degenerated: its paths pass through only a few particles, so "
+        "it is overconfident there; use more particles, or a Q that is not singular"
+    ),
+    UNMIXED: (
+        "the data leave a mode's diffuse prior unresolved, and until then the modes cannot mix; "
+        "give the states that no sensor sees a finite prior"
+    ),
 }

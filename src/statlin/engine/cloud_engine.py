@@ -1,0 +1,132 @@
+"""The engine of the particle and ensemble filters."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from statlin import checks
+from statlin.checks import Array
+from statlin.engine.cloud_plan import CloudPlanner, Method, Sampled
+from statlin.engine.cloud_state import LARGE, CloudLayout
+from statlin.engine.engine import Records
+from statlin.engine.host import Host, annotated
+from statlin.engine.plan import addresses
+from statlin.engine.rows import Rows
+from statlin.engine.system import Recipe, System
+from statlin.kernels import backward, cloud, particles, steps
+
+
+class CloudEngine(Host):
+    def __init__(
+        self,
+        system: System,
+        recipe: Recipe,
+        layout: CloudLayout,
+        parts: list[Sampled],
+        method: Method,
+    ) -> None:
+        work = 20 * method.count * (system.size + system.outputs) * (1 + system.outputs)
+        super().__init__(system, recipe, layout, work)
+        self.planner = CloudPlanner(
+            system, parts, method, layout, self.buffer, self.callbacks, recipe.only_compares
+        )
+        self.adopt(self.planner)
+
+    def new_run(self, kind: Any = cloud.CloudRun, **fields: Any) -> Any:
+        return super().new_run(kind, cloud=self.planner.cloud, **fields)
+
+    def load(self, rows: Rows, kept: int | None = None) -> Records:
+        """Of a large state, only the variances are recorded."""
+        is_large, run, extras = (kept or 0) > LARGE, self.run, {}
+        records = super().load(rows, 0 if is_large else kept)
+        length = len(records.nis)
+        if kept and is_large:
+            advice = "filter it in pieces with advance"
+            checks.check_size(f"a result of {length} rows", 2 * length * kept, advice)
+            run.means, run.variances = np.empty((2, length, kept))
+            records, extras["variances"] = records._replace(means=run.means), run.variances
+        run.sizes = np.empty(length)
+        if self.layout.is_weighted:
+            extras["ess"] = run.sizes
+        return annotated(records, **extras)
+
+    def record_with(self, stages: Any) -> None:
+        self.run.record = addresses([cloud.record] * bool(stages))
+
+    @contextmanager
+    def noise_of(self, sensor: int, R: Array) -> Iterator[None]:
+        step: Any = self.plans[0].updates[sensor]
+        stated, checking = step.stated, self.planner.checks[sensor]
+        if sensor in self.planner.method.likelihoods:
+            raise ValueError("R cannot be given for a sensor that has its own log_likelihood")
+        if len(stated.cov) < len(R):
+            if np.count_nonzero(R) > np.count_nonzero(np.diagonal(R) > 0) or np.isinf(R).any():
+                raise ValueError(
+                    f"R must hold only variances, since the sensor has over {LARGE} outputs and "
+                    "its own R is diagonal"
+                )
+            R = np.diagonal(R)
+        else:
+            checking = [*checking, steps.factorise_noise]
+        before = step.prepare, step.sampler.refresh, stated.cov.copy(), stated.root.copy()
+        try:
+            step.prepare, step.sampler.refresh = addresses(checking), addresses([])
+            stated.cov[:] = R
+            yield
+        finally:
+            step.prepare, step.sampler.refresh, stated.cov[:], stated.root[:] = before
+
+    @cached_property
+    def _backward(self) -> backward.Backward:
+        return self.planner.backward()
+
+    def drive_taped(self, start: float) -> cloud.Tape:
+        """Take all the loaded rows, from the time `start`, and keep the particles of every move."""
+        time, period, (size, count) = self.run.time, self.system.period, self.state.samples.shape
+        gaps = np.diff(time, prepend=time[0] if np.isnan(start) else start)
+        moves = int(np.sum(np.floor(gaps / period + 0.5) if period else gaps > 0))
+        checks.check_size(
+            f"smoothing {count} particles over {moves} steps",
+            moves * count * (size + 2),
+            "use fewer particles or fewer rows",
+        )
+        step: Any = self.plans[0].prediction
+        tape = cloud.Tape(
+            run=self.run,
+            samples=np.empty(((moves + 1) * size, count)),
+            weights=np.empty((moves, count)),
+            parents=np.empty((moves, count)),
+            moves=np.empty((moves, 4)),
+            inputs=np.empty((moves, len(self.system.inputs))),
+        )
+        plain, step.resampling.tape = step.linearize, tape
+        try:
+            stages = [backward.tape_particles, particles.resample, backward.tape_parents]
+            step.linearize = addresses(stages)
+            self.drive(0, len(time))
+        finally:
+            step.linearize, step.resampling.tape = plain, cloud.Tape()
+        tape.samples[tape.length * size :][:size] = self.state.samples
+        return tape
+
+    def walk_back(self, tape: cloud.Tape) -> Iterator[int]:
+        """From the last row to the first, each time with the smoothed samples in the buffer."""
+        step, run = self._backward, self.run
+        step.tape, step.move, run.part = tape, tape.length, -1
+        backward.start(step)
+        for k in reversed(range(len(run.time))):
+            while step.move and tape.moves[step.move - 1, 0] > k:
+                step.move -= 1
+                if code := backward.recall(step) or backward.step_back(step):
+                    self.fail(code, run, f"row {k}", run.time[k])
+            self.clock.t = run.time[k]
+            yield k
+        step.tape = cloud.Tape()
+        self.warn()
+
+    def record(self, k: int) -> None:
+        self.run.at = k
+        cloud.record(self.run)
