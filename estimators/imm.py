@@ -1,7 +1,7 @@
 """The interacting multiple model filter."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -90,9 +90,7 @@ class IMM(Filter):
 
     @property
     def _layout(self) -> BankLayout:
-        layout: Any = self._stream.layout
-        assert isinstance(layout, BankLayout)
-        return layout
+        return cast(BankLayout, self._stream.layout)
 
     def _start_from(self, given: list[GaussianFilter]) -> None:
         """Take over the states, the clock and the held inputs of filters that may have moved."""

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -36,7 +36,9 @@ class Modes:
         self.inputs = _union(model.inputs for model in models)
         self.angles = _union(model.angles for model in models)
         self._angles = tuple(sorted(map(self.states.index, self.angles)))
-        self._names = Names(_union(model._names.states for model in models), (), self.inputs, {})
+        plain = _union(model._names.states for model in models)  # a truth may leave out the rest
+        is_leading = plain == self.states[: len(plain)]
+        self._names = Names(plain if is_leading else self.states, (), self.inputs, {})
         self._places = [[self.states.index(name) for name in model.states] for model in models]
         self._steps_vary_by_row = any(model._steps_vary_by_row for model in models)
         self._sensing = max(models, key=_named_sensors)
@@ -164,8 +166,8 @@ class Start(BankLayout):
 
 class BankCore(Core):
     def __init__(self, cores: list[Core], transition: Array, probabilities: Array) -> None:
-        self.modes: Any = Modes(cores, probabilities)
-        super().__init__(self.modes, {})
+        self.modes = Modes(cores, probabilities)
+        super().__init__(cast(StateSpace, self.modes), {})
         self.cores, self.transition = cores, transition
 
     def layout(self, belief: Gaussian) -> Any:

@@ -1,7 +1,7 @@
 """What the particle and ensemble filters share: a belief that is held as samples."""
 
 import dataclasses
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -67,9 +67,7 @@ class SampleFilter(Filter):
 
     @property
     def _arrays(self) -> CloudState:
-        layout: Any = self._stream.layout
-        state: CloudState = layout.split(self._stream.snapshot)
-        return state
+        return cast(CloudLayout, self._stream.layout).split(self._stream.snapshot)
 
     def _covs(self, result: Result) -> Array:
         """The covariances that a large result leaves out, from a second run."""

@@ -42,7 +42,8 @@ class BankLayout:
         self.layouts, self.names, self.start = layouts, names, probabilities
         self.size, self.angles, count = system.size, system.angles, len(layouts)
         self.flat = tuple(layout.flat for layout in layouts)
-        self.shapes = [(Clock.words,), (len(system.inputs),), (count,), (count,), (self.size,)]
+        lengths = Clock.words, len(system.inputs), count, count, self.size
+        self.shapes: list[tuple[int, ...]] = [(length,) for length in lengths]
         self.shapes += [(self.size, self.size), (sum(layout.length for layout in layouts),)]
         self.length = sum(math.prod(shape) for shape in self.shapes)
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from statlin import gaussian
+from statlin import checks, gaussian
 from statlin.checks import Array
 from statlin.engine.cloud_report import CloudReport
 from statlin.engine.cloud_state import LARGE, CloudLayout
@@ -145,7 +145,7 @@ class CloudPlanner:
         step.wander = np.sqrt(np.array(sampled.wander, dtype=np.float64))
         step.is_noisy = bool(callable(noise) or step.stated.cov.any() or step.wander.any())
         step.forcing, step.slopes = np.zeros((3, size)), np.zeros((flow.STAGES, size))
-        step.trial, step.errors = np.zeros((2, size))
+        step.push, step.trial, step.errors = np.zeros((3, size))
         step.held = np.zeros(maps.noise_columns(step.map))
 
     def backward(self) -> backward.Backward:
@@ -158,6 +158,7 @@ class CloudPlanner:
             step.sampler.apply = step.map.expand
         if sampled.is_rate or sampled.noise_follows_state or maps.noise_columns(step.map):
             step.sampler.own = linalg.covariance(np.zeros((moving, moving)))
+            checks.check_size("a Q for each particle", count * moving**2, "smooth with fewer")
             step.roots = np.zeros((count * moving, moving))
         step.picks, step.centres = np.zeros(count, dtype=np.int64), np.zeros((count, size))
         step.log_dets, step.is_used, step.totals = np.zeros((3, count))
@@ -184,7 +185,7 @@ class CloudPlanner:
         step.verdict, step.residual = steps.Verdict(view.verdict), view.residual
         step.noise.cov, step.reported = view.noise, view.anomalies
         rows = outputs + self.system.size * (not method.is_weighted)
-        step.joint, step.carried = np.zeros((rows, count)), np.zeros(rows)
+        step.joint, (step.carried, step.work) = np.zeros((rows, count)), np.zeros((2, rows))
         step.predicted, step.scores = np.zeros((outputs, count)), np.zeros(count)
         step.y, step.measured, step.whitened, step.floor, step.solved = np.zeros((5, outputs))
         step.column, step.precision = self.system.columns(k).start, 10 * linalg.RESIDUE

@@ -55,8 +55,8 @@ class CloudLayout:
     def __init__(self, system: System, count: int, key: int, is_weighted: bool) -> None:
         self.size, self.count, self.key, self.is_weighted = system.size, count, key, is_weighted
         self.angles, self.has_states = list(system.angles), system.is_joint
-        self.shapes = [(Clock.words,), (Counter.words,), (1,), (len(system.inputs),)]
-        self.shapes += [(count,), (count * is_weighted,), (self.size, count)]
+        lengths = Clock.words, Counter.words, 1, len(system.inputs), count, count * is_weighted
+        self.shapes = [*((length,) for length in lengths), (self.size, count)]
         self.length = sum(math.prod(shape) for shape in self.shapes)
 
     def split(self, buffer: Array) -> CloudState:

@@ -6,7 +6,7 @@ update with K = Pxy (Pyy + R)⁻¹, forms none of those matrices, and costs O(N 
 
 import math
 
-from statlin.backend import Address, Matrix, Vector, call, kernel, stage
+from statlin.backend import Address, Matrix, Vector, call, kernel, stage, wide
 from statlin.kernels.cloud import (
     Sampler,
     add_omega,
@@ -134,20 +134,38 @@ def perturb(step: Sight) -> int:
     return OK
 
 
+@wide
+def _correlate(out: Vector, A: Matrix, x: Vector) -> None:
+    """out = A x."""
+    for k in range(len(out)):
+        row, total = A[k], 0.0
+        for i in range(len(x)):
+            total += row[i] * x[i]
+        out[k] = total
+
+
+@wide
+def _add_outer(A: Matrix, scale: float, column: Vector, x: Vector) -> None:
+    """A += scale · column xᵀ."""
+    for k in range(len(A)):
+        row, factor = A[k], scale * column[k]
+        for i in range(len(x)):
+            row[i] += factor * x[i]
+
+
 @kernel
 def _eliminate(step: Sight, j: int, variance: float, noise_std: float) -> None:
     """Condition the later rows on output j. With gain g, anomalies take the reduced gain α g:
 
     α = 1 / (1 + √(r/s)),  for a noise r and an innovation variance s.
     """
-    joint, perturbed, carried = step.joint, step.perturbed, step.carried
-    reduction = 1.0 / (1.0 + noise_std / math.sqrt(variance))
-    for k in range(j + 1, len(joint)):
-        gain = dot(joint[k], joint[j]) / variance
-        carried[k] -= gain * carried[j]
-        add(joint[k], -reduction * gain, joint[j])
-        if len(perturbed):
-            add(perturbed[k], -gain, perturbed[j])
+    joint, perturbed, gains = step.joint, step.perturbed, step.work[j + 1 :]
+    _correlate(gains, joint[j + 1 :], joint[j])
+    assign(gains, -1.0 / variance, gains)
+    add(step.carried[j + 1 :], step.carried[j], gains)
+    _add_outer(joint[j + 1 :], 1.0 / (1.0 + noise_std / math.sqrt(variance)), gains, joint[j])
+    if len(perturbed):
+        _add_outer(perturbed[j + 1 :], 1.0, gains, perturbed[j])
 
 
 @stage

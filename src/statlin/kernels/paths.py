@@ -18,8 +18,9 @@ from statlin.kernels.flow import MAX_STEPS, REFINEMENT, STAGES
 from statlin.kernels.linalg import add, assign, dot, fill
 from statlin.kernels.status import COARSE_STEPS, NOT_FINITE, OK, OUT_OF_DOMAIN, TOO_STIFF
 
-TOLERANCE = 1e-6  # of the samples' spread, and so far below their sampling error
-WILD = 0.1  # an error at which even a step that has drawn its noise is taken back
+TOLERANCE = 1e-4  # of the samples' spread, and so far below their sampling error
+CHANGE = 1e-3  # the share of a step's own change that counts as spread
+WILD = 1.0  # an error at which even a step that has drawn its noise is taken back
 
 
 class Path(Move):
@@ -34,6 +35,7 @@ class Path(Move):
     h: float  # how long it is,
     terms: int  # and how many rows of `forcing` it uses
     error: float
+    push: Vector
     forcing: Matrix
     held: Vector  # Omega's white noise, which keeps its value over the whole gap
     slopes: Matrix
@@ -76,9 +78,10 @@ def attempt(step: Path) -> int:
     for r in range(STAGES):
         add(errors, step.h * step.tableau[STAGES, r], step.slopes[r])
     if math.isfinite(dot(errors, errors) + dot(trial, trial)):
-        worst = 0.0
+        worst, root_h = 0.0, math.sqrt(step.h)
         for j in range(len(x)):
-            size = step.map.std[j] + abs(trial[j] - x[j]) + 1e-6 * abs(trial[j])
+            size = step.map.std[j] + CHANGE * (abs(trial[j] - x[j]) + 1e-6 * abs(trial[j]))
+            size += step.push[j] * root_h
             if abs(errors[j]) > worst * size:
                 worst = abs(errors[j]) / size
         step.error = worst
@@ -88,10 +91,11 @@ def attempt(step: Path) -> int:
 @kernel
 def _push(step: Path) -> None:
     """A steady forcing of the noise's size, uneven so that no symmetry of the rate hides it."""
-    cov, push, states = step.noise.cov, step.forcing[0], len(step.map.value)
+    cov, push, states = step.noise.cov, step.push, len(step.map.value)
     for j in range(len(push)):
         std = math.sqrt(diagonal(cov, j)) if j < states else step.wander[j - states]
         push[j] = std * (1.0 + 0.1 * (j % 7))
+    assign(step.forcing[0], 1.0, push)
     step.terms = 1
 
 
@@ -131,7 +135,7 @@ def _cross(step: Path, start: float, gap: float) -> int:
         if error <= TOLERANCE or is_last_resort:
             if error == math.inf:
                 return NOT_FINITE
-            if error > 1e-2 and step.max_step:
+            if error > 0.1 and step.max_step:
                 step.map.given.warnings |= COARSE_STEPS
             assign(step.value, 1.0, step.trial)
             left -= step.h
