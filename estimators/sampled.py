@@ -1,5 +1,6 @@
 """What the particle and ensemble filters share: a belief that is held as samples."""
 
+import copy
 import dataclasses
 from typing import Any, cast
 
@@ -10,13 +11,14 @@ from statlin.checks import Array
 from statlin.engine.cloud_engine import CloudEngine
 from statlin.engine.cloud_plan import Method, Sampled
 from statlin.engine.cloud_state import LARGE, CloudLayout, CloudState, refuse_diffuse
+from statlin.engine.system import Part
 from statlin.estimators.base import Filter
 from statlin.estimators.core import Core
 from statlin.estimators.results import Result
 from statlin.gaussian import Gaussian
 from statlin.models.parts import Continuous
 from statlin.models.state_space import StateSpace
-from statlin.models.writings import Python
+from statlin.models.writings import Formulas, Python
 
 
 class CloudCore(Core):
@@ -35,23 +37,32 @@ class CloudCore(Core):
 
 
 def _sampled(model: StateSpace, k: int) -> Sampled:
-    piece, part, assembly = model._pieces[k], model._parts[k], model._assembly(k)
-    noise, variances = piece._noise.writing, None
+    """Part k, built again without what samples do not need: slopes, and the flow around a rate."""
+    piece, whole, assembly = model._pieces[k], model._parts[k], model._assembly(k)
+    noise = piece._noise.writing
     follows = isinstance(noise, Python) or not noise.symbols.isdisjoint(model.states)
-    if not callable(part.noise) and (
-        len(piece._noise.shape) < 2
-        or np.count_nonzero(part.noise) == np.count_nonzero(np.diagonal(part.noise))
-    ):
-        variances = np.diagonal(part.noise)
-    if not isinstance(piece, Continuous):
-        return Sampled(part, follows, variances)
+    is_rate = isinstance(piece, Continuous)
     is_exact = assembly.is_direct and assembly.is_linear and not assembly.uses("t")
-    if is_exact and assembly.width <= LARGE:
-        return Sampled(part, follows, None)
-    assembly.is_flow = False  # so that it builds the rate alone
-    rate = assembly.part(part.label, part.noise_size, ())._replace(noise=part.noise)
-    wander = [model._hidden.drift[name][0] for name in model.states[part.noise_size : part.size]]
-    return Sampled(rate, follows, variances, True, piece.max_step or 0.0, tuple(wander))
+    if is_rate and is_exact and assembly.width <= LARGE:
+        return Sampled(whole, follows, None)
+    if isinstance(assembly.writing, Formulas) and not assembly.is_held:
+        assembly.writing = copy.copy(assembly.writing)
+        assembly.writing.has_slope = False
+    assembly.is_flow, size = False, whole.noise_size
+    angles = model._check_size(k, size) if k else ()
+    part = whole._replace(build=lambda scope, Q: assembly._build(scope, Q, size, angles))
+    constants = model.states[size : whole.size] if is_rate else ()
+    wander = tuple(model._hidden.drift[name][0] for name in constants)
+    max_step = getattr(piece, "max_step", None) or 0.0
+    return Sampled(part, follows, _variances(whole), is_rate, max_step, wander)
+
+
+def _variances(part: Part) -> Array | None:
+    """Those of a noise that is constant and diagonal."""
+    if callable(part.noise):
+        return None
+    variances = np.diagonal(part.noise)
+    return variances if np.count_nonzero(part.noise) == np.count_nonzero(variances) else None
 
 
 class SampleFilter(Filter):

@@ -15,8 +15,8 @@ SIZE, FORCING, DT, SETTLING = 40, 8, 0.05, 200
 INFLATION = {"sqrt": 1.02, "stochastic": 1.06}
 
 
-def lorenz96():
-    """The model, with a prior about a point of its attractor."""
+def lorenz96(start=None):
+    """The model, with a prior about `start`, or else about a point of its attractor."""
     x = sympy.symbols(f"x:{SIZE}")
     rates = {x[i]: (x[(i + 1) % SIZE] - x[i - 2]) * x[i - 1] - x[i] + FORCING for i in range(SIZE)}
     model = sl.StateSpace(
@@ -24,7 +24,8 @@ def lorenz96():
         sl.Sensor(np.eye(SIZE), R=1),
         prior=sl.Gaussian(np.full(SIZE, FORCING), 1),
     )
-    return model.replace(prior=sl.Gaussian(model.simulate([0, 10], seed=0)[0][-1], 1))
+    start = model.simulate([0, 10], seed=0)[0][-1] if start is None else start
+    return model.replace(prior=sl.Gaussian(start, 1))
 
 
 def assimilate(model, y, method, seed=0):

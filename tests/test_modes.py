@@ -190,6 +190,16 @@ def test_the_modes_keep_their_options():
     assert found.weights[30, 0] == 0
 
 
+def test_a_modes_weights_are_its_own_and_outlast_a_new_state():
+    learning = sl.augment(walk().replace(dynamics=sl.Discrete(sl.BNN([1, 3, 1], seed=0), Q=0.1)))
+    imm = sl.IMM([sl.DualFilter(learning), sl.KF(walk())], transition=SWITCH)
+    assert imm.advance([0.1, 0.9, 0.2]).final.mean.shape == (1,)
+    weights = imm.filters[0].state.mean[1:]
+    assert not np.allclose(weights, learning.prior.mean[1:])
+    imm.state = sl.Gaussian(3, 1)
+    close(imm.filters[0].state.mean, np.r_[3, weights])
+
+
 def test_a_stream_starts_where_the_filters_stand():
     kf = sl.KF(walk())
     kf.update(2.0, t=7)

@@ -113,7 +113,7 @@ def test_continuous_time_with_uneven_gaps(make, is_exact):
     )
     bent = linear.replace(dynamics=sl.Continuous(rates | {x: v + 1e-12 * x**3}, Qc=[0, 1.0]))
     given = {"time": [0, 0.1, 0.1, 1.5, 6.0], "u": [1.0, 0, -2, 3, 0]}
-    y = linear.simulate(given["time"], u=given["u"], seed=2)[1]
+    y = [1.5, 1.2, 1.3, -1.2, 1.0]
     found = make(linear if is_exact else bent, 3000).filter(y, **given)
     agrees(found, sl.KF(linear).filter(y, **given), 0.1)
 
@@ -127,6 +127,32 @@ def test_a_double_well_reaches_its_stationary_density():
     below = np.cumsum(np.exp(2 * grid**2 - grid**4))
     cdf = lambda at: np.interp(at, grid, below / below[-1])
     assert stats.kstest(f.particles[:, 0], cdf).pvalue > 0.01
+
+
+@pytest.mark.parametrize("max_step", [None, 0.05])
+def test_dry_friction_reaches_its_stationary_density(max_step):
+    """Laplace's. A step that is judged on one side of the jump must not be trusted across it."""
+    x = sympy.Symbol("x")
+    dynamics = sl.Continuous({x: -sympy.sign(x)}, Qc=0.5, max_step=max_step)
+    f = sl.EnKF(walk(mean=0.5, P=0.0).replace(dynamics=dynamics), members=600, seed=0)
+    f.predict(dt=2.5)
+    assert stats.kstest(f.members[:, 0], stats.laplace(scale=0.25).cdf).pvalue > 0.01
+
+
+def test_a_wide_prior_that_contracts_within_one_gap():
+    x = sympy.Symbol("x")
+    model = walk(P=1e8).replace(dynamics=sl.Continuous({x: -10 * x - 1e-18 * x**3}, Qc=1))
+    found = sl.EnKF(model, members=3000, seed=0).predict(dt=3.0)
+    assert found.cov[0, 0] == pytest.approx(1 / 20, rel=0.08)
+
+
+def test_integration_sees_time_and_refuses_what_is_too_stiff():
+    x, t = sympy.symbols("x t")
+    driven = walk(P=0.0).replace(dynamics=sl.Continuous({x: sympy.cos(t)}, Qc=0))
+    close(sl.EnKF(driven, members=2, t0=1).predict(to=20).mean, [np.sin(20) - np.sin(1)], 1e-6)
+    stiff = walk().replace(dynamics=sl.Continuous({x: -1e8 * sympy.sin(x)}, Qc=1))
+    with pytest.raises(ValueError, match="too stiff"):
+        sl.EnKF(stiff, members=2, seed=0).predict()
 
 
 def test_angles_across_the_cut(make):
@@ -233,6 +259,13 @@ def test_the_smoother_keeps_many_paths_over_a_long_record():
     assert np.mean(found.std[:50] / exact.std[:50]) == pytest.approx(1, abs=0.05)
 
 
+def test_paths_that_merge_are_reported():
+    """With a position that takes no noise, only a particle's own parent can lead to it."""
+    model = linear_model("matrix", [[1, 1], [0, 1]], [1, 0], [0, 0.1], 1.0, [0, 0], 1.0)
+    with pytest.warns(RuntimeWarning, match="smoother has degenerated"):
+        sl.ParticleFilter(model, particles=500, seed=0).smooth(model.simulate(100, seed=0)[1])
+
+
 @pytest.mark.parametrize("case", ["singular", "steps", "flow", "drift"])
 def test_the_smoother_on_awkward_dynamics(case):
     x, v, b = sympy.symbols("x v b")
@@ -265,11 +298,12 @@ def test_frozen_uncertainty_enters_as_noise(make, kind):
 
 def test_an_ensemble_trains_a_network():
     rng, bnn = np.random.default_rng(0), sl.BNN([1, 40, 1], activation="tanh", seed=0)
+    bnn = bnn.with_weights(sl.Gaussian(bnn.weights.mean, 0.1 * bnn.weights.std**2))
     X, grid = rng.uniform(-2, 2, (400, 1)), np.linspace(-1.8, 1.8, 20)[:, None]
-    f = sl.EnKF(bnn.as_state_space(R=0.01, drift=1e-5), members=200, seed=0)
+    f = sl.EnKF(bnn.as_state_space(R=0.01), members=100, seed=0)
     run = f.filter(np.sin(2 * X) + 0.1 * rng.normal(size=X.shape), u=X)
-    learned = bnn.with_weights(sl.Gaussian(run.final.mean, 0.0)).predict(grid).mean
-    assert np.sqrt(np.mean((learned - np.sin(2 * grid)) ** 2)) < 0.15  # zero would score 0.66
+    learned = bnn.with_weights(run.final).predict(grid).mean
+    assert np.sqrt(np.mean((learned - np.sin(2 * grid)) ** 2)) < 0.1  # the noise on one sample
 
 
 def test_an_ensemble_learns_an_unknown_function():

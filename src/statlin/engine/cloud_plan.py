@@ -141,17 +141,19 @@ class CloudPlanner:
     def _path(self, step: paths.Path, sampled: Sampled) -> None:
         size, noise = sampled.part.size, sampled.part.noise
         step.attempt, step.tableau = paths.attempt.address, flow.TABLEAU
-        step.max_step = sampled.max_step
+        step.cross, step.max_step = paths.cross.address, sampled.max_step
         step.wander = np.sqrt(np.array(sampled.wander, dtype=np.float64))
         step.is_noisy = bool(callable(noise) or step.stated.cov.any() or step.wander.any())
         step.forcing, step.slopes = np.zeros((3, size)), np.zeros((flow.STAGES, size))
-        step.push, step.trial, step.errors = np.zeros((3, size))
+        step.jitter, step.trial, step.errors = np.zeros((3, size))
         step.held = np.zeros(maps.noise_columns(step.map))
 
     def backward(self) -> backward.Backward:
         """A move with a density. A path has none, so there the flow's first-order Q stands in."""
         step, count, size = backward.Backward(), self.method.count, self.system.size
-        sampled = self.parts[0]._replace(part=self.system.dynamics)
+        sampled = self.parts[0]
+        if sampled.is_rate:
+            sampled = sampled._replace(part=self.system.dynamics)
         self._start_move(step, sampled, is_compact=False)
         moving = len(step.value)
         if sampled.is_rate:
