@@ -145,7 +145,9 @@ class CloudPlanner:
         step.wander = np.sqrt(np.array(sampled.wander, dtype=np.float64))
         step.is_noisy = bool(callable(noise) or step.stated.cov.any() or step.wander.any())
         step.forcing, step.slopes = np.zeros((3, size)), np.zeros((flow.STAGES, size))
-        step.jitter, step.trial, step.errors = np.zeros((3, size))
+        step.jitter, step.zeros, step.errors = np.zeros((3, size))
+        step.trial, step.nodes = step.map.x[:size], flow.TABLEAU.sum(axis=1)
+        step.tolerance = paths.TOLERANCE / self.method.count**0.5
         step.held = np.zeros(maps.noise_columns(step.map))
 
     def backward(self) -> backward.Backward:

@@ -22,6 +22,7 @@ from statlin.kernels.dice import Dice, normal
 from statlin.kernels.driver import Run
 from statlin.kernels.linalg import Covariance, add, assign, copy, dot, wrap, wrapped
 from statlin.kernels.maps import Map
+from statlin.kernels.products import correlate
 from statlin.kernels.status import NOT_FINITE, OK
 from statlin.kernels.steps import OVERFLOW, Prediction, Step, run_all
 
@@ -142,8 +143,9 @@ def summarise(cloud: Cloud) -> int:
 @kernel
 def _covariance(cov: Matrix, anomalies: Matrix) -> None:
     for i in range(len(cov)):
-        for j in range(i + 1):
-            cov[i, j] = cov[j, i] = dot(anomalies[i], anomalies[j])
+        correlate(cov[i][: i + 1], anomalies, anomalies[i])
+        for j in range(i):
+            cov[j, i] = cov[i, j]
 
 
 @stage

@@ -6,7 +6,7 @@ update with K = Pxy (Pyy + R)⁻¹, forms none of those matrices, and costs O(N 
 
 import math
 
-from statlin.backend import Address, Matrix, Vector, call, kernel, stage, wide
+from statlin.backend import Address, Matrix, Vector, call, kernel, stage
 from statlin.kernels.cloud import (
     Sampler,
     add_omega,
@@ -19,6 +19,7 @@ from statlin.kernels.cloud import (
 )
 from statlin.kernels.dice import normal
 from statlin.kernels.linalg import Covariance, add, assign, clear, copy, dot, fill
+from statlin.kernels.products import add_outer, correlate
 from statlin.kernels.status import BAD_NOISE, CONTRADICTION, NOT_FINITE, OK
 from statlin.kernels.steps import OVERFLOW, Update
 from statlin.kernels.update import LOG_2PI
@@ -41,14 +42,18 @@ class Sight(Update):
 @kernel
 def factorise_observed(noise: Covariance, y: Vector) -> int:
     """Factorise, as if the missing outputs had no noise."""
-    cov = noise.cov
+    cov, root, is_diagonal = noise.cov, noise.root, True
+    for j in range(len(y) if len(cov) > 1 else 0):
+        for k in range(len(y) if math.isnan(y[j]) else 0):
+            cov[j, k] = cov[k, j] = 0.0
+        for k in range(j):
+            is_diagonal &= cov[k, j] == 0.0
+            root[k, j] = 0.0
+    if not is_diagonal:
+        return BAD_NOISE if call(noise.factorise, noise) else OK
     for j in range(len(y)):
-        if len(cov) == 1:
-            noise.root[0, j] = 0.0 if math.isnan(y[j]) else math.sqrt(cov[0, j])
-        elif math.isnan(y[j]):
-            for k in range(len(y)):
-                cov[j, k] = cov[k, j] = 0.0
-    return BAD_NOISE if len(cov) > 1 and call(noise.factorise, noise) else OK
+        root[min(j, len(root) - 1), j] = 0.0 if math.isnan(y[j]) else math.sqrt(diagonal(cov, j))
+    return OK
 
 
 @kernel
@@ -134,25 +139,6 @@ def perturb(step: Sight) -> int:
     return OK
 
 
-@wide
-def _correlate(out: Vector, A: Matrix, x: Vector) -> None:
-    """out = A x."""
-    for k in range(len(out)):
-        row, total = A[k], 0.0
-        for i in range(len(x)):
-            total += row[i] * x[i]
-        out[k] = total
-
-
-@wide
-def _add_outer(A: Matrix, scale: float, column: Vector, x: Vector) -> None:
-    """A += scale · column xᵀ."""
-    for k in range(len(A)):
-        row, factor = A[k], scale * column[k]
-        for i in range(len(x)):
-            row[i] += factor * x[i]
-
-
 @kernel
 def _eliminate(step: Sight, j: int, variance: float, noise_std: float) -> None:
     """Condition the later rows on output j. With gain g, anomalies take the reduced gain α g:
@@ -160,12 +146,12 @@ def _eliminate(step: Sight, j: int, variance: float, noise_std: float) -> None:
     α = 1 / (1 + √(r/s)),  for a noise r and an innovation variance s.
     """
     joint, perturbed, gains = step.joint, step.perturbed, step.work[j + 1 :]
-    _correlate(gains, joint[j + 1 :], joint[j])
+    correlate(gains, joint[j + 1 :], joint[j])
     assign(gains, -1.0 / variance, gains)
     add(step.carried[j + 1 :], step.carried[j], gains)
-    _add_outer(joint[j + 1 :], 1.0 / (1.0 + noise_std / math.sqrt(variance)), gains, joint[j])
+    add_outer(joint[j + 1 :], 1.0 / (1.0 + noise_std / math.sqrt(variance)), gains, joint[j])
     if len(perturbed):
-        _add_outer(perturbed[j + 1 :], 1.0, gains, perturbed[j])
+        add_outer(perturbed[j + 1 :], 1.0, gains, perturbed[j])
 
 
 @stage

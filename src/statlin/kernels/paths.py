@@ -11,15 +11,15 @@ for its own noise would thin the noise's tails.
 
 import math
 
-from statlin.backend import Address, Fixed, Matrix, Vector, call, kernel, stage
+from statlin.backend import Address, Fixed, Matrix, Vector, call, kernel, stage, wide
 from statlin.kernels.cloud import Move, add_noise, diagonal, put, take
 from statlin.kernels.dice import normal
 from statlin.kernels.flow import MAX_STEPS, REFINEMENT, STAGES
-from statlin.kernels.linalg import add, assign, dot, fill
+from statlin.kernels.linalg import add, assign, clear, dot, fill
 from statlin.kernels.status import COARSE_STEPS, NOT_FINITE, OK, OUT_OF_DOMAIN, TOO_STIFF
 
-TOLERANCE = 1e-4  # of the samples' spread, and so far below their sampling error
-CHANGE = 1e-3  # the share of a step's own change that counts as spread
+TOLERANCE = 0.01  # a step's error, as a share of the sampling error of the samples' mean
+CHANGE = 1e-7  # and as a share of the step's own change, for samples with no spread
 STEPS_PER_SPAN = 3
 REHEARSALS = 2  # samples on which the first span is tried out
 
@@ -33,6 +33,8 @@ class Path(Move):
     is_noisy: Fixed
     wander: Vector  # √drift of those constants
     tableau: Matrix
+    nodes: Vector  # how far into a step each stage is
+    tolerance: float  # as a share of the samples' spread
     start: float  # the span: when it starts,
     span: float  # how long it is,
     budget: int  # how many attempts are left,
@@ -45,15 +47,15 @@ class Path(Move):
     forcing: Matrix
     held: Vector  # Omega's white noise, which keeps its value over the whole gap
     slopes: Matrix
-    trial: Vector
+    trial: Vector  # the leading part of the map's x
+    zeros: Vector
     errors: Vector
 
 
 @kernel
 def _differentiate(step: Path, slope: Vector, elapsed: float) -> int:
     """dx/dt at `trial`, this far into the span."""
-    f, s = step.map, 2.0 * elapsed / step.span - 1.0
-    assign(f.x[: len(slope)], 1.0, step.trial)
+    f = step.map
     f.given.t = step.start + elapsed
     status = call(step.sampler.apply, f)
     assign(slope[: len(f.value)], 1.0, f.value)
@@ -61,37 +63,51 @@ def _differentiate(step: Path, slope: Vector, elapsed: float) -> int:
     for j in range(len(f.value) if len(step.held) else 0):
         slope[j] += dot(step.held, f.slope[j][len(f.x) :])
     for k in range(len(step.forcing) if step.is_noisy else 0):
+        s = 2.0 * elapsed / step.span - 1.0
         shape = math.sqrt(1.25) * (3 * s * s - 1) if k == 2 else math.sqrt(3.0) * s if k else 1.0
         add(slope, shape, step.forcing[k])
     return status
 
 
+@wide
+def _combine(out: Vector, x: Vector, h: float, weights: Vector, slopes: Matrix) -> None:
+    """out = x + h Σ weightsᵣ · slopesᵣ, in one pass."""
+    a, b, c, d = h * weights[0], h * weights[1], h * weights[2], h * weights[3]
+    e, f, g, k = h * weights[4], h * weights[5], h * weights[6], slopes
+    for j in range(len(out)):
+        early = a * k[0, j] + b * k[1, j] + c * k[2, j] + d * k[3, j]
+        out[j] = x[j] + (early + e * k[4, j] + f * k[5, j] + g * k[6, j])
+
+
+@wide
+def _judge(step: Path) -> None:
+    """Turn the errors into shares of what is allowed."""
+    x, trial, errors, std = step.value, step.trial, step.errors, step.map.std
+    first, last, jitter = step.slopes[0], step.slopes[STAGES - 1], step.jitter
+    reach, tolerance = 10.0 * step.h, step.tolerance
+    for j in range(len(x)):
+        # A state that has come to rest may have left its spread behind, so trust that less.
+        travel = reach * (abs(first[j]) + abs(last[j])) + tolerance * std[j]
+        spread = (travel if travel < std[j] else std[j]) + jitter[j]
+        change = abs(trial[j] - x[j]) + 1e-6 * abs(trial[j])
+        errors[j] = abs(errors[j]) / (tolerance * spread + CHANGE * change + 1e-300)
+
+
 @stage
 def attempt(step: Path) -> int:
-    """Write the end of the step to `trial`, and its relative error."""
-    x, trial, errors, std = step.value, step.trial, step.errors, step.map.std
-    step.error = math.inf
+    """Write the end of the step to `trial`, and its error as a share of what is allowed."""
+    errors, step.error = step.errors, math.inf
     for s in range(STAGES):
-        assign(trial, 1.0, x)
-        share = 0.0
-        for r in range(s):
-            share += step.tableau[s, r]
-            add(trial, step.h * step.tableau[s, r], step.slopes[r])
-        status = _differentiate(step, step.slopes[s], step.done + share * step.h)
+        _combine(step.trial, step.value, step.h, step.tableau[s], step.slopes)
+        status = _differentiate(step, step.slopes[s], step.done + step.nodes[s] * step.h)
         if status:
             return status
-    fill(errors, 0.0)
-    for r in range(STAGES):
-        add(errors, step.h * step.tableau[STAGES, r], step.slopes[r])
-    if math.isfinite(dot(errors, errors) + dot(trial, trial)):
+    _combine(errors, step.zeros, step.h, step.tableau[STAGES], step.slopes)
+    if math.isfinite(dot(errors, errors) + dot(step.trial, step.trial)):
+        _judge(step)
         worst = 0.0
-        for j in range(len(x)):
-            # A state that has come to rest may have left its spread behind, so trust that less.
-            travel = step.h * (abs(step.slopes[0, j]) + abs(step.slopes[STAGES - 1, j]))
-            spread = min(std[j], 10.0 * travel + TOLERANCE * std[j]) + step.jitter[j]
-            size = spread + CHANGE * (abs(trial[j] - x[j]) + 1e-6 * abs(trial[j]))
-            if abs(errors[j]) > worst * size:
-                worst = abs(errors[j]) / size
+        for j in range(len(errors)):
+            worst = max(worst, errors[j])
         step.error = worst
     return OK
 
@@ -125,14 +141,16 @@ def cross(step: Path) -> int:
         step.done, step.h = step.span - left, left / math.ceil(left / step.guess * (1 - 1e-9))
         is_last_resort = step.guess <= shortest
         status = call(step.attempt, step)
+        if step.error == math.inf:
+            clear(step.slopes)  # or their NaN would outlast a weight of zero
         if status and (status != OUT_OF_DOMAIN or is_last_resort):
             return status
-        growth = min(max(0.9 * (TOLERANCE / step.error) ** 0.2, 0.1), 5.0)
+        growth = min(max(0.9 * step.error**-0.2, 0.1), 5.0)
         step.guess = min(max(step.h * growth, shortest), longest)
-        if step.error <= TOLERANCE or is_last_resort:
+        if step.error <= 1.0 or is_last_resort:
             if step.error == math.inf:
                 return NOT_FINITE
-            if step.error > 0.1 and step.max_step:
+            if step.error * step.tolerance > 0.1 and step.max_step:
                 step.map.given.warnings |= COARSE_STEPS
             assign(step.value, 1.0, step.trial)
             left, step.steps = left - step.h, step.steps + 1
