@@ -92,7 +92,7 @@ def run_peer(peer, y):
 
 
 def stream(f, y, dt):
-    f, means, covs = f.copy(), [], []
+    f.state, means, covs = f.model.prior, [], []
     for z in y:
         f.predict(dt=dt)
         f.update(z)

@@ -20,7 +20,7 @@ class EnKF(SampleFilter):
     seed: fixes every draw. However the same rows are split among calls, the results are the same.
     inflation: a factor on the members' distances from their mean, so its square on the covariance.
         It is applied to each forecast that is measured, and offsets the overconfidence of a
-        small ensemble. 1.02 to 1.1 is usual.
+        small ensemble. 1.01 to 1.06 is usual.
     method: "sqrt" shrinks the members to exactly the Kalman covariance. "stochastic" updates each
         against its own noisy copy of the measurement, and usually needs more inflation.
     t0, max_delay: as for `GaussianFilter`, whose methods it shares, except for `smooth`.

@@ -84,7 +84,7 @@ class Modes:
         systems = [model._system for model in self._models]
         first = self._sensing._system
         for j, model in enumerate(self._models):
-            if _sensing(model) != _sensing(self._sensing):
+            if _shapes(model) != _shapes(self._sensing):
                 raise _other_outputs(j, model, self._sensing)
         periods = [system.period for system in systems if system.period]
         if periods and not math.isclose(min(periods), max(periods), rel_tol=1e-9):
@@ -121,7 +121,7 @@ def _named_sensors(model: StateSpace) -> int:
     return sum(sensor.outputs is not None for sensor in model._sensors.values())
 
 
-def _sensing(model: StateSpace) -> list[tuple[int, tuple[int, ...]]]:
+def _shapes(model: StateSpace) -> list[tuple[int, tuple[int, ...]]]:
     """Each sensor's size and angles."""
     return [(size, model._check_size(k, size)) for k, size in enumerate(model._sizes) if k]
 

@@ -36,6 +36,7 @@ class Result(Immutable):
     loglik: the log density of everything observed.
     final: the whole belief after the last row, weights included.
     steps: a `Step` for each row if the call asked for them, else None.
+    modes, ess: an IMM's mode probabilities, and a particle filter's effective sample size.
     """
 
     t: Array

@@ -10,7 +10,7 @@ import numpy as np
 from statlin import gaussian
 from statlin.checks import Array
 from statlin.engine.engine import Engine, Records
-from statlin.engine.host import Host, annotated
+from statlin.engine.host import Host, extended
 from statlin.engine.plan import addresses, indices
 from statlin.engine.report import Report
 from statlin.engine.rows import Rows
@@ -182,7 +182,7 @@ class BankEngine(Host):
         run.scales = self.state.probabilities
         run.scale_history = np.empty((len(records.nis), len(self.engines)))
         self.record_with([driver.record] if len(records.nis) else [])
-        return annotated(records, modes=run.scale_history)
+        return extended(records, modes=run.scale_history)
 
     def fail(self, code: int, run: driver.Run, row: str, t: float) -> NoReturn:
         j, self.bank.at, self.given.warnings = self.bank.at, -1, 0

@@ -12,7 +12,7 @@ from statlin.checks import Array
 from statlin.engine.cloud_plan import CloudPlanner, Method, Sampled
 from statlin.engine.cloud_state import LARGE, CloudLayout
 from statlin.engine.engine import Records
-from statlin.engine.host import Host, annotated
+from statlin.engine.host import Host, extended
 from statlin.engine.plan import addresses
 from statlin.engine.rows import Rows
 from statlin.engine.system import Recipe, System
@@ -51,7 +51,7 @@ class CloudEngine(Host):
         run.sizes = np.empty(length)
         if self.layout.is_weighted:
             extras["ess"] = run.sizes
-        return annotated(records, **extras)
+        return extended(records, **extras)
 
     def record_with(self, stages: Any) -> None:
         self.run.record = addresses([cloud.record] * bool(stages))

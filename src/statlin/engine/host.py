@@ -12,14 +12,14 @@ from statlin.kernels import driver
 from statlin.kernels.callbacks import Callbacks
 
 
-class Annotated(Records):
+class Extended(Records):
     """Records, with what only some filters store for each row, by name."""
 
     extras: dict[str, Array]
 
 
-def annotated(records: Records, **extras: Array) -> Annotated:
-    whole = Annotated(*records)
+def extended(records: Records, **extras: Array) -> Extended:
+    whole = Extended(*records)
     whole.extras = extras
     return whole
 
