@@ -12,12 +12,11 @@ from statlin.engine.engine import Records
 from statlin.engine.rows import by_name
 from statlin.estimators.data import Data
 from statlin.estimators.innovation import Innovations
-from statlin.estimators.outputs import predicted_outputs
 from statlin.gaussian import Gaussian
 
 if TYPE_CHECKING:
+    from statlin.estimators.base import Filter
     from statlin.estimators.diagnosis import Diagnosis
-    from statlin.estimators.filters import GaussianFilter
 
 
 class Step(NamedTuple):
@@ -37,35 +36,58 @@ class Result(Immutable):
     loglik: the log density of everything observed.
     final: the whole belief after the last row, weights included.
     steps: a `Step` for each row if the call asked for them, else None.
+    modes, ess: an IMM's mode probabilities, and a particle filter's effective sample size.
     """
 
     t: Array
     mean: Array
-    cov: Array
     nis: Array
     loglik: float
     final: Gaussian
     steps: tuple[Step, ...] | None
     _records: Records
     _data: Data
-    _before: "GaussianFilter"
-    _after: "GaussianFilter"
+    _before: "Filter"
+    _after: "Filter"
 
     def __init__(
         self,
         records: Records,
         loglik: float,
         data: Data,
-        ends: tuple["GaussianFilter", "GaussianFilter"],
+        ends: tuple["Filter", "Filter"],
         steps: tuple[Step, ...] | None,
     ) -> None:
-        self._set(t=data.rows.time, mean=records.means, cov=records.covs, nis=records.nis)
+        self._set(t=data.rows.time, mean=records.means, nis=records.nis)
         self._set(loglik=loglik, final=ends[1].state, steps=steps, _records=records, _data=data)
         self._set(_before=ends[0], _after=ends[1])
 
     @cached_property
+    def cov(self) -> Array:
+        """A filter with many states and only samples of them works this out when first asked."""
+        is_left_out = self._extra("variances") is not None
+        return checks.read_only(self._before._covs(self) if is_left_out else self._records.covs)
+
+    @cached_property
     def std(self) -> Array:
-        return checks.read_only(np.sqrt(np.diagonal(self.cov, axis1=1, axis2=2)))
+        variances = self._extra("variances")
+        if variances is None:
+            variances = np.diagonal(self.cov, axis1=1, axis2=2)
+        return checks.read_only(np.sqrt(variances))
+
+    @property
+    def modes(self) -> Array | None:
+        """(T, modes): an IMM's probability of each mode after each row. None for other filters."""
+        return self._extra("modes")
+
+    @property
+    def ess(self) -> Array | None:
+        """(T,): a particle filter's effective sample size after each row. None for others."""
+        return self._extra("ess")
+
+    def _extra(self, name: str) -> Array | None:
+        found = getattr(self._records, "extras", {}).get(name)
+        return None if found is None else checks.read_only(found)
 
     @cached_property
     def weights(self) -> Array:
@@ -88,9 +110,10 @@ class Result(Immutable):
     def outputs(self) -> Gaussian:
         """T beliefs about a new measurement at each row, R included, by the filter's rule.
 
+        A particle, ensemble or multiple-model filter runs again to find their mean and covariance.
         For a forecast these are the prediction intervals. Sensors that lack their input are NaN.
         """
-        return predicted_outputs(self._after._core, self._data.rows, self._records, self.final)
+        return self._before._outputs(self)
 
     def to_frame(self) -> Any:
         """A DataFrame with the columns <state> and <state>_std, on the data's index."""
@@ -148,7 +171,8 @@ class Result(Immutable):
         """Draw the result with matplotlib, and return the figure.
 
         kind: "states" for each estimate with its 95% band, "track" for two states against each
-            other with 95% ellipses, or "innovations" for the whitened innovations.
+            other with 95% ellipses, "innovations" for the whitened innovations, or "modes" for an
+            IMM's mode probabilities.
         states: which ones, by name or index. `truth` is (T, n). `axes` are drawn on if given.
         """
         from statlin.plots import plot_result
