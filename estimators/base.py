@@ -14,6 +14,7 @@ from statlin.checks import Array
 from statlin.engine import rows
 from statlin.engine.engine import Records
 from statlin.estimators import data as reading
+from statlin.estimators import many
 from statlin.estimators.core import Core
 from statlin.estimators.innovation import Innovation, Innovations, from_heads, of_candidates
 from statlin.estimators.outputs import replayed_outputs
@@ -23,11 +24,12 @@ from statlin.estimators.stream import Stream
 from statlin.gaussian import Gaussian
 from statlin.models.noise import as_matrix
 from statlin.models.state_space import StateSpace
+from statlin.printable import Printable
 
 FLOAT = np.dtype(np.float64)
 
 
-class Filter:
+class Filter(Printable):
     """The base of all filters. They differ in their `Core`, which lays out a state and moves it."""
 
     def __init__(self, core: Core, t0: Any, max_delay: Any, lag: int = 0) -> None:
@@ -139,23 +141,52 @@ class Filter:
         each = [score(candidate) for candidate in candidates]
         return of_candidates(each, each[0] if each else score(np.zeros(size)))
 
-    def filter(self, data: Any, *, time: Any = None, u: Any = None, steps: bool = False) -> Result:
+    def filter(
+        self,
+        data: Any,
+        *,
+        time: Any = None,
+        u: Any = None,
+        by: Any = None,
+        steps: bool = False,
+        errors: str = "raise",
+        n_jobs: int | None = None,
+    ) -> Result:
         """Estimate each row's state from the data up to it, starting from the prior.
 
-        data: shape (T,) or (T, m) with all sensors' outputs side by side, or a DataFrame, from
-            which outputs and inputs are taken by name. NaN is missing.
+        data: shape (T,) or (T, m) with all sensors' outputs side by side, (N, T, m) for N series,
+            or a DataFrame, from which outputs and inputs are taken by name. NaN is missing.
         time: T times, or a column's name. A DatetimeIndex serves without it; failing both, rows
             are one step apart.
         u: shape (T, inputs). u[k] is held from row k to row k + 1.
+        by: the column that tells the series of a pandas or Dask DataFrame apart.
         steps: whether to keep every prediction and innovation, in `Result.steps`.
+        errors: "skip" leaves a series that fails as NaN, and keeps the others.
+        n_jobs: how many threads share the series; all cores by default.
         """
+        call = many.Call(self, "filter", steps, errors, n_jobs)
+        if many.is_many(data, by):
+            return many.run(call, data, time, u, by)
         return self._fresh().advance(data, time=time, u=u, steps=steps)
 
-    def smooth(self, data: Any, *, time: Any = None, u: Any = None, steps: bool = False) -> Result:
+    def smooth(
+        self,
+        data: Any,
+        *,
+        time: Any = None,
+        u: Any = None,
+        by: Any = None,
+        steps: bool = False,
+        errors: str = "raise",
+        n_jobs: int | None = None,
+    ) -> Result:
         """Estimate each row's state from all the data. The arguments are those of `filter`.
 
         `nis`, `loglik` and `steps` describe the forward pass.
         """
+        call = many.Call(self, "smooth", steps, errors, n_jobs)
+        if many.is_many(data, by):
+            return many.run(call, data, time, u, by)
         before = self._fresh()
         read = before._read(data, time, u)
         records, loglik, after = before._smooth(read)

@@ -1,5 +1,6 @@
 """The Gaussian filter."""
 
+import math
 from typing import Any, Self
 
 from statlin import checks, rules
@@ -18,6 +19,8 @@ from statlin.gaussian import Gaussian
 from statlin.models.state_space import StateSpace
 from statlin.rules import Rule
 
+MOST_CUBED = 1000  # entries of a joint state, beyond which an O(n³) step takes about a second
+
 
 class GaussianFilter(Filter):
     """Linearizes a model by a rule around its belief, and takes a Kalman step.
@@ -27,14 +30,14 @@ class GaussianFilter(Filter):
         the covariance and is faster. The default is "sqrt", or "dense" if the state holds weights.
     iterations: how often an update, and a smoother, linearizes about its latest posterior.
     outliers: a `Gate`, `Huber` or `StudentT`, or a dict of them by sensor.
-    adapt: any of "Q" and "R", to rescale that noise as the data arrive.
+    adapt: any of "Q" and "R", to rescale that noise as the data arrive, and "weights", to relearn
+        an augmented model's unknowns when the plant changes.
     t0: when the prior holds. By default, at the first time given.
     max_delay: how late a streamed measurement may be and still be fused exactly.
     lag: how many steps back `lagged` looks.
 
     `predict`, `update` and `advance` move the filter. `filter` and `smooth` start from the prior
-    and leave it as it was. A call that fails changes nothing. Smoothing runs in square roots
-    whatever the `form`.
+    and leave it as it was. A call that fails changes nothing.
     """
 
     def __init__(
@@ -55,14 +58,13 @@ class GaussianFilter(Filter):
         if form not in (None, "sqrt", "dense"):
             raise ValueError(f'form must be "sqrt" or "dense", got {checks.brief(form)}')
         check_adapt(adapt, model)
-        for k in range(len(model._pieces)):
-            if (ours := rules.compiled(rule)) and not (part := model._assembly(k)).is_linear:
-                ours._check(len(model.prior.mean), part.width)
+        is_root = not model._holds_weights if form is None else form == "sqrt"
+        _check_size(model, rule, is_root)
         core = Core(
             model,
             by_sensor(outliers, model),
             rule=rule,
-            is_root=not model._holds_weights if form is None else form == "sqrt",
+            is_root=is_root,
             iterations=checks.as_count("iterations", iterations),
             adapt=adapt,
         )
@@ -82,6 +84,12 @@ class GaussianFilter(Filter):
         """The state `lag` steps ago, given everything up to now; None before that many steps."""
         return self._stream.lagged()
 
+    @property
+    def changed_at(self) -> float | None:
+        """When adapt="weights" last noticed a change in the plant, if it has."""
+        t = self._stream.layout.split(self._stream.snapshot).changed_at.item()
+        return None if math.isnan(t) else t
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.model!r}, rule={self.rule!r}, form={self.form!r})"
 
@@ -100,3 +108,17 @@ class GaussianFilter(Filter):
         stream.snapshot = stream.layout.carried_over(layout, snapshot, belief)
         stream.t, other._origin = float(read.rows.time[-1]), read.origin
         return other
+
+
+def _check_size(model: StateSpace, rule: Rule, is_root: bool) -> None:
+    size, ours = len(model.prior.mean), rules.compiled(rule)
+    for k in range(len(model._pieces)):
+        if ours and not (part := model._assembly(k)).is_linear:
+            ours._check(size, part.width)
+    is_cubed = is_root or not isinstance(ours, (rules.Taylor, rules.Moments))
+    if model._hidden.learned.terms and is_cubed and size > MOST_CUBED:
+        raise ValueError(
+            f"this joint state has {size:,} entries, but sigma points, a rule of your own and the "
+            f'square-root form are too slow beyond {MOST_CUBED:,}; use form="dense" with Taylor or '
+            "Moments, or a smaller network"
+        )

@@ -13,6 +13,7 @@ from statlin.engine.rows import by_name
 from statlin.estimators.data import Data
 from statlin.estimators.innovation import Innovations
 from statlin.gaussian import Gaussian
+from statlin.printable import Printable
 
 if TYPE_CHECKING:
     from statlin.estimators.base import Filter
@@ -27,7 +28,7 @@ class Step(NamedTuple):
     innovations: Innovations
 
 
-class Result(Immutable):
+class Result(Immutable, Printable):
     """One estimate for each row of the data.
 
     t: (T,) times. Datetimes are seconds since the first.
@@ -104,7 +105,15 @@ class Result(Immutable):
         return {
             name: checks.read_only(scales[:, 0] if name == "Q" else scales[:, -system.outputs :])
             for name in self._after._core.recipe.adapt
+            if name != "weights"
         }
+
+    @cached_property
+    def changes(self) -> Array:
+        """The times, in the units of `t`, at which adapt="weights" noticed a change in the plant."""
+        latest, earlier = self._records.changes, getattr(self._before, "changed_at", None)
+        known = np.append(np.nan if earlier is None else earlier, latest)
+        return checks.read_only(latest[(latest != known[:-1]) & ~np.isnan(latest)])
 
     @cached_property
     def outputs(self) -> Gaussian:

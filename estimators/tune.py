@@ -17,11 +17,12 @@ from statlin.estimators.filters import GaussianFilter
 from statlin.models.parts import Continuous
 from statlin.models.state_space import StateSpace
 from statlin.models.writings import ByName
+from statlin.printable import Printable
 from statlin.rules import Rule
 
 
 @dataclass(frozen=True, eq=False)
-class Tuning:
+class Tuning(Printable):
     """What `tune` found.
 
     values, stderr: by the names in `free`. Q and R are matrices, and R has all sensors side by

@@ -196,3 +196,10 @@ def test_a_change_in_one_of_many_outputs_is_not_diluted(form):
     run = sl.DualFilter(joint, adapt="weights", form=form).filter(y)
     assert 300 <= run.changes[-1] < 320
     assert abs(run.mean[-1, 6] - 2.5) < 3 * run.std[-1, 6] < 0.4
+
+
+@pytest.mark.parametrize("options", [{"form": "sqrt"}, {"rule": sl.Unscented()}])
+def test_a_network_too_large_for_a_cubic_step_is_refused(options):
+    joint = sl.augment(plant(), {a: sl.UnknownFunction([x], hidden=400, seed=0)})
+    with pytest.raises(ValueError, match="1,204 entries"):
+        sl.DualFilter(joint, **options)

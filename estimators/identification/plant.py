@@ -15,12 +15,13 @@ from statlin.estimators.identification.logs import Log, Units, as_columns
 from statlin.estimators.identification.member import Member
 from statlin.gaussian import Gaussian, Parts
 from statlin.models.state_space import StateSpace
+from statlin.printable import Printable
 
 RUNAWAY = 20.0  # a member has diverged once it goes this many times further than the records did
 STRAYED = 3.0  # and a simulation is doubtful from here
 
 
-class Plant(Immutable):
+class Plant(Immutable, Printable):
     """A simulator from `identify`.
 
     members: its fitted models, in the data's own units. The first is of the best design.

@@ -1,12 +1,14 @@
 """Many series in one call of `filter` or `smooth`. The work is imported on first use."""
 
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from statlin.estimators.results import Result
+from statlin.estimators.many.call import Call
+from statlin.estimators.results import Result
+
+__all__ = ["Call", "is_many", "run"]
 
 
 def is_many(data: Any, by: Any) -> bool:
@@ -16,23 +18,10 @@ def is_many(data: Any, by: Any) -> bool:
     return by is not None or getattr(data, "ndim", 0) == 3 or _is_dask(data)
 
 
-def run(
-    estimator: Any,
-    method: str,
-    data: Any,
-    *,
-    time: Any = None,
-    u: Any = None,
-    by: Any = None,
-    steps: bool = False,
-    errors: str = "raise",
-    n_jobs: int | None = None,
-) -> "Result":
-    """The estimator's "filter" or "smooth", on each series of the data."""
+def run(call: Call, data: Any, time: Any, u: Any, by: Any) -> Result:
+    """Make the call on each series of the data."""
     from statlin.estimators.many import local
-    from statlin.estimators.many.call import Call
 
-    call = Call(estimator, method, steps, errors, n_jobs)
     if _is_dask(data):
         from statlin.estimators.many.cluster import LazyResult
 

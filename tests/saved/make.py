@@ -17,6 +17,7 @@ from statlin.sklearn import BNNClassifier, BNNRegressor
 
 X = np.column_stack([np.sin(np.arange(12.0)), np.cos(2 * np.arange(12.0))])
 Y = X[:, 0] - X[:, 1] ** 2
+TWICE = np.tile(np.arange(12), 2)
 
 
 def with_callables():
@@ -48,6 +49,14 @@ def things():
         "UKF": sl.UKF(pendulum, alpha=0.5, outliers=sl.StudentT(5)),
         "GaussianFilter": sl.GaussianFilter(track, rule=sl.GaussHermite(), form="dense"),
         "DualFilter": sl.DualFilter(joint),
+    }
+    finite = track.replace(prior=sl.Gaussian([0, 0], 1))
+    modes = [sl.KF(track, max_delay=1), sl.UKF(sl.random_walk("x", Qc=0.1, R=1))]
+    filters |= {
+        "DualFilter-adapting": sl.DualFilter(joint, adapt="weights"),
+        "ParticleFilter": sl.ParticleFilter(finite, particles=30, seed=0),
+        "EnKF": sl.EnKF(finite, members=5, seed=0, inflation=1.1, method="stochastic"),
+        "IMM": sl.IMM(modes, transition=[[0.9, 0.1], [0.3, 0.7]]),
     }
     for name, kf in filters.items():
         for k in range(1 if name == "GaussianFilter" else 5):  # that one is still diffuse
@@ -82,6 +91,8 @@ def things():
         "BNNRegressor": BNNRegressor((2,), passes=2, random_state=seed).fit(frame, Y),
         "BNNClassifier": BNNClassifier((2,), passes=2, random_state=0).fit(X, Y > -0.5),
         "Result": sl.KF(sl.random_walk("x", Qc=1e-6, R=0.5)).smooth(pd.Series(Y, days), steps=True),
+        "ManyResult": sl.KF(track).smooth(frame.assign(id=list("abb") * 4)[["p", "id"]], by="id"),
+        "Plant": sl.identify(frame.p.iloc[TWICE], Y[TWICE], order=1, members=1),
         "Tuning": sl.tune(sl.random_walk("x", Qc=0.01, R=1), Y, free=["R"]),
     }
 
@@ -94,6 +105,14 @@ def what_it_does(thing):
         if isinstance(thing, sl.KF):
             thing.update(9.0, t=0.75)
         return [thing.state.mean, thing.state.cov, thing.lagged.mean]
+    if isinstance(thing, (sl.ParticleFilter, sl.EnKF, sl.IMM)):
+        thing.update(0.4, t=thing.t + 0.5)
+        return what_it_does(thing.state)
+    if isinstance(thing, sl.Plant):
+        runs = thing.simulate(X[:5, 0], y_init=Y[:2]), thing.linear.predict(X[:5, 0], Y[:5])
+        return [part for run in runs for part in what_it_does(run)]
+    if isinstance(thing, sl.Result) and hasattr(thing, "ids"):
+        return [thing.to_frame(), thing.logliks, thing["b"].forecast(1).mean]
     if isinstance(thing, sl.StateSpace):
         u = X[:3, : len(thing.inputs)] if thing.inputs else None
         run = sl.EKF(thing).filter(Y[:3], u=u)

@@ -228,9 +228,11 @@ def _tuning(tuning: Tuning) -> Card:
 @card_of.register
 def _plant(plant: Plant) -> Card:
     member = plant.members[0]
+    orders = sorted({len(each.states) for each in plant.members})
     facts = _facts(
-        ("inputs", listing(member.inputs)),
-        ("outputs", listing(member.outputs)),
-        ("states", len(member.states)),
+        ("inputs", listing(list(map(str, plant._inputs.names or member.inputs)))),
+        ("outputs", listing(list(map(str, plant._outputs.names or member.outputs)))),
+        ("states", " or ".join(map(str, orders))),
+        ("held-out RMSE", np.isfinite(plant.held_out).any() and notation.numbers(plant.held_out)),
     )
     return Card(f"Plant with {count(len(plant.members), 'member')}", facts)

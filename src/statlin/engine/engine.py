@@ -42,6 +42,9 @@ class Records(NamedTuple):
 class Engine:
     """Not thread safe: each belongs to one stream, or to one call at a time."""
 
+    warned = 0  # the bits of every warning so far, those held back included
+    _before = np.zeros((0, 0))  # see `Run.before`
+
     def __init__(self, system: System, recipe: Recipe, flat: int) -> None:
         self.system, self.recipe = system, recipe
         self.layout = layout = Layout(system, recipe, flat)
@@ -50,7 +53,6 @@ class Engine:
         self.state, self.clock = layout.split(self.buffer), layout.clock(self.buffer)
         self.callbacks = Callbacks()
         self._rows_taken = 0
-        self.warned = 0  # the bits of every warning so far, those held back included
         self._entries: dict[object, Callable[[int], int]] = {}
         planner = FreePlanner if recipe.is_free else Planner
         self.planners = [
@@ -59,7 +61,8 @@ class Engine:
         ]
         guide = self._guide() if recipe.is_guided else None
         self.plans = [each.plan(guide) for each in self.planners]
-        self._before = np.zeros((layout.total * self.planners[0].can_settle, layout.total))
+        if self.planners[0].can_settle:
+            self._before = np.zeros((layout.total, layout.total))
         self.run = self.new_run(guide=guide or self.plans[0].belief)
 
     def new_run(self, **fields: Any) -> Smoothing:
@@ -87,7 +90,7 @@ class Engine:
         advice = "filter it in pieces with advance"
         checks.check_size(f"a result of {length} rows", length * kept * kept / 4, advice)
         widths = [(kept,), (kept, kept), (), (system.outputs,), (len(system.sensors),), (scales,)]
-        changes = np.empty(length if scales else 0)
+        changes = np.empty(length * ("weights" in self.recipe.adapt))
         records = Records._make([*(np.empty((length, *width)) for width in widths), changes])
         run.time, run.index, run.u, run.y = rows.time, rows.numbers, rows.u, rows.y
         run.means, run.covs = records.means, records.covs.reshape(length * kept, kept)

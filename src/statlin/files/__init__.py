@@ -27,7 +27,7 @@ __all__ = ["load", "save"]
 
 
 def save(thing: Any, path: str | os.PathLike[str]) -> None:
-    """Write a model, belief, filter, learner or result to one .npz file, whole or not at all.
+    """Write a model, belief, filter, learner, plant or result to one .npz file, whole or not at all.
 
     A filter or learner is saved in mid-stream, and carries on bit for bit once loaded. Python
     callables are left out, so `load` then needs `model=`.
@@ -43,17 +43,19 @@ def save(thing: Any, path: str | os.PathLike[str]) -> None:
     archive.write(target, text, written.arrays)
 
 
-def load(path: str | os.PathLike[str], *, model: StateSpace | None = None) -> Any:
+def load(path: str | os.PathLike[str], *, model: Any = None) -> Any:
     """Read what `save` wrote. Nothing in the file is unpickled or run as code.
 
     model: supplies the Python callables that the file could not hold. They must return what the
-        saved ones did. For a filter or a result, the rest of the model must match too.
+        saved ones did. For a filter or a result, the rest of the model must match too. An IMM
+        takes a list of its modes' models.
     """
     source = _as_path(path)
-    if model is not None:
-        checks.check_type("model", model, StateSpace)
+    given = [] if model is None else model if isinstance(model, (list, tuple)) else [model]
+    for each in given:
+        checks.check_type("model", each, StateSpace)
     try:
-        return objects.read(*archive.read(source), [] if model is None else [model])
+        return objects.read(*archive.read(source), given)
     except Refusal as error:
         raise ValueError(f"cannot load {source}: {error}") from error
 

@@ -117,7 +117,9 @@ def _read_result(
 ) -> Result:
     for end in (before, after):
         checks.check_type("each end of a result", end, Filter)
-    shapes = [(m.states, [part.size for part in m._system.sensors]) for m in (before.model, after.model)]
+    shapes = [
+        (m.states, [part.size for part in m._system.sensors]) for m in (before.model, after.model)
+    ]
     if shapes[0] != shapes[1] or type(before) is not type(after):
         raise ValueError("the two ends of a result must have the same model")
     system, count = after.model._system, len(shaped("t", t, None))

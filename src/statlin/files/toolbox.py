@@ -74,7 +74,11 @@ def _write_imm(imm: IMM) -> Fields:
 
 
 def _read_imm(
-    filters: list[GaussianFilter], transition: Any, probabilities: Any, max_delay: float, **stream: Any
+    filters: list[GaussianFilter],
+    transition: Any,
+    probabilities: Any,
+    max_delay: float,
+    **stream: Any,
 ) -> Any:
     for each in filters:
         checks.check_type("each of filters", each, GaussianFilter)

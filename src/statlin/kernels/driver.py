@@ -264,5 +264,6 @@ def record(run: Run) -> int:
 @stage
 def record_scales(run: Run) -> int:
     assign(run.scale_history[run.at], 1.0, run.scales)
-    run.change_history[run.at] = run.changed_at[0]
+    if len(run.change_history):
+        run.change_history[run.at] = run.changed_at[0]
     return OK
