@@ -92,7 +92,8 @@ class _Coordinates:
     def of(self, x: Array) -> Array:
         size = np.linalg.norm(self.basis, axis=0)
         size[size == 0] = 1.0
-        return np.linalg.lstsq((self.basis / size).T, (x - self.mean) / size, rcond=None)[0]
+        scaled = (self.basis / size).T, (x - self.mean) / size
+        return np.asarray(np.linalg.lstsq(*scaled, rcond=None)[0])
 
     def at(self, xi: Array) -> Array:
         return np.asarray(self.mean + xi @ self.basis)

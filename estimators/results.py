@@ -110,7 +110,7 @@ class Result(Immutable, Printable):
 
     @cached_property
     def changes(self) -> Array:
-        """The times, in the units of `t`, at which adapt="weights" noticed a change in the plant."""
+        """The times, as in `t`, at which adapt="weights" noticed a change in the plant."""
         latest, earlier = self._records.changes, getattr(self._before, "changed_at", None)
         known = np.append(np.nan if earlier is None else earlier, latest)
         return checks.read_only(latest[(latest != known[:-1]) & ~np.isnan(latest)])

@@ -94,7 +94,8 @@ def run(plant: sl.Plant, record: Record, options: argparse.Namespace) -> Trial:
     except ValueError as error:
         raise ValueError(f"{record.path}: {error}") from error
     with suppress(ValueError), checks.quietly():
-        runs["linear"] = plant.linear and plant.linear.simulate(u, y_init=y[: options.init])
+        if plant.linear:
+            runs["linear"] = plant.linear.simulate(u, y_init=y[: options.init])
     return Trial(record, options.init, runs)
 
 

@@ -27,7 +27,7 @@ __all__ = ["load", "save"]
 
 
 def save(thing: Any, path: str | os.PathLike[str]) -> None:
-    """Write a model, belief, filter, learner, plant or result to one .npz file, whole or not at all.
+    """Write a model, belief, filter, learner, plant or result to one .npz file, atomically.
 
     A filter or learner is saved in mid-stream, and carries on bit for bit once loaded. Python
     callables are left out, so `load` then needs `model=`.

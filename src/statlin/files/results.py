@@ -6,7 +6,7 @@ import numpy as np
 
 from statlin import checks
 from statlin.engine.engine import Records
-from statlin.engine.host import annotated
+from statlin.engine.host import extended
 from statlin.engine.rows import Rows, is_pandas
 from statlin.estimators.base import Filter
 from statlin.estimators.data import Data
@@ -139,7 +139,7 @@ def _read_result(
     for name, values in more.items():
         shaped(name, values, count, *[None] * (EXTRAS.get(name, 1) - 1))
     extras = {name: more.pop(name) for name in EXTRAS.keys() & more.keys()}
-    records = annotated(records._replace(**more), **extras)
+    records = extended(records._replace(**more), **extras)
     rows = Rows(
         time=t,
         numbers=as_row_numbers(row, count),

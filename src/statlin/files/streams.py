@@ -35,7 +35,7 @@ STRUCTS = {"clock": Clock, "counter": Counter}
 
 def _views(layout: Any, snapshot: Array) -> Fields:
     """The parts of a snapshot by their names in a file, as arrays that share its memory."""
-    parts, modes = layout.split(snapshot)._asdict(), {}
+    parts, modes = layout.split(snapshot)._asdict(), dict[str, Any]()
     for words, struct in ((parts.pop(name), s) for name, s in STRUCTS.items() if name in parts):
         for name, field in struct.layout.items():
             word = words[field.offset : field.offset + 1].reshape(())
