@@ -14,6 +14,7 @@ from statlin.kernels.maps import Given
 
 NAN = math.nan
 ALL_SENSORS = -1
+_IS_DIFFUSE = driver.Clock.layout["is_diffuse"].offset
 _WARNINGS = Given.layout["warnings"].offset
 
 
@@ -55,7 +56,7 @@ class Stepper:
         self.is_alone, self.counts_rows = len(system.sensors) == 1, system.varies_by_row
         self.drive, self.settled = driver.drive.entry, engine.plans[0].given.ints
         self.reports = [[(report, report.head) for report in p.reports] for p in engine.planners]
-        self.may_be_diffuse = len(engine.plans) > 1
+        self.clock, self.opening = engine.clock.ints, engine.plans[-1].given.ints
 
     def take(
         self,
@@ -73,7 +74,7 @@ class Stepper:
         cells[0], cells[1] = t, gap
         if u_before is not None:
             self.u[:] = u_before
-        if y is None or u is not None or number is not None or self.may_be_diffuse:
+        if y is None or u is not None or number is not None or self.clock[_IS_DIFFUSE]:
             self._run(self.moving)
             if u is not None:
                 self.u[:] = u
@@ -88,9 +89,12 @@ class Stepper:
         if not self.is_alone:
             self.y.fill(NAN)
         self.slots[sensor][...] = y
-        if self.may_be_diffuse and self.engine.clock.is_diffuse:
+        if self.clock[_IS_DIFFUSE]:
             return self._open(y, sensor, R)
-        self._measure(sensor, R)
+        if R is None:
+            self._run(self.measuring)
+        else:
+            self._measure(sensor, R)
         if sensor == ALL_SENSORS:
             return [(report, head.copy()) for report, head in self.reports[0]]
         report, head = self.reports[0][sensor]
@@ -119,5 +123,5 @@ class Stepper:
     def _run(self, run: driver.Run) -> None:
         if code := self.drive(run.address):
             self.engine.fail(code, run, f"row {self.engine.clock.row}", self.cells[0])
-        if self.settled[_WARNINGS] or self.may_be_diffuse:
+        if self.settled[_WARNINGS] or self.opening[_WARNINGS]:
             self.engine.warn()

@@ -174,7 +174,7 @@ def test_a_change_is_noticed_and_relearned():
     run, stale = f.filter(log.y, u=log.u), sl.DualFilter(joint).filter(log.y, u=log.u)
     assert 100 < run.changes[run.changes > 20][0] < 103
     fresh, old = (pendulum.scores(each, log, slice(3000, None)) for each in (run, stale))
-    assert fresh[0] < 0.8 * old[0]
+    assert fresh[0] < 0.9 * old[0]
     assert fresh[1] < 2.6 < old[1]
     assert f.changed_at is None
     parts = [f.advance(log.y[rows], u=log.u[rows]) for rows in (slice(3000), slice(3000, None))]

@@ -325,19 +325,6 @@ def test_frames_forecasts_and_steps():
         result[3]
 
 
-def test_any_object_that_filters_one_series_can_filter_many():
-    class Doubling:
-        def filter(self, data, *, time, u):
-            return sl.KF(TRACKER).filter(2 * data, time=time, u=u)
-
-    frame = fleet().drop(columns="t")
-    result = many.run(Doubling(), "filter", frame, by="id", n_jobs=2)
-    expected = sl.KF(TRACKER).filter(frame.assign(x=2 * frame.x, y=2 * frame.y), by="id")
-    same(result, expected)
-    close(result.final.mean, expected.final.mean)
-    pd.testing.assert_frame_equal(result.to_frame(), expected.to_frame())
-
-
 @pytest.mark.parametrize(
     ("data", "options", "words"),
     [

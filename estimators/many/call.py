@@ -10,7 +10,7 @@ from statlin.estimators.results import Result
 
 @dataclass(frozen=True)
 class Call:
-    """The estimator is anything whose `method` takes one series and returns a `Result`."""
+    """`method` is "filter" or "smooth"."""
 
     estimator: Any
     method: str
@@ -28,11 +28,11 @@ class Call:
 
     @property
     def model(self) -> Any:
-        return getattr(self.estimator, "model", None)
+        return self.estimator.model
 
     def alone(self, data: Any, time: Any, u: Any) -> Result:
-        options = {"steps": True} if self.steps else {}
-        result: Result = getattr(self.estimator, self.method)(data, time=time, u=u, **options)
+        method = getattr(self.estimator, self.method)
+        result: Result = method(data, time=time, u=u, steps=self.steps)
         return result
 
     def report(self, failures: Mapping[Any, Exception]) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from statlin.estimators.filters import GaussianFilter
 from statlin.estimators.many import looping, sharing, table, threads
-from statlin.estimators.many.call import Call, named
+from statlin.estimators.many.call import Call
 from statlin.estimators.many.results import ManyResult, Outcome, blank, place
 from statlin.estimators.many.splits import Grouped, Split, Stacked
 from statlin.estimators.many.table import Found
@@ -18,14 +18,12 @@ def run(call: Call, data: Any, time: Any, u: Any, by: Any) -> ManyResult:
     # Another core copies the data while this one reads them and works out shared covariances.
     with threads.meanwhile(split.detach, split.borrowed, threads.count(call.n_jobs)):
         found = _compiled(call, split) if isinstance(call.estimator, GaussianFilter) else None
-    if found is None and call.model is not None:
+    if found is None:
         split.columns(call.model)  # what is wrong with every series is not one to skip
     left = range(len(split.ids)) if found is None else np.flatnonzero(~found.is_done).tolist()
     outcomes = _each_alone(call, split, left)
     failed = {k: error for k, error in outcomes.items() if isinstance(error, Exception)}
     failures = dict(zip(_names(split, list(failed)), failed.values(), strict=True))
-    if call.model is None and len(failed) == len(split.ids):
-        raise named(*next(iter(failures.items())))
     call.report(failures)
     found = found or blank(call, split, outcomes)
     place(found, split, outcomes)
@@ -79,7 +77,5 @@ def _each_alone(call: Call, split: Split, places: Any) -> dict[int, Outcome]:
 
 def _calls_python(estimator: Any) -> bool:
     """Whether an estimator may run its user's code."""
-    if not hasattr(estimator, "_core"):
-        return True
     with estimator._core.lend(estimator._fresh()._stream.layout.flat) as engine:
-        return bool(engine.callbacks.are_used)
+        return any(each.callbacks.are_used for each in getattr(engine, "engines", [engine]))

@@ -167,10 +167,7 @@ class ManyResult(Several):
         import pandas as pd
 
         split, model, index = self._split, self._call.model, self._split.index
-        if model is None:
-            names = list(next(filter(None, self._of_each(lambda one: one))).to_frame().columns)
-        else:
-            names = frame_columns(model.states)
+        names = frame_columns(model.states)
         if index is None:
             ids = pd.Index(self.ids, name="series") if isinstance(self.ids, range) else self.ids
             levels = [ids.get_level_values(k).repeat(split.lengths) for k in range(ids.nlevels)]

@@ -9,7 +9,8 @@ from statlin.kernels.status import OK
 from statlin.kernels.steps import Belief, Update
 
 USUAL = 2.0  # a squared innovation above this is evidence of a change, and below it, against
-ALARM = 15.0
+ALARM = 20.0
+PER_OUTPUTS = 2.5  # times the log of their number, which keeps false alarms as rare as for one
 
 
 @kernel
@@ -27,11 +28,12 @@ def _widen(belief: Belief, source: Vector) -> None:
 def watch(step: Update) -> int:
     """Page's cumulative sum of squared innovations. One for each output, so none is diluted."""
     evidence, is_alarm = step.evidence, False
+    alarm = ALARM + PER_OUTPUTS * math.log(len(evidence))
     for j in range(len(step.y)):
         if not math.isnan(step.whitened[j]):
             surprise = min(step.whitened[j] ** 2, LARGEST_NIS) - USUAL
             evidence[step.column + j] = max(0.0, evidence[step.column + j] + surprise)
-            is_alarm = is_alarm or evidence[step.column + j] > ALARM
+            is_alarm = is_alarm or evidence[step.column + j] > alarm
     if not is_alarm:
         return OK
     fill(evidence, 0.0)
