@@ -62,28 +62,28 @@ def black_box(root, name, most_seeds):
 
 
 def drives_model(train, seed):
-    """Three linear states and a network for the rest. The sensor loses the speed's sign."""
-    x, extra, u = sympy.symbols("x:3"), sympy.symbols("extra:3"), sympy.Symbol("u")
-    lag = {x[0]: 0.9 * x[0] + 0.3 * x[1], x[1]: 0.9 * x[1] - 0.3 * x[0] + 0.3 * x[2]}
-    lag[x[2]] = 0.8 * x[2] + 0.1 * u
+    """A rough guess at four linear states, and a network. The sensor loses the speed's sign."""
+    x, extra, u = sympy.symbols("x:4"), sympy.symbols("extra:4"), sympy.Symbol("u")
+    swing = [0.9 * x[0] + 0.3 * x[1], 0.9 * x[1] - 0.3 * x[0] + 0.3 * x[2]]
+    guess = [*swing, 0.8 * x[2] + 0.1 * u, 0.5 * x[3] + 0.2 * u]
     model = sl.StateSpace(
-        sl.Discrete({s: f + e for (s, f), e in zip(lag.items(), extra, strict=True)}, Q=1e-7),
+        sl.Discrete({s: f + e for s, f, e in zip(x, guess, extra, strict=True)}, Q=1e-7),
         sl.Sensor({"y": sympy.Abs(x[0])}, R=0.04**2),
         inputs=[u],
         params=dict.fromkeys(extra, 0),
-        prior=sl.Gaussian(np.zeros(3), 0.3**2),
+        prior=sl.Gaussian(np.zeros(4), 0.3**2),
     )
-    unknown = sl.UnknownFunction([*x, u], input_scale=2, scale=0.2, hidden=4, seed=seed)
+    unknown = sl.UnknownFunction([*x, u], scale=0.1, hidden=6, activation="gelu", seed=seed)
     joint = sl.augment(model, {extra: unknown})
-    run = sl.DualFilter(joint, rule=sl.Taylor()).learn(train, passes=40)
+    run = sl.DualFilter(joint, rule=sl.Taylor()).learn(train, passes=25)
     return run.loglik, joint.freeze(run.final, uncertainty=False)
 
 
 def drives_run(models, log, init=10):
-    """The sign is hidden, so each model starts from whichever side explains the first rows."""
+    """The sign is hidden, so each model tries several starts, and keeps the likeliest."""
     blind, runs = log.assign(y=log.y.where(np.arange(len(log)) < init)), []
+    starts = [sl.Gaussian(mean, 0.25) for mean in [np.zeros(4), *np.eye(4), *-np.eye(4)]]
     for model in models:
-        starts = [sl.Gaussian([s * log.y.iloc[0], 0, 0], [0.04**2, 1, 1]) for s in (1, -1)]
         each = [sl.EKF(model.replace(prior=start)).filter(blind) for start in starts]
         runs.append(np.abs(max(each, key=lambda run: run.loglik).mean[:, 0]))
     return (np.median(runs, axis=0) - log.y)[init:]
@@ -94,7 +94,7 @@ def drives_told(root, seeds):
     test, rows = read(root, "ced", ["test_low", "test_high"]), {}
     for seed in range(min(5, seeds)):
         fits = [drives_model(train, stream) for stream in np.random.default_rng(seed).spawn(10)]
-        likeliest = [model for _, model in sorted(fits, key=lambda fit: -fit[0])[:5]]
+        likeliest = [model for _, model in sorted(fits, key=lambda fit: -fit[0])[:8]]
         for label, log in test.items():
             rows.setdefault(label, []).append([rmse(drives_run(likeliest, log))])
     show("drives, told y = |x|", ["RMSE"], rows, 3)

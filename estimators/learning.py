@@ -44,8 +44,9 @@ def learn(
             progress(next(done) / (passes + polish + 1))
 
     if is_held := passes > 1 or polish > 0:
+        span = min(tempering.RANGE, 10.0 ** min(passes - 1, 9))  # few passes fall by tens
         with checks.quietly():  # the last run warns
-            unknowns = tempering.temper(core, records, tempering.inflations(passes), tick)
+            unknowns = tempering.temper(core, records, tempering.inflations(passes, span), tick)
     if polish:
         polisher = Polisher(core, records, unknowns.mean)
         polisher.descend(polish, tick)

@@ -221,7 +221,8 @@ class Polisher:
 
     def belief(self) -> Gaussian:
         """Laplace's approximation, counting residuals that persist as fewer independent ones."""
-        curvature = self._linearize().curvature
+        with np.errstate(all="ignore"):
+            curvature = self._linearize().curvature
         prior, block = np.diag(self.ridge), self.blocks[0]
         curvature = prior + (curvature - prior) / max(self.share * persistence(self.fit), 1.0)
         size = np.sqrt(np.diagonal(curvature)) + 1e-300
