@@ -26,7 +26,7 @@ from statlin.models.noise import as_matrix
 from statlin.models.state_space import StateSpace
 from statlin.printable import Printable
 
-FLOAT = np.dtype(np.float64)
+FLOAT, INF = np.dtype(np.float64), math.inf
 
 
 class Filter(Printable):
@@ -68,13 +68,14 @@ class Filter(Printable):
 
     def predict(self, *, dt: Any = None, to: Any = None, u: ArrayLike | None = None) -> Gaussian:
         """Move on by `dt`, to the time `to`, or by one step, under `u` or the input held."""
-        stream, origin, gap = self._stream, self._origin, NAN
+        stream = self._stream
+        is_bare = to is None and u is None and (dt is None or (type(dt) is float and 0 < dt < INF))
+        if is_bare and (belief := stream.step(dt)) is not None:
+            return belief
+        origin, gap = self._origin, NAN
         held = None if u is None else self._as_input(u)
         if to is None:
-            if dt is None:
-                gap = stream.usual_step()
-            else:
-                gap = dt if type(dt) is float and 0 <= dt < math.inf else _as_duration("dt", dt)
+            gap = stream.usual_step() if dt is None else _as_duration("dt", dt)
             t = stream.t + gap
             if t != t:
                 stream, t = stream.started(), gap
@@ -104,13 +105,15 @@ class Filter(Printable):
         R: this measurement's noise, in place of the sensor's own.
         """
         k, shape = self._slots.get(sensor) or self._refuse_sensor(sensor)
-        time, origin = (NAN, self._origin) if t is None else self._as_time("t", t)
         if type(y) is not np.ndarray or y.shape != shape or y.dtype is not FLOAT:
             y = (
                 np.full(shape, NAN)
                 if y is None
                 else checks.as_vector("y", self._in_order(y, k), shape[0], finite=False)
             )
+        if t is None and u is None and R is None and (quick := self._stream.measure(y)):
+            return from_heads(quick)
+        time, origin = (NAN, self._origin) if t is None else self._as_time("t", t)
         held = None if u is None else self._as_input(u)
         noise = None if R is None else self._as_noise(R, k, shape[0])
         heads = self._stream.take(time, NAN, None, held, y, k, noise, None)
@@ -209,7 +212,8 @@ class Filter(Printable):
             records = engine.load(read.rows, len(self.model.states))
             engine.drive(0, first)
             snapshot = engine.buffer.copy()
-            engine.drive(first, length)
+            if first < length:
+                engine.drive(first, length)
             loglik = engine.run.loglik
         kept = before._steps(read.rows) if steps else None
         stream.remember(read.rows, first, snapshot)
@@ -218,7 +222,7 @@ class Filter(Printable):
 
     @cached_property
     def _stream(self) -> Stream:
-        return Stream(self._core, self.model.prior, self._t0, self._max_delay, self._lag)
+        return Stream(self._core, self._t0, self._max_delay, self._lag)
 
     @cached_property
     def _slots(self) -> dict[str | None, tuple[int, tuple[int]]]:
@@ -248,8 +252,8 @@ class Filter(Printable):
 
     def _detached(self, stream: Stream) -> Self:
         """A copy with no history, for a result to keep."""
-        other = self.copy()
-        other._stream = copy.copy(stream)
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), _stream=copy.copy(stream))
         other._stream.forget_past()
         return other
 
@@ -343,6 +347,8 @@ class Filter(Printable):
 
 
 def _as_duration(name: str, value: Any) -> float:
+    if type(value) is float and 0 <= value < INF:
+        return value
     seconds, origin = rows.as_seconds(name, value, None)
     if origin is not None:
         raise TypeError(f"{name} must be a length of time, got {checks.brief(value)}")

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from statlin import gaussian
+from statlin.checks import Array
 from statlin.engine.engine import Engine, Pool
 from statlin.engine.state import Layout
 from statlin.engine.system import Recipe
@@ -20,6 +21,7 @@ class Core:
     def __init__(self, model: StateSpace, outliers: dict[int, OutlierRule], **choices: Any) -> None:
         self.model, self.outliers, self.choices = model, outliers, choices
         self.pool = Pool()
+        self.starts: dict[str, tuple[Layout, Array]] = {}
 
     @cached_property
     def recipe(self) -> Recipe:
@@ -30,6 +32,13 @@ class Core:
     def layout(self, belief: Gaussian) -> Layout:
         return Layout(self.model._system, self.recipe, len(gaussian.flat_rows(belief)))
 
+    def start(self, t0: float) -> tuple[Layout, Array]:
+        """The layout of the prior and its buffer, which nobody may write to."""
+        if (key := repr(t0)) not in self.starts:
+            layout = self.layout(self.model.prior)
+            self.starts[key] = layout, layout.fresh(self.model.prior, t0)
+        return self.starts[key]
+
     def build(self, flat: int, **changes: Any) -> Engine:
         return Engine(self.model._system, dataclasses.replace(self.recipe, **changes), flat)
 
@@ -38,4 +47,4 @@ class Core:
         return self.pool.lend((flat, repr(changes)), lambda: self.build(flat, **changes))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "recipe"}
+        return {name: value for name, value in vars(self).items() if name != "recipe"} | {"starts": {}}

@@ -1,12 +1,18 @@
 """One event at a time through the driver. This is the hot path of streaming."""
 
 import math
+import os
+import sys
+import threading
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from statlin.backend import native, specialise
+from statlin.backend.stages import bound
 from statlin.checks import Array
-from statlin.engine.engine import Engine
+from statlin.engine.engine import WORTH_SPECIALISING, Engine
 from statlin.engine.rows import Rows
 from statlin.estimators.innovation import Heads
 from statlin.kernels import driver
@@ -15,7 +21,7 @@ from statlin.kernels.maps import Given
 NAN = math.nan
 ALL_SENSORS = -1
 _IS_DIFFUSE = driver.Clock.layout["is_diffuse"].offset
-_WARNINGS = Given.layout["warnings"].offset
+WARNINGS = Given.layout["warnings"].offset
 
 
 class Event(NamedTuple):
@@ -54,8 +60,12 @@ class Stepper:
         )
         self.slots = [*(self.y[system.columns(k)] for k in range(len(system.sensors))), self.y]
         self.is_alone, self.counts_rows = len(system.sensors) == 1, system.varies_by_row
-        self.drive, self.settled = driver.drive.entry, engine.plans[0].given.ints
+        self.move = bound(driver.drive.entry, self.moving)
+        self.measure = bound(driver.drive.entry, self.measuring)
+        self.settled = engine.plans[0].given.ints
+        self.patience = WORTH_SPECIALISING  # counts down with each call
         self.reports = [[(report, report.head) for report in p.reports] for p in engine.planners]
+        self.times = engine.clock.floats
         self.clock, self.opening = engine.clock.ints, engine.plans[-1].given.ints
 
     def take(
@@ -91,14 +101,15 @@ class Stepper:
         self.slots[sensor][...] = y
         if self.clock[_IS_DIFFUSE]:
             return self._open(y, sensor, R)
-        if R is None:
-            self._run(self.measuring)
-        else:
-            self._measure(sensor, R)
+        self._measure(sensor, R)
         if sensor == ALL_SENSORS:
             return [(report, head.copy()) for report, head in self.reports[0]]
         report, head = self.reports[0][sensor]
         return ((report, head.copy()),)
+
+    def is_plain(self) -> bool:
+        """Whether events need no more than their cells filled in."""
+        return not (self.counts_rows or self.clock[_IS_DIFFUSE])
 
     def _open(self, y: Array, sensor: int, R: Array | None) -> Heads:
         """The diffuse phase may end between two sensors, so take them one by one."""
@@ -116,12 +127,36 @@ class Stepper:
     def _measure(self, sensor: int, R: Array | None) -> None:
         if R is None:
             self._run(self.measuring)
-        else:
-            with self.engine.noise_of(sensor, R):
-                self._run(self.measuring)
+            return
+        with self.engine.noise_of(sensor, R):  # which swaps stages that `measure` may take as fixed
+            self.finish(driver.drive(self.measuring), self.measuring)
 
     def _run(self, run: driver.Run) -> None:
-        if code := self.drive(run.address):
+        code = self.move() if run is self.moving else self.measure()
+        if code or self.settled[WARNINGS] or self.opening[WARNINGS]:
+            self.finish(code, run)
+        self.patience -= 1
+        if not self.patience:
+            self.specialise()
+
+    def finish(self, code: int, run: driver.Run) -> None:
+        if code:
             self.engine.fail(code, run, f"row {self.engine.clock.row}", self.cells[0])
-        if self.settled[_WARNINGS] or self.opening[_WARNINGS]:
-            self.engine.warn()
+        self.engine.warn()
+
+    def specialise(self) -> None:
+        """On another thread, since a stream may have deadlines. It changes no bit of a result."""
+        if not self.engine.gains_by_specialising:
+            return
+        runs = self.moving, self.measuring
+        orders = [specialise.order(driver.drive, run) for run in runs]
+
+        def fill() -> None:
+            if sys.platform == "linux":  # where priorities are by thread
+                with suppress(OSError):
+                    os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), 19)
+            with native.LOCK:  # so that only the first of many like streams compiles
+                self.move, self.measure = map(bound, [order() for order in orders], runs)
+
+        with suppress(RuntimeError):  # no thread can start, as when Python is ending
+            threading.Thread(target=fill, name="statlin compiler").start()

@@ -11,10 +11,9 @@ import numpy as np
 from statlin import checks, gaussian
 from statlin.checks import Array
 from statlin.engine.rows import Rows
-from statlin.engine.state import Layout
 from statlin.estimators.core import Core
 from statlin.estimators.innovation import Heads
-from statlin.estimators.stepper import NAN, Event, Stepper, event_of
+from statlin.estimators.stepper import NAN, WARNINGS, Event, Stepper, event_of
 from statlin.gaussian import Gaussian
 from statlin.kernels.driver import Clock
 
@@ -33,23 +32,28 @@ class Entry(NamedTuple):
 class Stream:
     """`snapshot` is the state. It is replaced, never written, so failures and copies are free."""
 
-    def __init__(self, core: Core, belief: Gaussian, t: float, max_delay: float, lag: int) -> None:
+    def __init__(self, core: Core, t: float, max_delay: float, lag: int) -> None:
         self.core, self.max_delay, self.lag = core, max_delay, lag
-        self.layout: Layout = core.layout(belief)
-        self.snapshot, self.t = self.layout.fresh(belief, t), t
+        (self.layout, self.snapshot), self.t = core.start(t), t
         self.slack = 0.0  # the rounding that adding up steps has put into t
         self._period = core.model._system.period
         self.remembers = max_delay > 0 or lag > 0
         self.history: deque[Entry] = deque()
         self._loaded: Array | None = None  # the snapshot that the stepper's buffer equals
+        self._plain: Stepper | None = None  # the stepper, if `step` and `measure` may then serve
 
     @cached_property
     def stepper(self) -> Stepper:
         return Stepper(self.core.build(self.layout.flat))
 
+    def __copy__(self) -> "Stream":
+        other = object.__new__(Stream)
+        vars(other).update(self.__getstate__())
+        return other
+
     def __getstate__(self) -> dict[str, Any]:
         state = {name: value for name, value in vars(self).items() if name != "stepper"}
-        return state | {"history": deque(self.history), "_loaded": None}
+        return state | {"history": deque(self.history), "_loaded": None, "_plain": None}
 
     def restart(self, belief: Gaussian) -> None:
         """Replace the belief. The past no longer leads here, so it is forgotten."""
@@ -59,29 +63,72 @@ class Stream:
             vars(self).pop("stepper", None)
         self.layout, self.history = layout, deque()
 
-    def take(self, *event: Any) -> Heads:
+    def take(
+        self,
+        t: float,
+        gap: float,
+        u_before: Array | None,
+        u: Array | None,
+        y: Array | None,
+        sensor: int,
+        R: Array | None,
+        number: int | None,
+    ) -> Heads:
         """Run the fields of an `Event`, all or nothing."""
-        stepper, before, start, t = self.stepper, self.snapshot, self.t, event[0]
-        if event[1] > 0:
-            slack = self.slack + 2 * math.ulp(t)
+        stepper, before, start = self.stepper, self.snapshot, self.t
+        if gap > 0.0:
+            slack = self.slack + 2.0 * math.ulp(t)
         elif abs(t - start) <= self.slack:
-            t, slack, event = start, self.slack, (start, *event[1:])
+            t, slack = start, self.slack
         elif t < start:
-            return self._take_late(Event(*event))
+            return self._take_late(Event(t, gap, u_before, u, y, sensor, R, number))
         else:
             slack = 0.0
         if self._loaded is not before:
             stepper.buffer[:] = before
         self._loaded = None
-        heads = stepper.take(*event)
+        heads = stepper.take(t, gap, u_before, u, y, sensor, R, number)
         self.snapshot = self._loaded = stepper.buffer.copy()
         if t == t:
             self.t, self.slack = t, slack
         if self.remembers:
+            event = t, gap, u_before, u, y, sensor, R, number
             kept = Event._make(map(copy.copy, event))  # the caller may reuse its arrays
             self.history.append(Entry(kept, before, start, self.t))
             self._forget()
+        is_plain = not (self.remembers or math.isnan(self.t)) and stepper.is_plain()
+        self._plain = stepper if is_plain else None
         return heads
+
+    def step(self, gap: float | None) -> Gaussian | None:
+        """A shortcut of `take` for a bare prediction, or None if it cannot serve."""
+        stepper = self._plain
+        if stepper is None or self._loaded is not self.snapshot:
+            return None
+        gap = gap or self._period or stepper.times[_USUAL_GAP] or 1.0
+        t, cells, self._loaded = self.t + gap, stepper.cells, None
+        cells[0], cells[1] = t, gap
+        if (code := stepper.move()) or stepper.settled[WARNINGS]:
+            stepper.finish(code, stepper.moving)
+        self.snapshot = self._loaded = snapshot = stepper.buffer.copy()
+        self.t, self.slack = t, self.slack + 2.0 * math.ulp(t)
+        return gaussian.deferred(self.layout.parts, snapshot)
+
+    def measure(self, y: Array) -> Heads | None:
+        """The same for the only sensor's measurement, at the present time."""
+        stepper = self._plain
+        if stepper is None or self._loaded is not self.snapshot or not stepper.is_alone:
+            return None
+        cells, self._loaded, (report, head) = stepper.cells, None, stepper.reports[0][0]
+        cells[0] = cells[1] = NAN
+        stepper.y[...] = y
+        if (code := stepper.measure()) or stepper.settled[WARNINGS]:
+            stepper.finish(code, stepper.measuring)
+        stepper.patience -= 1
+        if not stepper.patience:
+            stepper.specialise()
+        self.snapshot = self._loaded = stepper.buffer.copy()
+        return ((report, head.copy()),)
 
     def trial(self) -> "Stream":
         """A copy that borrows this one's stepper, for work that may be thrown away."""

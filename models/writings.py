@@ -161,6 +161,8 @@ class Formulas(Writing):
             code.address("evaluate"),
             code.address("expand") if self.has_slope else 0,
         )
+        read = [k for k, name in enumerate(names.variables, 1) if name in self.symbols]
+        f.unread = len(names.variables) - max(read, default=0)
         f.keep(code)
         return f
 

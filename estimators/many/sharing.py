@@ -137,11 +137,13 @@ def _lead(core: Core, t0: float, rows: Rows, inputs: int, smooths: bool) -> Lead
         script.logliks = np.empty(len(stepped.time))
         engine.buffer[:] = engine.layout.fresh(model.prior, t0)
         records = engine.load(stepped._replace(y=stepped.y.copy()), n)
-        engine.run = run = _as_leading(engine.run, script)
+        plain, run = engine.run, _as_leading(engine.run, script)
+        engine.run = run
         boarding: Stages = [smoother.board] if smooths else []
         run.depart, run.arrive = addresses([*boarding, sharing.depart]), addresses([sharing.arrive])
         engine.record_with([sharing.conclude, sharing.look_back if smooths else driver.record])
         engine.drive(0, len(stepped.time))
+        engine.run = plain
     if not smooths:
         return Lead(script, places, total, records.covs[places], records.nis[places])
     with checks.quietly():

@@ -66,16 +66,16 @@ def _field_type(field: Field) -> Any:
     return number if field.kind in NUMBERS else ViewType(number, WORDS[field.kind] // 2)
 
 
-def _tagged(access: Any, kind: Any) -> Any:
-    """Tell LLVM that a float is never the same memory as an address or a count."""
-    module, name = access.module, "float" if kind == DOUBLE else "word"
+def _tagged(access: Any, kind: Any, field: str = "") -> Any:
+    """Tell LLVM that a float is never the same memory as a word, nor one field's as another's."""
+    module, name = access.module, "float" if kind == DOUBLE else f"word {field}"
     node = module.add_metadata([name, module.add_metadata(["statlin"]), WORD(0)])
     access.set_metadata("tbaa", module.add_metadata([node, node, WORD(0)]))
     return access
 
 
-def _load(builder: Any, pointer: Any) -> Any:
-    return _tagged(builder.load(pointer), pointer.type.pointee)
+def _load(builder: Any, pointer: Any, field: str = "") -> Any:
+    return _tagged(builder.load(pointer), pointer.type.pointee, field)
 
 
 def _word(builder: Any, base: Any, offset: int, kind: Any) -> Any:
@@ -87,7 +87,7 @@ def _get_field(context: Any, builder: Any, owner: StructType, struct: Any, name:
     kind = context.get_value_type(_field_type(field))
 
     def read(base: Any, word: int, kind: Any) -> Any:
-        return _load(builder, _word(builder, base, field.offset + word, kind))
+        return _load(builder, _word(builder, base, field.offset + word, kind), name)
 
     def known(word: int, kind: Any, unknown: Any) -> Any:
         constant = read(shadow, word, kind)
@@ -112,7 +112,7 @@ def _set_field(context: Any, builder: Any, signature: Any, args: Any, name: str)
     value = context.cast(builder, args[1], signature.args[1], _field_type(field))
     value = builder.extract_value(value, 0) if field.kind == "vector" else value
     target = _word(builder, builder.extract_value(args[0], 0), field.offset, value.type)
-    _tagged(builder.store(value, target), value.type)
+    _tagged(builder.store(value, target), value.type, name)
 
 
 def _shape(context: Any, builder: Any, kind: ViewType, view: Any) -> Any:

@@ -1,5 +1,6 @@
 """LLVM: from intermediate code to an object file, and from that into memory."""
 
+import os
 import threading
 from functools import cache
 from typing import Any
@@ -7,6 +8,10 @@ from typing import Any
 from llvmlite import binding as llvm
 
 LOCK = threading.RLock()
+DONE, USUAL, FOR_SIZES = 0, 2, 3  # how hard to optimise
+
+if hasattr(os, "register_at_fork"):  # a child would wait for ever on a lock that a thread held
+    os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 @cache
@@ -40,7 +45,7 @@ define i64 @{name}(ptr %struct) {{
 """
 
 
-def _link(sources: list[str], exports: set[str], machine: Any, optimise: bool) -> Any:
+def _link(sources: list[str], exports: set[str], machine: Any, level: int) -> Any:
     context = llvm.create_context()
     module, *others = (llvm.parse_assembly(source, context) for source in sources)
     for each in (module, *others):
@@ -50,10 +55,12 @@ def _link(sources: list[str], exports: set[str], machine: Any, optimise: bool) -
     for item in (*module.functions, *module.global_variables):
         if item.name not in exports and not item.is_declaration:
             item.linkage = "internal"
-    tuning = llvm.PipelineTuningOptions(speed_level=3)
-    tuning.loop_vectorization = tuning.slp_vectorization = False
+    tuning = llvm.PipelineTuningOptions(speed_level=level)
+    # A loop that was unrolled for any length can no longer be unrolled for a known one.
+    tuning.loop_unrolling = tuning.slp_vectorization = level == FOR_SIZES
+    tuning.loop_vectorization = False
     builder = llvm.create_pass_builder(machine, tuning)
-    if optimise:
+    if level:
         passes = builder.getModulePassManager()
     else:
         passes = llvm.create_new_module_pass_manager()
@@ -65,9 +72,9 @@ def _link(sources: list[str], exports: set[str], machine: Any, optimise: bool) -
 
 
 def prune(source: str, export: str) -> str:
-    """LLVM source with only one function and what it needs."""
+    """Optimised LLVM source, with only one function and what it needs."""
     with LOCK:
-        module = _link([source], {export}, _machine(), optimise=False)
+        module = _link([source], {export}, _machine(), USUAL)
         for function in module.functions:
             # A helper of numba's would be missing from a process that only reads the cache.
             if function.is_declaration and function.name.startswith(("numba", "NRT", "Py")):
@@ -75,11 +82,11 @@ def prune(source: str, export: str) -> str:
         return str(module)
 
 
-def assemble(sources: list[str], exports: set[str]) -> bytes:
+def assemble(sources: list[str], exports: set[str], level: int = USUAL) -> bytes:
     """Compile LLVM sources to an object file that holds `exports` and what they need."""
     with LOCK:
         machine = _machine()
-        return bytes(machine.emit_object(_link(sources, exports, machine, optimise=True)))
+        return bytes(machine.emit_object(_link(sources, exports, machine, level)))
 
 
 class Code:

@@ -6,7 +6,7 @@ LLVM unrolls them. The arithmetic and its order stay the same, and so does every
 
 import hashlib
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from statlin.backend import disk, native
@@ -18,9 +18,14 @@ LONGEST = 64  # longer lengths, such as counts of rows, stay variable
 
 def specialise(stage: Stage[Any], struct: Struct) -> Callable[[int], int]:
     """An entry like the stage's own. It serves while the struct's `signature` stays the same."""
+    return order(stage, struct)()
+
+
+def order(stage: Stage[Any], struct: Struct) -> Callable[[], Callable[[int], int]]:
+    """The slow half of `specialise`, for any thread to do. It no longer reads the struct."""
     writer = _Writer()
     entry = writer.clone(stage, struct)
-    return _load("\n".join(writer.lines), tuple(writer.stages), entry)
+    return partial(_load, "\n".join(writer.lines), tuple(writer.stages), entry)
 
 
 def signature(struct: Struct) -> tuple[Any, ...]:
@@ -45,7 +50,7 @@ def _load(shadows: str, stages: tuple[Stage[Any], ...], entry: str) -> Callable[
     def build() -> bytes:
         declarations = "".join(f"declare i64 @{stage.name}_body(ptr, ptr)\n" for stage in stages)
         bodies = [stage.source().replace(" optsize", "") for stage in stages]
-        return native.assemble([declarations + shadows, *bodies], {entry})
+        return native.assemble([declarations + shadows, *bodies], {entry}, native.FOR_SIZES)
 
     key = hashlib.sha256("".join([shadows, *(stage.key for stage in stages)]).encode())
     code = native.Code(disk.cached(f"for_{key.hexdigest()[:32]}", build))

@@ -1,8 +1,10 @@
 """Marks functions for compiling, and calls compiled code."""
 
 import ctypes
-from collections.abc import Callable
-from functools import cached_property
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property, partial
 from types import FunctionType
 from typing import Any, Generic, TypeVar, cast
 
@@ -40,6 +42,25 @@ def call(address: Address, struct: Struct) -> int:
     return int(SIGNATURE(address)(struct.address))
 
 
+def bound(entry: Any, struct: Struct) -> Callable[[], int]:
+    """An entry for one struct. Sparing ctypes the conversion of its argument halves a call."""
+    function: Any = ctypes.cast(entry, ctypes.CFUNCTYPE(ctypes.c_int64))
+    function.owners = entry, struct
+    return partial(function, ctypes.byref(ctypes.c_char.from_address(struct.address)))
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """numba makes millions of objects that last, and the collector would keep going over them."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class Stage(Generic[S]):
     """A function from a struct to a status, compiled or loaded when first needed."""
 
@@ -58,9 +79,10 @@ class Stage(Generic[S]):
 
         def translate() -> bytes:
             # numba takes longer to import than a cached filter takes to run.
-            from statlin.backend.compiler import translate
+            with _without_collecting():
+                from statlin.backend.compiler import translate
 
-            return translate(self.function, self.takes, f"{self.name}_body").encode()
+                return translate(self.function, self.takes, f"{self.name}_body").encode()
 
         return disk.cached(f"{self.key}.ll", translate).decode()
 
@@ -68,7 +90,7 @@ class Stage(Generic[S]):
     def address(self) -> Address:
         def build() -> bytes:
             entry = native.forwarder(self.name, f"{self.name}_body", "%struct")
-            return native.assemble([self.source() + entry], {self.name})
+            return native.assemble([self.source() + entry], {self.name}, native.DONE)
 
         with native.LOCK:
             if "_code" not in vars(self):

@@ -17,6 +17,8 @@ Fixed = Annotated[int, "fixed"]  # a count or flag that never changes once set
 NUMBERS = ("float", "int", "fixed", "address")
 WORDS = dict.fromkeys((*NUMBERS, "struct"), 1) | {"matrix": 4}
 WORDS |= dict.fromkeys(("vector", "indices", "addresses", "list"), 2)
+_FLOAT, _INT = np.dtype(np.float64), np.dtype(np.int64)
+_WORD_AT, _DATA = ctypes.c_ssize_t.from_address, object.__basicsize__
 UNKNOWN = -1  # in a shadow: read this word from the struct itself
 
 
@@ -98,15 +100,23 @@ class Struct:
         """Keep alive whatever owns the code that this struct's addresses point to."""
         vars(self).setdefault("_owners", []).extend(owners)
 
+    def saved(self) -> tuple[bytes, dict[str, Any]]:
+        return self.ints.tobytes(), dict(vars(self))
+
+    def restore(self, saved: tuple[bytes, dict[str, Any]]) -> None:
+        """Put every field back as it was when `saved`."""
+        self.ints.cast("B")[:] = saved[0]
+        vars(self).clear()
+        vars(self).update(saved[1])
+
     def __reduce__(self) -> Any:
         raise TypeError("a struct holds raw addresses and cannot be copied or pickled")
 
 
 def _array_words(name: str, kind: str, array: NDArray[Any]) -> tuple[int, ...]:
-    dtype = np.float64 if kind in ("vector", "matrix") else np.int64
+    dtype = _FLOAT if kind in ("vector", "matrix") else _INT
     packed = array.size == 0 or array.shape[-1] == 1 or array.strides[-1] == 8
-    if array.dtype != dtype or array.ndim != 1 + (kind == "matrix") or not packed:
+    if not isinstance(array, np.ndarray) or array.dtype != dtype or array.ndim != 1 + (kind == "matrix") or not packed:
         raise TypeError(f"field {name} needs a {kind} with packed rows")
-    if kind == "matrix":
-        return array.ctypes.data, *array.shape, array.strides[0] // 8
-    return array.ctypes.data, len(array)
+    data = _WORD_AT(id(array) + _DATA).value  # NumPy's PyArray_DATA, many times quicker
+    return (data, *array.shape, array.strides[0] // 8) if kind == "matrix" else (data, len(array))

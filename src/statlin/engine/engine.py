@@ -64,12 +64,14 @@ class Engine:
         if self.planners[0].can_settle:
             self._before = np.zeros((layout.total, layout.total))
         self.run = self.new_run(guide=guide or self.plans[0].belief)
+        self._empty = self.run.saved()
 
     def new_run(self, **fields: Any) -> Smoothing:
         return Smoothing(
             clock=self.clock,
             plan=self.plans[0],
             opening=self.plans[-1],
+            has_opening=bool(self.layout.flat),
             settle=driver.settle.address if self.layout.flat else 0,
             period=self.system.period,
             needs_even_times=self.system.needs_even_times,
@@ -108,27 +110,36 @@ class Engine:
 
     def unload(self) -> None:
         """Let go of the last rows, records and tape."""
-        self.run = self.new_run(guide=self.run.guide)
+        self.run.restore(self._empty)
 
     def drive(self, start: int, stop: int) -> None:
         """Take those rows, raising and warning as the kernels report."""
         run, total = self.run, self.layout.total
         stride = 1 + WORK_PER_CALL // (total**2 * (total if self.recipe.is_root else 4) + 100)
         self._rows_taken += stop - start
-        drive = self.entry(driver.drive)
-        for first in range(start, stop, stride):
-            run.start, run.stop = first, min(first + stride, stop)
+        first = start
+        while first < stop:
+            # A diffuse phase is short as a rule, so look soon whether it has ended.
+            run.has_opening = is_diffuse = self.clock.is_diffuse
+            length = min(stride, 16 + first - start) if is_diffuse else stride
+            run.start, run.stop = first, (first := min(first + length, stop))
+            drive = driver.drive.entry if is_diffuse else self.entry(driver.drive)
             if code := drive(run.address):
                 self.fail(code, run, f"row {run.index[run.at] - run.index[0]}", run.time[run.at])
+        run.has_opening = bool(self.layout.flat)
         self.warn()
+
+    @property
+    def gains_by_specialising(self) -> bool:
+        is_small = self.system.size <= SMALL and not self.planners[0].has_networks
+        return is_small and not self.callbacks.are_used
 
     def entry(self, stage: Stage[Any]) -> Callable[[int], int]:
         """A driver's entry: one made for these sizes, once there is enough work to repay it."""
         is_long = self._rows_taken >= WORTH_SPECIALISING and len(self.run.time) > specialise.LONGEST
-        is_small = self.system.size <= SMALL and not self.planners[0].has_networks
-        if not (is_long and is_small) or self.callbacks.are_used:
+        if not (is_long and self.gains_by_specialising):
             return stage.entry
-        key = stage, specialise.signature(self.run)
+        key = stage, self.run.has_opening, specialise.signature(self.run)
         if key not in self._entries:
             self._entries[key] = specialise.specialise(stage, self.run)
         return self._entries[key]

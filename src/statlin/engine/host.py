@@ -37,6 +37,7 @@ class Host(Engine):
     state: Any
     planners: list[Any]
     run: Any
+    gains_by_specialising = False
 
     def __init__(self, system: System, recipe: Recipe, layout: Any, work: int) -> None:
         self.system, self.recipe, self.layout, self.work = system, recipe, layout, work

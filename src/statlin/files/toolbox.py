@@ -86,6 +86,7 @@ def _read_imm(
     imm = IMM(filters, transition=transition, probabilities=probabilities)
     # The constructor scales them to a sum of 1, which could change their last bit.
     imm._core.transition[:], imm._core.modes._probabilities[:] = transition, probabilities
+    imm._core.starts.clear()
     return _resumed(imm, **stream)
 
 

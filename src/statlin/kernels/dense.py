@@ -3,7 +3,7 @@
 import math
 
 from statlin.backend import Matrix, kernel, stage
-from statlin.kernels.linalg import RESIDUE, add, assign, dot, fill, multiply
+from statlin.kernels.linalg import LONG, RESIDUE, add, assign, dot, fill, multiply, subtract_outer
 from statlin.kernels.status import LOST_DIGITS, NOT_FINITE, NOT_POSITIVE, OK
 from statlin.kernels.steps import Prediction, Step, Update, noise_cov
 
@@ -71,10 +71,16 @@ def compare(step: Update) -> int:
 @kernel
 def downdate(P: Matrix, W: Matrix) -> None:
     """P ← P − Wᵀ W, which keeps P exactly symmetric."""
-    for i in range(len(P)):
+    if len(P) >= LONG // 2:
         for k in range(len(W)):
-            if W[k, i] != 0.0:
-                add(P[i], -W[k, i], W[k])
+            subtract_outer(P, W[k])
+        return
+    for i in range(len(P)):  # sums stay in registers
+        for j in range(i + 1):
+            total = P[i, j]
+            for k in range(len(W)):
+                total -= W[k, i] * W[k, j]
+            P[i, j] = P[j, i] = total
 
 
 @stage

@@ -56,6 +56,7 @@ class Run(Struct):
     steps: int  # the predictions that led to this row
     plan: Plan
     opening: Plan  # serves while the belief is diffuse
+    has_opening: Fixed  # whether it may be; if not, a specialised driver knows its plan
     settle: Address
     reporting: int  # the bits of the sensors that y is from
     period: float  # the dt of a discrete model that has one
@@ -84,7 +85,7 @@ class Run(Struct):
 
 @kernel
 def current(run: Run) -> Plan:
-    return run.opening if run.clock.is_diffuse else run.plan
+    return run.opening if run.has_opening and run.clock.is_diffuse else run.plan
 
 
 @kernel
@@ -125,10 +126,10 @@ def _move(run: Run, gap: float) -> int:
 
 
 @kernel
-def _update(run: Run, y: Vector) -> int:
-    """Fuse what sensor `run.part` has observed of a row."""
-    plan, clock = current(run), run.clock
-    step = plan.updates[run.part]
+def _update(run: Run, part: int, y: Vector) -> int:
+    """Fuse what one sensor has observed of a row."""
+    plan, clock, run.part = current(run), run.clock, part
+    step = plan.updates[part]
     step.y = y[step.column : step.column + len(step.value)]
     observed = 0
     for j in range(len(step.y)):
@@ -144,7 +145,7 @@ def _update(run: Run, y: Vector) -> int:
     if len(run.nis):
         nis = run.nis[run.at]
         run.nis[run.at] = step.verdict.nis + (0.0 if math.isnan(nis) else nis)
-        run.weights[run.at, run.part] = step.verdict.weight
+        run.weights[run.at, part] = step.verdict.weight
         for j in range(len(step.y)):
             run.whitened[run.at, step.column + j] = step.whitened[j]
     return status or (check_mean(plan.belief) if is_steady else _finish(run, plan.belief))
@@ -200,8 +201,7 @@ def _take_row(run: Run, k: int) -> int:
         fill(run.whitened[k], math.nan)
         fill(run.weights[k], math.nan)
     for part in range(len(run.plan.updates) if len(run.y) else 0):
-        run.part = part
-        status = _update(run, run.y[k])
+        status = _update(run, part, run.y[k])
         if status:
             return status
     if is_watched and is_within_rounding(run.plan.belief, run.before):

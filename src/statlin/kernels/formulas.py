@@ -17,8 +17,10 @@ from statlin.kernels.maps import Formula, Given
 Names = tuple[tuple[str, ...], tuple[str, ...], tuple[str, ...]]
 DOUBLE, WORD = ir.DoubleType(), ir.IntType(64)
 LIBRARY = {
-    **{name: name for name in ("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "exp", "log")},
+    **{name: name for name in ("tan", "asin", "acos", "atan", "atan2", "exp", "log")},
     **{name: name for name in ("sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "erf", "erfc")},
+    "sin": "llvm.sin.f64",  # as intrinsics, the two of one angle become one call
+    "cos": "llvm.cos.f64",
     "Abs": "llvm.fabs.f64",
     "floor": "llvm.floor.f64",
     "ceiling": "llvm.ceil.f64",

@@ -8,7 +8,7 @@ where Cᵢ is neuron i's own block of the weights' covariance.
 """
 
 from statlin.backend import Address, Fixed, Indices, Matrix, Struct, Vector, call, kernel, stage
-from statlin.kernels.linalg import add, clear, dot, fill
+from statlin.kernels.linalg import accumulate, add, clear, dot, fill
 from statlin.kernels.maps import Map
 from statlin.kernels.status import OK
 
@@ -71,8 +71,7 @@ def _times_seen(layer: Layer, C: Matrix, Cz: Vector) -> tuple[float, float]:
     fill(Cz, 0.0)
     for j in range(len(Cz)):
         trace += C[j, j] * layer.seen_var[j]
-        if z[j] != 0.0:
-            add(Cz, z[j], C[j])
+    accumulate(Cz, z[: len(Cz)], C)
     return dot(Cz, z), trace
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from statlin.backend import Address, Indices, Matrix, Struct, Vector, call, kernel, stage
+from statlin.backend import Address, Fixed, Indices, Matrix, Struct, Vector, call, kernel, stage
 from statlin.kernels.linalg import assign, copy, dot, wrap
 from statlin.kernels.status import OK, OUT_OF_ROWS
 
@@ -35,6 +35,7 @@ class Map(Struct):
     value: Vector
     slope: Matrix
     angles: Indices  # outputs whose differences wrap
+    unread: Fixed  # how many entries at the end of x it is known not to depend on
 
 
 class Affine(Map):

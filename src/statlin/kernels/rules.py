@@ -108,7 +108,10 @@ def unscented(linear: Linear) -> int:
     status = _evaluate_centre(linear)
     fill(s, 0.0)
     for i in range(len(x)):
-        for side in range(2):
+        is_unseen = i >= len(x) - linear.map.unread  # row i of U moves only the entries from i on
+        if is_unseen:
+            clear(linear.changes)
+        for side in range(0 if is_unseen else 2):
             assign(x, 1.0, linear.at.mean)
             add(x, -reach if side else reach, U[i])
             status = status or _probe_point(linear, linear.changes[side])

@@ -122,6 +122,8 @@ class Update(Step):
     whitened: Vector
     carried: Vector  # [residual, 0] going in; [0, −change of the mean] coming out
     verdict: Verdict
+    last_det: float  # and its logarithm, since a steady filter meets it again
+    last_log: float
     noise_weight: float  # the update uses noise_weight·(R + Omega) + spread_weight·H P Hᵀ
     spread_weight: float
     is_exact: int  # whether some observed component has no noise

@@ -74,7 +74,9 @@ def whiten(step: Update) -> int:
         if not 1e-100 < det < 1e100:  # logarithms are slow, so take as few as range allows
             log_det, det = log_det + math.log(det), 1.0
     verdict.dof, verdict.nis = dof, nis
-    verdict.loglik -= 0.5 * (dof * LOG_2PI + nis) + log_det + math.log(det)
+    if det != step.last_det:
+        step.last_det, step.last_log = det, math.log(det)
+    verdict.loglik -= 0.5 * (dof * LOG_2PI + nis) + log_det + step.last_log
     return OK if nis < math.inf else NOT_FINITE
 
 

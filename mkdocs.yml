@@ -1,0 +1,54 @@
+site_name: statlin
+site_description: State estimation by statistical linearization
+site_dir: build/manual
+exclude_docs: docstrings.py
+theme:
+  name: readthedocs
+validation:
+  omitted_files: warn
+  anchors: warn
+  unrecognized_links: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_style: null
+            extensions: [docs/docstrings.py]
+            filters: ["!^_"]
+            heading_level: 3
+            inherited_members: true
+            members_order: source
+            merge_init_into_class: true
+            show_bases: false
+            show_root_full_path: false
+            show_root_heading: true
+            show_source: false
+nav:
+  - Getting started: index.md
+  - Choosing a filter: choosing.md
+  - Estimating states:
+      - models.md
+      - filters.md
+      - tuning.md
+      - particles-ensembles-modes.md
+      - many-series.md
+  - Learning:
+      - networks.md
+      - dual-estimation.md
+      - identify.md
+  - Pipelines:
+      - command-line.md
+      - logs.md
+      - files.md
+      - filterpy.md
+  - Background:
+      - mathematics.md
+      - kbnn.md
+      - benchmarks.md
+      - speed.md
+      - limits.md
+      - data.md
+      - architecture.md
+  - reference.md
