@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The folders are listed because adding a file touches its folder, and needs a new install.
 PACKAGES := $(shell find models estimators src/statlin -type d -not -name __pycache__)
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint course manual old-filterpy benchmark
 
 demo: .venv/installed
 	$(BIN)/statlin demo
@@ -16,6 +16,18 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+course: .venv/installed
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python notebooks/run.py
+
+manual: .venv/installed
+	$(BIN)/mkdocs build --strict
+
+# Many trackers still pin this version.
+old-filterpy: .venv/installed
+	$(BIN)/python -m pip install --quiet --upgrade --no-deps --target build/filterpy filterpy==1.4.5
+	PYTHONPATH=build/filterpy $(BIN)/python -c "import filterpy; assert filterpy.__version__ == '1.4.5'"
+	PYTHONPATH=build/filterpy $(BIN)/pytest --quiet tests/test_filterpy.py
 
 benchmark: .venv/installed
 	$(BIN)/python benchmarks/peers

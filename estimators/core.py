@@ -47,4 +47,6 @@ class Core:
         return self.pool.lend((flat, repr(changes)), lambda: self.build(flat, **changes))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "recipe"} | {"starts": {}}
+        return {name: value for name, value in vars(self).items() if name != "recipe"} | {
+            "starts": {}
+        }

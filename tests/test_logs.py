@@ -224,7 +224,7 @@ def test_nothing_is_dropped_or_guessed_in_silence(read, content, message, index,
         (b"t,x \xb0C\n0,1\n", {"encoding": "utf-8"}, "not utf-8 text"),
         (bytes(range(256)), {}, "not a text file"),
         ('[{"t": 0, "x": 1}]', {}, "JSON"),
-        (gzip.compress(b"t,x\n0,1\n" * 99)[:-12], {}, "cannot be unpacked"),
+        (gzip.compress(b"t,x\n0,1\n" * 99, mtime=0)[:-12], {}, "cannot be unpacked"),
     ],
     ids=lambda value: repr(value)[:24],
 )

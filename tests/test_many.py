@@ -10,7 +10,6 @@ import sympy
 from support import Problem, close, condition, swing
 
 import statlin as sl
-from statlin.estimators import many
 from statlin.estimators.many import threads
 
 TRACKER = sl.constant_velocity(["x", "y"], Qc=0.5, R=4.0)

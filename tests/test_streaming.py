@@ -1,5 +1,6 @@
 import copy
 import pickle
+import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 
@@ -212,3 +213,20 @@ def test_one_filter_serves_several_threads():
         assert [run.loglik for run in pool.map(f.filter, records)] == [
             f.filter(y).loglik for y in records
         ]
+
+
+def test_a_stream_that_is_compiled_for_its_sizes_changes_no_bit():
+    model = sl.constant_velocity("x", Qc=0.3, R=2.0)
+    quick, plain, y = sl.KF(model), sl.KF(model, lag=1), np.sin(np.arange(30.0))
+    for k, z in enumerate(y):
+        if k == 10:
+            quick._stream.stepper.specialise()
+            for thread in threading.enumerate():
+                if thread.name == "statlin compiler":
+                    thread.join()
+        for kf in (quick, plain):  # a history keeps the second off every shortcut
+            kf.predict(dt=0.1)
+            kf.update(z, R=0.5 if k == 20 else None)
+        assert np.array_equal(quick.state.cov, plain.state.cov)
+        assert np.array_equal(quick.state.mean, plain.state.mean)
+        assert quick.t == plain.t

@@ -116,7 +116,12 @@ class Struct:
 def _array_words(name: str, kind: str, array: NDArray[Any]) -> tuple[int, ...]:
     dtype = _FLOAT if kind in ("vector", "matrix") else _INT
     packed = array.size == 0 or array.shape[-1] == 1 or array.strides[-1] == 8
-    if not isinstance(array, np.ndarray) or array.dtype != dtype or array.ndim != 1 + (kind == "matrix") or not packed:
+    if (
+        not isinstance(array, np.ndarray)
+        or array.dtype != dtype
+        or array.ndim != 1 + (kind == "matrix")
+        or not packed
+    ):
         raise TypeError(f"field {name} needs a {kind} with packed rows")
     data = _WORD_AT(id(array) + _DATA).value  # NumPy's PyArray_DATA, many times quicker
     return (data, *array.shape, array.strides[0] // 8) if kind == "matrix" else (data, len(array))

@@ -137,7 +137,7 @@ def _extra(module: str, extra: str, request: Request) -> Any:
         return import_module(module)
     except ImportError:
         raise ImportError(
-            f"reading {request.path} needs {module}: pip install 'statlin[{extra}]'"
+            f"reading {request.path} needs the extra statlin[{extra}]: pip install {module}"
         ) from None
 
 
