@@ -5,6 +5,7 @@ DATA is the folder that holds mrclam; see docs/data.md. Cells are median / worst
 
 import sys
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -132,8 +133,10 @@ def robot(folder):
         return [np.sqrt(position.mean()), np.sqrt(heading.mean()), nees, cover, seconds]
 
     robot_learns.track(log[:100])  # compiles
+    with warnings.catch_warnings(action="ignore"):  # its gate locks out for a while
+        tuned = score(lambda: robot_learns.locate(log, "reference", sl.Gate(0.999)))
     rows = {
-        "Tuned EKF": [score(lambda: robot_learns.locate(log, "reference", sl.Gate(0.999)))],
+        "Tuned EKF": [tuned],
         "DualFilter": [score(lambda s=seed: robot_learns.track(log, s)[0]) for seed in range(10)],
     }
     show("Robot, 10 seeds", ["position", "heading", "NEES", "position's cover", "seconds"], rows, 3)

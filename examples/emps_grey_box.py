@@ -32,19 +32,18 @@ def stage(start):
         sl.Sensor({"y": position}, R=1e-5**2),
         inputs=[u],
         params={gain: 0, friction: 0},
-        prior=sl.Gaussian([start, 0], [1e-5**2, 0.1**2]),
+        prior=sl.Gaussian([start, 0], 0.1**2),
     )
 
 
 def learn(train, seed=0):
-    # Dry friction turns within a few mm/s, so that is the scale on which the units should bend.
-    unknowns = {
-        gain: sl.Gaussian(0, 1),
-        friction: sl.UnknownFunction([speed], input_scale=0.01, scale=0.3, hidden=8, seed=seed),
-    }
-    joint = sl.augment(stage(train.y.iloc[0]), unknowns)
-    # No polish: the friction drifts during the record, and a polish bends the curve to fit that.
-    return joint, sl.DualFilter(joint, rule=sl.Taylor()).learn(train, passes=10).final
+    unknown = sl.UnknownFunction([speed], input_scale=0.1, hidden=8, seed=seed)
+    joint = sl.augment(stage(train.y.iloc[0]), {gain: sl.Gaussian(0, 0.67**2), friction: unknown})
+    # Dry friction turns within a few mm/s, so let the 8 units' 16 inner weights be far steeper.
+    mean, std, inner = joint.prior.mean.copy(), joint.prior.std.copy(), slice(3, 19)
+    mean[inner], std[inner] = 3 * mean[inner], 10 * std[inner]
+    joint = joint.replace(prior=sl.Gaussian(mean, std**2))
+    return joint, sl.DualFilter(joint, rule=sl.Taylor()).learn(train, passes=3, polish=25).final
 
 
 def simulate(joint, final, log):

@@ -17,16 +17,13 @@ import statlin as sl
 
 x, y, theta, v, w = sympy.symbols("x y theta v w")
 landmark_x, landmark_y, dv, dw, dr = sympy.symbols("landmark_x landmark_y dv dw dr")
-# The robot answers late, so the network also sees the commands' means over the last 6 and 12 steps.
-COMMANDS = ["v", "w", "v6", "w6", "v12", "w12"]
+DELAY = 4  # steps. The robot answers late, so the network also sees older commands.
+COMMANDS = ["v", "w", "v_late", "w_late"]
 
 
 def with_late_commands(log):
-    earlier = log.groupby("step")[["v", "w"]].first().shift().bfill()
-    for steps in (6, 12):
-        means = earlier.rolling(steps, min_periods=1).mean()
-        log = log.join(means.add_suffix(str(steps)), on="step")
-    return log
+    late = log.groupby("step")[["v", "w"]].first().shift(DELAY, fill_value=0)  # it starts at rest
+    return log.join(late.add_suffix("_late"), on="step")
 
 
 def joint_model(start, seed):
@@ -49,7 +46,7 @@ def joint_model(start, seed):
         prior=sl.Gaussian(start, 1e-4),
     )
     rng = np.random.default_rng(seed)
-    motion = sl.UnknownFunction(COMMANDS, input_scale=[0.1, 0.2] * 3, scale=[0.02, 0.2], seed=rng)
+    motion = sl.UnknownFunction(COMMANDS, input_scale=[0.1, 0.2] * 2, scale=[0.02, 0.2], seed=rng)
     lens = sl.UnknownFunction([distance - 3, bearing], input_scale=[2, 0.5], scale=0.3, seed=rng)
     return sl.augment(robot, {(dv, dw): motion, dr: lens})
 
@@ -77,7 +74,7 @@ if __name__ == "__main__":
     path.set(xlabel="x (m)", ylabel="y (m)", title="Track, and position RMSE", aspect="equal")
 
     turns, usual = np.linspace(-0.4, 0.4, 100), np.full(100, log.v.median())
-    curve = learned["dv"].predict(np.column_stack([usual, turns] * 3))
+    curve = learned["dv"].predict(np.column_stack([usual, turns] * 2))
     draw_curve(speed, turns, curve, f"commanded to {usual[0]:.3f} m/s")
     speed.set(xlabel="commanded turn (rad/s)", ylabel="speed error (m/s)")
     speed.set_title("It slows when it turns")
