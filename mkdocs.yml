@@ -1,7 +1,7 @@
 site_name: statlin
 site_description: State estimation by statistical linearization
 site_dir: build/manual
-exclude_docs: docstrings.py
+exclude_docs: "*.py"
 theme:
   name: readthedocs
 validation:

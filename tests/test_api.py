@@ -11,7 +11,13 @@ from statlin import calibration, filterpy, sklearn
 from statlin.models.augment import JointModel
 from statlin.models.unknowns import FunctionBelief
 
-RETURNED = statlin.Innovation, statlin.Plant, statlin.Result, JointModel, FunctionBelief  # never made
+RETURNED = (
+    statlin.Innovation,
+    statlin.Plant,
+    statlin.Result,
+    JointModel,
+    FunctionBelief,
+)  # never made
 PINNED = Path(__file__).with_name("api.txt")
 
 
@@ -22,7 +28,7 @@ def signature(thing):
 
 
 def describe(name, thing):
-    yield name + ('' if thing in RETURNED else signature(thing))
+    yield name + ("" if thing in RETURNED else signature(thing))
     members = {}
     for owner in reversed(getattr(thing, "__mro__", ())):
         if owner.__module__.startswith("statlin"):

@@ -148,7 +148,7 @@ def test_passes_count_each_sample_once_and_updates_carry_on(rule, passes):
     bnn = bnn.with_weights(sl.Gaussian(bnn.weights.mean, np.eye(8) + 0.3 * (passes == 2)))
     learner = (
         sl.BNNLearner(bnn, R=R, rule=rule)
-        .fit(X[5:], Y[5:])
+        .fit(X[5:], Y[5:], passes=2)
         .fit(X[:45], Y[:45], passes=passes, learn_prior=False)
     )
     for x, y in zip(X[45:], Y[45:], strict=True):

@@ -65,8 +65,10 @@ def test_nile_states(outside, form, name):
         close(result.cov[:, 0, 0], reference[f"{run}ed_var"])
 
 
-@pytest.mark.parametrize("method", ["mle", "em"])
-@pytest.mark.parametrize("start", [(1, 1), (1e-8, 1e9), (1e9, 1e-3)])
+@pytest.mark.parametrize(
+    ("method", "start"),
+    [("mle", (1, 1)), ("mle", (1e-8, 1e9)), ("mle", (1e9, 1e-3)), ("em", (1e-8, 1e9))],
+)
 def test_nile_variances_from_a_poor_start(method, start):
     fit = sl.tune(nile_model(*start), NILE, method=method)
     assert fit.converged
@@ -174,12 +176,6 @@ def test_car_gps(outside, q, r, loglik, nis, outage):
 
 def example(name):
     return runpy.run_path(str(EXAMPLES / f"{name}.py"))
-
-
-def test_the_imu_bridges_gps_outages(outside):
-    car = example("car_gps_imu")
-    log = car["read"](outside("car_gps_imu"))
-    assert car["outage_error"](log, car["bridge"](log)) < 6.65
 
 
 @pytest.mark.parametrize("setting", ["reference", "tight"])

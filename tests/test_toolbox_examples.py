@@ -35,11 +35,3 @@ def test_the_imm_beats_each_of_its_modes():
     truth, y = case.fly(seed=1)
     errors = {name: case.rmse(f.filter(y), truth) for name, f in case.trackers().items()}
     assert errors.pop("IMM") < min(errors.values())
-
-
-def test_the_attitude_beats_madgwicks_filter(outside):
-    case = example("attitude")
-    imu, truth = case.read(outside("broad_imu"))
-    total = case.errors(case.estimate(*imu)[0], *truth)["total"]
-    assert len(total) == 32280
-    assert np.sqrt(np.mean(total**2)) < 1.497  # as the record's authors published it

@@ -16,13 +16,14 @@ from statlin.estimators.identification.scoring import assemble, free_errors, rms
 from statlin.estimators.parallel import each_result
 from statlin.models.state_space import StateSpace
 
-TRIAL_ROWS, MEMBER_ROWS, SCORED_ROWS = 8000, 12_000, 6000  # longer records are sampled
-TRIAL_PASSES, PASSES = 20, 40
-TRIAL_STEPS, LONG_STEPS = 20, 60  # of polishing; the second for members with LONG rows or more
+TRIAL_ROWS, MEMBER_ROWS, SCORED_ROWS = 8000, 10_000, 6000  # longer records are sampled
+TRIAL_PASSES, PASSES = 15, 40
+TRIAL_STEPS, LONG_STEPS = 20, 50  # of polishing; the second for members with LONG rows or more
 LONG = 2000
 FEWEST = 120  # rows from which some can be spared for validation
 MARGIN = 0.85  # a bolder design must cut the held-out error to this share
 CLOSE, SHARING = 1.25, 3  # up to three designs within this factor of the best are used
+HOPELESS = 2.0  # a design this far behind after two quarters is spared the others
 # Free-run errors, in standard deviations of the output. Its mean alone would score 1.
 POOR, USELESS = 0.7, 1.25
 CAUSES = "The plant may be unstable or integrating, or u may not be what drives y"
@@ -87,8 +88,8 @@ def identify(
 def _validate(
     design: Design, train: list[Log], test: list[Log], steps: int, rng: np.random.Generator
 ) -> list[Array]:
-    models = designs.train(design, train, TRIAL_PASSES, steps, rng)
-    return [rms(free_errors(model, design, test)) for model in models]
+    models = designs.train(design, sample(train, TRIAL_ROWS), TRIAL_PASSES, steps, rng)
+    return [rms(free_errors(model, design, sample(test, SCORED_ROWS))) for model in models]
 
 
 def _train(
@@ -116,26 +117,31 @@ def _choose(
     rows, outputs = length(logs), logs[0].y.shape[1]
     if rows < FEWEST:
         return [Choice(tried[0], bool(polish), np.full(outputs, np.nan))]
-    quarters = (0, 1, 2, 3) if rows < 3000 else (1, 3) if rows < TRIAL_ROWS else (2,)
+    quarters = (0, 2, 1, 3) if rows < 3000 else (1, 3) if rows < TRIAL_ROWS else (2,)
     folds = [fold(logs, k / 4, (k + 1) / 4) for k in quarters]
-    steps = 0 if polish is not None and not polish else TRIAL_STEPS
-    tasks = [
-        (design, sample(train, TRIAL_ROWS), sample(test, SCORED_ROWS), steps, rng.spawn(1)[0])
-        for design, (train, test) in itertools.product(tried, folds)
-    ]
-    errors = np.log(each_result(_validate, tasks, n_jobs, show, "threads"))
-    errors = errors.reshape(len(tried), len(folds), -1, outputs)
-    with np.errstate(invalid="ignore"):
-        typical = np.exp(np.nansum(errors, axis=1) / np.sum(~np.isnan(errors), axis=1))
-    options = [
-        Choice(design, bool(stage), typical[k, stage])
-        for stage in ((0, 1) if polish is None else (int(polish),))
-        for k, design in enumerate(tried)
-    ]
-    scores = np.array([np.nansum(np.log(option.held_out)) / outputs for option in options])
-    scores[0] += np.log(MARGIN)
-    ranked = np.argsort(scores, kind="stable")[:SHARING]
-    return [options[k] for k in ranked if scores[k] <= scores[ranked[0]] + np.log(CLOSE)]
+    stages = (0, 1) if polish is None else (int(polish),)
+    steps = max(stages) * (TRIAL_STEPS if rows >= LONG else TRIAL_STEPS // 2)
+    errors = np.full((len(folds), len(tried), 2, outputs), np.nan)  # logs; unpolished, polished
+    left = list(range(len(tried)))
+    for first in range(0, len(folds), 2):
+        pairs = list(itertools.product(range(len(folds))[first : first + 2], left))
+        tasks = [(tried[k], *folds[j], steps, rng.spawn(1)[0]) for j, k in pairs]
+
+        def tick(share: float, first: int = first) -> None:
+            show(min((first + share * min(len(folds), 2)) / len(folds), 1.0))
+
+        found = each_result(_validate, tasks, n_jobs, tick, "threads")
+        for pair, each in zip(pairs, found, strict=True):
+            errors[pair][: len(each)] = np.log(each)
+        with np.errstate(invalid="ignore"):
+            typical = np.nansum(errors, axis=0) / np.sum(~np.isnan(errors), axis=0)
+        scores = {(k, s): np.nansum(typical[k, s]) / outputs for s in stages for k in left}
+        if (0, stages[0]) in scores:
+            scores[0, stages[0]] += np.log(MARGIN)
+        best = min(scores.values())
+        left = sorted({k for (k, _), score in scores.items() if score <= best + np.log(HOPELESS)})
+    close = sorted((score, *key) for key, score in scores.items() if score <= best + np.log(CLOSE))
+    return [Choice(tried[k], bool(s), np.exp(typical[k, s])) for _, k, s in close[:SHARING]]
 
 
 def _judge(held_out: Array) -> None:

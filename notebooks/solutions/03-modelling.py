@@ -22,4 +22,4 @@ def with_offset(A, Qc):
         "tachometer": sl.Sensor([0, 1, 1], R=0.09),
     }
     dynamics = sl.Continuous(np.pad(A, (0, 1)), Qc=np.pad(Qc, (0, 1)))
-    return sl.StateSpace(dynamics, sensors, prior=sl.Gaussian([1, 0, 0], [0.1, 0.1, 1]))
+    return sl.StateSpace(dynamics, sensors, prior=sl.Gaussian([2, 0, 0], [0.1, 0.1, 1]))
