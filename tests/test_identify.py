@@ -143,3 +143,16 @@ def test_an_unstable_plant_gets_a_plain_answer():
 def test_records_that_cannot_serve(u, y, message):
     with pytest.raises(ValueError, match=message):
         sl.identify(u, y, order=4)
+
+
+def test_a_model_from_a_smooth_input_can_take_a_step():
+    def answer(u):
+        return lfilter([0, 0, 0.0025], [1, -1.9, 0.9025], u)  # a steady gain of 1
+
+    rng, k = np.random.default_rng(0), np.arange(600)[:, None]
+    u = np.cos(np.arange(1, 30) * k / 100 + rng.uniform(0, 7, 29)).sum(axis=1) / 4
+    y = np.tanh(answer(u)) + rng.normal(0, 0.01, 600)
+    linear = sl.identify(u, y, order=6, members=1, polish=False).linear
+    step = np.repeat([0, 0.5], 100)
+    simulated = linear.simulate(step, y_init=np.zeros(50)).mean[50:, 0]
+    assert np.abs(simulated - np.tanh(answer(step))[50:]).max() < 0.15

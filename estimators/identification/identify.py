@@ -22,7 +22,7 @@ TRIAL_STEPS, LONG_STEPS = 20, 50  # of polishing; the second for members with LO
 LONG = 2000
 FEWEST = 120  # rows from which some can be spared for validation
 MARGIN = 0.85  # a bolder design must cut the held-out error to this share
-CLOSE, SHARING = 1.25, 3  # up to three designs within this factor of the best are used
+CLOSE = 1.5  # designs within this factor of the best share the members
 HOPELESS = 2.0  # a design this far behind after two quarters is spared the others
 # Free-run errors, in standard deviations of the output. Its mean alone would score 1.
 POOR, USELESS = 0.7, 1.25
@@ -140,8 +140,9 @@ def _choose(
             scores[0, stages[0]] += np.log(MARGIN)
         best = min(scores.values())
         left = sorted({k for (k, _), score in scores.items() if score <= best + np.log(HOPELESS)})
-    close = sorted((score, *key) for key, score in scores.items() if score <= best + np.log(CLOSE))
-    return [Choice(tried[k], bool(s), np.exp(typical[k, s])) for _, k, s in close[:SHARING]]
+    ranked = sorted(min((scores[k, s], k, s) for s in stages) for k in left)
+    close = [(k, s) for score, k, s in ranked if score <= best + np.log(CLOSE)]
+    return [Choice(tried[k], bool(s), np.exp(typical[k, s])) for k, s in close]
 
 
 def _judge(held_out: Array) -> None:

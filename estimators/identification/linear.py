@@ -8,6 +8,8 @@ from statlin.checks import Array
 from statlin.estimators.identification.logs import Log
 
 SETTLING = 30  # rows that a free run from rest is given before it is scored
+STEEPEST = 10.0  # between things of unit spread, a larger coefficient rests on cancellation
+JITTER = 0.01  # the noise in each regressor that a ridge regression pretends
 
 
 class Linear(NamedTuple):
@@ -42,10 +44,12 @@ def _side_by_side(*parts: Array) -> Array:
     return np.hstack([part.reshape(len(part), -1) for part in parts])
 
 
-def _regress(targets: Array, *parts: Array) -> tuple[Array, Array]:
+def _regress(targets: Array, *parts: Array, jitter: float = 0.0) -> tuple[Array, Array]:
     """Coefficients on the parts and a constant, and the residuals."""
     regressors = _side_by_side(*parts, np.ones(len(targets)))
-    coefficients: Any = np.linalg.lstsq(regressors, targets, rcond=1e-10)[0]
+    rows, size = regressors.shape
+    ridged = np.vstack([regressors, jitter * np.sqrt(rows) * np.eye(size - 1, size)])
+    coefficients: Any = np.linalg.lstsq(ridged, np.pad(targets, [(0, size - 1), (0, 0)]), 1e-10)[0]
     return coefficients.T, targets - regressors @ coefficients
 
 
@@ -70,25 +74,33 @@ def from_lags(logs: list[Log], order: int) -> Linear | None:
     return Linear(M, at_rest, T[:, :outputs] @ left @ T[:, :outputs].T, np.sqrt(np.diag(left)))
 
 
-def _from_window(logs: list[Log], orders: list[int], size: int) -> list[Linear]:
-    """N4SID: the states are the main directions in which the past predicts the outputs to come."""
+def _from_window(logs: list[Log], orders: list[int], size: int, jitter: float = 0) -> list[Linear]:
+    """N4SID: the states are the main directions in which the past predicts the outputs to come.
+
+    Under a smooth input they may be its high differences, which any rougher input would send far
+    off. Such a model is found again by ridge regression.
+    """
     windows = _windows(logs, size, size)
     if windows is None or len(windows.y) < 3 * size * (windows.u.shape[2] + windows.y.shape[2]):
         return []
     u, y = windows
     past, later = (_side_by_side(y[:, k : size + k], u[:, k : size + k]) for k in (0, 1))
-    ahead = _regress(_side_by_side(y[:, size:]), past, u[:, size:])[0][:, : past.shape[1]].T
+    future = _side_by_side(y[:, size:])
+    ahead = _regress(future, past, u[:, size:], jitter=jitter)[0][:, : past.shape[1]].T
     centre = past.mean(axis=0)
     _, values, directions = np.linalg.svd((past - centre) @ ahead, full_matrices=False)
-    found = []
+    found, steep = [], []
     for n in (n for n in orders if n <= np.sum(values > 1e-9 * values[0])):
         to_state = ahead @ directions[:n].T / values[:n] * np.sqrt(len(past))
         x, following = (past - centre) @ to_state, (later - centre) @ to_state
-        M, residuals = _regress(np.hstack([following, y[:, size]]), x, u[:, size])
+        M, residuals = _regress(np.hstack([following, y[:, size]]), x, u[:, size], jitter=jitter)
+        if np.abs(M).max() > STEEPEST and not jitter:
+            steep.append(n)
+            continue
         M[:n, :n] *= min(1.0, 0.999 / max(np.abs(np.linalg.eigvals(M[:n, :n])).max(), 1e-9))
         left = residuals.T @ residuals / len(residuals) + 1e-18 * np.eye(len(M))
         found.append(Linear(M, np.zeros((n, y.shape[2])), left[:n, :n], np.sqrt(np.diag(left))[n:]))
-    return found
+    return found + (_from_window(logs, steep, size, JITTER) if steep else [])
 
 
 def from_subspace(logs: list[Log], orders: list[int]) -> dict[int, tuple[float, Linear]]:

@@ -3,7 +3,8 @@
 import math
 
 from statlin.backend import Matrix, kernel, stage
-from statlin.kernels.linalg import LONG, RESIDUE, add, assign, dot, fill, multiply, subtract_outer
+from statlin.kernels.linalg import LONG, RESIDUE, add, assign, dot, fill, multiply
+from statlin.kernels.products import add_outer
 from statlin.kernels.status import LOST_DIGITS, NOT_FINITE, NOT_POSITIVE, OK
 from statlin.kernels.steps import Prediction, Step, Update, noise_cov
 
@@ -73,7 +74,7 @@ def downdate(P: Matrix, W: Matrix) -> None:
     """P ← P − Wᵀ W, which keeps P exactly symmetric."""
     if len(P) >= LONG // 2:
         for k in range(len(W)):
-            subtract_outer(P, W[k])
+            add_outer(P, -1.0, W[k], W[k])
         return
     for i in range(len(P)):  # sums stay in registers
         for j in range(i + 1):

@@ -30,13 +30,6 @@ def _add_four(y: Vector, a: Vector, X: Matrix) -> None:
         y[i] = y[i] + a0 * x0[i] + a1 * x1[i] + a2 * x2[i] + a3 * x3[i]
 
 
-def _take_from_four(Y: Matrix, a: Vector, x: Vector) -> None:
-    a0, a1, a2, a3, y0, y1, y2, y3 = a[0], a[1], a[2], a[3], Y[0], Y[1], Y[2], Y[3]
-    for i in range(len(y0)):
-        b = x[i]
-        y0[i], y1[i], y2[i], y3[i] = y0[i] - a0 * b, y1[i] - a1 * b, y2[i] - a2 * b, y3[i] - a3 * b
-
-
 def _assign(y: Vector, scale: float, x: Vector) -> None:
     for i in range(len(y)):
         y[i] = scale * x[i]
@@ -49,7 +42,7 @@ def _rotate(x: Vector, y: Vector, cos: float, sin: float) -> None:
 
 _short_dot, _long_dot = kernel(_dot), wide(_dot)
 _short_add, _long_add = kernel(_add), wide(_add)
-_wide_add_four, _wide_take_from_four = wide(_add_four), wide(_take_from_four)
+_wide_add_four = wide(_add_four)
 _short_assign, _long_assign = kernel(_assign), wide(_assign)
 _short_rotate, _long_rotate = kernel(_rotate), wide(_rotate)
 
@@ -115,17 +108,6 @@ def accumulate(y: Vector, a: Vector, X: Matrix) -> None:
     for k in range(done, len(a)):
         if a[k] != 0.0:
             add(y, a[k], X[k])
-
-
-@kernel
-def subtract_outer(P: Matrix, u: Vector) -> None:
-    """P −= uᵀ u, four rows at a time. Every entry is rounded alike, so P stays symmetric."""
-    done = len(P) - len(P) % 4
-    for i in range(0, done, 4):
-        if u[i] != 0.0 or u[i + 1] != 0.0 or u[i + 2] != 0.0 or u[i + 3] != 0.0:
-            _wide_take_from_four(P[i:], u[i:], u)
-    for i in range(done, len(P)):
-        _long_add(P[i], -u[i], u)
 
 
 @kernel

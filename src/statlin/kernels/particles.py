@@ -7,13 +7,8 @@ from statlin.kernels.cloud import Cloud, Move, diagonal, effective_size
 from statlin.kernels.dice import Dice, uniform
 from statlin.kernels.ensemble import Sight, factorise_observed
 from statlin.kernels.linalg import add, assign, fill, wrap
-from statlin.kernels.status import (
-    DEGENERATE,
-    IMPOSSIBLE,
-    IMPOVERISHED,
-    NO_DENSITY,
-    OK,
-)
+from statlin.kernels.mixture import normalise
+from statlin.kernels.status import DEGENERATE, IMPOSSIBLE, IMPOVERISHED, NO_DENSITY, OK
 from statlin.kernels.update import LOG_2PI
 
 
@@ -83,19 +78,14 @@ def score_all(step: Sight) -> int:
 def weigh(step: Sight) -> int:
     """Multiply the weights by the likelihoods. Their sum estimates the measurement's density."""
     cloud = step.sampler.cloud
-    logs, weights, top, total = cloud.log_weights, cloud.weights, -math.inf, 0.0
-    for i in range(len(logs)):
-        logs[i] += step.scores[i]
-        top = max(top, logs[i])
-    if top == -math.inf:
+    logs, weights = cloud.log_weights, cloud.weights
+    add(logs, 1.0, step.scores)
+    log_total = normalise(logs, weights)
+    if log_total == -math.inf:
         return IMPOSSIBLE
+    step.verdict.loglik = log_total
     for i in range(len(logs)):
-        weights[i] = math.exp(logs[i] - top)
-        total += weights[i]
-    log_total = math.log(total)
-    step.verdict.loglik = top + log_total
-    for i in range(len(logs)):
-        weights[i], logs[i] = weights[i] / total, logs[i] - top - log_total
+        logs[i] -= log_total
     if effective_size(cloud) < too_few(len(weights)):
         step.map.given.warnings |= DEGENERATE
     return OK
