@@ -8,7 +8,7 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.extending import register_jitable
 
-from statlin.backend import native
+from statlin.backend import lanes, native  # noqa: F401
 from statlin.backend.lowering import StructType
 from statlin.backend.stages import KERNELS, WIDE_KERNELS
 from statlin.backend.structs import Struct

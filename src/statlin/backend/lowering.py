@@ -66,7 +66,7 @@ def _field_type(field: Field) -> Any:
     return number if field.kind in NUMBERS else ViewType(number, WORDS[field.kind] // 2)
 
 
-def _tagged(access: Any, kind: Any, field: str = "") -> Any:
+def tagged(access: Any, kind: Any, field: str = "") -> Any:
     """Tell LLVM that a float is never the same memory as a word, nor one field's as another's."""
     module, name = access.module, "float" if kind == DOUBLE else f"word {field}"
     node = module.add_metadata([name, module.add_metadata(["statlin"]), WORD(0)])
@@ -75,7 +75,7 @@ def _tagged(access: Any, kind: Any, field: str = "") -> Any:
 
 
 def _load(builder: Any, pointer: Any, field: str = "") -> Any:
-    return _tagged(builder.load(pointer), pointer.type.pointee, field)
+    return tagged(builder.load(pointer), pointer.type.pointee, field)
 
 
 def _word(builder: Any, base: Any, offset: int, kind: Any) -> Any:
@@ -112,7 +112,7 @@ def _set_field(context: Any, builder: Any, signature: Any, args: Any, name: str)
     value = context.cast(builder, args[1], signature.args[1], _field_type(field))
     value = builder.extract_value(value, 0) if field.kind == "vector" else value
     target = _word(builder, builder.extract_value(args[0], 0), field.offset, value.type)
-    _tagged(builder.store(value, target), value.type, name)
+    tagged(builder.store(value, target), value.type, name)
 
 
 def _shape(context: Any, builder: Any, kind: ViewType, view: Any) -> Any:
@@ -138,7 +138,7 @@ def _item_type(view: ViewType, index: Any) -> Any:
     return None
 
 
-def _trap_unless(builder: Any, *orders: tuple[Any, str, Any]) -> None:
+def trap_unless(builder: Any, *orders: tuple[Any, str, Any]) -> None:
     for left, relation, right in orders if CHECK_BOUNDS else ():
         with builder.if_then(builder.not_(builder.icmp_unsigned(relation, left, right))):
             trap = ir.FunctionType(ir.VoidType(), [])
@@ -166,11 +166,11 @@ def _locate(context: Any, builder: Any, signature: Any, args: Any) -> list[Any]:
             start, stop = (builder.extract_value(value, k) for k in (0, 1))
             open_ended = builder.icmp_signed("==", stop, WORD(2**63 - 1))
             stop = builder.select(open_ended, size, stop)
-            _trap_unless(builder, (start, "<=", stop), (stop, "<=", size))
+            trap_unless(builder, (start, "<=", stop), (stop, "<=", size))
             kept.append(builder.sub(stop, start))
         else:
             start = context.cast(builder, value, part, types.int64)
-            _trap_unless(builder, (start, "<", size))
+            trap_unless(builder, (start, "<", size))
         data = builder.gep(data, [builder.mul(start, stride, flags=["nsw"])], inbounds=True)
     kept += sizes[len(values) :]
     return [data, *kept, *(strides[:1] if len(kept) == 2 else [])]
@@ -187,7 +187,7 @@ def _get_item(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 
 
 def _set_item(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    _tagged(builder.store(args[2], _locate(context, builder, signature, args)[0]), args[2].type)
+    tagged(builder.store(args[2], _locate(context, builder, signature, args)[0]), args[2].type)
     return context.get_dummy_value()
 
 
@@ -215,7 +215,7 @@ def _type_call(address: Any, struct: Any) -> Any:
     return types.int64(types.int64, struct)
 
 
-def _define(function: Any, typer: Callable[..., Any], lower: Any, *arguments: Any) -> None:
+def define(function: Any, typer: Callable[..., Any], lower: Any, *arguments: Any) -> None:
     class Template(templates.AbstractTemplate):  # type: ignore[misc]
         def generic(self, args: Any, keywords: Any) -> Any:
             return typer(*args)
@@ -245,7 +245,7 @@ templates.infer_getattr(ViewShape)
 imputils.lower_getattr_generic(StructType)(_get_field)
 imputils.lower_setattr_generic(StructType)(_set_field)
 imputils.lower_getattr(ViewType, "shape")(_shape)
-_define(operator.getitem, _type_get_item, _get_item, ViewType, types.Any)
-_define(operator.setitem, _type_set_item, _set_item, ViewType, types.Any, types.Any)
-_define(len, _type_length, _length, ViewType)
-_define(call, _type_call, _call, types.int64, StructType)
+define(operator.getitem, _type_get_item, _get_item, ViewType, types.Any)
+define(operator.setitem, _type_set_item, _set_item, ViewType, types.Any, types.Any)
+define(len, _type_length, _length, ViewType)
+define(call, _type_call, _call, types.int64, StructType)

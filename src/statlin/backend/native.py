@@ -40,7 +40,7 @@ def _machine() -> Any:
 def forwarder(name: str, body: str, shadow: str) -> str:
     """Source for a stage's C entry, which runs its body with this shadow."""
     return f"""
-define i64 @{name}(ptr %struct) {{
+define i64 @{name}(ptr %struct) alwaysinline {{
   %status = call i64 @{body}(ptr %struct, ptr {shadow})
   ret i64 %status
 }}
@@ -59,8 +59,9 @@ def _link(sources: list[str], exports: set[str], machine: Any, level: int) -> An
             item.linkage = "internal"
     tuning = llvm.PipelineTuningOptions(speed_level=level)
     # A loop that was unrolled for any length can no longer be unrolled for a known one.
-    tuning.loop_unrolling = tuning.slp_vectorization = level == FOR_SIZES
-    tuning.loop_vectorization = False
+    tuning.loop_unrolling = level == FOR_SIZES
+    # Loading a vector of entries that were just stored one by one stalls the processor.
+    tuning.loop_vectorization = tuning.slp_vectorization = False
     builder = llvm.create_pass_builder(machine, tuning)
     if level:
         passes = builder.getModulePassManager()

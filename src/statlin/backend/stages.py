@@ -37,6 +37,11 @@ def wide(function: F) -> F:
     return cast(F, twin)
 
 
+def four(start: int) -> Any:
+    """An index of four entries, which a kernel then works on at once; see `lanes`."""
+    return slice(start, start + 4)
+
+
 def call(address: Address, struct: Struct) -> int:
     """Run the stage at an address and return its status, from a kernel or from Python."""
     return int(SIGNATURE(address)(struct.address))

@@ -5,16 +5,8 @@ what the later rows say. Only the rows of P that a result keeps need be remember
 """
 
 from statlin.backend import Matrix, Vector, kernel, stage
-from statlin.kernels.linalg import (
-    accumulate,
-    add,
-    assign,
-    clear,
-    copy,
-    dot,
-    multiply,
-    wrap,
-)
+from statlin.kernels.linalg import add, assign, clear, copy, dot, wrap
+from statlin.kernels.products import accumulate, multiply
 from statlin.kernels.smoother import Smoothing
 from statlin.kernels.status import OK
 

@@ -3,8 +3,8 @@
 import math
 
 from statlin.backend import Matrix, kernel, stage
-from statlin.kernels.linalg import LONG, RESIDUE, add, assign, dot, fill, multiply
-from statlin.kernels.products import add_outer
+from statlin.kernels.linalg import RESIDUE, add, assign, dot, fill
+from statlin.kernels.products import NARROW, add_outer, multiply
 from statlin.kernels.status import LOST_DIGITS, NOT_FINITE, NOT_POSITIVE, OK
 from statlin.kernels.steps import Prediction, Step, Update, noise_cov
 
@@ -72,7 +72,7 @@ def compare(step: Update) -> int:
 @kernel
 def downdate(P: Matrix, W: Matrix) -> None:
     """P ← P − Wᵀ W, which keeps P exactly symmetric."""
-    if len(P) >= LONG // 2:
+    if len(P) >= NARROW:
         for k in range(len(W)):
             add_outer(P, -1.0, W[k], W[k])
         return

@@ -9,8 +9,9 @@ would need exp(−A dt), which overflows when a stable system crosses a long gap
 import math
 
 from statlin.backend import Matrix, Vector, call, kernel, stage
-from statlin.kernels.linalg import Covariance, add, assign, copy, dot, multiply
+from statlin.kernels.linalg import Covariance, add, assign, copy, dot
 from statlin.kernels.maps import Map
+from statlin.kernels.products import multiply
 from statlin.kernels.status import NOT_FINITE, OK
 
 

@@ -12,7 +12,8 @@ import numpy as np
 
 from statlin.backend import Address, Matrix, call, kernel, stage
 from statlin.kernels.exact import Flow
-from statlin.kernels.linalg import add, assign, clear, copy, multiply
+from statlin.kernels.linalg import add, assign, clear, copy
+from statlin.kernels.products import multiply
 from statlin.kernels.status import COARSE_STEPS, NOT_FINITE, OK, OUT_OF_DOMAIN, TOO_STIFF
 
 TOLERANCE = 1e-8

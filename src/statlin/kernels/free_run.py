@@ -6,7 +6,8 @@
 import math
 
 from statlin.backend import stage
-from statlin.kernels.linalg import add, assign, copy, fill, multiply, square
+from statlin.kernels.linalg import add, assign, copy, fill, square
+from statlin.kernels.products import multiply
 from statlin.kernels.smoother import Smoothing
 from statlin.kernels.status import OK
 from statlin.kernels.steps import Prediction, Step, Update

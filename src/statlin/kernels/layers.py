@@ -8,8 +8,9 @@ where Cᵢ is neuron i's own block of the weights' covariance.
 """
 
 from statlin.backend import Address, Fixed, Indices, Matrix, Struct, Vector, call, kernel, stage
-from statlin.kernels.linalg import accumulate, add, clear, dot, fill
+from statlin.kernels.linalg import add, clear, dot, fill
 from statlin.kernels.maps import Map
+from statlin.kernels.products import accumulate
 from statlin.kernels.status import OK
 
 

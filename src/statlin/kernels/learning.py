@@ -6,8 +6,9 @@ from statlin.backend import Address, Fixed, Matrix, Struct, Vector, call, kernel
 from statlin.kernels.dense import downdate
 from statlin.kernels.layers import Layer, block
 from statlin.kernels.likelihoods import LARGEST_NIS, Site, soften
-from statlin.kernels.linalg import add, assign, clear, copy, dot, multiply
+from statlin.kernels.linalg import add, assign, clear, copy, dot
 from statlin.kernels.network import Network, add_product, filter_slope, linearize
+from statlin.kernels.products import multiply
 from statlin.kernels.status import OK
 
 SMALLEST_R = 1e-6

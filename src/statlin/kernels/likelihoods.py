@@ -17,10 +17,10 @@ from statlin.kernels.linalg import (
     copy,
     dot,
     fill,
-    multiply,
     solve_lower,
     solve_upper,
 )
+from statlin.kernels.products import multiply
 from statlin.kernels.status import NOT_FINITE, OK
 from statlin.kernels.update import LOG_2PI
 

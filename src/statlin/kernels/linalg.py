@@ -1,10 +1,11 @@
 """Small linear algebra, in place."""
 
 import math
+from typing import Any
 
 import numpy as np
 
-from statlin.backend import Address, Indices, Matrix, Struct, Vector, kernel, stage, wide
+from statlin.backend import Address, Indices, Matrix, Struct, Vector, four, kernel, stage, wide
 from statlin.kernels.status import NOT_POSITIVE, OK
 
 LONG = 16  # from this length on, vector instructions repay a call
@@ -19,32 +20,7 @@ def _dot(a: Vector, b: Vector) -> float:
     return total
 
 
-def _add(y: Vector, scale: float, x: Vector) -> None:
-    for i in range(len(y)):
-        y[i] += scale * x[i]
-
-
-def _add_four(y: Vector, a: Vector, X: Matrix) -> None:
-    a0, a1, a2, a3, x0, x1, x2, x3 = a[0], a[1], a[2], a[3], X[0], X[1], X[2], X[3]
-    for i in range(len(y)):
-        y[i] = y[i] + a0 * x0[i] + a1 * x1[i] + a2 * x2[i] + a3 * x3[i]
-
-
-def _assign(y: Vector, scale: float, x: Vector) -> None:
-    for i in range(len(y)):
-        y[i] = scale * x[i]
-
-
-def _rotate(x: Vector, y: Vector, cos: float, sin: float) -> None:
-    for k in range(len(x)):
-        x[k], y[k] = cos * x[k] + sin * y[k], cos * y[k] - sin * x[k]
-
-
 _short_dot, _long_dot = kernel(_dot), wide(_dot)
-_short_add, _long_add = kernel(_add), wide(_add)
-_wide_add_four = wide(_add_four)
-_short_assign, _long_assign = kernel(_assign), wide(_assign)
-_short_rotate, _long_rotate = kernel(_rotate), wide(_rotate)
 
 
 @kernel
@@ -54,21 +30,44 @@ def dot(a: Vector, b: Vector) -> float:
 
 
 @kernel
+def _in_fours(y: Vector) -> int:
+    """How many entries to take four at a time. A short vector was just written one by one."""
+    return len(y) & -4 if len(y) >= LONG // 2 else 0
+
+
+@kernel
 def add(y: Vector, scale: float, x: Vector) -> None:
     """y += scale·x, over the length of y."""
-    return _short_add(y, scale, x) if len(y) < LONG else _long_add(y, scale, x)
+    done = _in_fours(y)
+    for i in range(0, done, 4):
+        y[four(i)] += scale * x[four(i)]
+    for i in range(done, len(y)):
+        y[i] += scale * x[i]
 
 
 @kernel
 def assign(y: Vector, scale: float, x: Vector) -> None:
     """y = scale·x, over the length of y."""
-    return _short_assign(y, scale, x) if len(y) < LONG else _long_assign(y, scale, x)
+    done = _in_fours(y)
+    for i in range(0, done, 4):
+        y[four(i)] = scale * x[four(i)]
+    for i in range(done, len(y)):
+        y[i] = scale * x[i]
+
+
+@kernel
+def _rotate_at(x: Vector, y: Vector, cos: float, sin: float, at: Any) -> None:
+    x[at], y[at] = cos * x[at] + sin * y[at], cos * y[at] - sin * x[at]
 
 
 @kernel
 def rotate(x: Vector, y: Vector, cos: float, sin: float) -> None:
     """A Givens rotation of two rows."""
-    return _short_rotate(x, y, cos, sin) if len(x) < LONG else _long_rotate(x, y, cos, sin)
+    done = _in_fours(x)
+    for i in range(0, done, 4):
+        _rotate_at(x, y, cos, sin, four(i))
+    for i in range(done, len(x)):
+        _rotate_at(x, y, cos, sin, i)
 
 
 @kernel
@@ -96,36 +95,6 @@ def sum_of_squares(A: Matrix) -> float:
     for i in range(len(A)):
         total += dot(A[i], A[i])
     return total
-
-
-@kernel
-def accumulate(y: Vector, a: Vector, X: Matrix) -> None:
-    """y += aᵀ X, skipping runs of zeros in a. A long y takes four rows at a time."""
-    done = len(a) - len(a) % 4 if len(y) >= LONG // 2 else 0
-    for k in range(0, done, 4):
-        if a[k] != 0.0 or a[k + 1] != 0.0 or a[k + 2] != 0.0 or a[k + 3] != 0.0:
-            _wide_add_four(y, a[k:], X[k:])
-    for k in range(done, len(a)):
-        if a[k] != 0.0:
-            add(y, a[k], X[k])
-
-
-@kernel
-def multiply(C: Matrix, A: Matrix, B: Matrix) -> None:
-    """C = A B. If it is wide, each row of B is read once, and runs of zeros in A are skipped."""
-    inner = A.shape[1]
-    if C.shape[1] < LONG // 2:  # sums stay in registers
-        for i in range(len(C)):
-            for j in range(C.shape[1]):
-                total = 0.0
-                for k in range(inner):
-                    total += A[i, k] * B[k, j]
-                C[i, j] = total
-        return
-    clear(C)
-    for k in range(0, inner, 4):
-        for i in range(len(C)):
-            accumulate(C[i], A[i][k : min(k + 4, inner)], B[k:])
 
 
 @kernel

@@ -2,8 +2,9 @@
 
 from statlin.backend import Address, Matrix, Struct, Vector, call, kernel, stage
 from statlin.kernels.layers import Layer, block
-from statlin.kernels.linalg import Covariance, add, assign, clear, copy, dot, fill, multiply
+from statlin.kernels.linalg import Covariance, add, assign, clear, copy, dot, fill
 from statlin.kernels.maps import Map
+from statlin.kernels.products import multiply
 from statlin.kernels.status import OK
 
 

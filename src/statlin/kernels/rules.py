@@ -105,7 +105,7 @@ def unscented(linear: Linear) -> int:
     """
     x, U, reach = linear.map.x, linear.points.root, linear.reach
     s, omega, ahead, behind = linear.value, linear.omega, linear.changes[0], linear.changes[1]
-    status = _evaluate_centre(linear)
+    status, half = _evaluate_centre(linear), 0.5 / reach
     fill(s, 0.0)
     for i in range(len(x)):
         is_unseen = i >= len(x) - linear.map.unread  # row i of U moves only the entries from i on
@@ -116,9 +116,9 @@ def unscented(linear: Linear) -> int:
             add(x, -reach if side else reach, U[i])
             status = status or _probe_point(linear, linear.changes[side])
         for j in range(len(s)):
-            linear.UH[i, j] = (ahead[j] - behind[j]) / (2 * reach)
-            omega[j, i] = (ahead[j] + behind[j]) / (2 * reach)
-            s[j] += omega[j, i] / reach
+            linear.UH[i, j] = (ahead[j] - behind[j]) * half
+            omega[j, i] = (ahead[j] + behind[j]) * half
+            s[j] += omega[j, i] * 2 * half
     unseen = linear.at.size - len(x)  # states that the map ignores: their Sᵢ are zero
     for j in range(len(s)):
         for i in range(len(x)):

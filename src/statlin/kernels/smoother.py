@@ -10,17 +10,8 @@ import math
 from statlin.backend import Matrix, Vector, kernel, stage
 from statlin.kernels.diffuse import clean_dot
 from statlin.kernels.driver import Run, mark_flat
-from statlin.kernels.linalg import (
-    absorb,
-    add,
-    assign,
-    clear,
-    column_dot,
-    copy,
-    fill,
-    multiply,
-    wrap,
-)
+from statlin.kernels.linalg import absorb, add, assign, clear, column_dot, copy, fill, wrap
+from statlin.kernels.products import multiply
 from statlin.kernels.status import OK
 from statlin.kernels.steps import Belief
 
