@@ -1,5 +1,6 @@
 """Linear problems, and every library's way to solve them. Peers are imported when built."""
 
+import threading
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -92,6 +93,11 @@ def ours_streaming(p, form):
             f.update(z)
         return f.state.mean, f.state.cov
 
+    for _ in range(5):  # a long stream compiles itself again; as for the peers, that is left out
+        run()
+    for thread in threading.enumerate():
+        if thread.name == "statlin compiler":
+            thread.join()
     return Entry(run, p.steps)
 
 

@@ -76,15 +76,16 @@ def print_scaling(cores, size, rounds):
         return
     heading("Two cores", "Form", "One thread, ms", "Two, ms", "Ratio", "Required", "Holds")
     os.sched_setaffinity(0, cores[:2])
-    for missing, title in ((0.0, "no gaps"), (0.1, "gaps differing by series")):
-        problem = linear.fleet(size(1000), 200, missing)
+    for rows, missing in ((200, 0.1), (200, 0.0), (size(2000), 0.0)):
+        problem = linear.fleet(size(1000), rows, missing)
+        title = "gaps differing by series" if missing else "no gaps"
         for form in ("dense", "sqrt"):
             runs = {count: linear.ours(problem, form, n_jobs=count).run for count in (1, 2)}
             fastest(runs, 2)  # so that each thread has compiled
             one, two = fastest(runs, rounds).values()
             cells = [f"{1e3 * one:.3g}", f"{1e3 * two:.3g}", f"{one / two:.2f}×", f"{SCALING}×"]
             holds = "yes" if one / two >= SCALING else "NO"
-            line(f"{len(problem.y)} series × 200, {title}", form, *cells, holds)
+            line(f"{len(problem.y)} series × {rows}, {title}", form, *cells, holds)
     os.sched_setaffinity(0, cores[:1])
 
 

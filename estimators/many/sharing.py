@@ -174,7 +174,7 @@ def _follow(lead: Lead, table: Table, y: Array, chosen: Indices, n_jobs: int | N
         "states": n,
         "y": table.y.ravel(),
         "u": table.u.ravel(),
-        "leader_y": y.ravel(),
+        "leader_gaps": np.flatnonzero(np.isnan(y)),
         "leader_nis": lead.nis,
         "leader_logliks": script.logliks[lead.places],
         "picks": picks.ravel(),

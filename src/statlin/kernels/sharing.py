@@ -12,7 +12,7 @@ import math
 
 from statlin.backend import Indices, Matrix, Struct, Vector, call, kernel, stage, wide
 from statlin.kernels.driver import current
-from statlin.kernels.linalg import assign, fill
+from statlin.kernels.linalg import assign, dot, fill
 from statlin.kernels.maps import Map
 from statlin.kernels.smoother import Smoothing
 from statlin.kernels.status import CONTRADICTION, OK
@@ -20,7 +20,6 @@ from statlin.kernels.steps import OVERFLOW, Step, Update
 
 ONES = 0  # the work matrix's row for constant terms
 FAR = 2.0**200  # an input so large that a constant term cannot disturb its slope
-LARGEST = math.sqrt(OVERFLOW)
 
 
 class Script(Struct):
@@ -197,7 +196,7 @@ class Following(Struct):
     states: int
     y: Vector
     u: Vector
-    leader_y: Vector
+    leader_gaps: Indices  # the entries of its y that are missing
     leader_nis: Vector  # zero, or NaN where nothing is observed
     leader_logliks: Vector
     picks: Indices  # the work matrix's row for each entry of a series' means
@@ -231,13 +230,14 @@ _wide_replay = wide(_replay)
 
 @kernel
 def _enter(job: Following, k: int, lane: int) -> None:
-    """Copy a series into its column, and see whether its gaps are the leader's."""
+    """Copy a series into its column. A gap that the leader lacks will show in its results."""
     script, first, last = job.script, job.bounds[k], job.bounds[k + 1]
     y, column = job.y[first * job.outputs : last * job.outputs], job.work[script.y_at :]
-    leader, differs = job.leader_y, 0
     for i in range(len(y)):
         column[i, lane] = y[i]
-        differs |= math.isnan(y[i]) != math.isnan(leader[i])
+    gaps, differs = job.leader_gaps, 0
+    for i in range(len(gaps)):
+        differs |= gaps[i] < len(y) and not math.isnan(y[gaps[i]])
     u, column = job.u[first * script.inputs : last * script.inputs], job.work[script.u_at :]
     for i in range(len(u)):
         column[i, lane] = u[i]
@@ -248,17 +248,16 @@ def _enter(job: Following, k: int, lane: int) -> None:
 def _leave(job: Following, k: int, lane: int) -> None:
     """Copy a series' results out of its column, and see whether they are finite."""
     work, first, last = job.work, job.bounds[k], job.bounds[k + 1]
-    means, picks, overflows = job.means[first * job.states : last * job.states], job.picks, 0
+    means, picks = job.means[first * job.states : last * job.states], job.picks
     for i in range(len(means)):
-        means[i] = value = work[picks[i], lane]
-        overflows |= not abs(value) < LARGEST
+        means[i] = work[picks[i], lane]
     nis, column, leader = job.nis[first:last], work[job.script.nis_at :], job.leader_nis
     total = 0.0
     for i in range(len(nis)):
         value = column[i, lane]
         nis[i], total = leader[i] + value, total + value
     job.logliks[k] = job.leader_logliks[len(nis) - 1] - 0.5 * total
-    job.statuses[k] |= overflows | (not total < math.inf)
+    job.statuses[k] |= not (dot(means, means) < OVERFLOW and total < math.inf)
 
 
 @stage
