@@ -203,3 +203,18 @@ def test_a_network_too_large_for_a_cubic_step_is_refused(options):
     joint = sl.augment(plant(), {a: sl.UnknownFunction([x], hidden=400, seed=0)})
     with pytest.raises(ValueError, match="1,204 entries"):
         sl.DualFilter(joint, **options)
+
+
+def test_a_change_too_small_to_inflate_the_innovations_shows_in_their_sign():
+    offset = sympy.Symbol("offset")
+    model = sl.StateSpace(
+        sl.Discrete({x: 0.5 * x}, Q=1e-4),
+        sl.Sensor({"y": x + offset}, R=1),
+        prior=sl.Gaussian(0, 1e-4),
+        params={offset: 0},
+    )
+    y = np.tile([0.5, -0.5], 300) + np.repeat([0, 1.2], [500, 100])  # squares average under 2
+    run = sl.DualFilter(sl.augment(model, {offset: sl.Gaussian(0, 9)}), adapt="weights").filter(y)
+    assert len(run.changes) == 1
+    assert 500 < run.changes[0] < 525
+    assert abs(run.mean[-1, 1] - 1.2) < 0.05

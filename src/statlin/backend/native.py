@@ -11,9 +11,8 @@ LOCK = threading.RLock()
 DONE, USUAL, FOR_SIZES = 0, 2, 3  # how hard to optimise
 
 if hasattr(os, "register_at_fork"):  # a child would wait for ever on a lock that a thread held
-    os.register_at_fork(
-        before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK._at_fork_reinit
-    )  # type: ignore[attr-defined]
+    _renew = LOCK._at_fork_reinit  # type: ignore[attr-defined]
+    os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=_renew)
 
 
 @cache

@@ -30,7 +30,7 @@ class State(NamedTuple):
     rejections: Array  # by sensor
     Q_information: Array  # by sensor
     sensitivity: Array
-    evidence: Array  # of a change in the plant, by output
+    evidence: Array  # of a change in the plant: two sums for each output
     changed_at: Array  # when the last was noticed
     mean: Array
     flat: Array
@@ -51,7 +51,7 @@ class Layout:
             (len(system.sensors),),
             (len(system.sensors),),
             (system.size,),
-            (system.outputs,),
+            (2 * system.outputs,),
             (1,),
             (self.total,),
             (flat, self.total),

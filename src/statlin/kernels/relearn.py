@@ -9,8 +9,10 @@ from statlin.kernels.status import OK
 from statlin.kernels.steps import Belief, Update
 
 USUAL = 2.0  # a squared innovation above this is evidence of a change, and below it, against
-ALARM = 20.0
-PER_OUTPUTS = 2.5  # times the log of their number, which keeps false alarms as rare as for one
+LEAN = 0.75  # and likewise one of the same sign as those before it
+# The thresholds of the two sums. The log of the outputs' number keeps false alarms as rare.
+SIZE_ALARM, SIZE_PER_LOG = 20.0, 2.5
+SIGN_ALARM, SIGN_PER_LOG = 8.0, 0.7
 
 
 @kernel
@@ -26,14 +28,16 @@ def _widen(belief: Belief, source: Vector) -> None:
 
 @stage
 def watch(step: Update) -> int:
-    """Page's cumulative sum of squared innovations. One for each output, so none is diluted."""
+    """Cumulative sums that see innovations grow, or keep one sign. Each output has its own."""
     evidence, is_alarm = step.evidence, False
-    alarm = ALARM + PER_OUTPUTS * math.log(len(evidence))
+    more, cap = math.log(len(evidence) / 2), math.sqrt(LARGEST_NIS)
     for j in range(len(step.y)):
         if not math.isnan(step.whitened[j]):
-            surprise = min(step.whitened[j] ** 2, LARGEST_NIS) - USUAL
-            evidence[step.column + j] = max(0.0, evidence[step.column + j] + surprise)
-            is_alarm = is_alarm or evidence[step.column + j] > alarm
+            e, sums = min(max(step.whitened[j], -cap), cap), evidence[2 * (step.column + j) :]
+            sums[0] = max(0.0, sums[0] + e * e - USUAL)
+            sums[1] = math.copysign(max(0.0, abs(sums[1] + e) - LEAN), sums[1] + e)
+            is_alarm = is_alarm or sums[0] > SIZE_ALARM + SIZE_PER_LOG * more
+            is_alarm = is_alarm or abs(sums[1]) > SIGN_ALARM + SIGN_PER_LOG * more
     if not is_alarm:
         return OK
     fill(evidence, 0.0)
