@@ -168,14 +168,22 @@ def test_the_dense_smoother_equals_the_square_root_one(rule, t0):
     close(dense.loglik, root.loglik)
 
 
-def test_a_change_is_noticed_and_relearned():
+def test_a_changed_plant_is_relearned():
+    def scores(seed, adapt):
+        log = pendulum.simulate(seed, doubles_at=2000)
+        run = sl.DualFilter(pendulum.joint_model(seed), adapt=adapt).filter(log.y, u=log.u)
+        return pendulum.scores(run, log, slice(3000, None))
+
+    fresh, old = (np.median([scores(k, adapt) for k in range(5)], 0) for adapt in ("weights", ()))
+    assert fresh[0] < 0.8 * old[0]
+    assert fresh[1] < 2.6 < old[1]
+
+
+def test_a_change_is_reported_however_the_record_is_cut():
     log, joint = pendulum.simulate(0, doubles_at=2000), pendulum.joint_model(0)
     f = sl.DualFilter(joint, adapt="weights")
-    run, stale = f.filter(log.y, u=log.u), sl.DualFilter(joint).filter(log.y, u=log.u)
+    run = f.filter(log.y, u=log.u)
     assert 100 < run.changes[run.changes > 20][0] < 103
-    fresh, old = (pendulum.scores(each, log, slice(3000, None)) for each in (run, stale))
-    assert fresh[0] < 0.9 * old[0]
-    assert fresh[1] < 2.6 < old[1]
     assert f.changed_at is None
     parts = [f.advance(log.y[rows], u=log.u[rows]) for rows in (slice(3000), slice(3000, None))]
     close(np.concatenate([part.changes for part in parts]), run.changes)

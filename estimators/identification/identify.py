@@ -112,7 +112,8 @@ def _choose(
 ) -> list[Choice]:
     """Hold out each quarter in turn, or fewer on long records, and compare typical errors.
 
-    Those errors are noisy, so designs that come close to the best share the members with it.
+    Those errors are noisy, so designs that come close to the best share the members with it, and
+    so does the cautious one unless it is hopeless.
     """
     rows, outputs = length(logs), logs[0].y.shape[1]
     if rows < FEWEST:
@@ -141,7 +142,7 @@ def _choose(
         best = min(scores.values())
         left = sorted({k for (k, _), score in scores.items() if score <= best + np.log(HOPELESS)})
     ranked = sorted(min((scores[k, s], k, s) for s in stages) for k in left)
-    close = [(k, s) for score, k, s in ranked if score <= best + np.log(CLOSE)]
+    close = [(k, s) for score, k, s in ranked if score <= best + np.log(CLOSE) or k == 0]
     return [Choice(tried[k], bool(s), np.exp(typical[k, s])) for k, s in close]
 
 
