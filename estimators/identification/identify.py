@@ -76,10 +76,11 @@ def identify(
     ]
     found = each_result(_train, tasks, n_jobs, lambda share: show(0.5 + 0.5 * share), "threads")
     fitted = [(c.design, model) for c, model in zip(choices, found, strict=True) if model]
-    if not fitted:
-        raise ValueError(f"no stable simulator was found: every member diverged. {CAUSES}")
+    lost = f"{members - len(fitted)} of {members} members diverged"
+    if not fitted or (2 * len(fitted) < members and np.any(best[0].held_out > POOR)):
+        raise ValueError(f"no stable simulator was found: {lost}. {CAUSES}")
     if len(fitted) < members:
-        checks.warn(f"{members - len(fitted)} of {members} members diverged and were dropped")
+        checks.warn(f"{lost} and were dropped")
     scored, unknown = sample(logs, SCORED_ROWS), np.full(len(outputs.mean), np.nan)
     linear = assemble([(plain, plain.physics)], scored, unknown, None)
     return assemble(fitted, scored, best[0].held_out, linear)
