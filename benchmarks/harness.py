@@ -3,6 +3,7 @@
 import os
 import platform
 import sys
+import threading
 import time
 from importlib.metadata import version
 from pathlib import Path
@@ -36,3 +37,10 @@ def fastest(jobs, rounds):
 def use_examples():
     """Let a benchmark import the example whose figures it reports."""
     sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
+
+
+def finish_compiling():
+    """A long stream compiles itself again on a thread that yields to everything else."""
+    for thread in threading.enumerate():
+        if thread.name == "statlin compiler":
+            thread.join()

@@ -9,7 +9,7 @@ import tracemalloc
 from functools import partial
 
 import numpy as np
-from harness import describe, fastest, pin_to_one_core
+from harness import describe, fastest, finish_compiling, pin_to_one_core
 from scipy.linalg import solve_discrete_are
 
 import statlin as sl
@@ -35,6 +35,7 @@ def stream():
             predicted = f.predict(dt=1.0)
         assert np.linalg.eigvalsh(predicted.cov).min() > 0
         worst = max(worst, np.abs(predicted.cov - steady).max() / steady.max())
+        finish_compiling()
         memory.append(peak_megabytes())
     print(f"Streamed {BLOCK * BLOCKS:,} steps.")
     print(f"Peak MB: {memory[1]:.1f} after {2 * BLOCK:,} steps, {memory[-1]:.1f} at the end.")

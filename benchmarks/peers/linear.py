@@ -1,10 +1,10 @@
 """Linear problems, and every library's way to solve them. Peers are imported when built."""
 
-import threading
 from dataclasses import dataclass, replace
 
 import numpy as np
 from contest import Entry
+from harness import finish_compiling
 
 import statlin as sl
 
@@ -93,11 +93,9 @@ def ours_streaming(p, form):
             f.update(z)
         return f.state.mean, f.state.cov
 
-    for _ in range(5):  # a long stream compiles itself again; as for the peers, that is left out
+    for _ in range(5):
         run()
-    for thread in threading.enumerate():
-        if thread.name == "statlin compiler":
-            thread.join()
+    finish_compiling()
     return Entry(run, p.steps)
 
 
