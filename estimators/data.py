@@ -39,8 +39,8 @@ def read(
         raise ValueError("data must have at least one row")
     if time is None:
         step = system.period or clock.usual_gap or 1.0
-        start = 0.0 if math.isnan(clock.t) else clock.t
-        times = start + step * (bool(clock.is_measured) + np.arange(len(y)))
+        start, done = 0.0 if math.isnan(clock.t) else clock.t, float(bool(clock.is_measured))
+        times = start + step * np.arange(done, done + len(y))
     else:
         seconds, found = rows.as_seconds("time", time, origin)
         check_calendar("time", origin, found, clock.t)
@@ -60,7 +60,7 @@ def read(
         raise ValueError(
             f"u must be given: the model has the inputs {checks.listed(system.inputs)}"
         )
-    return Data(Rows(times, first + np.arange(len(y)), inputs, y), index, origin)
+    return Data(Rows(times, np.arange(first, first + len(y)), inputs, y), index, origin)
 
 
 def check_calendar(name: str, origin: Any, found: Any, now: float) -> None:

@@ -115,7 +115,7 @@ def _move(run: Run, gap: float) -> int:
             return PART_OF_A_STEP
     elif run.needs_even_times:
         clock.usual_gap = clock.usual_gap or gap
-        if not 1.0 / UNEVEN < gap / clock.usual_gap < UNEVEN:
+        if not (gap < UNEVEN * clock.usual_gap and clock.usual_gap < UNEVEN * gap):
             return UNEVEN_TIMES
     for k in range(steps):
         status = _predict(run, clock.t + k * dt, dt)

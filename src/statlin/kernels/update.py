@@ -66,7 +66,7 @@ def whiten(step: Update) -> int:
             if carried[j] != 0.0 and _contradicts(step, j):
                 return CONTRADICTION
             continue
-        step.whitened[j] = e = carried[j] / joint[j, j]
+        step.whitened[j] = e = carried[j] * (1.0 / joint[j, j])  # the division need not wait
         add(carried[j + 1 :], -e, joint[j][j + 1 :])
         dof += 1
         nis += e * e
