@@ -18,9 +18,9 @@ from statlin.estimators.many import looping, threads
 from statlin.estimators.many.table import Found, Table
 from statlin.kernels import driver, flow, maps, sharing, smoother
 
-LANES = 32  # series side by side
+LANES = 32  # series side by side, taken in fours
 PADDING = 8  # keeps a column of the work matrix from falling on a few cache sets
-MOST_STEPS = 2**23  # in a script; 200 MB
+MOST_STEPS = 2**23  # in a script; 270 MB
 SHORTEST = 0.1  # of the leader's length: a shorter series would still cost all its steps
 SAMPLE = 6  # series that are looked at to choose a leader
 
@@ -125,17 +125,17 @@ def _lead(core: Core, t0: float, rows: Rows, inputs: int, smooths: bool) -> Lead
     stepped, places = _single_steps(rows, t0, model._system.period)
     with looping.lend(core, smooths) as engine:
         n, total = engine.layout.size, engine.layout.total
-        each = (n + outputs) * (n + inputs + 1) + (outputs + total) * outputs + total * (total - n)
+        each = (n + outputs) * (n + inputs + 1) + (outputs + total) * outputs + total * (total - n + 1)
         most = len(stepped.time) * each
         if most > MOST_STEPS or not _has_plain_maps(engine):
             return None
-        script = sharing.Script(back=most, inputs=inputs, y_at=1, u_at=1 + length * outputs)
+        script = sharing.Script(back=most, inputs=inputs, y_at=2, u_at=2 + length * outputs)
         script.nis_at = script.u_at + length * inputs
         script.mean_at = script.nis_at + length
-        script.targets, script.sources = np.empty((2, most), dtype=np.int64)
+        script.targets, script.bases, script.sources = np.empty((3, most), dtype=np.int64)
         script.factors, script.whitening = np.empty(most), np.zeros(length * outputs)
         script.logliks = np.empty(len(stepped.time))
-        engine.buffer[:] = engine.layout.fresh(model.prior, t0)
+        engine.buffer[:] = engine.layout.fresh(model.prior, t0) if smooths else core.start(t0)[1]
         records = engine.load(stepped._replace(y=stepped.y.copy()), n)
         plain, run = engine.run, _as_leading(engine.run, script)
         engine.run = run
@@ -161,9 +161,11 @@ def _as_leading(run: smoother.Smoothing, script: sharing.Script) -> sharing.Lead
 
 def _follow(lead: Lead, table: Table, y: Array, chosen: Indices, n_jobs: int | None) -> Found:
     split, script, n = table.split, lead.script, lead.covs.shape[1]
-    count, rows, lanes = len(table.suspects), len(table.y), min(LANES, len(chosen))
+    count, rows, lanes = len(table.suspects), len(table.y), min(LANES, len(chosen) + 3 & -4)
     checks.check_size(f"a result of {rows} rows", rows * n / 4, "take fewer series at a time")
-    means, nis = np.empty((rows, n)), np.empty(rows)
+    # One block, which the allocator keeps for the next call. New pages cost more than filtering.
+    block = np.empty(rows * (n + 1))
+    means, nis = block[rows:].reshape(rows, n), block[:rows]
     logliks, statuses = np.empty(count), np.full(count, -1)
     picks = script.mean_at + lead.total * lead.places[:, None] + np.arange(n)
     fields = {
@@ -188,6 +190,7 @@ def _follow(lead: Lead, table: Table, y: Array, chosen: Indices, n_jobs: int | N
     def work(pieces: Iterator[tuple[int, int]]) -> None:
         job = sharing.Following(work=_aligned(height, lanes), **fields)
         job.work[: script.nis_at] = 1.0  # ONES, and nothing subnormal past a short series' end
+        job.work[sharing.ZEROS] = 0.0
         for first, last in pieces:
             job.start, job.stop = first * lanes, min(last * lanes, len(chosen))
             sharing.follow(job)

@@ -1,8 +1,8 @@
 """Many series with one covariance.
 
 Given the covariances, all that a linear filter does to a mean is a list of steps
-`target += factor·source`. One series, the leader, goes through the driver and writes that list
-down. The others replay it side by side, each in its own column of a work matrix.
+`target = base + factor·source`. One series, the leader, goes through the driver and writes that
+list down. The others replay it side by side, each in its own column of a work matrix.
 
 The leader's mean is kept at zero and its measurements at their predictions. What its maps return
 is then their constant terms, and its likelihood is the part that all series share.
@@ -10,7 +10,7 @@ is then their constant terms, and its likelihood is the part that all series sha
 
 import math
 
-from statlin.backend import Indices, Matrix, Struct, Vector, call, kernel, stage, wide
+from statlin.backend import Indices, Matrix, Struct, Vector, call, four, kernel, stage
 from statlin.kernels.driver import current
 from statlin.kernels.linalg import assign, dot, fill
 from statlin.kernels.maps import Map
@@ -18,7 +18,7 @@ from statlin.kernels.smoother import Smoothing
 from statlin.kernels.status import CONTRADICTION, OK
 from statlin.kernels.steps import OVERFLOW, Step, Update
 
-ONES = 0  # the work matrix's row for constant terms
+ZEROS, ONES = 0, 1  # rows of the work matrix
 FAR = 2.0**200  # an input so large that a constant term cannot disturb its slope
 
 
@@ -29,6 +29,7 @@ class Script(Struct):
     """
 
     targets: Indices
+    bases: Indices
     sources: Indices
     factors: Vector
     front: int
@@ -50,11 +51,30 @@ class Leading(Smoothing):
 
 
 @kernel
+def _set(script: Script, k: int, target: int, base: int, factor: float, source: int) -> None:
+    script.targets[k], script.bases[k] = target, base
+    script.factors[k], script.sources[k] = factor, source
+
+
+@kernel
+def _clear(script: Script, target: int) -> None:
+    _set(script, script.front, target, ZEROS, 0.0, ZEROS)
+    script.front += 1
+
+
+@kernel
 def _write(script: Script, target: int, factor: float, source: int) -> None:
-    if factor != 0.0:
-        k = script.front
-        script.targets[k], script.factors[k], script.sources[k] = target, factor, source
-        script.front = k + 1
+    """target += factor·source, as part of the last step if that has a term to spare."""
+    last = script.front - 1
+    if factor == 0.0:
+        return
+    if script.targets[last] != target or script.sources[last] != ZEROS:
+        _set(script, script.front, target, target, factor, source)
+        script.front += 1
+    elif factor == 1.0 and script.bases[last] == ZEROS:
+        script.bases[last] = source
+    else:
+        script.factors[last], script.sources[last] = factor, source
 
 
 @kernel
@@ -71,6 +91,8 @@ def _write_map(
     f, status = step.map, OK
     for i in range(len(constant)):
         if not math.isnan(constant[i]):
+            if target >= script.mean_at:
+                _clear(script, target + i)
             _write(script, target + i, sign * constant[i], ONES)
             for j in range(step.H.shape[1]):
                 _write(script, target + i, sign * step.H[i, j], mean + j)
@@ -131,8 +153,10 @@ def _write_prediction(run: Leading) -> int:
     if k and run.time[k] > run.time[k - 1]:
         moved, u = len(step.value), script.u_at + run.index[k - 1] * script.inputs
         status = _write_map(script, step, belief.mean[:moved], 1.0, mean, before, u)
-    for i in range(moved, belief.size):
-        _write(script, mean + i, 1.0 if k else belief.mean[i], before + i if k else ONES)
+    for i in range(moved, len(belief.mean)):
+        _clear(script, mean + i)
+        if i < belief.size:
+            _write(script, mean + i, 1.0 if k else belief.mean[i], before + i if k else ONES)
     return status
 
 
@@ -177,9 +201,8 @@ def look_back(run: Leading) -> int:
         row = belief.spread[i] if i < n else belief.flat[i - n]
         for j in range(total):
             if row[j] != 0.0:
-                script.back = k = script.back - 1
-                script.targets[k], script.factors[k] = mean + j, row[j]
-                script.sources[k] = mean + total + n + i
+                script.back -= 1
+                _set(script, script.back, mean + j, mean + j, row[j], mean + total + n + i)
     return OK
 
 
@@ -206,26 +229,24 @@ class Following(Struct):
     statuses: Indices  # not OK for a series that must go through the driver after all
 
 
+@kernel
 def _replay(script: Script, work: Matrix, outputs: int) -> None:
     lanes = work.shape[1]
-    for k in range(script.nis_at, len(work)):
-        for lane in range(lanes):
-            work[k, lane] = 0.0
     for first, last in ((0, script.front), (script.back, len(script.factors))):
         for k in range(first, last):
             target, source = work[script.targets[k]], work[script.sources[k]]
-            factor = script.factors[k]
-            for lane in range(lanes):
-                target[lane] += factor * source[lane]
+            base, factor = work[script.bases[k]], script.factors[k]
+            for lane in range(0, lanes, 4):
+                target[four(lane)] = base[four(lane)] + factor * source[four(lane)]
     for row in range(script.mean_at - script.nis_at):
+        target, base = work[script.nis_at + row], work[ZEROS]
         for k in range(row * outputs, (row + 1) * outputs):
-            target, source = work[script.nis_at + row], work[script.y_at + k]
             factor = script.whitening[k] ** 2
-            for lane in range(lanes if factor != 0.0 else 0):
-                target[lane] += source[lane] * source[lane] * factor
-
-
-_wide_replay = wide(_replay)
+            source = work[script.y_at + k if factor != 0.0 else ZEROS]
+            for lane in range(0, lanes, 4):
+                at = four(lane)
+                target[at] = base[at] + factor * (source[at] * source[at])
+            base = target
 
 
 @kernel
@@ -267,7 +288,7 @@ def follow(job: Following) -> int:
         lanes = min(width, job.stop - first)
         for lane in range(lanes):
             _enter(job, job.chosen[first + lane], lane)
-        _wide_replay(job.script, job.work[:, :lanes], job.outputs)
+        _replay(job.script, job.work, job.outputs)
         for lane in range(lanes):
             _leave(job, job.chosen[first + lane], lane)
     return OK
