@@ -4,7 +4,7 @@ import jobs
 import linear
 from matplotlib.figure import Figure
 
-ROUNDS = 3
+ROUNDS = 9
 STATES = (2, 4, 8, 16, 32, 64)
 ROWS = (10, 100, 1000, 10_000, 100_000)
 WEIGHTS = (19, 67, 259, 1027)
@@ -26,7 +26,7 @@ def draw(path, size, rounds):
         "Rows in one call, with 4 states": {size(k): kf(linear.tracker(size(k))) for k in ROWS},
         "Weights in a joint filter": {w: jobs.joint(w, size(30_000 // w)) for w in WEIGHTS},
     }
-    figure = Figure(figsize=(12, 3.8), layout="constrained")
+    figure = Figure(figsize=(12, 4.2), layout="constrained")
     for axes, (label, contests) in zip(figure.subplots(1, 3), panels.items(), strict=True):
         times = {x: contest.run(min(rounds, ROUNDS)).times for x, contest in contests.items()}
         for name, colour in COLOURS.items():
@@ -37,7 +37,7 @@ def draw(path, size, rounds):
         axes.set_xticks(list(times), [f"{x:,}" for x in times])
         axes.set_xticks([], minor=True)
         axes.grid(alpha=0.3)
-        axes.legend()
+        axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
     path.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(path, dpi=120)
+    figure.savefig(path, dpi=90)
     return [contest for contests in panels.values() for contest in contests.values()]
