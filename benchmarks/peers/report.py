@@ -2,7 +2,9 @@
 
 import os
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
@@ -70,22 +72,32 @@ def print_peers(contests):
         line(contest.title, "; ".join(found), f"{worst:.1g} {unit}")
 
 
+def side_by_side(*runs):
+    with ThreadPoolExecutor(len(runs)) as pool:
+        for future in [pool.submit(run) for run in runs]:
+            future.result()
+
+
 def print_scaling(cores, size, rounds):
+    """A virtual machine's two cores are at times one core's two threads, hence the control."""
     if len(cores) < 2:
         print("\nTwo cores: not measured, since this process cannot be pinned to two.")
         return
-    heading("Two cores", "Form", "One thread, ms", "Two, ms", "Ratio", "Required", "Holds")
+    heading(
+        f"Two cores, {SCALING}×", "Form", "One thread, ms", "Two, ms", "Ratio", "Holds", "Two calls"
+    )
     os.sched_setaffinity(0, cores[:2])
     for rows, missing in ((200, 0.1), (200, 0.0), (size(2000), 0.0)):
         problem = linear.fleet(size(1000), rows, missing)
         title = "gaps differing by series" if missing else "no gaps"
         for form in ("dense", "sqrt"):
             runs = {count: linear.ours(problem, form, n_jobs=count).run for count in (1, 2)}
+            runs["control"] = partial(side_by_side, runs[1], runs[1])
             fastest(runs, 2)  # so that each thread has compiled
-            one, two = fastest(runs, rounds).values()
-            cells = [f"{1e3 * one:.3g}", f"{1e3 * two:.3g}", f"{one / two:.2f}×", f"{SCALING}×"]
-            holds = "yes" if one / two >= SCALING else "NO"
-            line(f"{len(problem.y)} series × {rows}, {title}", form, *cells, holds)
+            one, two, control = fastest(runs, 5 * rounds).values()
+            cells = [f"{1e3 * one:.3g}", f"{1e3 * two:.3g}", f"{one / two:.2f}×"]
+            cells += ["yes" if one / two >= SCALING else "NO", f"{2 * one / control:.2f}×"]
+            line(f"{len(problem.y)} series × {rows}, {title}", form, *cells)
     os.sched_setaffinity(0, cores[:1])
 
 

@@ -125,7 +125,9 @@ def _lead(core: Core, t0: float, rows: Rows, inputs: int, smooths: bool) -> Lead
     stepped, places = _single_steps(rows, t0, model._system.period)
     with looping.lend(core, smooths) as engine:
         n, total = engine.layout.size, engine.layout.total
-        each = (n + outputs) * (n + inputs + 1) + (outputs + total) * outputs + total * (total - n + 1)
+        each = (
+            (n + outputs) * (n + inputs + 1) + (outputs + total) * outputs + total * (total - n + 1)
+        )
         most = len(stepped.time) * each
         if most > MOST_STEPS or not _has_plain_maps(engine):
             return None
