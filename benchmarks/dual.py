@@ -36,12 +36,15 @@ def steady_pendulum():
     rows, bands = {}, {}
     for seed in range(20):
         record, joint = pendulum.simulate(seed), pendulum.joint_model(seed)
+        of_rate = sl.UnknownFunction([pendulum.rate], input_scale=1.5, scale=2, seed=seed)
+        narrow = sl.augment(pendulum.model(), {pendulum.friction: of_rate})
         filters = {
             "Told the true friction": sl.EKF(pendulum.model(pendulum.TRUE_FRICTION)),
             "DualFilter": sl.DualFilter(joint),
             "DualFilter, adapt": sl.DualFilter(joint, adapt="weights"),
             "DualFilter, drift": sl.DualFilter(pendulum.joint_model(seed, drift=1e-5)),
             "DualFilter, Taylor": sl.DualFilter(joint, rule=sl.Taylor()),
+            "DualFilter, rate only": sl.DualFilter(narrow),
         }
         runs = {name: f.filter(record.y, u=record.u) for name, f in filters.items()}
         runs["Best without a network"] = pendulum.best_without_network(record)
@@ -49,13 +52,16 @@ def steady_pendulum():
             rate = (run.mean - record.truth)[pendulum.SCORED, 1], run.std[pendulum.SCORED, 1]
             rows.setdefault(name, []).append([*pendulum.scores(run, record), covered(*rate)])
         runs["learn"] = filters["DualFilter"].learn(record.y, u=record.u, passes=5)
+        runs["learn, rate only"] = sl.DualFilter(narrow).learn(record.y, u=record.u, passes=5)
         visited = record.truth[pendulum.SCORED]
-        for name in ("DualFilter", "DualFilter, drift", "DualFilter, Taylor", "learn"):
-            curve = joint.posterior(runs[name].final)["friction"].predict(visited)
-            miss = curve.mean[:, 0] - pendulum.true_friction(visited[:, 1])
-            bands.setdefault(name, []).append([np.std(miss), covered(miss, curve.std[:, 0])])
+        for name in [name for name in runs if name.startswith(("DualFilter", "learn"))]:
+            model, at = (narrow, visited[:, 1:]) if "rate only" in name else (joint, visited)
+            curve = model.posterior(runs[name].final)["friction"].predict(at)
+            miss, std = curve.mean[:, 0] - pendulum.true_friction(visited[:, 1]), curve.std[:, 0]
+            scores = [np.sqrt(np.mean(miss**2)), std.mean(), covered(miss, std)]
+            bands.setdefault(name, []).append(scores)
     show("Pendulum, 20 seeds", ["rate RMSE", "NEES", "rate's cover"], rows, 3)
-    show("Its learned friction", ["RMSE", "band's cover"], bands, 3)
+    show("Its learned friction", ["RMSE", "its std", "band's cover"], bands, 3)
 
 
 def changing_pendulum():

@@ -65,7 +65,8 @@ if __name__ == "__main__":
     run.plot(time, test.y, "k", lw=1, label="measured")
     run.plot(time, simulated, label="simulated")
     run.set(xlabel="time (s)", ylabel="position (m)", title=f"Test record: RMSE {error:.1f} mm")
-    run.legend(loc="upper right")
+    run.set_ylim(top=0.3)
+    run.legend(ncols=2, loc="upper center")
     speeds = np.linspace(-0.125, 0.125, 501)
     drag = learned["friction"].predict(speeds)
     mean, reach = drag.mean[:, 0], 1.96 * drag.std[:, 0]

@@ -72,6 +72,7 @@ if __name__ == "__main__":
         print(label := f"{name}: {position_error(log, each):.3f} m")
         path.plot(each.mean[:, 0], each.mean[:, 1], lw=1, label=label)
     path.set(xlabel="x (m)", ylabel="y (m)", title="Track, and position RMSE", aspect="equal")
+    path.set_ylim(bottom=-3.7)  # room for the legend
 
     turns, usual = np.linspace(-0.4, 0.4, 100), np.full(100, log.v.median())
     curve = learned["dv"].predict(np.column_stack([usual, turns] * 2))

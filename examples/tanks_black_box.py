@@ -34,5 +34,5 @@ for panel, (name, run) in zip(panels, runs.items(), strict=True):
     panel.fill_between(minutes, mean - reach, mean + reach, alpha=0.25, label="95% band")
     panel.set(ylabel="level (V)", title=title)
 panels[-1].set(xlabel="time (min)")
-panels[0].legend(ncols=3, loc="upper center")
+figure.legend(*panels[0].get_legend_handles_labels(), ncols=3, loc="outside upper center")
 figure.savefig("tanks_black_box.png")
