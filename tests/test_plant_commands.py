@@ -46,7 +46,7 @@ def test_identify_scores_what_the_library_simulates(folder):
     plant = sl.identify([r[u] for r in train], [r[y] for r in train], order=2, members=2, seed=3)
     found = json.loads((folder / "out.json").read_text())
     for key, each in {"test_rmse": plant, "linear_test_rmse": plant.linear}.items():
-        errors = each.simulate(test[u], y_init=test[y][:9]).mean - test[y].to_numpy()
+        errors = each.simulate(test[u], y_init=test[y].head(9)).mean - test[y].to_numpy()
         expected = rms(np.delete(errors[:, 0], 20)[9:]), rms(errors[9:, 1])
         close([found[key][name] / e for name, e in zip(y, expected, strict=True)], [1, 1], 1e-5)
     assert (found["order"], found["members"]) == (2, 2)

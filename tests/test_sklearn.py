@@ -15,8 +15,11 @@ import statlin as sl
 from statlin import calibration
 from statlin.sklearn import BNNClassifier, BNNRegressor
 
+# scikit-learn 1.6 gives its cases as a generator, which pytest deprecates.
+CHECKS = parametrize_with_checks([BNNRegressor((6,), passes=3), BNNClassifier((6,), passes=3)])
 
-@parametrize_with_checks([BNNRegressor((6,), passes=3), BNNClassifier((6,), passes=3)])
+
+@pytest.mark.parametrize(CHECKS.args[0], list(CHECKS.args[1]), **CHECKS.kwargs)
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)
 

@@ -43,9 +43,10 @@ def _write_zone(zone: Any) -> str | float | None:
     return float(offset.total_seconds())
 
 
-def _read_zone(zone: Any) -> datetime.tzinfo:
+def _read_zone(zone: Any) -> datetime.tzinfo | str:
+    """A checked name lets pandas use its own kind of zone, which was pytz's before version 3."""
     if isinstance(zone, str):
-        return zoneinfo.ZoneInfo(zone)
+        return zoneinfo.ZoneInfo(zone).key
     return datetime.timezone(datetime.timedelta(seconds=zone))
 
 
