@@ -3,12 +3,14 @@
 import time
 import uuid
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
 import sympy
 
 import statlin as sl
+from statlin.sklearn import BNNRegressor
 
 dask = pytest.importorskip("dask")
 dd = pytest.importorskip("dask.dataframe")
@@ -150,6 +152,22 @@ def test_two_worker_processes_go_from_parquet_to_parquet(client, log, tmp_path):
     built = client.run(lambda: len(sl.estimators.core.Core.built))
     assert set(built.values()) <= {0, 1}
     assert any(built.values())
+
+
+def test_joblib_spreads_members_over_the_cluster_and_changes_nothing(client):
+    u = np.random.default_rng(0).normal(size=60)
+    y = np.tanh(np.convolve(u, 0.5 ** np.arange(5))[:60])
+
+    def fit(n_jobs):
+        plant = sl.identify(u, y, order=2, members=2, n_jobs=n_jobs)
+        network = BNNRegressor((4,), members=2, passes=2, n_jobs=n_jobs, random_state=0)
+        return plant.simulate(u, y_init=y[:5]).mean, network.fit(u[:, None], y).predict(u[:, None])
+
+    with joblib.parallel_config(backend="dask"), distributed.get_task_stream(client) as stream:
+        spread = fit(-1)
+    assert len(stream.data) >= 2
+    for found, expected in zip(spread, fit(1), strict=True):
+        assert np.array_equal(found, expected)
 
 
 def test_the_result_is_whole_when_a_worker_is_stopped_mid_run(client, log, tmp_path):
