@@ -25,7 +25,7 @@ def read(
     model: StateSpace, data: Any, time: Any, u: Any, clock: Clock, origin: Any, slack: float
 ) -> Data:
     """Rows that carry on from `clock`."""
-    index = data.index if is_pandas(data, "DataFrame", "Series") else None
+    frame, index = data, data.index if is_pandas(data, "DataFrame", "Series") else None
     if is_pandas(data, "DataFrame"):
         data, time, u = _from_frame(model, data, time, u)
     if time is None and getattr(index, "inferred_type", None) in TIME_KINDS:
@@ -38,6 +38,7 @@ def read(
     if not len(y):
         raise ValueError("data must have at least one row")
     if time is None:
+        warn_of_unused_times(model, frame)
         step = system.period or clock.usual_gap or 1.0
         start, done = 0.0 if math.isnan(clock.t) else clock.t, float(bool(clock.is_measured))
         times = start + step * np.arange(done, done + len(y))
@@ -61,6 +62,19 @@ def read(
             f"u must be given: the model has the inputs {checks.listed(system.inputs)}"
         )
     return Data(Rows(times, np.arange(first, first + len(y)), inputs, y), index, origin)
+
+
+def warn_of_unused_times(model: StateSpace, data: Any) -> None:
+    """An index of numbers is not taken as the time, though `read_log` leaves the seconds there."""
+    if not (is_pandas(data, "DataFrame", "Series") and "notes" in data.attrs):
+        return
+    system, name = model._system, data.index.name
+    if data.index.dtype.kind == "f" and name not in (None, "row") and not system.needs_even_times:
+        step = system.period or 1.0
+        if not np.allclose(np.diff(np.unique(data.index)), step, rtol=1e-6, atol=0):
+            checks.warn(
+                f"rows were taken as {step:g} apart; for the log's times, give time={name!r}"
+            )
 
 
 def check_calendar(name: str, origin: Any, found: Any, now: float) -> None:

@@ -162,6 +162,20 @@ DAILY = "date,x\n01/02/2024,1\n01/03/2024,2\n"
         ('t,x\n0,1\n1,"2\n2,3\n', "line 3.*quotation", {"skip": [3]}, [0, 2], [1, 3]),
         ("time,x\n5000000000000,1\n", "time_unit", {"time_unit": "ns"}, [5000], [1]),
         (
+            "Time,x\n130558,1\n130559,2\n130600,3\n",
+            "clock without colons",
+            {"time": "Time", "time_format": "%H%M%S"},
+            [47158, 47159, 47160],
+            [1, 2, 3],
+        ),
+        (
+            "date,x\n24/01/13,1\n24/01/14,2\n",
+            "year first",
+            {"time": "date", "time_format": "%y/%m/%d"},
+            ["2024-01-13", "2024-01-14"],
+            [1, 2],
+        ),
+        (
             "date,x\n050124,1\n060124,2\n070124,3\n",
             "time_format",
             {"time": "date", "time_format": "%d%m%y"},
@@ -208,6 +222,9 @@ def test_nothing_is_dropped_or_guessed_in_silence(read, content, message, index,
     [
         (" \n", {}, "is empty"),
         ("t,x\n", {}, "no rows of data"),
+        ("Time  Wind speed  Temp\n0 20.5 50.5\n1 21.5 51.5\n", {}, "4 names over 3 values"),
+        ("Time Wind speed Temp\n0 20.5 50.5\n1 21.5 51.5\n", {}, "4 names over 3 values"),
+        (",0,1\n" + "".join(f"{k},0.5,0.1\n" for k in range(9)), {"time": "column 1"}, "header=1"),
         ("u,y\n1,5,2,5\n", {}, "line 2: 4 values under 2 names"),
         ("t;x\n0;1,5\n1;2.25\n", {}, "line 3.*decimal mark"),
         ("t,x\n0,1 kg\n1,2 kg\n2,5 g\n", {}, "line 4.*in kg"),
@@ -330,3 +347,51 @@ def test_a_missing_extra_is_named(read, monkeypatch, start, module, extra):
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(ImportError, match=rf"statlin\[{extra}\]"):
         read(start)
+
+
+NOON = ["2024-01-31 12:00", "2024-01-31 13:00", "2024-01-31 14:00"]
+
+
+@pytest.mark.parametrize(
+    ("names", "row"),
+    [
+        ("Date,Time,x", "2024-01-31 00:00:00,{hour}:00:00,{x}"),
+        ("Date,Time,x", "1/31/2024 12:00:00 AM,{hour}:00:00,{x}"),
+        ("Date,Time,x", "45322,{share:.7f},{x}"),
+        ("Date,HR,x", "2024-01-31,{hour},{x}"),
+        ("time,x", "1/31/24 {half}:00:00\u202fPM,{x}"),
+        ("Date Time x", "01/31/2024 {half}:00:00 PM {x}"),
+        ("Date Time x", "31 Jan 2024 {hour}:00:00 {x}"),
+    ],
+)
+def test_a_date_and_its_time_of_day_are_joined(read, names, row):
+    rows = [row.format(hour=h, half=h % 12 or 12, share=h / 24, x=h - 11) for h in (12, 13, 14)]
+    check(read("\n".join([names, *rows])), NOON, x=[1, 2, 3])
+
+
+@pytest.mark.parametrize("kind", ["xlsx", "parquet", "durations"])
+def test_cells_that_hold_dates_and_times_of_day_are_joined(tmp_path, kind):
+    stamps, path = pd.DatetimeIndex(NOON), tmp_path / "log.xlsx"
+    days = stamps.normalize()
+    clocks = stamps - days if kind == "durations" else stamps.time
+    frame = pd.DataFrame({"Date": days, "Time": clocks, "x": [1, 2, 3]})
+    (frame.to_excel if kind == "xlsx" else frame.to_parquet)(path, index=False)
+    check(sl.read_log(path), NOON, x=[1, 2, 3])
+
+
+@pytest.mark.parametrize("values", [[63, 64], [13, 12]])
+def test_a_heart_rate_or_humidity_is_not_the_hour(read, values):
+    frame = read("Date,HR\n2024-01-01,{}\n2024-01-02,{}\n".format(*values))
+    check(frame, ["2024-01-01", "2024-01-02"], HR=values)
+
+
+def test_short_years_stand_last_if_that_gives_daily_rows(read):
+    check(read("date,x\n13/01/24,1\n14/01/24,2\n"), ["2024-01-13", "2024-01-14"], x=[1, 2])
+
+
+def test_a_filter_says_when_it_leaves_a_logs_seconds_unused(read):
+    log, kf = read("t,id,x\n0,a,0\n0.1,a,1\n0.2,a,2\n"), sl.KF(sl.constant_velocity("x", Qc=1, R=1))
+    for options in ({}, {"by": "id"}):
+        with pytest.warns(RuntimeWarning, match="give time='t'"):
+            kf.smooth(log, **options)
+        assert kf.smooth(log, time="t", **options).mean[-1] == pytest.approx([2, 10])

@@ -347,3 +347,9 @@ def test_frames_forecasts_and_steps():
 def test_what_is_wrong_with_the_whole_call_is_never_skipped(data, options, words):
     with pytest.raises((TypeError, ValueError), match=words):
         sl.KF(TRACKER).filter(data, **{"errors": "skip"} | options)
+
+
+def test_a_list_of_masked_series_keeps_its_masks():
+    y = np.ma.masked_equal([1.0, 2, -999, 4], -999)[:, None]
+    found = sl.KF(sl.constant_velocity("x", Qc=1, R=1)).smooth([y, y])
+    np.testing.assert_allclose(found.mean[..., 0], [[1, 2, 3, 4]] * 2)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from statlin.estimators.data import warn_of_unused_times
 from statlin.estimators.filters import GaussianFilter
 from statlin.estimators.many import looping, sharing, table, threads
 from statlin.estimators.many.call import Call
@@ -14,6 +15,8 @@ from statlin.estimators.many.table import Found
 
 
 def run(call: Call, data: Any, time: Any, u: Any, by: Any) -> ManyResult:
+    if time is None:
+        warn_of_unused_times(call.model, data)
     split = Stacked(data, time, u) if by is None else Grouped(data, time, u, by)
     # Another core copies the data while this one reads them and works out shared covariances.
     with threads.meanwhile(split.detach, split.borrowed, threads.count(call.n_jobs)):

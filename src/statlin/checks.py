@@ -34,6 +34,9 @@ def as_array(name: str, value: Any, *, finite: bool = True) -> Array:
         raise TypeError(f"{name} must be real numbers, got {brief(value)}") from None
     if hasattr(value, "filled"):
         array[np.ma.getmaskarray(value)] = np.nan
+    for k, item in enumerate(value if array.ndim > 1 and isinstance(value, (list, tuple)) else ()):
+        if hasattr(item, "filled"):
+            array[k][np.ma.getmaskarray(item)] = np.nan
     if finite:
         refuse_where(name, ~np.isfinite(array), array, "must be finite")
     return array

@@ -28,7 +28,7 @@ SUMMARY = re.compile(
 
 def gather(rows: Iterator[Row], request: Request, separator: str) -> Table:
     sample = list(islice(rows, SAMPLE))
-    plan = layout.find(sample, request)
+    plan = layout.find(sample, request, is_spaced=separator == " ")
     data = [row for row in sample if row[0] >= plan.start]
     decimal = request.decimal or _decimal(data, plan, separator, request)
     sieve = _Sieve(plan, request, separator)

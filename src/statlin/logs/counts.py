@@ -34,6 +34,29 @@ def compact(values: Any) -> Any:
     return dates.stamps_of(days, (3600 * h + 60 * m + s) * SECOND)
 
 
+def may_be_packed(values: Any) -> bool:
+    """Whether all could be times of day such as 930 or 093000."""
+    is_valid = (values % 100 < 60).all() and (values // 100 % 100 < 60).all()
+    return bool(is_valid and values.min() >= 0 and 100 <= values.max() <= 240000)
+
+
+def is_day_fraction(values: Any) -> bool:
+    """Whether these could be a spreadsheet's times of day."""
+    return bool(values.min() >= 0 and 0 < values.max() < 1)
+
+
+def _runs_like_a_clock(values: Any) -> bool:
+    """Packed times leap from 59 to the next hundred, and are steadier once unpacked."""
+    if len(values) < 3 or not may_be_packed(values):
+        return False
+    unpacked = values // 10000 * 3600 + values // 100 % 100 * 60 + values % 100
+    steps, plain = np.abs(np.diff(unpacked)), np.abs(np.diff(values))
+    is_leap = plain > steps + 1
+    if not is_leap.any() or is_leap.all():
+        return False
+    return bool(np.median(steps[is_leap]) <= 1.5 * np.median(steps[~is_leap]) < 60)
+
+
 def read_numbers(values: Any, name: str, unit_row: str, request: Request) -> Any:
     """A DatetimeIndex where the numbers are calendar times, and else seconds."""
     unit = request.time_unit or spellings.unit_in(unit_row) or spellings.unit_in(name)
@@ -56,9 +79,13 @@ def read_numbers(values: Any, name: str, unit_row: str, request: Request) -> Any
         if not 0 <= values.min() <= values.max() < 3e6:
             raise request.error(f"the times in {name!r} are beyond a spreadsheet's dates")
         request.note("it counts days as a spreadsheet does")
-        milliseconds = (values - 25569.0) * 86400e3
-        step = 1000 if _falls_on_seconds(values) else 1
-        return _since_1970(np.rint(milliseconds / step).astype(np.int64) * step, "ms")
+        return _since_1970(np.rint(1000 * seconds_in(values - 25569.0)).astype(np.int64), "ms")
+    if not unit and ("hhmm" in f"{name}{unit_row}".lower() or _runs_like_a_clock(values)):
+        raise request.error(
+            f"the times in {name!r}, such as {values[0]:.15g}, look like a clock without colons; "
+            f"give {request.spell('time', name)} with {request.spell('time_format', '%H%M%S')} or "
+            f"the like, or {request.spell('time_unit', 's')} if they count seconds"
+        )
     if not unit and (is_date or np.abs(values).max() > 1e11):
         raise request.error(
             f"the time column {name!r} holds numbers such as {values[0]:.15g}, in no known form; "
@@ -82,6 +109,11 @@ def read_numbers(values: Any, name: str, unit_row: str, request: Request) -> Any
     )
     scale = SECONDS[unit or "s"]
     return values / round(1 / scale) if scale < 1 else values * scale
+
+
+def seconds_in(days: Any) -> Any:
+    """Without the error of days that were written with few digits."""
+    return np.round(days * 86400.0, 0 if _falls_on_seconds(days) else 3)
 
 
 def _falls_on_seconds(days: Any) -> bool:

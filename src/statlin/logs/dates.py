@@ -171,7 +171,9 @@ def _days(
     if len(possible) > 1:
         possible, reason = _likelier(possible, clocks), ", since only then do the rows follow on"
     k = int(np.argmax(np.array([len(date.orders) > 1 for date in dates])[codes]))
-    if len(possible) > 1 and "ymd" in possible and not re.search(r"\d-\d+-\d", texts[k]):
+    gaps = [np.diff(np.unique(days)) for order, days in possible.items() if order != "ymd"]
+    is_yearly = any(len(each) and each.min() > 364 for each in gaps)  # so the year may be the day
+    if len(possible) > 1 and "ymd" in possible and not (is_yearly or "-" in texts[k][:3]):
         possible, reason = {o: days for o, days in possible.items() if o != "ymd"}, ""
     if len(possible) > 1:
         options = [

@@ -24,7 +24,7 @@ class Layout(NamedTuple):
     is_named: bool
 
 
-def find(sample: list[Row], request: Request) -> Layout:
+def find(sample: list[Row], request: Request, is_spaced: bool) -> Layout:
     rows = [
         (line, [cell.strip() for cell in row])
         for line, row in sample
@@ -42,7 +42,18 @@ def find(sample: list[Row], request: Request) -> Layout:
     above = [(line, _shifted(row, kinds)) for line, row in rows if line < start]
     data = [row for line, row in plain if line >= start and len(row) == width]
     needed = max(map(filled_width, data), default=width)
+    if is_spaced:
+        above = [(line, _stamp_as_one(row, kinds)) for line, row in above]
     block = _header(above, needed, width, start, request)
+    if is_spaced and block and request.header is None and filled_width(block[0][1]) > width:
+        line, row = block[0]
+        raise request.error(
+            f"{filled_width(row)} names over {width} values, with only spaces to tell which is "
+            "which. Put quotation marks around a name that has spaces. If the last columns are "
+            f"empty, give {request.spell('header', line)}; if these are no names, "
+            + request.spell("header", 0),
+            line,
+        )
     names, units = _names(block, max([width, *(filled_width(row) for _, row in block[:1])]))
     if block:
         request.note(f"names are on {request.place} {block[0][0]}")
@@ -152,6 +163,14 @@ def _shifted(row: list[str], kinds: list[str]) -> list[str]:
     is_short = len(row) == len(kinds) - 1 and kinds[0] != STAMP
     stamps = [k for k in range(len(row)) if is_short and kinds[k : k + 2] == [NUMBER, STAMP]]
     return ["", *row] if any(spellings.time_likeness(row[k]) == 2 for k in stamps) else row
+
+
+def _stamp_as_one(row: list[str], kinds: list[str]) -> list[str]:
+    """Between spaces, "Date Time" may name a stamp that was read as one cell."""
+    k = kinds.index(STAMP) if kinds.count(STAMP) == 1 else len(row)
+    if len(row) > max(len(kinds), k + 1) and all(map(spellings.time_likeness, row[k : k + 2])):
+        return [*row[:k], " ".join(row[k : k + 2]), *row[k + 2 :]]
+    return row
 
 
 def _header(above: list[Row], needed: int, width: int, start: int, request: Request) -> list[Row]:

@@ -143,6 +143,8 @@ def _timed_rows(table: Table, timing: list[str], request: Request) -> Table:
                 f"there is no time in {checks.listed(timing)} on {request.lines(lines)}. Leave "
                 f"such rows out with {request.spell('skip', 'untimed')}, "
                 f"or give {request.spell('time', ...)}"
+                + f". If that line has the names, give {request.spell('header', lines[0])}"
+                * bool(is_untimed[0] and not table.is_named)
             )
         request.note(f"left out for having no time: {request.lines(lines)}")
     if is_empty.any():

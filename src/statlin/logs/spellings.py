@@ -36,7 +36,7 @@ ZONES = {"z": 0, "utc": 0, "ut": 0, "gmt": 0, "wet": 0, "west": 1, "cet": 1, "ce
 ZONES |= {"mesz": 2, "eet": 2, "eest": 3, "msk": 3, "jst": 9, "kst": 9, "aest": 10, "aedt": 11}
 ZONES |= {"nzst": 12, "nzdt": 13, "est": -5, "edt": -4, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7}
 
-_HALF = r"(?:\s*([AaPp])(?:\.? ?[Mm])?\b\.?)?"
+_HALF = r"(?:[\s\xa0\u202f]*([AaPp])(?:\.? ?[Mm])?\b\.?)?"
 CLOCK = re.compile(
     r"(?<!\d)(?<!^\d{4}:)(\d{1,3}):(\d\d?)(?::(\d\d?))?(?:[.,:](\d+))?(?!\d)" + _HALF, re.ASCII
 )

@@ -184,5 +184,5 @@ def _spans(token: re.Pattern[str], lines: list[str]) -> tuple[tuple[int, int], .
         for column in zip(*full, strict=True)
     ]
     is_apart = all(left[1] < right[0] for left, right in pairwise(spans))
-    is_padded = any("  " in line for line in lines[-20:])
+    is_padded = any("  " in line and count_values(line.split()) for line in lines[-20:])
     return tuple(spans) if is_apart and is_padded else ()

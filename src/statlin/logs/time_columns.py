@@ -10,20 +10,27 @@ from statlin.logs import cells, counts, spellings
 from statlin.logs.request import Request, Table
 
 DATE, CLOCK, BOTH, SUFFIX, NUMBER = "date", "clock", "both", "suffix", "number"
+MIDNIGHT = re.compile(
+    r"[ T](00:00(:00)?|12:00:00 AM)\s*$"
+)  # how a spreadsheet or database ends a date
 
 
 def role(column: Any) -> str | None:
     """What most of a column holds, going by a sample."""
     import pandas as pd
 
-    if column.dtype.kind in "Mm":
-        return BOTH
     seen = column[~pd.isna(column)]
+    if column.dtype.kind == "M":
+        return DATE if column.tz is None and seen.is_normalized else BOTH
+    if column.dtype.kind == "m":
+        return CLOCK
     if column.dtype != object or not len(seen):
         return NUMBER if len(seen) else None
     sample = [str(cell).strip() for cell in seen[:: 1 + len(seen) // 30]]
     roles = [_role_of(cell) for cell in sample if not cells.is_missing(cell)]
-    return max(roles, key=roles.count, default=None)
+    found = max(roles, key=roles.count, default=None)
+    is_date = found == BOTH and all(MIDNIGHT.search(str(cell)) for cell in seen)
+    return DATE if is_date else found
 
 
 def _role_of(cell: str) -> str | None:
@@ -108,8 +115,10 @@ def _options(table: Table, roles: dict[str, Any], seen: dict[str, Any]) -> Itera
         if is_text and likeness[name] == 2 and not spellings.names_a_date(name):
             yield [days[0], name]
     yield from ([name] for name in calendar if name not in days)
-    if days and clock_parts:
+    if days and clock_parts and (len(clock_parts) > 1 or _is_hour(clock_parts[0], days[0], table)):
         yield days[:1] + clock_parts
+    if days and days[0] in seen and elapsed and counts.is_day_fraction(seen[elapsed[0]]):
+        yield [days[0], elapsed[0]]
     if (days or "day" in fields) and elapsed and _is_packed_clock(elapsed[0], seen, table):
         yield (days[:1] or date_parts) + elapsed[:1]
     if date_parts and ("day" in fields or not days):
@@ -184,13 +193,22 @@ def _is_monotonic(values: Any) -> bool:
     return bool(values[0] != values[-1] and ((later >= earlier).all() or (later <= earlier).all()))
 
 
+def _is_hour(name: str, date: str, table: Table) -> bool:
+    """HR is also a heart rate or a humidity. It is the hour only if it makes the rows follow on."""
+    values, days = table.columns[name], table.columns[date]
+    if name.casefold() != "hr":
+        return True
+    steps = np.diff(values)[np.asarray(days[1:] == days[:-1])]
+    is_ordered = not ((steps > 0).any() and (steps < 0).any())
+    return bool(len(steps) and is_ordered and np.nanmax(values) <= 24)
+
+
 def _is_packed_clock(name: str, seen: dict[str, Any], table: Table) -> bool:
     """Such as 930 or 093000: it has no unit, and skips from 59 to the next hundred."""
     values = seen[name]
-    if spellings.unit_in(f"{name} {table.units.get(name, '')}") or values.min() < 0:
+    if spellings.unit_in(f"{name} {table.units.get(name, '')}"):
         return False
-    is_valid = (values % 100 < 60).all() and (values // 100 % 100 < 60).all()
-    return bool(is_valid and 100 <= values.max() <= 240000)
+    return counts.may_be_packed(values)
 
 
 def months(table: Table, name: str) -> Any:

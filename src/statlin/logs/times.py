@@ -1,6 +1,5 @@
 """Reads the time's columns as one, in its time zone."""
 
-import re
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from statlin import checks
 from statlin.logs import cells, counts, dates, numbers, spellings
 from statlin.logs.request import SECONDS, Request, Table
-from statlin.logs.time_columns import BOTH, CLOCK, fields_of, months, role
+from statlin.logs.time_columns import CLOCK, MIDNIGHT, fields_of, months, role
 
 
 def is_untimed(table: Table, names: list[str], request: Request) -> Any:
@@ -53,6 +52,8 @@ def _combined(table: Table, names: list[str], request: Request) -> Any:
     first = columns[names[0]]
     if len(names) == 1 and first.dtype.kind in "Mm":
         return first if first.dtype.kind == "M" else first.total_seconds().to_numpy()
+    if len(names) == 2 and columns[names[1]].dtype.kind == "m":
+        return _combined(table, names[:1], request) + columns[names[1]]
     if request.time_format:
         return dates.by_format(_joined(list(columns.values())), lines, request)
     if len(names) == 1 and first.dtype != object:
@@ -60,8 +61,8 @@ def _combined(table: Table, names: list[str], request: Request) -> Any:
     columns |= {name: found for name in names if (found := months(table, name)) is not None}
     texts = [column for column in columns.values() if column.dtype.kind in "OM"]
     counted = [name for name, column in columns.items() if column.dtype.kind not in "OM"]
-    if len(texts) > 1 and role(texts[0]) == BOTH and role(texts[1]) == CLOCK:
-        texts[0] = [re.sub(r"[ T]00:00:00$", "", str(cell)) for cell in texts[0]]  # from a sheet
+    if len(texts) > 1 and role(texts[1]) == CLOCK:
+        texts[0] = [MIDNIGHT.sub("", str(cell)) for cell in texts[0]]
     label = "hh:mm" if counted else f"{names[0]} {table.units.get(names[0], '')}"
     written = dates.read_stamps(_joined(texts), lines, request, label) if texts else None
     if not counted:
@@ -79,6 +80,10 @@ def _combined(table: Table, names: list[str], request: Request) -> Any:
             date = counts.read_numbers(columns[name], name, "", request)
             if isinstance(date, np.ndarray):
                 raise request.error(f"the time's first column {name!r} does not hold dates")
+            rest = columns[counted[0]] if len(counted) == 1 else None
+            if rest is not None and counts.is_day_fraction(rest):
+                request.note("the time of day is a share of the day, as in a spreadsheet")
+                return date + _as_duration(counts.seconds_in(rest))
         keys = [*(("year", "month", "day") if date is None else ()), *counts.PARTS]
         if len(counted) > len(keys) or (date is None and len(counted) < 2):
             raise request.error(f"the columns {checks.listed(names)} do not make up a time")
