@@ -1,8 +1,9 @@
 """Offline learning by tempered passes.
 
-Pass i multiplies Q, R and the states' prior covariance by αᵢ, with Σ 1/αᵢ = 1. Each then takes
-a share 1/αᵢ of the data's information, so for a linear model the unknowns end exactly where one
-ordinary pass would leave them. A nonlinear one gets to linearize again and again on the way.
+Pass i multiplies Q, R, the Omega of anything frozen and the states' prior covariance by αᵢ, with
+Σ 1/αᵢ = 1. Each then takes a share 1/αᵢ of the data's information, so for a linear model the
+unknowns end exactly where one ordinary pass would leave them. A nonlinear one gets to linearize
+again and again on the way.
 """
 
 import math
@@ -50,6 +51,8 @@ def temper(
     unknowns = unknowns_in(prior, core)
     with core.lend(len(gaussian.flat_rows(prior)), is_scaled=True) as engine:
         for alpha in alphas:
+            for plan in engine.plans:
+                plan.given.surplus = alpha - 1.0
             for record in records:
                 engine.buffer[:] = engine.layout.fresh(
                     record.with_unknowns(unknowns, alpha), record.t0

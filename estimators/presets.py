@@ -82,6 +82,7 @@ class DualFilter(GaussianFilter):
         progress: called now and then with the share of the work that is done.
 
         The result's rows, one record after another, are filtered with the unknowns held at what
-        was learned, and its `final` is for `posterior` and `freeze`.
+        was learned, and its `final` is for `posterior` and `freeze`. Its `loglik` is theirs, so it
+        flatters a model with more unknowns; that of `filter` does not.
         """
         return learn(self._fresh(), data, time, u, passes, polish, progress)

@@ -43,7 +43,8 @@ def _sampled(model: StateSpace, k: int) -> Sampled:
     follows = isinstance(noise, Python) or not noise.symbols.isdisjoint(model.states)
     is_rate = isinstance(piece, Continuous)
     is_exact = assembly.is_direct and assembly.is_linear and not assembly.uses("t")
-    if is_rate and is_exact and assembly.width <= LARGE:
+    max_step = getattr(piece, "max_step", None) or 0.0
+    if is_rate and is_exact and assembly.width <= LARGE and not (follows and max_step):
         return Sampled(whole, follows, None)
     if isinstance(assembly.writing, Formulas) and not assembly.is_held:
         assembly.writing = copy.copy(assembly.writing)
@@ -53,7 +54,6 @@ def _sampled(model: StateSpace, k: int) -> Sampled:
     part = whole._replace(build=lambda scope, Q: assembly._build(scope, Q, size, angles))
     constants = model.states[size : whole.size] if is_rate else ()
     wander = tuple(model._hidden.drift[name][0] for name in constants)
-    max_step = getattr(piece, "max_step", None) or 0.0
     return Sampled(part, follows, _variances(whole), is_rate, max_step, wander)
 
 

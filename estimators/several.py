@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from statlin import checks
+from statlin.engine.rows import is_pandas
 
 
 def as_records(data: Any, width: int | None = None) -> list[Any] | None:
@@ -20,7 +21,8 @@ def as_records(data: Any, width: int | None = None) -> list[Any] | None:
         return list(data)
     lengths = {np.size(item) for item in data}
     if width is None:
-        return list(data) if max(lengths) > len(data) else None
+        is_rows = len(lengths) == 1 and max(lengths) <= len(data)
+        return None if is_rows and not is_pandas(data[0], "Series") else list(data)
     return list(data) if width == 1 and lengths != {1} else None
 
 

@@ -124,9 +124,21 @@ def augment(
     params = [name for u in every if not getattr(u, "bnn", None) for name in names_of(u)]
     checks.refuse_repeats("the model's unknowns", params)
     drifts = {**old.drift, **_drifts(drift, learned, added)}
+    if carried := _nominal_values(unknowns or {}):
+        model = model.replace(params=carried)
     joint = model._with(JointModel, old._replace(learned=learned, frozen=frozen, drift=drifts))
     _check_use(joint, added)
     return joint
+
+
+def _nominal_values(unknowns: Mapping[Any, Any]) -> dict[str, float]:
+    """A learned function includes the nominal value that it was learned on top of."""
+    return {
+        name: float(nominal)
+        for key, value in unknowns.items()
+        if isinstance(value, FunctionBelief)
+        for name, nominal in zip(checks.as_names("unknowns", key), value._nominal, strict=True)
+    }
 
 
 def _as_group(model: StateSpace, key: Any, value: Any) -> Group:

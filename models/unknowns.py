@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from statlin import checks, gaussian
 from statlin.checks import Array, Immutable
+from statlin.engine.rows import by_name
 from statlin.gaussian import Gaussian, Parts
 from statlin.models.architecture import Activation, Architecture, Shape, as_activation, predict
 from statlin.models.bnn import BNN
@@ -176,8 +177,14 @@ class FunctionBelief(Immutable):
         return replace(self._term, names=names), self._weights
 
     def predict(self, X: ArrayLike) -> Gaussian:
-        """N beliefs about the parameter, nominal value included. X has a column per argument."""
+        """N beliefs about the parameter, nominal value included.
+
+        X has a column per argument. A DataFrame that has the arguments' names is read by name.
+        """
         term, chosen = self._term, self._outputs
+        if term.arguments and hasattr(X, "columns"):
+            names = [str(item.as_coeff_Mul()[1]) for item in term.arguments.expressions]
+            X = by_name(X, tuple(names)) if set(names) <= set(X.columns) else X
         net = term.architecture.at(self._weights, self._rule, is_correlated=True)
         raw = predict(net, term.architecture.as_inputs(X) / term.input_scale)
         mean, cov = (

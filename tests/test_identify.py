@@ -62,6 +62,26 @@ def test_a_nonlinear_plant_is_simulated_far_better_than_by_a_linear_model(fitted
     assert np.array_equal(again.mean, simulated.mean)
 
 
+def test_members_are_consistent_filters_that_have_found_the_sensors_noise():
+    rng = np.random.default_rng(0)
+    u = np.repeat(rng.uniform(-1, 1, 40), 10)
+    y = lfilter([0, 0.15], [1, -0.95], np.tanh(u)) + 0.02 * rng.normal(size=400)
+    plant = sl.identify(u, y, order=2, members=1)
+    assert 0.7 < sl.EKF(plant.members[0]).filter(y, u=u).nis[20:].mean() < 1.4
+    assert 0.018 < np.median(plant.predict(u, y).std) < 0.026
+    with pytest.warns(RuntimeWarning, match="no output is known"):
+        plant.simulate(u, y_init=[np.nan] * 3)
+
+
+def test_short_records_that_were_read_as_rows_are_pointed_out():
+    u, y = map(list, np.random.default_rng(0).normal(size=(2, 45, 40)))
+    with (
+        pytest.warns(RuntimeWarning, match="If they are 45 records"),
+        pytest.raises(ValueError, match="rows"),
+    ):
+        sl.identify(u, y)
+
+
 def test_a_prediction_is_a_forecast_from_that_many_rows_before(fitted):
     plant, (u, y) = fitted[0].linear, np.array(tank(1, 60)).T
     y[20:23] = np.nan

@@ -144,6 +144,43 @@ def test_a_learned_function_can_be_carried_into_another_model():
     close(second.prior.cov[2:, 2:], final.cov[2:, 2:])
 
 
+def test_a_learned_function_keeps_its_nominal_value_and_reads_columns_by_name():
+    first = sl.augment(plant().replace(params={a: 5}), {a: sl.UnknownFunction([v, u], seed=0)})
+    y, inputs = record()
+    learned = first.posterior(sl.DualFilter(first).filter(y, u=inputs).final)[a]
+    second, expected = sl.augment(plant(), {a: learned}), learned.predict([[0.3, 1.0]]).mean
+    assert second.params["a"] == 5
+    close(learned.predict(pd.DataFrame({"u": [1.0], "v": [0.3]})).mean, expected)
+
+
+def test_frozen_uncertainty_does_not_make_passes_count_the_data_again():
+    model = sl.StateSpace(
+        sl.Discrete({x: 0.5 * x + a + b}, Q=0.1),
+        sl.Sensor({"y": x}, R=0.1),
+        prior=sl.Gaussian(0, 1),
+        params={a: 0, b: 1},
+    )
+    y = model.simulate(50, seed=0)[1]
+    for unknown in (sl.Gaussian(0, 1), sl.UnknownFunction([sympy.Symbol("t") / 50], seed=0)):
+        first = sl.augment(model, {a: unknown})
+        f = sl.DualFilter(sl.augment(first.freeze(first.prior), {b: sl.Gaussian(0, 1)}))
+        once, often = f.filter(y).final, f.learn(y).final
+        close([often.mean[1], often.std[1]], [once.mean[1], once.std[1]])
+
+
+def test_a_jump_that_is_absorbed_in_two_rows_is_reported_and_one_outlier_is_not():
+    model = sl.StateSpace(
+        sl.Discrete({x: 0.5 * x + a}, Q=1e-3),
+        sl.Sensor({"y": x}, R=1e-2),
+        prior=sl.Gaussian(0, 0.1),
+        params={a: 0},
+    )
+    f = sl.DualFilter(sl.augment(model, {a: sl.UnknownFunction([x], seed=0)}), adapt="weights")
+    y, rows = model.simulate(1100, seed=0)[1][:, 0], np.arange(1100)
+    assert f.filter(y + 3 * (1 - 0.5 ** np.maximum(rows - 1000, 0))).changes[0] == 1002
+    assert not len(f.filter(y + 1.5 * (rows == 1000)).changes)
+
+
 @pytest.mark.parametrize("rule", [sl.Taylor(), sl.Moments()])
 @pytest.mark.parametrize("t0", [None, -2.0])
 def test_the_dense_smoother_equals_the_square_root_one(rule, t0):

@@ -69,7 +69,7 @@ def test_simulate_repeats_it_from_the_saved_plant(folder, monkeypatch, capsys):
     close(rms((written["'=b"] - log(2, 40)["=b"].to_numpy())[9:]), found["rmse"]["=b"])
 
 
-@pytest.mark.filterwarnings("default:the first rows")
+@pytest.mark.filterwarnings("default:no output is known")
 def test_simulate_needs_no_outputs_and_says_how_it_started(folder, monkeypatch, capsys):
     monkeypatch.chdir(folder)
     (plan := log(2, 40))[["p", "q"]].rename(columns={"q": "valve"}).to_csv("plan.csv")

@@ -139,6 +139,14 @@ def test_dry_friction_reaches_its_stationary_density(max_step):
     assert stats.kstest(f.members[:, 0], stats.laplace(scale=0.25).cdf).pvalue > 0.01
 
 
+def test_noise_follows_the_state_within_a_gap():
+    x = sympy.Symbol("x")
+    growth = sl.Continuous({x: -0.5 * x}, Qc=0.25 * x**2, max_step=0.02)
+    model = sl.StateSpace(growth, sl.Sensor({"y": x}, R=1), prior=sl.Gaussian(1, 0))
+    found = sl.ParticleFilter(model, particles=10_000, seed=0, t0=0).predict(to=2.0)
+    assert found.cov[0, 0] == pytest.approx(np.exp(-2) * np.expm1(0.5), rel=0.15)  # lognormal
+
+
 def test_a_wide_prior_that_contracts_within_one_gap():
     x = sympy.Symbol("x")
     model = walk(P=1e8).replace(dynamics=sl.Continuous({x: -10 * x - 1e-18 * x**3}, Qc=1))

@@ -101,6 +101,12 @@ def read(u: Any, y: Any) -> tuple[list[Log], Units, Units]:
         columns.append(found)
         units.append(Units.of(name, names, found))
     logs = [Log(*pair) for pair in zip(*columns, strict=True)]
+    rows, width = logs[0].u.shape
+    if isinstance(u, (list, tuple)) and inputs[0] is u and width == logs[0].y.shape[1] > 2:
+        checks.warn(
+            f"u and y were read as one record of {rows} rows and {width} columns. If they are "
+            f"{rows} records, give each the shape ({width}, 1); if not, pass arrays"
+        )
     for k, log in enumerate(logs):
         if len(log.u) != len(log.y):
             raise ValueError(

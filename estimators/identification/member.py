@@ -21,6 +21,10 @@ OPENING = 50  # rows on which starting points are compared
 NARROW = 0.25  # the variance of each of them
 
 
+def certain(model: StateSpace) -> StateSpace:
+    return model._with(StateSpace, model._hidden._replace(is_uncertain=False))
+
+
 class Member:
     """A fitted model with its weights taken as certain. Any method may raise `StepError`."""
 
@@ -29,8 +33,7 @@ class Member:
 
     @cached_property
     def core(self) -> Core:
-        certain = self.model._with(StateSpace, self.model._hidden._replace(is_uncertain=False))
-        return EKF(certain, form="dense")._core
+        return EKF(certain(self.model), form="dense")._core
 
     def _filter(self, log: Log, start: Gaussian, scales: Any = 1.0) -> tuple[float, Records]:
         with self.core.lend(0, is_scaled=True) as engine, checks.quietly():

@@ -54,6 +54,11 @@ class Plant(Immutable, Printable):
             raise ValueError(
                 f"y_init must have from 1 to {len(log.u)} rows, as u has, got {len(log.y)}"
             )
+        if np.isnan(log.y).all():
+            checks.warn(
+                "no output is known in the first rows, so the simulation starts from the middle "
+                "of the training range, and its band is too narrow until that is forgotten"
+            )
         return self._combine(log, lambda m, at: (m.simulate(*log, at), self._variance))
 
     def predict(self, u: ArrayLike, y: ArrayLike, *, steps: int = 1) -> Gaussian:

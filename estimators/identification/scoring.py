@@ -5,7 +5,7 @@ import numpy as np
 from statlin.checks import Array, StepError
 from statlin.estimators.identification.designs import Design, start
 from statlin.estimators.identification.logs import Log
-from statlin.estimators.identification.member import Member
+from statlin.estimators.identification.member import Member, certain
 from statlin.estimators.identification.plant import Plant
 from statlin.models.state_space import StateSpace
 
@@ -58,7 +58,7 @@ def assemble(
 
 def _with_noise(design: Design, model: StateSpace, log: Log, Q: Array, R: Array) -> StateSpace:
     dynamics, sensor = model._pieces
-    noisy = model._with_pieces([dynamics._with_noise(Q), sensor._with_noise(R)], {})
+    noisy = certain(model)._with_pieces([dynamics._with_noise(Q), sensor._with_noise(R)], {})
     return noisy.replace(prior=start(design.linear.at_rest, design.outputs, log.y))
 
 
@@ -72,17 +72,17 @@ def _likeliest_noise(
     Q = linear.disturbance * np.mean((error / linear.noise) ** 2)
     member = Member(_with_noise(design, model, log, Q, R))
 
+    bounds = np.transpose([(-8, 2), *[(-5, 0.5)] * len(R)])
+
     def cost(exponents: Array) -> float:
-        scales = 10 ** np.append(np.full(linear.order, exponents[0]), exponents[1:])
-        return min(-member.loglik(log, member.model.prior, scales), 1e300)
+        """With a penalty outside the bounds, since a simplex that is clipped to one stays on it."""
+        inside = exponents.clip(*bounds)
+        scales = 10 ** np.append(np.full(linear.order, inside[0]), inside[1:])
+        loglik = member.loglik(log, member.model.prior, scales)
+        return float(min(-loglik, 1e300) + 10 * np.sum((exponents - inside) ** 2))
 
     guess = np.append(-2.0, np.full(len(R), -0.5))
     simplex = guess - np.eye(len(guess) + 1, len(guess), -1)
-    found = minimize(
-        cost,
-        guess,
-        method="Nelder-Mead",
-        bounds=[(-8, 2), *[(-5, 0.5)] * len(R)],
-        options={"initial_simplex": simplex, "xatol": 0.1, "fatol": 0.5},
-    )
-    return 10 ** found.x[0] * Q, 10 ** found.x[1:] * R
+    options = {"initial_simplex": simplex, "xatol": 0.1, "fatol": 0.5}
+    found = minimize(cost, guess, method="Nelder-Mead", options=options).x.clip(*bounds)
+    return 10 ** found[0] * Q, 10 ** found[1:] * R

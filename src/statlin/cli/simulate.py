@@ -54,11 +54,6 @@ def run(options: argparse.Namespace) -> None:
     checks.refuse_repeats("--input and --output", [*inputs, *outputs])
     record = trials.read(options.log, options, inputs, outputs, needs_outputs=bool(options.output))
     trials.common_period([record], plant._period)
-    if record.y.head(options.init).isna().all(axis=None):
-        checks.warn(
-            f"the first rows of {options.log} have no {checks.listed(outputs)}, so the "
-            "simulation starts from the middle of the training range"
-        )
     with progress_bar("Simulating"):
         trial = trials.run(plant, record, options)
     if options.out:

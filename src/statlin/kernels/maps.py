@@ -18,6 +18,7 @@ class Given(Struct):
     row: int
     spread: float  # networks take moments under spread·P; zero evaluates them at the mean
     omega_scale: float
+    surplus: float  # the Omega of frozen unknowns counts this many more times
     warnings: int
 
 

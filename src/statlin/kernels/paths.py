@@ -17,6 +17,7 @@ from statlin.kernels.dice import normal
 from statlin.kernels.flow import MAX_STEPS, REFINEMENT, STAGES
 from statlin.kernels.linalg import add, assign, clear, dot, fill
 from statlin.kernels.status import COARSE_STEPS, NOT_FINITE, OK, OUT_OF_DOMAIN, TOO_STIFF
+from statlin.kernels.steps import run_all
 
 TOLERANCE = 0.01  # a step's error, as a share of the sampling error of the samples' mean
 CHANGE = 1e-7  # and as a share of the step's own change, for samples with no spread
@@ -192,6 +193,10 @@ def move(step: Path) -> int:
             if step.is_noisy:
                 span = step.span / 2 if step.steps > STEPS_PER_SPAN else 1.2 * span
                 span = min(max(span, shortest), longest)
+            if left > 0.0 and len(sampler.refresh) and not status:  # Qc follows the sample
+                assign(sampler.point[: len(step.value)], 1.0, step.value)
+                given.t = start + (gap - left)
+                status = run_all(sampler.refresh, step)
         given.t = start
         if status or put(step, i):
             return status or NOT_FINITE

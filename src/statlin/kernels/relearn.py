@@ -10,6 +10,7 @@ from statlin.kernels.steps import Belief, Update
 
 USUAL = 2.0  # a squared innovation above this is evidence of a change, and below it, against
 LEAN = 0.75  # and likewise one of the same sign as those before it
+FURTHEST = 5.5  # in that sum. Two such innovations raise the alarm, and one outlier does not.
 # The thresholds of the two sums. The log of the outputs' number keeps false alarms as rare.
 SIZE_ALARM, SIZE_PER_LOG = 20.0, 2.5
 SIGN_ALARM, SIGN_PER_LOG = 8.0, 0.7
@@ -30,11 +31,12 @@ def _widen(belief: Belief, source: Vector) -> None:
 def watch(step: Update) -> int:
     """Cumulative sums that see innovations grow, or keep one sign. Each output has its own."""
     evidence, is_alarm = step.evidence, False
-    more, cap = math.log(len(evidence) / 2), math.sqrt(LARGEST_NIS)
+    more = math.log(len(evidence) / 2)
     for j in range(len(step.y)):
         if not math.isnan(step.whitened[j]):
-            e, sums = min(max(step.whitened[j], -cap), cap), evidence[2 * (step.column + j) :]
-            sums[0] = max(0.0, sums[0] + e * e - USUAL)
+            e = min(max(step.whitened[j], -FURTHEST), FURTHEST)
+            sums = evidence[2 * (step.column + j) :]
+            sums[0] = max(0.0, sums[0] + min(e * e, LARGEST_NIS) - USUAL)
             sums[1] = math.copysign(max(0.0, abs(sums[1] + e) - LEAN), sums[1] + e)
             is_alarm = is_alarm or sums[0] > SIZE_ALARM + SIZE_PER_LOG * more
             is_alarm = is_alarm or abs(sums[1]) > SIGN_ALARM + SIGN_PER_LOG * more

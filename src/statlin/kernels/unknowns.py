@@ -100,6 +100,7 @@ def _chain(f: Composite, term: Term) -> None:
     """Add what reaches the outputs through one term: from its weights, arguments and Omega."""
     net, A = term.network, term.arguments.slope
     J = net.layers[0].J_in
+    size = math.sqrt(term.omega_scale * (1.0 + f.given.surplus * term.is_held))
     for i in range(len(f.value)):
         row = f.slope[i]
         for k in range(len(term.scale)):
@@ -111,9 +112,7 @@ def _chain(f: Composite, term: Term) -> None:
                 for j in range(len(f.plain)):
                     row[f.plain[j]] += g * J[k, m] * A[m, j]
             for m in range(k + 1 if term.first_column else 0):
-                row[term.first_column + m] += (
-                    g * math.sqrt(term.omega_scale) * term.omega.root[m, k]
-                )
+                row[term.first_column + m] += g * size * term.omega.root[m, k]
 
 
 @stage
@@ -173,7 +172,7 @@ def expand_held(f: Held) -> int:
         for k in range(len(f.P)):
             f.JP[k] = dot(J[i], f.P[k])
         for j in range(i + 1):
-            f.omega.cov[i, j] = f.omega.cov[j, i] = dot(f.JP, J[j])
+            f.omega.cov[i, j] = f.omega.cov[j, i] = (1.0 + f.given.surplus) * dot(f.JP, J[j])
     _factorise_omega(f.omega)
     for i in range(outputs):
         for j in range(outputs):
