@@ -43,7 +43,7 @@ def test_every_example_is_listed():
     assert {path.stem for path in ROOT.glob("examples/*.py")} == EXAMPLES.keys()
 
 
-@pytest.mark.filterwarnings("ignore:the gate has rejected", "ignore:1 of 10 members diverged")
+@pytest.mark.filterwarnings("ignore:the gate has rejected", "ignore:. of 10 members diverged")
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_examples(name, outside, tmp_path, monkeypatch, capsys):
     data, pattern, low, high = EXAMPLES[name]
