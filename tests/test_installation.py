@@ -1,5 +1,6 @@
 """The compile cache and the packaging, as other processes meet them."""
 
+import hashlib
 import os
 import shutil
 import subprocess
@@ -51,7 +52,8 @@ def test_processes_that_start_together_fill_an_empty_cache_and_mend_a_damaged_on
     whole = binary.read_bytes()
     binary.write_bytes(whole[:-100] + bytes([whole[-100] ^ 1]) + whole[-99:])
     assert run() == ["3.0", "False"]  # from the source, which the race has left whole
-    assert binary.read_bytes() == whole
+    mended = binary.read_bytes()  # numba's names differ by process, so it need not equal `whole`
+    assert mended[:32] == hashlib.sha256(mended[32:]).digest()
     assert set(tmp_path.glob("*/*")) == {source, binary}
 
 
