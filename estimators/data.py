@@ -25,7 +25,8 @@ def read(
     model: StateSpace, data: Any, time: Any, u: Any, clock: Clock, origin: Any, slack: float
 ) -> Data:
     """Rows that carry on from `clock`."""
-    frame, index = data, data.index if is_pandas(data, "DataFrame", "Series") else None
+    given = data
+    index = data.index if is_pandas(data, "DataFrame", "Series") else None
     if is_pandas(data, "DataFrame"):
         data, time, u = _from_frame(model, data, time, u)
     if time is None and getattr(index, "inferred_type", None) in TIME_KINDS:
@@ -38,7 +39,7 @@ def read(
     if not len(y):
         raise ValueError("data must have at least one row")
     if time is None:
-        warn_of_unused_times(model, frame)
+        warn_of_unused_times(model, given)
         step = system.period or clock.usual_gap or 1.0
         start, done = 0.0 if math.isnan(clock.t) else clock.t, float(bool(clock.is_measured))
         times = start + step * np.arange(done, done + len(y))

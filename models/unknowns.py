@@ -184,7 +184,7 @@ class FunctionBelief(Immutable):
         term, chosen = self._term, self._outputs
         if term.arguments and hasattr(X, "columns"):
             names = [str(item.as_coeff_Mul()[1]) for item in term.arguments.expressions]
-            X = by_name(X, tuple(names)) if set(names) <= set(X.columns) else X
+            X = by_name(X, names)
         net = term.architecture.at(self._weights, self._rule, is_correlated=True)
         raw = predict(net, term.architecture.as_inputs(X) / term.input_scale)
         mean, cov = (

@@ -131,7 +131,8 @@ def _lead(core: Core, t0: float, rows: Rows, inputs: int, smooths: bool) -> Lead
         most = len(stepped.time) * each
         if most > MOST_STEPS or not _has_plain_maps(engine):
             return None
-        script = sharing.Script(back=most, inputs=inputs, y_at=2, u_at=2 + length * outputs)
+        script = sharing.Script(back=most, inputs=inputs, y_at=sharing.ONES + 1)
+        script.u_at = script.y_at + length * outputs
         script.nis_at = script.u_at + length * inputs
         script.mean_at = script.nis_at + length
         script.targets, script.bases, script.sources = np.empty((3, most), dtype=np.int64)

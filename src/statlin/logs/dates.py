@@ -171,10 +171,10 @@ def _days(
     if len(possible) > 1:
         possible, reason = _likelier(possible, clocks), ", since only then do the rows follow on"
     k = int(np.argmax(np.array([len(date.orders) > 1 for date in dates])[codes]))
-    gaps = [np.diff(np.unique(days)) for order, days in possible.items() if order != "ymd"]
-    is_yearly = any(len(each) and each.min() > 364 for each in gaps)  # so the year may be the day
-    if len(possible) > 1 and "ymd" in possible and not (is_yearly or "-" in texts[k][:3]):
-        possible, reason = {o: days for o, days in possible.items() if o != "ymd"}, ""
+    if len(possible) > 1 and "ymd" in possible and "-" not in texts[k][:3]:
+        year_last = {order: days for order, days in possible.items() if order != "ymd"}
+        if not any(map(_is_yearly, year_last.values())):
+            possible, reason = year_last, ""
     if len(possible) > 1:
         options = [
             request.spell("time_format", "%y-%m-%d …")
@@ -197,6 +197,12 @@ def _days(
             f"two-digit years lie from {1901 + LAST_SHORT_YEAR} to {2000 + LAST_SHORT_YEAR}"
         )
     return days
+
+
+def _is_yearly(days: Whole) -> bool:
+    """Rows a year apart suggest that the day was taken for the year."""
+    gaps = np.diff(np.unique(days))
+    return bool(len(gaps) and gaps.min() > 364)
 
 
 def _likelier(possible: dict[str, Whole], clocks: Whole) -> dict[str, Whole]:

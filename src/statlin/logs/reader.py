@@ -139,13 +139,14 @@ def _timed_rows(table: Table, timing: list[str], request: Request) -> Table:
     is_empty = np.all([pd.isna(column) for column in rest.columns.values()], axis=0)
     if len(lines := rest.lines[~is_empty].tolist()):
         if not request.skips_untimed:
-            raise request.error(
+            text = (
                 f"there is no time in {checks.listed(timing)} on {request.lines(lines)}. Leave "
                 f"such rows out with {request.spell('skip', 'untimed')}, "
                 f"or give {request.spell('time', ...)}"
-                + f". If that line has the names, give {request.spell('header', lines[0])}"
-                * bool(is_untimed[0] and not table.is_named)
             )
+            if is_untimed[0] and not table.is_named:
+                text += f". If that line has the names, give {request.spell('header', lines[0])}"
+            raise request.error(text)
         request.note(f"left out for having no time: {request.lines(lines)}")
     if is_empty.any():
         request.note(f"left out as empty: {request.lines(rest.lines[is_empty].tolist())}")

@@ -10,9 +10,8 @@ from statlin.logs import cells, counts, spellings
 from statlin.logs.request import Request, Table
 
 DATE, CLOCK, BOTH, SUFFIX, NUMBER = "date", "clock", "both", "suffix", "number"
-MIDNIGHT = re.compile(
-    r"[ T](00:00(:00)?|12:00:00 AM)\s*$"
-)  # how a spreadsheet or database ends a date
+# How a spreadsheet or database ends a date.
+MIDNIGHT = re.compile(r"[ T](00:00(:00)?|12:00:00 AM)\s*$")
 
 
 def role(column: Any) -> str | None:
