@@ -369,6 +369,13 @@ def test_a_date_and_its_time_of_day_are_joined(read, names, row):
     check(read("\n".join([names, *rows])), NOON, x=[1, 2, 3])
 
 
+def test_a_header_with_two_names_for_a_stamp_may_repeat(read):
+    names, rows = "Date Time x\n", [f"31 Jan 2024 {11 + k}:00:00 {k}\n" for k in range(1, 7)]
+    frame = read("".join([names, *rows[:5], names, rows[5]]))
+    assert frame["x"].tolist() == [1, 2, 3, 4, 5, 6]
+    assert "the header is repeated on line 7" in frame.attrs["notes"]
+
+
 @pytest.mark.parametrize("kind", ["xlsx", "parquet", "durations"])
 def test_cells_that_hold_dates_and_times_of_day_are_joined(tmp_path, kind):
     stamps, path = pd.DatetimeIndex(NOON), tmp_path / "log.xlsx"

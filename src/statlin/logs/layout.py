@@ -42,9 +42,8 @@ def find(sample: list[Row], request: Request, is_spaced: bool) -> Layout:
     above = [(line, _shifted(row, kinds)) for line, row in rows if line < start]
     data = [row for line, row in plain if line >= start and len(row) == width]
     needed = max(map(filled_width, data), default=width)
-    if is_spaced:
-        above = [(line, _stamp_as_one(row, kinds)) for line, row in above]
-    block = _header(above, needed, width, start, request)
+    titles = [(line, _stamp_as_one(row, kinds)) for line, row in above] if is_spaced else above
+    block = _header(titles, needed, width, start, request)
     if is_spaced and block and request.header is None and filled_width(block[0][1]) > width:
         line, row = block[0]
         raise request.error(
