@@ -262,6 +262,46 @@ def test_numbers_near_a_marker_are_numbers(read):
     check(read("t,x,p\n0,-999,998\n1,-950,999\n"), [0, 1], x=[-999, -950], p=[998, 999])
 
 
+@pytest.mark.parametrize(
+    ("marker", "usual"), [(-200, (2, 1400)), (-127, (18, 25)), (-1, (0, 3)), (99, (0, 12))]
+)
+def test_a_loggers_own_marker_is_pointed_out(read, marker, usual):
+    x = np.random.default_rng(0).uniform(*usual, 500).round(2)
+    x[[7, 8, 90]] = marker
+    content = pd.DataFrame({"t": range(500), "x": x}).to_csv(index=False)
+    with pytest.warns(RuntimeWarning, match=rf"line 9.*missing=\[{marker}\]"):
+        np.testing.assert_array_equal(read(content).x, x)
+    np.testing.assert_array_equal(read(content, valid=marker).x, x)
+    assert list(np.flatnonzero(read(content, missing=marker).x.isna())) == [7, 8, 90]
+
+
+def test_a_marker_that_the_clock_passes_through_is_a_time(read):
+    check(read("t,x\n0,1\n1,0\n2,3\n3,2\n", missing=[0, 2]), [0, 1, 2, 3], x=[1, NAN, 3, NAN])
+    content = "date,hour,minute,x\n2024-01-31,0,0,0\n2024-01-31,1,0,5\n2024-01-31,2,0,6\n"
+    check(read(content, missing=0), [f"2024-01-31 0{k}:00" for k in range(3)], x=[NAN, 5, 6])
+    for marker in (-1, 999):
+        with pytest.raises(ValueError, match=r"no time in .* line 3"):
+            read(f"t,x\n0,1\n{marker},2\n2,3\n", missing=marker)
+
+
+def test_levels_limits_and_zeros_are_no_markers(read):
+    wave = np.sin(np.arange(300) / 9)
+    columns = {
+        "levels": np.repeat([-5, *range(14)], 20),
+        "clipped": np.clip(12 * wave, -10, 10).round(3),
+        "switched": np.where(wave > 0, 1000 + wave, 0).round(3),
+    }
+    frame = read(pd.DataFrame({"t": range(300)} | columns).to_csv(index=False))
+    np.testing.assert_array_equal(frame, pd.DataFrame(columns))
+
+
+@pytest.mark.parametrize("zone", [" +0100", "+0100", " -0530", " +1000", "+01", " +01:00"])
+def test_an_offset_between_spaces_belongs_to_the_time(read, zone):
+    stamps = [f"2024-01-31 10:0{k}:00{zone}" for k in range(3)]
+    rows = "".join(f"{stamp} -1200 {k}.5\n" for k, stamp in enumerate(stamps))
+    check(read("time x y\n" + rows), stamps, x=[-1200] * 3, y=[0.5, 1.5, 2.5])
+
+
 def test_repeated_stamps_and_text_are_kept(read):
     frame = read('t,x,note\n0,1,5" pipe\n0,2,"a,\nb"\n1,3,NA\n')
     check(frame, [0, 0, 1], x=[1, 2, 3], note=['5" pipe', "a,\nb", "NA"])

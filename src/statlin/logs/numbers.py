@@ -1,4 +1,4 @@
-"""Turns columns of text into numbers, and looks out for numbers that may mean "missing"."""
+"""Turns columns of text into numbers."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -6,15 +6,8 @@ from typing import Any
 import numpy as np
 
 from statlin import checks
-from statlin.checks import Array
 from statlin.logs import cells
 from statlin.logs.request import Request, Table
-
-# Hardly ever measurements when they stand apart from the rest; the others may be spikes or limits.
-MARKERS = (-999, -999.9, -999.99, -999.25, -9999, -9999.9, -9999.99, -99999, -999999, -6999, -7999)
-MARKERS_TOO = (9.9e37, -9.9e37, 9.91e37, 9.96921e36, -3.4028235e38, 3.4028235e38, 1e30, -1e30)
-SUSPECTS = (-99, -99.9, -99.99, 99.99, 999, 999.9, 999.99, 9999, 9999.9, 99999, 999999, -888.88)
-SUSPECTS_TOO = (-8888, -32768, -32767, 32767, 65535)
 
 
 def decimal_shown(sample: Iterable[str]) -> str | None:
@@ -115,49 +108,3 @@ def as_text(column: Any) -> Any:
         for cell in column.tolist()
     )
     return np.array([text or np.nan for text in texts], dtype=object)
-
-
-def without_markers(column: Any, name: str, lines: Any, request: Request) -> Any:
-    """A numeric column as floats, with NaN for the numbers that mean missing."""
-    values = column.astype(np.float64)
-    is_marked = np.isin(values, request.missing_numbers)
-    if column.dtype.kind in "iu" and np.abs(values).max() > 2**53 and not is_marked.any():
-        return column  # floats would round it
-    values[is_marked] = np.nan
-    _check_markers(values, name, lines, request)
-    return values
-
-
-def _check_markers(values: Array, name: str, lines: Any, request: Request) -> None:
-    seen = values[np.isfinite(values)]
-    known = np.array([*MARKERS, *MARKERS_TOO, *SUSPECTS, *SUSPECTS_TOO])
-    for end in dict.fromkeys((seen.min(), seen.max()) if len(seen) else ()):
-        close = np.flatnonzero(np.isclose(end, known, rtol=1e-7, atol=0))
-        if not len(close) or end in request.valid_numbers:
-            continue
-        is_likely = close[0] < len(MARKERS) + len(MARKERS_TOO)
-        marker = int(end) if end.is_integer() and abs(end) < 1e9 else float(end)
-        options = (
-            f"give {request.spell('missing', marker)} if it does, "
-            f"or {request.spell('valid', marker)} if it is a measurement"
-        )
-        rest = seen[seen != end]
-        if not len(rest):
-            if is_likely:
-                values[values == end] = np.nan
-                request.warn(
-                    f"column {name!r} holds only {marker}, which was taken to mean missing; "
-                    + options
-                )
-            continue
-        rest = others if len(others := rest[~np.isin(rest, known)]) else rest
-        gap = np.abs(rest - end).min()
-        if gap > max((0.1 if is_likely else 1) * np.ptp(rest), 0.3 * abs(end)):
-            text = (
-                f"column {name!r} has {marker}, far from its other values, so it may mean missing; "
-                + options
-            )
-            line = lines[np.argmax(values == end)]
-            if is_likely:
-                raise request.error(text, line)
-            request.warn(text, line)

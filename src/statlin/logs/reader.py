@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from statlin import checks
-from statlin.logs import numbers, order, sources, spellings, time_columns, times
+from statlin.logs import markers, numbers, order, sources, spellings, time_columns, times
 from statlin.logs.request import Request, Table, matches
 
 
@@ -100,7 +100,7 @@ def read(
     for name in kept:
         column = table.columns.pop(name)
         if column.dtype.kind in "iuf":
-            column = numbers.without_markers(column, name, table.lines, request)
+            column = markers.taken_out(column, name, table.lines, request)
         is_padding = re.fullmatch(r"column \d+", name)
         if name in reserved or not (is_padding and pd.isna(column).all()):
             found[name] = column[rows]

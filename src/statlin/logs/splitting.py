@@ -16,7 +16,9 @@ NAMES = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spac
 NO_SEPARATOR = "\x1d"
 COMMENT = re.compile(r"\s*(?:#+|//+|%+|;+|!+|\*+|```)\s*")
 _DATE = r"\d{1,4}[-./]\w{1,3}[-./]\d{1,4}|(?:\w{3},? +)?(?:\d\d? \w{3,9}|\w{3,9} +\d\d?,?) \d{4}"
-_CLOCK = r"\d\d?:\d\d[\d:.,]*(?: [AP]M\b)?(?:Z| ?[-+]\d\d:\d\d| [A-Z]{2,3}T\b| UTC\b)?"
+# After a space, +0100 needs its zero or its plus to be told from a measurement such as -1200.
+_OFFSET = r"[-+]\d\d(?:\d\d)?(?![\d.,])| (?:[-+]0\d|\+1[0-4])(?:00|30|45)(?![\d.,])"
+_CLOCK = rf"\d\d?:\d\d[\d:.,]*(?: [AP]M\b)?(?:Z| ?[-+]\d\d:\d\d|{_OFFSET}| [A-Z]{{2,3}}T\b| UTC\b)?"
 _WORD = r'"[^"]*"(?!\S)|\S+(?: [(\[][^\d()\[\]][^()\[\]]*[)\]](?!\S))?'
 # Between spaces a cell is whatever stands two spaces apart; or a whole time stamp; or a word.
 TOKENS = (

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from statlin import checks
-from statlin.logs import cells, counts, dates, numbers, spellings
+from statlin.logs import cells, counts, dates, markers, numbers, spellings
 from statlin.logs.request import SECONDS, Request, Table
 from statlin.logs.time_columns import CLOCK, MIDNIGHT, fields_of, months, role
 
@@ -17,7 +17,7 @@ def is_untimed(table: Table, names: list[str], request: Request) -> Any:
     for column in (table.columns[name] for name in names):
         found |= pd.isna(column)
         if column.dtype.kind in "iuf":
-            found |= np.isinf(column) | np.isin(column, request.missing_numbers)
+            found |= np.isinf(column) | markers.among_times(column, request.missing_numbers)
         elif column.dtype == object:
             words = {cell for cell in column if isinstance(cell, str) and not cell[0].isdigit()}
             gaps = [

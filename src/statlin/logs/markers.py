@@ -1,0 +1,86 @@
+"""Numbers that mean "missing": those that the user names, and those that look like it."""
+
+from typing import Any
+
+import numpy as np
+
+from statlin.checks import Array
+from statlin.logs.request import Request
+
+# Hardly ever measurements when they stand apart from the rest; the others may be spikes or limits.
+MARKERS = (-999, -999.9, -999.99, -999.25, -9999, -9999.9, -9999.99, -99999, -999999, -6999, -7999)
+MARKERS_TOO = (9.9e37, -9.9e37, 9.91e37, 9.96921e36, -3.4028235e38, 3.4028235e38, 1e30, -1e30)
+SUSPECTS = (-99, -99.9, -99.99, 99.99, 999, 999.9, 999.99, 9999, 9999.9, 99999, 999999, -888.88)
+SUSPECTS_TOO = (-8888, -32768, -32767, 32767, 65535)
+
+
+def among_times(column: Any, markers: list[float]) -> Any:
+    """A clock passes through 0 and 999 like any number, so only a marker off its course counts."""
+    is_marked = np.isin(column, markers)
+    if (
+        not is_marked.any()
+        or len(others := np.unique(column[~is_marked & np.isfinite(column)])) < 2
+    ):
+        return is_marked & (column != 0)
+    reach = 3 * np.median(np.diff(others))
+    low = max(others[0] - reach, 0) if others[0] >= 0 else others[0] - reach
+    return is_marked & ((column < low) | (column > others[-1] + reach))
+
+
+def taken_out(column: Any, name: str, lines: Any, request: Request) -> Any:
+    """A numeric column as floats, with NaN for the numbers that mean missing."""
+    values = column.astype(np.float64)
+    is_marked = np.isin(values, request.missing_numbers)
+    if column.dtype.kind in "iu" and np.abs(values).max() > 2**53 and not is_marked.any():
+        return column  # floats would round it
+    values[is_marked] = np.nan
+    _point_out(values, name, lines, request)
+    return values
+
+
+def _recurs(end: float, seen: Array) -> bool:
+    """Loggers have markers of their own, such as -200 or -127. Zero is too often just "off"."""
+    return bool(end and end.is_integer() and 3 <= np.count_nonzero(seen == end) < len(seen))
+
+
+def _is_measured(rest: Array, gap: float) -> bool:
+    """Whether these vary far more finely than the gap, as the levels of a setting do not."""
+    steps = np.diff(np.unique(rest))
+    return len(steps) >= 10 and bool(gap > 20 * np.median(steps))
+
+
+def _point_out(values: Array, name: str, lines: Any, request: Request) -> None:
+    seen = values[np.isfinite(values)]
+    known = np.array([*MARKERS, *MARKERS_TOO, *SUSPECTS, *SUSPECTS_TOO])
+    for end in dict.fromkeys((seen.min(), seen.max()) if len(seen) else ()):
+        close = np.flatnonzero(np.isclose(end, known, rtol=1e-7, atol=0))
+        if end in request.valid_numbers or not (len(close) or _recurs(end, seen)):
+            continue
+        is_likely = len(close) and close[0] < len(MARKERS) + len(MARKERS_TOO)
+        marker = int(end) if end.is_integer() and abs(end) < 1e9 else float(end)
+        options = (
+            f"give {request.spell('missing', marker)} if it does, "
+            f"or {request.spell('valid', marker)} if it is a measurement"
+        )
+        rest = seen[seen != end]
+        if not len(rest):
+            if is_likely:
+                values[values == end] = np.nan
+                request.warn(
+                    f"column {name!r} holds only {marker}, which was taken to mean missing; "
+                    + options
+                )
+            continue
+        rest = others if len(others := rest[~np.isin(rest, known)]) else rest
+        gap = np.abs(rest - end).min()
+        is_telling = is_likely or (end < 0 and not len(close))
+        is_far = gap > max((0.1 if is_telling else 1) * np.ptp(rest), 0.3 * abs(end))
+        if is_far and (len(close) or _is_measured(rest, gap)):
+            text = (
+                f"column {name!r} has {marker}, far from its other values, so it may mean missing; "
+                + options
+            )
+            line = lines[np.argmax(values == end)]
+            if is_likely:
+                raise request.error(text, line)
+            request.warn(text, line)
