@@ -121,6 +121,54 @@ def test_series_are_smoothed_apart_and_keep_their_rows(run):
         np.testing.assert_allclose(found.y[k::2], alone.mean[:, 0], rtol=1e-8)
 
 
+def around(angle, low, turn):
+    return (angle - low) % turn + low
+
+
+@pytest.mark.parametrize(
+    ("name", "low", "turn", "arguments"),
+    [
+        ("Direction (°)", 0, 360, ""),
+        ("windDir", 0, 360, ""),
+        ("x [deg]", -180, 360, ""),
+        ("yaw_1", -np.pi, 2 * np.pi, ""),
+        ("rotor", 0, 2 * np.pi, "--angles rotor"),
+    ],
+)
+def test_an_angle_is_smoothed_through_its_wraps(run, name, low, turn, arguments):
+    unit = turn / 360
+    truth, rate = (low + 25 * unit * WAVE), 12.5 * unit * np.cos(T / 20)
+    y = around(truth + 3 * unit * NOISE, low, turn)
+    y[100], y[200], y[300:305] = around(y[100] + turn / 2, low, turn), 7.3 * turn, np.nan
+    status, out, err = run(pd.DataFrame({"t": T, name: y}), f"--out out.csv --json {arguments}")
+    found = pd.read_csv("out.csv")
+    assert (status, err, json.loads(out)["angles"]) == (0, "", [name])
+    assert found[name].between(low, low + turn).all()
+    assert rmse(around(found[name] - truth, -turn / 2, turn)) < 2 * unit
+    assert rmse(found[f"{name}_rate"] - rate) < unit
+    assert list(np.flatnonzero(found[f"{name}_outlier"])) == [100, 200]
+
+
+def test_a_steady_spin_is_carried_over_a_gap(run):
+    t = np.delete(T, range(200, 230))
+    log = pd.DataFrame({"t": t, "shaft (deg)": (70 * t + NOISE[: len(t)]) % 360})
+    assert run(log, "--out out.csv")[0] == 0
+    np.testing.assert_allclose(pd.read_csv("out.csv")["shaft (deg)_rate"], 70, atol=0.1)
+
+
+def test_what_only_looks_like_an_angle_stays_a_number(run):
+    log = pd.DataFrame({"t": T, "oven (°C)": 350.0 * (T > 200) + 2 + NOISE / 2})
+    log["servo (deg)"], log["angle"] = 270.0 * (T > 200), 1.2 * NOISE
+    status, out, err = run(log.drop(columns="oven (°C)"), "--json")
+    assert (status, err, json.loads(out)["angles"]) == (0, "", [])
+    with warnings.catch_warnings(action="default"):
+        _, out, err = run(log, "--json")
+    assert ("give --angles 'oven (°C)'" in err, json.loads(out)["angles"]) == (True, [])
+    log["heading"] = 5 * T % 360
+    status, out, err = run(log, "--json --no-angles")
+    assert (status, err, json.loads(out)["angles"]) == (0, "", [])
+
+
 def test_text_stays_text(run):
     names = ["=cmd()", r"$\nope$", "x", "x_rate", "\x1b[2J"]
     log = pd.DataFrame({"t": T[:9]} | {name: k + T[:9] for k, name in enumerate(names)})

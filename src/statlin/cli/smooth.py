@@ -10,7 +10,7 @@ import numpy as np
 
 from statlin import checks
 from statlin.checks import Array
-from statlin.cli import common, reading, writing
+from statlin.cli import angles, common, reading, writing
 from statlin.cli.reading import Log
 from statlin.estimators import trend
 from statlin.logs.layout import distinct
@@ -37,6 +37,7 @@ class Smoothed(NamedTuple):
     std: Array
     is_outlier: Any
     fits: list[dict[str, Any]]
+    circle: angles.Circle | None
 
 
 def register(commands: Any) -> None:
@@ -44,7 +45,8 @@ def register(commands: Any) -> None:
         "smooth",
         help="smooth the columns of a log, with rates and standard deviations",
         usage="%(prog)s LOG [--time COL] [--columns COL ...] [--model MODEL] [--out F.csv]\n"
-        "                      [--plot F.png] [--by COL] [--json] [options for reading]",
+        "                      [--plot F.png] [--by COL] [--angles COL ...] [--json]\n"
+        "                      [options for reading]",
         description=DESCRIPTION,
         epilog=EXAMPLES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
@@ -65,6 +67,16 @@ def register(commands: Any) -> None:
     add("--out", type=Path, metavar="F.csv", help="save one row for each row of the log")
     add("--plot", type=Path, metavar="F.png", help="save a figure")
     add("--by", metavar="COL", help="a column that tells several series apart")
+    wrapping = parser.add_mutually_exclusive_group().add_argument
+    wrapping(
+        "--angles",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="COL",
+        help="angles that wrap, beside those whose name or unit says so",
+    )
+    wrapping("--no-angles", action="store_true", help="take every column as a plain number")
     add("--json", action="store_true", help="print the report as JSON, and nothing else")
     reading.add_options(parser)
     parser.set_defaults(run=run)
@@ -78,6 +90,7 @@ def run(options: argparse.Namespace) -> None:
     ids = log.frame[by].to_numpy(object, na_value=None) if by else None
     series = series_of(ids) if by else [np.arange(len(log.frame))]
     labels = [None if ids is None else ids[rows[0]] for rows in series]
+    told = log.request.find_all(options.angles, names)
     seconds, found = log.seconds, {}
     _check_order(log, seconds, series)
     if not by:
@@ -86,9 +99,10 @@ def run(options: argparse.Namespace) -> None:
         for k, name in enumerate(names):
             values = log.numbers([name], may_be_missing=True)[:, 0]
             mean, std = np.empty((2, len(values), len(trend.MODELS[options.model])))
-            found[name] = column = Smoothed(mean, std, np.empty(len(values), bool), [])
+            circle = None if options.no_angles else angles.find(log, name, series, name in told)
+            found[name] = column = Smoothed(mean, std, np.empty(len(values), bool), [], circle)
             for j, (label, rows) in enumerate(zip(labels, series, strict=True)):
-                one = trend.smooth(seconds[rows], values[rows], options.model)
+                one = _smooth(seconds[rows], values[rows], options.model, circle)
                 mean[rows], std[rows], column.is_outlier[rows] = one.mean, one.std, one.is_outlier
                 column.fits.append({"column": name, "series": label} | _facts(one, values[rows]))
                 show((k + (j + 1) / len(series)) / len(names))
@@ -100,6 +114,14 @@ def run(options: argparse.Namespace) -> None:
         _write(options.out, log, by, found)
     report = _report(log, by, found, options)
     print(json.dumps(report, indent=2) if options.json else _in_words(report))
+
+
+def _smooth(t: Array, values: Array, model: str, circle: angles.Circle | None) -> trend.Trend:
+    if not circle:
+        return trend.smooth(t, values, model)
+    one = trend.smooth(t, circle.unwrapped(t, values), model)
+    one.mean[:, 0] = circle.wrapped(one.mean[:, 0])
+    return one
 
 
 def _check_outputs(options: argparse.Namespace) -> None:
@@ -216,6 +238,7 @@ def _report(
         "span": float(np.ptp(seconds)),
         "by": by,
         "columns": list(found),
+        "angles": [name for name, column in found.items() if column.circle],
         "text_columns": [name for name in log.frame.columns if name not in (*found, by)],
         "notes": log.request.notes,
         "model": options.model,
