@@ -28,7 +28,7 @@ def read(
     given = data
     index = data.index if is_pandas(data, "DataFrame", "Series") else None
     if is_pandas(data, "DataFrame"):
-        data, time, u = _from_frame(model, data, time, u)
+        data, time, u = from_frame(model, data, time, u)
     if time is None and getattr(index, "inferred_type", None) in TIME_KINDS:
         time = index
     if isinstance(time, str):
@@ -83,7 +83,10 @@ def check_calendar(name: str, origin: Any, found: Any, now: float) -> None:
         raise TypeError(f"{name} is a datetime, but the filter's clock was started with a number")
 
 
-def _from_frame(model: StateSpace, frame: Any, time: Any, u: Any) -> tuple[Array, Any, Any]:
+def from_frame(
+    model: StateSpace, frame: Any, time: Any, u: Any, word: float | None = None
+) -> tuple[Array, Any, Any]:
+    """The outputs, time and inputs. A word among numbers is refused, or else becomes `word`."""
     used = set(model.inputs if u is None else ())
     if time is not None and np.ndim(time) == 0:
         time = getattr(time, "name", time)  # a SymPy symbol
@@ -94,20 +97,20 @@ def _from_frame(model: StateSpace, frame: Any, time: Any, u: Any) -> tuple[Array
             else _column(frame, time, "time")
         )
     if u is None and model.inputs:
-        u = columns(frame, model.inputs, "input")
+        u = columns(frame, model.inputs, "input", word)
     elif (
         u is not None
         and all(isinstance(item, str) for item in checks.as_items(u)[:1])
         and not is_pandas(u, "DataFrame")
     ):
         used |= set(checks.as_items(u))
-        u = columns(frame, checks.as_items(u), "input")
+        u = columns(frame, checks.as_items(u), "input", word)
     outputs, rest = model.outputs, [name for name in frame.columns if name not in used]
     is_unnamed = all(sensor.outputs is None for sensor in model._sensors.values())
     if is_unnamed and len(rest) == len(outputs) and not set(outputs) & set(rest):
-        return columns(frame, rest, "output"), time, u
+        return columns(frame, rest, "output", word), time, u
     checks.refuse_repeats("the sensors' outputs, which pick a DataFrame's columns", outputs)
-    return columns(frame, outputs, "output"), time, u
+    return columns(frame, outputs, "output", word), time, u
 
 
 def _column(frame: Any, name: Any, role: str) -> Any:
@@ -120,7 +123,7 @@ def _column(frame: Any, name: Any, role: str) -> Any:
     return frame[name]
 
 
-def columns(frame: Any, names: Any, role: str) -> Array:
+def columns(frame: Any, names: Any, role: str, word: float | None = None) -> Array:
     values = np.empty((len(frame), len(names)))
     for k, name in enumerate(names):
         column = _column(frame, name, role)
@@ -129,7 +132,19 @@ def columns(frame: Any, names: Any, role: str) -> Array:
                 raise TypeError
             values[:, k] = column.to_numpy(dtype=np.float64, na_value=np.nan)
         except (TypeError, ValueError):
-            raise TypeError(
-                f"the {role} column {name!r} must hold numbers, got {column.dtype}"
-            ) from None
+            values[:, k] = _despite_words(column, f"the {role} column {name!r}", word)
     return values
+
+
+def _despite_words(column: Any, label: str, word: float | None) -> Array:
+    import pandas as pd
+
+    got = str(column.dtype)
+    if column.dtype.kind == "O":
+        numbers = pd.to_numeric(column.astype(object), errors="coerce")
+        is_word = (numbers.isna() & column.notna()).to_numpy()
+        if word is not None and numbers.notna().any() and numbers.dtype.kind == "f":
+            return np.where(is_word, word, numbers)
+        if is_word.any():
+            got = f"{checks.brief(column.iloc[is_word.argmax()])} at row {is_word.argmax()}"
+    raise TypeError(f"{label} must hold numbers, got {got}") from None

@@ -128,7 +128,7 @@ def _fit_and_smooth(t: Array, y: Array, rows: Any, model: str) -> tuple[_Fit, An
     chosen = _stretches(len(rows))
     for is_last in (chosen.all(), True):
         part = _rows_in(chosen, rows)
-        fit = _fit(t[part], y[part], model)
+        fit = _no_quieter_than(_evident_noise(y[part]), _fit(t[part], y[part], model))
         result = _filter(fit.shape).smooth(y, time=t * fit.pace)
         if is_last:
             break
@@ -155,6 +155,22 @@ def _fit(t: Array, y: Array, model: str) -> _Fit:
     shapes = [(1.0, 10.0 ** round(math.log10(slope))) for slope in slopes]
     best = min(_at(t, y, shape, rough.pace) for shape in shapes)
     return _search(t, y, best.shape) if best.cost < rough.cost - 0.5 else rough
+
+
+def _evident_noise(y: Array) -> float:
+    """Noise makes each change undo the one before. Steps are clipped, so that they hide none."""
+    rises = np.diff(y) - np.median(np.diff(y))
+    rises = rises.clip(*np.array([-5, 5]) * np.median(np.abs(rises)))
+    products = rises[1:] * rises[:-1]
+    is_evident = len(y) > 30 and -products.sum() > 4 * np.sqrt(np.sum(products**2))
+    return math.sqrt(-products.mean()) if is_evident else 0.0
+
+
+def _no_quieter_than(noise: float, fit: _Fit) -> _Fit:
+    """A few large steps swamp the likelihood, which may then put the noise near zero."""
+    if fit.noise >= noise / 2:
+        return fit
+    return fit._replace(pace=fit.pace * (fit.noise / noise) ** (2 / _power(fit.shape)), noise=noise)
 
 
 def _at(t: Array, y: Array, shape: Shape, pace: float) -> _Fit:

@@ -205,3 +205,9 @@ def test_matrices_are_shown_and_saved_without_heavy_libraries(tmp_path):
         "assert not {'sympy', 'pandas', 'sklearn'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script, tmp_path / "model.npz"], check=True)
+
+
+def test_a_result_that_ends_in_the_repeated_hour_prints():
+    index = pd.date_range("2024-10-26 23:00Z", periods=3, freq="h").tz_convert("Europe/Berlin")
+    result = sl.KF(sl.random_walk("x", Qc=1, R=1)).filter(pd.DataFrame({"x": [1, 2, 3]}, index))
+    assert "02:00:00+01:00" in str(result)

@@ -302,6 +302,81 @@ def test_an_offset_between_spaces_belongs_to_the_time(read, zone):
     check(read("time x y\n" + rows), stamps, x=[-1200] * 3, y=[0.5, 1.5, 2.5])
 
 
+def lines(row, count):
+    return "".join(f"{row(k)}\n" for k in range(count))
+
+
+@pytest.mark.parametrize("header", ["", "t,x\n"])
+def test_rows_from_before_a_column_was_added_are_not_titles(read, header):
+    content = header + lines(lambda k: f"{k},1.5" + ",7" * (k >= 12), 60)
+    with pytest.raises(ValueError, match=f"values on lines .*header={len(header) // 4} "):
+        read(content)
+    with pytest.warns(RuntimeWarning, match="too few values|as the time"):
+        assert len(read(content, header=len(header) // 4)) == 60
+    with pytest.warns(RuntimeWarning, match="values on lines 2, 3, .* left out"):
+        assert len(read("t,x\n0,1\n1,2\nt,x,y\n" + lines(lambda k: f"{k + 2},1,2", 9))) == 9
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "n,x\n0,1\n1,1\nSensor timeout, retrying\n",
+        "t,x\ns,V\n0,1\n1,1\nERROR,time\n",
+        "0,1\n1,1\novf,ovf\n",
+    ],
+)
+def test_an_early_line_of_text_is_not_the_header(read, start):
+    line = start.count("\n")
+    content = start + lines(lambda k: f"{k + 2},1", 9)
+    with pytest.raises(ValueError, match=rf"skip=\[{line}\]"):
+        read(content, time=False)
+    assert read(content, skip=line, time=False).to_numpy().tolist() == [[k, 1] for k in range(11)]
+
+
+def test_a_zone_in_the_name_is_converted_from(read):
+    frame = read("Time (GMT+02:00),x\n2024-03-01 10:00,1\n", timezone="UTC")
+    check(frame, ["2024-03-01 08:00Z"], x=[1])
+    assert frame.index.name == "time"
+
+
+def test_each_series_passes_midnight_and_the_end_of_summer_by_itself(read):
+    rows = "".join(f"{k},2024-10-27 0{hour}:00\n" for hour in (1, 2, 2, 3) for k in "ab")
+    found = read("id,time\n" + rows, by="id", timezone="Europe/Berlin").index
+    assert list(found) == list(pd.date_range("2024-10-26 23:00Z", periods=4, freq="h").repeat(2))
+    rows = "".join(f"{k},{clock}\n" for k in "ab" for clock in ("23:59:59", "0:00:00", "0:00:01"))
+    assert list(read("id,time\n" + rows, by="id").index) == [86399, 86400, 86401] * 2
+
+
+@pytest.mark.parametrize("form", ["csv", "parquet"])
+def test_long_ids_stay_whole_beside_a_gap(read, form):
+    ids = [89490200001234561, None, 89490200001234562]
+    frame = pd.DataFrame({"t": range(3), "id": pd.array(ids, "Int64")})
+    frame["n"] = pd.array([1, None, 2], "Int64")
+    found = read(getattr(frame, f"to_{form}")(index=False))
+    check(found, [0, 1, 2], id=[str(ids[0]), NAN, str(ids[2])], n=[1, NAN, 2])
+
+
+def test_a_marker_is_found_in_single_precision(read):
+    content = pd.DataFrame({"t": [0, 1], "x": np.float32([-999.9, 1.5])}).to_parquet()
+    with pytest.raises(ValueError, match=r"missing=\[-999.9\]"):
+        read(content)
+    check(read(content, missing=-999.9), [0, 1], x=[NAN, 1.5])
+
+
+def test_exports_and_names_that_look_like_something_else(read):
+    t, x = [0, 0.5, 1], [7.5, 3.5, 4.5]
+    from_r = '"t" "x"\n' + lines(lambda k: f'"{k + 1}" {t[k]} {x[k]}', 3)
+    check(read(from_r), t, **{"column 1": [1, 2, 3]}, x=x)
+    check(read("id,t,x\n--,-,----\n" + lines(lambda k: f"1,{t[k]},{x[k]}", 3)), t, id=[1] * 3, x=x)
+    for ids in (["#1", "#2", "#3"] * 2, ["1", "#2"] * 3):
+        content = "id,t\n" + "".join(f"{name},{k}\n" for k, name in enumerate(ids))
+        check(read(content, by="id"), range(6), id=ids)
+    rain = read("Year,Month,Day,Hour,mm\n" + lines(lambda k: f"2024,3,1,{k},{k * k}", 3))
+    check(rain, [f"2024-03-01 0{k}:00" for k in range(3)], mm=[0, 1, 4])
+    with pytest.raises(ValueError, match=r"line 22.*ERR"):
+        read("t,x\n" + lines(lambda k: f"{k},{1.5 if k < 20 else 'ERR'}", 90))
+
+
 def test_repeated_stamps_and_text_are_kept(read):
     frame = read('t,x,note\n0,1,5" pipe\n0,2,"a,\nb"\n1,3,NA\n')
     check(frame, [0, 0, 1], x=[1, 2, 3], note=['5" pipe', "a,\nb", "NA"])

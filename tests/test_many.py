@@ -265,6 +265,16 @@ def test_a_bad_series_is_named_and_can_be_skipped(method, is_even, column, value
         result["car 2"]
 
 
+def test_a_word_among_the_numbers_fails_only_its_own_series():
+    frame = pd.DataFrame({"id": list("aabb"), "x": [1.0, 3, 4, "ERR"]})
+    f = sl.KF(sl.random_walk("x", Qc=0, R=1))
+    with pytest.raises(TypeError, match=r"series 'b': .*'ERR' at row 1"):
+        f.filter(frame, by="id")
+    with pytest.warns(RuntimeWarning, match="skipped"):
+        found = f.filter(frame, by="id", errors="skip")
+    np.testing.assert_allclose(found.mean[:, 0], [1, 2, np.nan, np.nan])
+
+
 @pytest.mark.parametrize("kind", [ZeroDivisionError, KeyError, KeyboardInterrupt])
 def test_a_callable_that_raises_keeps_its_own_exception(kind):
     def h(x):

@@ -76,6 +76,23 @@ def test_steps_and_pulses_are_not_blurred_or_called_outliers():
         assert rmse(found.mean[:, 0] - truth) < rmse(noise) + 1e-3
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_few_large_steps_do_not_hide_the_noise(seed):
+    rng = np.random.default_rng(seed)
+    t = np.cumsum(rng.uniform(0.05, 0.15, 2000))
+    truth = 5 * (t // 45 % 2)
+    found = trend.smooth(t, truth + rng.normal(0, 0.05, len(t)), "auto")
+    assert np.mean(np.abs(found.mean[:, 0] - truth) < 1.96 * found.std[:, 0]) > 0.9
+
+
+def test_devices_that_take_turns_are_pointed_out(run):
+    log = pd.DataFrame({"t": T, "unit": ["a", "b"] * 200, "y": WAVE + NOISE})
+    assert run(log)[::2] == (0, "")
+    log.loc[1::2, "y"] += 30
+    with warnings.catch_warnings(action="default"):
+        assert "give --by unit" in run(log)[2]
+
+
 def test_a_step_between_the_fitted_stretches_is_noticed(monkeypatch):
     monkeypatch.setattr(trend, "STRETCH", 40)
     monkeypatch.setattr(trend, "STRETCHES", 2)

@@ -9,6 +9,7 @@ from statlin.checks import Array
 from statlin.engine.rows import Rows, by_name, is_pandas
 from statlin.estimators.several import as_records
 
+EVEN = 0.25  # how far a time step may be from the usual one, as a share of it
 PIECE = 2000  # rows; long records are sampled in pieces of about this length
 
 
@@ -71,11 +72,32 @@ def as_columns(
                 f"{name} must have the columns {checks.listed(names)}, "
                 f"got {checks.listed(value.columns)}"
             )
+        if len(names) > 1 and all(isinstance(n, str) for n in (*names, *value.columns)):
+            checks.warn(
+                f"{name}'s columns {checks.listed(value.columns)} were taken for "
+                f"{checks.listed(names)}, in that order; rename them, or pass an array"
+            )
     elif hasattr(value, "columns"):
         value = by_name(value, names)
+    _check_spacing(name, value)
     rows = checks.as_rows(name, value, width, finite=not gaps)
     checks.refuse_where(name, np.isinf(rows), rows, "must be finite, or NaN where missing")
     return rows
+
+
+def _check_spacing(name: str, record: Any) -> None:
+    """An index of times shows where rows are missing."""
+    if not is_pandas(record, "DataFrame", "Series") or len(record) < 3:
+        return
+    index = record.index
+    if index.dtype.kind in "Mm" or (index.dtype.kind == "f" and "notes" in record.attrs):
+        steps = np.diff(index.asi8 if index.dtype.kind in "Mm" else index)
+        usual = np.median(steps)
+        if len(odd := np.flatnonzero(np.abs(steps - usual) > EVEN * usual)):
+            checks.warn(
+                f"{name}'s rows are taken as evenly spaced, but its times are not, as at "
+                f"{index[odd[0] + 1]}; resample it, or split it into records at its gaps"
+            )
 
 
 def _names(record: Any) -> tuple[Any, ...]:

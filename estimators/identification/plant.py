@@ -100,6 +100,11 @@ class Plant(Immutable, Printable):
     ) -> Gaussian:
         outputs, runs = self._outputs, []
         allowed = max(self._inputs.excess(log.u), outputs.excess(log.y))
+        if (excess := self._inputs.excess(log.u)) > STRAYED:
+            checks.warn(
+                f"u goes {excess:.3g} times further than in the training records, where the "
+                "simulator knows nothing; check its units"
+            )
         for member, at_rest in zip(self._runners, self._at_rest, strict=True):
             with suppress(StepError):
                 mean, variance = run(member, start(at_rest, outputs, log.y))

@@ -128,7 +128,7 @@ def _check(call: Call, meta: Any, time: Any, u: Any, by: Any) -> Reading:
     if hasattr(time, "dask") or np.ndim(time) or not (u is None or splits.are_names(u)):
         raise TypeError("with a Dask DataFrame, time and u must be names of its columns")
     model, names, columns = call.model, splits.id_names(by), list(meta.columns)
-    reading._from_frame(model, splits.take_ids(meta, by)[1], time, u)
+    reading.from_frame(model, splits.take_ids(meta, by)[1], time, u)
     if set(model.outputs) <= set(columns):
         inputs = model.inputs if u is None else checks.as_items(u)
         needed = {*names, getattr(time, "name", time), *inputs, *model.outputs}

@@ -155,7 +155,8 @@ class Grouped(Split):
         return self.frame.iloc[rows], time, _taken(self.u, rows) if self.by_row["u"] else self.u
 
     def columns(self, model: StateSpace) -> tuple[Array, Any, Array | None]:
-        y, time, u = reading._from_frame(model, self.frame, self.time, self.u)
+        # An infinite value fails its own series alone, whose error then quotes the word.
+        y, time, u = reading.from_frame(model, self.frame, self.time, self.u, word=np.inf)
         if time is None and self.frame.index.inferred_type in reading.TIME_KINDS:
             time = self.frame.index
         u = _as_inputs(u, model)

@@ -50,10 +50,15 @@ def run(options: argparse.Namespace) -> None:
     for record in records:
         record.check_scorable(options.init)
     period = trials.common_period(records)
+
+    def titled(frame: Any) -> Any:
+        """The plant keeps the names in full, so that a log in other units is not taken for them."""
+        return frame.rename(columns=records[0].titles).reset_index(drop=True)
+
     with progress_bar("Identifying") as show:
         plant = sl.identify(
-            [record.u for record in roles["train"]],
-            [record.y for record in roles["train"]],
+            [titled(record.u) for record in roles["train"]],
+            [titled(record.y) for record in roles["train"]],
             order=options.states,
             members=options.members,
             seed=options.seed,
@@ -68,8 +73,8 @@ def run(options: argparse.Namespace) -> None:
         role: [trials.run(plant, r, options) for r in each] for role, each in roles.items() if each
     }
     if options.plot:
-        titled = [(role, trial) for role, each in runs.items() for trial in each]
-        common.save_figure(trials.figure(titled), options.plot)
+        shown = [(role, trial) for role, each in runs.items() for trial in each]
+        common.save_figure(trials.figure(shown), options.plot)
     facts = {
         "inputs": inputs,
         "outputs": outputs,

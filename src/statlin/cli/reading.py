@@ -12,6 +12,7 @@ import numpy as np
 
 from statlin import checks
 from statlin.checks import Array
+from statlin.estimators.identification.logs import EVEN
 from statlin.logs import cells, reader
 from statlin.logs.request import ORDERS, TIME_UNITS, Request
 from statlin.progress import progress_bar
@@ -20,7 +21,6 @@ PASSED_ON = (
     *("missing", "valid", "dayfirst", "order", "time_unit", "time_format", "timezone"),
     *("separator", "decimal", "encoding", "header", "skip", "sheet"),
 )
-EVEN = 0.25  # how far a step may be from the usual one, as a share of it
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:

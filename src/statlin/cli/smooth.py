@@ -126,7 +126,7 @@ def _smooth(t: Array, values: Array, model: str, circle: angles.Circle | None) -
 
 def _check_outputs(options: argparse.Namespace) -> None:
     common.check_outputs([options.log], figure=options.plot, other=options.out)
-    others = (".xlsx", ".xls", ".parquet", ".gz", ".png", ".json")
+    others = (".xlsx", ".xls", ".parquet", ".tsv", ".gz", ".png", ".json")
     if options.out and options.out.suffix.lower() in others:
         raise ValueError(f"--out writes CSV, so it cannot be named {options.out}")
 
@@ -156,20 +156,30 @@ def _check_order(log: Log, seconds: Array, series: list[Any]) -> None:
 
 
 def _check_one_series(log: Log, seconds: Array) -> None:
-    """Warn if the rows that share a time are told apart by something like an id."""
+    """Warn if something like an id tells apart rows that share a time, or that take turns."""
     import pandas as pd
 
-    if np.count_nonzero(np.diff(seconds) == 0) < len(seconds) / 4:
-        return
-    for name, column in log.frame.iloc[:10_000].items():
+    first, is_shared = log.frame.iloc[:10_000], np.mean(np.diff(seconds, prepend=-1) == 0) >= 0.25
+    for name, column in first.items():
+        if column.hasnans or not 1 < column.nunique() < len(column) / 4:
+            continue
         pairs = pd.DataFrame({"time": seconds[: len(column)], "id": column.to_numpy()})
         is_id = column.nunique() <= 2 * pairs.time.value_counts().max() < len(column) / 2
-        if is_id and not column.hasnans and not pairs.duplicated().any():
+        if (is_shared and is_id and not pairs.duplicated().any()) or _take_turns(first, name):
             log.request.warn(
-                f"rows with the same time differ in {name!r}, but were smoothed as one series; "
+                f"neighbouring rows differ in {name!r}, but were smoothed as one series; "
                 f"if they are several, give {reading.as_flag('by', name)}"
             )
             return
+
+
+def _take_turns(frame: Any, name: Any) -> bool:
+    """Whether values are far closer to the last with the same label than to the row before."""
+    if frame[name].dtype.kind == "f" or (frame[name] != frame[name].shift()).mean() < 0.25:
+        return False
+    values = frame.reset_index(drop=True).select_dtypes(float)
+    within = values.groupby(frame[name].to_numpy()).diff().abs().mean()
+    return bool(((within > 0) & (3 * within < values.diff().abs().mean())).any())
 
 
 def _facts(one: trend.Trend, values: Array) -> dict[str, Any]:

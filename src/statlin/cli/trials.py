@@ -20,12 +20,16 @@ Scores = dict[str, dict[str, float | None]]  # by kind of run, then by output
 
 
 class Record(NamedTuple):
-    """`u` and `y` are DataFrames. `period` is None if the log has no times."""
+    """`u` and `y` are DataFrames. `period` is None if the log has no times.
+
+    Their columns are named as asked, and `titles` has the log's own spelling of each.
+    """
 
     path: Path
     u: Any
     y: Any
     period: float | None
+    titles: dict[str, str]
 
     def check_scorable(self, init: int) -> None:
         if len(self.y) <= init:
@@ -70,7 +74,8 @@ def read(
     y = pd.DataFrame(log.numbers(present, may_be_missing=True), log.frame.index, present)
     steps = np.diff(log.seconds)
     period = float(np.median(steps)) if log.is_timed and len(steps) else 0.0
-    return Record(path, u, y.reindex(columns=outputs), period or None)
+    titles = {name: log.name(name) for name in (*inputs, *present)}
+    return Record(path, u, y.reindex(columns=outputs), period or None, titles)
 
 
 def common_period(records: list[Record], period: float | None = None) -> float | None:

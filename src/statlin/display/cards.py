@@ -188,7 +188,7 @@ def _result(result: Result) -> Card:
     if origin is not None:
         import pandas as pd
 
-        ends = [str((origin + pd.Timedelta(seconds=result.t[k])).round("us")) for k in (0, -1)]
+        ends = [str(origin + pd.Timedelta(seconds=result.t[k]).round("us")) for k in (0, -1)]
     whitened = result._records.whitened
     squares, observed = whitened[~np.isnan(whitened)] ** 2, np.sum(~np.isnan(result.nis))
     lowered, rejected = np.sum((weights > 0) & (weights < 1)), np.sum(weights == 0)

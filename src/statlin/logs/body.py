@@ -206,10 +206,17 @@ def _parse(
     if content.count(RECORD.encode()) + content.count(CELL.encode()) != len(records) * len(places):
         raise request.error("it holds control characters, so it does not seem to be a text file")
     frame = read()
-    if others := {k for k in places if frame[k].dtype.kind not in "iuf"} - texts:
-        texts |= others  # pandas would turn True into 1
+    if others := {k for k in places if not _is_faithful(frame[k].to_numpy())} - texts:
+        texts |= others
         frame = read()
     return [frame[k].to_numpy(copy=True) for k in places]
+
+
+def _is_faithful(column: Any) -> bool:
+    """pandas turns True into 1, and rounds long whole numbers if there is a gap among them."""
+    if column.dtype.kind != "f":
+        return column.dtype.kind in "iu"
+    return not ((np.abs(column) > 2**53) & (np.abs(column) < 1e25)).any()
 
 
 def _joined(pieces: list[Any]) -> Any:

@@ -21,7 +21,7 @@ _ISO = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d(:\d\d(\.\d+)?)?Z?")
 _ORDER_NAMES = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 
 
-def by_format(texts: Any, lines: Whole, request: Request) -> Any:
+def by_format(texts: Any, lines: Whole, series: list[Any], request: Request) -> Any:
     """A DatetimeIndex, or an array of seconds if the format has no date."""
     import pandas as pd
 
@@ -31,10 +31,10 @@ def by_format(texts: Any, lines: Whole, request: Request) -> Any:
     if re.search("%[YymdbBjcxG]", form) or "%" not in form:
         return found
     clocks = (found - found.normalize()).as_unit("ns").asi8
-    return _past_midnight(clocks, request) / SECOND
+    return _past_midnight(clocks, series, request)
 
 
-def read_stamps(texts: Any, lines: Whole, request: Request, label: str) -> Any:
+def read_stamps(texts: Any, lines: Whole, series: list[Any], request: Request, label: str) -> Any:
     """A DatetimeIndex, or seconds if there are only times of day. `label` may state their form."""
     import pandas as pd
 
@@ -57,7 +57,7 @@ def read_stamps(texts: Any, lines: Whole, request: Request, label: str) -> Any:
                 f"{request.spell('time_unit', 'h')}, or {request.spell('time_unit', 'min')} if "
                 "they are minutes and seconds"
             )
-        return _past_midnight(clocks, request) / SECOND
+        return _past_midnight(clocks, series, request)
     if all(spans := [spellings.DAYS.fullmatch(text or "0 days") for text in written]):
         _refuse(clocks < 0, texts, lines, request)
         return np.array([86400.0 * int(span[1]) for span in spans if span])[codes] + clocks / SECOND
@@ -107,18 +107,24 @@ def _split(texts: Any, is_minutes: bool) -> tuple[Whole, Whole, list[tuple[str, 
     return clocks, codes, list(rests)
 
 
-def _past_midnight(clocks: Whole, request: Request) -> Whole:
+def _past_midnight(clocks: Whole, series: list[Any], request: Request) -> Any:
+    """Seconds since the start of each series' first day."""
+    days = np.zeros_like(clocks)
+    for rows in series if clocks.max() <= DAY else ():
+        days[rows] = _midnights(clocks[rows])
+    if days.any():
+        request.note(f"the time of day passes midnight {days.max()} time(s)")
+    return (clocks + DAY * days) / SECOND
+
+
+def _midnights(clocks: Whole) -> Whole:
     """A time of day that falls by a day, less an ordinary step, has passed midnight."""
     steps = np.diff(clocks)
     is_rising = np.sign((steps + DAY // 2) % DAY - DAY // 2).sum() >= 0
     steps = steps if is_rising else -steps
     wraps = (steps < -DAY / 2) & (steps + DAY <= max(3 * steps.max(initial=0), DAY / 24))
-    if request.by or clocks.max() > DAY or not wraps.any():
-        return clocks
-    request.note(f"the time of day passes midnight {wraps.sum()} time(s)")
-    days = np.append(0, np.cumsum(wraps))
-    later: Whole = clocks + DAY * (days if is_rising else days[-1] - days)
-    return later
+    days: Whole = np.append(0, np.cumsum(wraps))
+    return days if is_rising else days[-1] - days
 
 
 def days_of(year: Any, month: Any, day: Any) -> tuple[Whole, NDArray[np.bool_]]:

@@ -12,6 +12,7 @@ from statlin.logs.request import Request
 from statlin.logs.splitting import COMMENT, Row, count_values, filled_width, is_comment, usual_width
 
 HEADER_ROWS = 8  # how far above the data the names may stand
+MANY = 10  # rows like the data, which are too many for details of the export
 
 
 class Layout(NamedTuple):
@@ -32,15 +33,19 @@ def find(sample: list[Row], request: Request, is_spaced: bool) -> Layout:
     ]
     if not rows:
         raise request.error("it is empty")
-    plain = [row for row in rows if row[0] > (request.header or 0) and not is_comment(row[1])]
+    rows_below = [row for row in rows if row[0] > (request.header or 0)]
+    plain = [row for row in rows_below if not is_comment(row[1])]
+    if labelled := _labelled(rows_below):
+        plain = sorted(plain + labelled)
     width = usual_width(row for _, row in plain[-200:])
     usual = [
         row for _, row in plain if len(row) == width and count_values(row[:20] + row[20:][-20:])
     ]
     kinds = _kinds(usual, request)
+    kinds[0] = WORD if labelled else kinds[0]
     start = _start(plain, kinds, request)
-    above = [(line, _shifted(row, kinds)) for line, row in rows if line < start]
     data = [row for line, row in plain if line >= start and len(row) == width]
+    above = [(line, _shifted(row, kinds, data * is_spaced)) for line, row in rows if line < start]
     needed = max(map(filled_width, data), default=width)
     titles = [(line, _stamp_as_one(row, kinds)) for line, row in above] if is_spaced else above
     block = _header(titles, needed, width, start, request)
@@ -70,8 +75,44 @@ def find(sample: list[Row], request: Request, is_spaced: bool) -> Layout:
                 f"so it was taken as a header row; {request.spell('skip', line)} confirms that",
                 line,
             )
+    _check_passed_over([row for row in plain if row[0] < start], block, kinds, request)
     kinds += [BLANK] * (len(names) - width)
     return Layout(start, names, units, kinds, width, [row for _, row in above], bool(block))
+
+
+def _labelled(rows: list[Row]) -> list[Row]:
+    """The rows that begin with an id such as #2, if there are too many to be comments."""
+    valued = [row for row in rows if count_values(row[1][1:20])]
+    marked = [row for row in valued if re.fullmatch(r"#\w+", row[1][0])]
+    is_recurring = 3 * len({row[0] for _, row in marked}) <= len(marked) > len(valued) / 10
+    return marked if is_recurring or len(marked) == len(valued) else []
+
+
+def _check_passed_over(
+    rows: list[Row], block: list[Row], kinds: list[str], request: Request
+) -> None:
+    """Rows of values above the data may be data too, from before a column was added."""
+    first = next(kind for kind in kinds if kind != BLANK)
+    lines = [
+        line
+        for line, row in rows
+        if count_values(row) > 1
+        and cells.kind(row[0]) == first
+        and WORD not in tally(row, kinds, request)
+        and (first != WORD or len(row) > 2)
+    ]
+    if {*lines} <= {line for line, _ in block}:
+        return
+    text = f"there are values on {request.lines(lines)}, above rows that are laid out differently"
+    if len(lines) >= MANY:
+        raise request.error(
+            f"{text}. Split the file where its layout changes. Or give "
+            f"{request.spell('header', lines[0] - 1)} if all are one table, or "
+            f"{request.spell('skip', ...)} to leave those lines out"
+        )
+    request.warn(
+        f"{text}. They were left out as titles; {request.spell('skip', ...)} confirms that"
+    )
 
 
 def _kinds(rows: list[list[str]], request: Request) -> list[str]:
@@ -112,7 +153,10 @@ def _start(rows: list[Row], kinds: list[str], request: Request) -> int:
         is_full = len(found) == len(expected)
         if start is not None:
             is_names = is_full and words == len(found) and len(row) > 1 and row not in names
-            is_better = not (names and taken) or (_has_time(row) and not _has_time(names[-1]))
+            is_settled = taken and (names or request.header is not None or len({*row}) == 1)
+            is_better = not is_settled or (
+                request.header is None and _has_time(row, 2) and not any(map(_has_time, names))
+            )
             if is_names and is_better and taken < min(3, len(rows) - k - 1):
                 start, taken, names = None, 0, [row]
             taken += is_full and not words
@@ -126,7 +170,10 @@ def _start(rows: list[Row], kinds: list[str], request: Request) -> int:
         elif is_full and not words and names and not _is_decoration(row):
             start = line  # every value is missing
         elif (
-            is_full and values >= words and expected[0] == NUMBER and _is_spoilt(row, names, kinds)
+            is_full
+            and values >= words > 0
+            and expected[0] == NUMBER
+            and _is_spoilt(row, names, kinds)
         ):
             start = line
         elif is_full and words and not values:
@@ -140,7 +187,8 @@ def _start(rows: list[Row], kinds: list[str], request: Request) -> int:
 
 def _is_decoration(row: list[str]) -> bool:
     """A rule under the names, or units such as "-" and "mm" that also spell missing."""
-    return all(re.fullmatch(r"[-=_+: ]{3,}|mm|", cell) for cell in row)
+    least = 1 if any(re.fullmatch(r"-{4,}", cell) for cell in row) else 3
+    return all(re.fullmatch(rf"[-=_+: ]{{{least},}}|mm|", cell) for cell in row)
 
 
 def _is_spoilt(row: list[str], names: list[list[str]], kinds: list[str]) -> bool:
@@ -151,15 +199,23 @@ def _is_spoilt(row: list[str], names: list[list[str]], kinds: list[str]) -> bool
     return len(names) == 1 or any(map(_has_time, names[-1:]))
 
 
-def _has_time(row: list[str]) -> bool:
+def _has_time(row: list[str], least: int = 1) -> bool:
     return "t" in row or any(
-        spellings.time_likeness(name) and not cells.is_unit(name) for name in row
+        spellings.time_likeness(name) >= least and not cells.is_unit(name) for name in row
     )
 
 
-def _shifted(row: list[str], kinds: list[str]) -> list[str]:
-    """R gives its first column, the rows' labels, no name. The time's name then shows that."""
+def _shifted(row: list[str], kinds: list[str], spaced: list[list[str]]) -> list[str]:
+    """R gives its first column, the rows' labels, no name. The time's name then shows that.
+
+    Between spaces, where no decimal comma can have added a cell, so do labels that count from 1.
+    """
     is_short = len(row) == len(kinds) - 1 and kinds[0] != STAMP
+    is_counted = len(spaced) > 2 and all(each[0] == str(k) for k, each in enumerate(spaced, 1))
+    if is_short and is_counted and len(row) > 1 and not count_values(row):
+        seconds = [number.value(".") for each in spaced if (number := cells.as_number(each[1]))]
+        if not _has_time(row[:1]) or seconds == sorted(seconds):
+            return ["", *row]
     stamps = [k for k in range(len(row)) if is_short and kinds[k : k + 2] == [NUMBER, STAMP]]
     return ["", *row] if any(spellings.time_likeness(row[k]) == 2 for k in stamps) else row
 

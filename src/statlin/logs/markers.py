@@ -58,6 +58,7 @@ def _point_out(values: Array, name: str, lines: Any, request: Request) -> None:
             continue
         is_likely = len(close) and close[0] < len(MARKERS) + len(MARKERS_TOO)
         marker = int(end) if end.is_integer() and abs(end) < 1e9 else float(end)
+        marker = known[close[0]].item() if len(close) and isinstance(marker, float) else marker
         options = (
             f"give {request.spell('missing', marker)} if it does, "
             f"or {request.spell('valid', marker)} if it is a measurement"

@@ -1,5 +1,6 @@
 """Turns columns of text into numbers."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -53,6 +54,10 @@ def convert(table: Table, name: str, request: Request, is_checked: bool) -> Any:
     right += counts[~np.isnan(values[:-1])].sum()
     if words:
         is_numeric = right >= wrong and (len(words) <= 5 or right > 9 * wrong)
+        is_failing = (
+            len(words) <= 2 and right >= 20 and any(n.marks != ".," for n in found.values())
+        )
+        is_numeric = is_numeric or is_failing  # a sensor that writes ERR for most of the log
         is_rare = right < min(5, len(column) / 4)  # as in a column of occasional notes
         if not (is_numeric and is_checked) or is_rare:
             return as_text(column)
@@ -91,6 +96,13 @@ def convert(table: Table, name: str, request: Request, is_checked: bool) -> Any:
     if unit:
         table.units.setdefault(name, unit)
     return values[codes]
+
+
+def is_rounded(values: Any, written: Any) -> bool:
+    """Whether floats cannot hold these whole numbers, which are ids as a rule."""
+    if values.dtype.kind != "f" or written.dtype != object or not (np.abs(values) > 2**53).any():
+        return False
+    return all(re.fullmatch(r"\s*-?\d+\s*", str(cell)) for cell in written[~np.isnan(values)])
 
 
 def ambiguous(request: Request, name: str, cell: str, line: int) -> ValueError:

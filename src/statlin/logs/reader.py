@@ -89,10 +89,13 @@ def read(
         if name not in verbatim and table.columns[name].dtype == object:
             unread = table._replace(columns=raw)
             table.columns[name] = numbers.convert(unread, name, request, is_checked=True)
+    for name in kept:
+        if numbers.is_rounded(table.columns[name], raw[name]):
+            table.columns[name] = numbers.as_text(raw[name])
     del raw
     if timing:
         table = _timed_rows(table, timing, request)
-        rows, index = order.arrange(times.read(table, timing, request), table, by, request)
+        rows, index = order.arrange(times.read(table, timing, by, request), table, by, request)
     else:
         request.note("there is no time column, so the rows are one step apart")
         rows, index = slice(None), np.arange(len(table.lines), dtype=np.float64)
@@ -105,7 +108,8 @@ def read(
         if name in reserved or not (is_padding and pd.isna(column).all()):
             found[name] = column[rows]
     frame = pd.DataFrame(found, index=pd.RangeIndex(len(index)), copy=False)
-    frame.index = pd.Index(index, name=_index_name(timing, list(found), index.dtype.kind == "M"))
+    name = _index_name(timing, list(found), index.dtype.kind == "M", request)
+    frame.index = pd.Index(index, name=name)
     frame.attrs = {
         "notes": request.notes,
         "units": {n: u for n, u in table.units.items() if n in found},
@@ -114,9 +118,11 @@ def read(
     return frame, table.lines[rows], bool(timing)
 
 
-def _index_name(timing: list[str], taken: list[str], is_dated: bool) -> str:
-    """The column's own, unless that would now state the wrong unit."""
+def _index_name(timing: list[str], taken: list[str], is_dated: bool, request: Request) -> str:
+    """The column's own, unless that would now state the wrong unit or zone."""
     is_apt = len(timing) == 1 and (is_dated or spellings.unit_in(timing[0]) in (None, "s"))
+    if is_apt and request.timezone is not None:
+        is_apt = spellings.zone_in_name(timing[0]) is None
     name = timing[0] if is_apt else "time" if timing else "row"
     while name in taken:
         name += "_"

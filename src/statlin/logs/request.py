@@ -148,4 +148,6 @@ def _markers(name: str, given: Any) -> tuple[set[str], list[float]]:
             words.add(str(item).strip().casefold())
         else:
             values += [] if math.isnan(value) else [value]
+            if abs(value) <= 3.4028235e38 and not (value.is_integer() and abs(value) < 1e15):
+                values.append(float(np.float32(value)))  # as a file of float32 holds it
     return words, values

@@ -202,12 +202,20 @@ def _spelled(value: Any) -> str:
     return "" if value is None else str(value)
 
 
+def _is_whole(column: Any) -> bool:
+    import pandas as pd
+
+    return bool(pd.api.types.infer_dtype(column) == "integer")
+
+
 def _parquet(file: IO[bytes], request: Request) -> Table:
     import pandas as pd
 
     pyarrow, request.place = _extra("pyarrow", "parquet", request), "row"
     try:
-        frame = pd.read_parquet(file, engine="pyarrow")
+        frame = (
+            import_module("pyarrow.parquet").read_table(file).to_pandas(integer_object_nulls=True)
+        )
     except (pyarrow.ArrowException, OSError) as error:
         raise request.error(f"it is a damaged Parquet file: {error}") from None
     is_counted = frame.index.names == [None] and frame.index.dtype.kind in "iu"
@@ -219,10 +227,12 @@ def _parquet(file: IO[bytes], request: Request) -> Table:
         column = frame.iloc[:, k]
         if column.dtype.kind in "Mm":
             columns[name] = pd.Index(column)
-        elif column.dtype.kind in "iuf":
-            is_whole = column.dtype.kind != "f" and not column.hasnans
-            plain = getattr(column.dtype, "numpy_dtype", column.dtype)
-            columns[name] = column.to_numpy(plain) if is_whole else column.astype(float).to_numpy()
+        elif column.dtype.kind in "iu" and not column.hasnans:
+            columns[name] = column.to_numpy(getattr(column.dtype, "numpy_dtype", column.dtype))
+        elif column.dtype.kind == "f" or (
+            _is_whole(column) and not column.dropna().abs().max() > 2**53
+        ):
+            columns[name] = column.astype(float).to_numpy()
         else:
             columns[name] = column.astype(object).map(str, na_action="ignore").to_numpy(object)
     request.note("a Parquet file")

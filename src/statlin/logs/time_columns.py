@@ -142,7 +142,8 @@ def _unnamed(
             return [name]  # reading it will say what is wrong
     name = next(iter(table.columns))
     options = f"give {request.spell('time', name)} or {request.spell('time', False)}"
-    if name in texts and re.search(r"\d[-/.:]\d|^\w{3}[- ]\d\d$", str(table.columns[name][0])):
+    first = str(table.columns[name][0])
+    if name in texts and re.search(r"\d[-/:]\d|\d\.\d+\.|^\w{3}[- ]\d\d$", first):
         request.warn(f"{name!r} is in no known form of time, so it was kept as text; {options}")
     if name not in seen or len(table.columns) < 2 or not _is_monotonic(seen[name]):
         return []
@@ -202,6 +203,14 @@ def _is_hour(name: str, date: str, table: Table) -> bool:
     return bool(len(steps) and is_ordered and np.nanmax(values) <= 24)
 
 
+def _is_minute(name: str, hour: str, table: Table) -> bool:
+    """After an hour, mm is the minute or the rainfall."""
+    values = table.columns[name]
+    if values.dtype == object or (_finite(values) % 1).any():
+        return False
+    return hour.lower() == "hh" or _is_constant(values) or _repeats(table.columns[hour])
+
+
 def _is_packed_clock(name: str, seen: dict[str, Any], table: Table) -> bool:
     """Such as 930 or 093000: it has no unit, and skips from 59 to the next hundred."""
     values = seen[name]
@@ -220,11 +229,12 @@ def months(table: Table, name: str) -> Any:
 
 
 def fields_of(table: Table, names: list[str]) -> dict[str, str]:
-    """The column of each part of a date. After an hour, "mm" is the minute."""
+    """The column of each part of a date."""
     fields: dict[str, str] = {}
     for name in names:
         key = spellings.field_of(name)
-        key = "minute" if key == "month" and name[:2].lower() == "mm" and "hour" in fields else key
+        if key == "month" and name[:2].lower() == "mm" and "hour" in fields:
+            key = "minute" if _is_minute(name, fields["hour"], table) else None
         if name.lower() == "min" and "max" in map(str.lower, table.columns):
             continue
         smaller = {"minute": "hour", "second": "minute", "millisecond": "second"}

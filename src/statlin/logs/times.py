@@ -6,6 +6,7 @@ import numpy as np
 
 from statlin import checks
 from statlin.logs import cells, counts, dates, markers, numbers, spellings
+from statlin.logs.order import series_of
 from statlin.logs.request import SECONDS, Request, Table
 from statlin.logs.time_columns import CLOCK, MIDNIGHT, fields_of, months, role
 
@@ -27,35 +28,36 @@ def is_untimed(table: Table, names: list[str], request: Request) -> Any:
     return found
 
 
-def read(table: Table, names: list[str], request: Request) -> Any:
+def read(table: Table, names: list[str], by: str | None, request: Request) -> Any:
     """The time of every row: a DatetimeIndex, or an array of seconds."""
-    found = _combined(table, names, request)
+    series = series_of(table.columns[by]) if by else [np.arange(len(table.lines))]
+    found = _combined(table, names, series, request)
     if isinstance(found, np.ndarray):
         if request.timezone is not None:
             raise request.error(
                 f"it has no dates, so {request.spell('timezone', ...)} cannot apply"
             )
         return found
-    if found.tz is None and request.timezone is None:
+    if found.tz is None:
         labels = " ".join(f"{name} {table.units.get(name, '')}" for name in names)
         offset = spellings.zone_in_name(labels)
         found = found if offset is None else found.tz_localize(dates.fixed_zone(offset))
-    elif request.timezone is not None:
-        found = _in_zone(found, table, request)
+    if request.timezone is not None:
+        found = _in_zone(found, table.lines, series, request)
     if found.tz is not None:
         request.note(f"times are in {found.tz}")
     return found if found.unit == "ns" and found.nanosecond.any() else found.as_unit("us")
 
 
-def _combined(table: Table, names: list[str], request: Request) -> Any:
+def _combined(table: Table, names: list[str], series: list[Any], request: Request) -> Any:
     columns, lines = {name: table.columns[name] for name in names}, table.lines
     first = columns[names[0]]
     if len(names) == 1 and first.dtype.kind in "Mm":
         return first if first.dtype.kind == "M" else first.total_seconds().to_numpy()
     if len(names) == 2 and columns[names[1]].dtype.kind == "m":
-        return _combined(table, names[:1], request) + columns[names[1]]
+        return _combined(table, names[:1], series, request) + columns[names[1]]
     if request.time_format:
-        return dates.by_format(_joined(list(columns.values())), lines, request)
+        return dates.by_format(_joined(list(columns.values())), lines, series, request)
     if len(names) == 1 and first.dtype != object:
         return counts.read_numbers(first, names[0], table.units.get(names[0], ""), request)
     columns |= {name: found for name in names if (found := months(table, name)) is not None}
@@ -64,7 +66,7 @@ def _combined(table: Table, names: list[str], request: Request) -> Any:
     if len(texts) > 1 and role(texts[1]) == CLOCK:
         texts[0] = [MIDNIGHT.sub("", str(cell)) for cell in texts[0]]
     label = "hh:mm" if counted else f"{names[0]} {table.units.get(names[0], '')}"
-    written = dates.read_stamps(_joined(texts), lines, request, label) if texts else None
+    written = dates.read_stamps(_joined(texts), lines, series, request, label) if texts else None
     if not counted:
         return written
     unit = request.time_unit or spellings.unit_in(counted[0])
@@ -107,7 +109,7 @@ def _joined(columns: list[Any]) -> Any:
     return np.array([" ".join(parts) for parts in zip(*texts, strict=True)], dtype=object)
 
 
-def _in_zone(stamps: Any, table: Table, request: Request) -> Any:
+def _in_zone(stamps: Any, lines: Any, series: list[Any], request: Request) -> Any:
     """Local times in the zone asked for. The order of the rows tells apart a repeated hour."""
     try:
         stamps[:0].tz_localize(None).tz_localize(request.timezone)
@@ -117,25 +119,28 @@ def _in_zone(stamps: Any, table: Table, request: Request) -> Any:
         ) from None
     if stamps.tz is not None:
         return stamps.tz_convert(request.timezone)
-    step = -1 if stamps[0] > stamps[-1] else 1
-    local, lines = stamps[::step], table.lines[::step]
     summer, winter = (
-        local.tz_localize(request.timezone, ambiguous=np.full(len(local), s), nonexistent="NaT")
+        stamps.tz_localize(request.timezone, ambiguous=np.full(len(stamps), s), nonexistent="NaT")
         for s in (True, False)
     )
     if summer.hasnans:
         k = int(np.argmax(summer.isna()))
-        raise request.error(f"clocks in {request.timezone} skip the time {local[k]}", lines[k])
-    is_late = np.zeros(len(local), bool)
-    twice = np.flatnonzero(summer != winter)
-    for run in np.split(twice, np.flatnonzero(np.diff(twice) > 1) + 1) if len(twice) else ():
-        gaps = np.diff(local[run].asi8)
+        raise request.error(f"clocks in {request.timezone} skip the time {stamps[k]}", lines[k])
+    is_late, is_twice, ticks = np.zeros(len(stamps), bool), summer != winter, stamps.asi8
+    runs = []
+    for rows in series if is_twice.any() else ():
+        rows = rows[::-1] if ticks[rows[0]] > ticks[rows[-1]] else rows
+        twice = np.flatnonzero(is_twice[rows])
+        runs += np.split(rows[twice], np.flatnonzero(np.diff(twice) > 1) + 1)
+    for run in filter(len, runs):
+        gaps = np.diff(ticks[run])
         turns = np.flatnonzero(gaps < 0 if (gaps < 0).any() else gaps == 0)
         if len(turns) != 1:
             raise request.error(
-                f"clocks in {request.timezone} show {local[run[0]]} twice, and the rows do not "
-                f"tell which is meant; give a fixed {request.spell('timezone', 'UTC+01:00')}",
+                f"clocks in {request.timezone} show {stamps[run[0]]} twice, and the rows do not "
+                f"tell which is meant; give {request.spell('skip', int(lines[run[0]]))}, or "
+                f"a fixed {request.spell('timezone', 'UTC+01:00')} if the clock has no summer time",
                 lines[run[0]],
             )
         is_late[run[turns[0] + 1 :]] = True
-    return summer.where(~is_late, winter)[::step]
+    return summer.where(~is_late, winter)
