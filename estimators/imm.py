@@ -84,6 +84,11 @@ class IMM(Filter):
             own.split(stream.snapshot).u[:] = held[[self.model.inputs.index(u) for u in inputs]]
         return tuple(copies)
 
+    @property
+    def changed_at(self) -> float | None:
+        """When a mode with adapt="weights" last noticed a change in the plant, if any has."""
+        return max((t for each in self.filters if (t := each.changed_at) is not None), default=None)
+
     def __repr__(self) -> str:
         kinds = ", ".join(type(each).__name__ for each in self._filters)
         return f"{type(self).__name__}([{kinds}], states={checks.listed(self.model.states)})"

@@ -112,8 +112,8 @@ class Result(Immutable, Printable):
     def changes(self) -> Array:
         """The times, as in `t`, at which adapt="weights" noticed a change in the plant."""
         latest, earlier = self._records.changes, getattr(self._before, "changed_at", None)
-        known = np.append(np.nan if earlier is None else earlier, latest)
-        return checks.read_only(latest[(latest != known[:-1]) & ~np.isnan(latest)])
+        found = np.unique(latest[latest > (-np.inf if earlier is None else earlier)])
+        return checks.read_only(found)
 
     @cached_property
     def outputs(self) -> Gaussian:

@@ -241,3 +241,31 @@ def test_refusals(other, arguments, message):
 def test_only_gaussian_filters_are_modes():
     with pytest.raises(TypeError, match="GaussianFilter"):
         sl.IMM([sl.EnKF(walk(), members=5)], transition=[[1]])
+
+
+@pytest.mark.parametrize("rule", [sl.Gate(0.9999), sl.Huber(), sl.StudentT()])
+def test_an_outlier_to_every_mode_does_not_choose_among_them(rule):
+    models = [sl.random_walk("x", Qc=q, R=1, prior=sl.Gaussian(0, 1)) for q in (1e-4, 4)]
+    bank = sl.IMM([sl.KF(model, outliers=rule) for model in models], transition=np.eye(2))
+    y = np.random.default_rng(0).normal(size=60)
+    spiked, gap = (bank.filter(np.append(y, last)) for last in (1e3, np.nan))
+    assert spiked.modes[-1, 0] > 0.99
+    assert spiked.loglik < gap.loglik - 1e4
+    if isinstance(rule, sl.Gate):
+        close(np.log(spiked.modes), np.log(gap.modes), 1e-12)
+
+
+def test_a_change_that_a_mode_notices_is_reported_once():
+    model = sl.StateSpace(
+        sl.Discrete(lambda x, p: 0.5 * x + p["b"], Q=1e-3),
+        sl.Sensor([[1]], R=0.01),
+        params={"b": 0},
+        prior=sl.Gaussian(0, 1),
+    )
+    alone = sl.DualFilter(sl.augment(model, {"b": sl.Gaussian(0, 1)}), adapt="weights")
+    y = (np.arange(200) >= 100) + np.random.default_rng(0).normal(0, 0.1, 200)
+    bank = sl.IMM([alone, alone], transition=np.eye(2))
+    expected = list(alone.filter(y).changes)
+    assert 100 <= expected[0] < 105
+    assert list(bank.advance(y[:150]).changes) == expected
+    assert (list(bank.advance(y[150:]).changes), bank.changed_at) == ([], expected[-1])

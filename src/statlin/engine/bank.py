@@ -139,6 +139,7 @@ class BankEngine(Host):
         bank = self.bank
         bank.modes = [self._mode(j, whole, factors) for j in range(len(engines))]
         bank.given, (bank.logs, bank.predicted) = self.given, np.zeros((2, len(engines)))
+        bank.changed_at = np.zeros(1)
         bank.drive, bank.combine = driver.drive.address, mixture.combine.address
         bank.factorise, bank.mix = mixture.factorise_modes.address, mixture.mix.address
         self.adopt(self)
@@ -150,6 +151,7 @@ class BankEngine(Host):
         mixing.root, mixing.offsets = np.zeros((size, size)), np.zeros((count, size))
         y = np.zeros((1, self.system.outputs))
         run = engine.new_run(stop=1, time=np.zeros(1), gap=np.zeros(1), y=y)
+        run.changed_at = engine.state.changed_at
         inputs = indices([self.system.inputs.index(name) for name in engine.system.inputs])
         return modes.Mode(buffer=engine.buffer, run=run, inputs=inputs, mixing=mixing)
 
@@ -181,6 +183,10 @@ class BankEngine(Host):
         # The driver copies any vector of the state into a history of it.
         run.scales = self.state.probabilities
         run.scale_history = np.empty((len(records.nis), len(self.engines)))
+        if any("weights" in engine.recipe.adapt for engine in self.engines):
+            records = records._replace(changes=np.empty(len(records.nis)))
+            run.changed_at, run.change_history = self.bank.changed_at, records.changes
+            run.changed_at[:] = -np.inf
         self.record_with([driver.record] if len(records.nis) else [])
         return extended(records, modes=run.scale_history)
 

@@ -32,6 +32,7 @@ class Bank(Struct):
     log_transition: Matrix
     logs: Vector
     predicted: Vector  # the log probabilities after a switch
+    changed_at: Vector  # one entry: the latest of the modes'
     drive: Address
     factorise: Address
     mix: Address
@@ -78,6 +79,8 @@ def _rest(bank: Bank) -> int:
     """Keep the modes' new states. Until now each could read the others' old ones."""
     for j in range(len(bank.modes)):
         assign(bank.mixture.components[j].buffer, 1.0, bank.modes[j].buffer)
+        if bank.modes[j].run.changed_at[0] > bank.changed_at[0]:
+            bank.changed_at[0] = bank.modes[j].run.changed_at[0]
     bank.at = -1
     return call(bank.combine, bank.mixture)
 
@@ -200,13 +203,19 @@ def reweigh(step: Contest) -> int:
         is_fair &= own.resolved == 0
     verdict.loglik = normalise(bank.logs, probabilities)
     verdict.weight, verdict.dof, verdict.nis = 1.0, 0, 0.0
-    is_rejected = True
+    trust, total = 0.0, verdict.loglik
     for j in range(len(logs)):
-        logs[j] = bank.logs[j] - verdict.loglik if is_fair else logs[j]
         weight = _own_update(step, j).verdict.weight
         verdict.weight -= probabilities[j] * (1.0 - weight)
-        is_rejected &= weight == 0.0
-    verdict.weight = 0.0 if is_rejected else max(verdict.weight, 1e-300)
+        trust = max(trust, weight)
+    verdict.weight = max(verdict.weight, 1e-300) if trust > 0.0 else 0.0
+    if trust < 1.0:  # an outlier to every mode. The square keeps its say bounded under Huber.
+        for j in range(len(logs)):
+            own = _own_update(step, j).verdict
+            bank.logs[j] = logs[j] + (trust * trust * own.loglik if trust * trust > 0.0 else 0.0)
+        total = normalise(bank.logs, probabilities)
+    for j in range(len(logs) if is_fair else 0):
+        logs[j] = bank.logs[j] - total
     for k in range(len(whitened)):
         whitened[k] = step.residual[k] if step.joint[k, k] != 0.0 else 0.0
     solve_lower(step.joint[:, : len(whitened)], whitened)
