@@ -1,6 +1,7 @@
 """`identify`, and the plant that it returns."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -176,3 +177,28 @@ def test_a_model_from_a_smooth_input_can_take_a_step():
     step = np.repeat([0, 0.5], 100)
     simulated = linear.simulate(step, y_init=np.zeros(50)).mean[50:, 0]
     assert np.abs(simulated - np.tanh(answer(step))[50:]).max() < 0.15
+
+
+@pytest.mark.parametrize(("poles", "every"), [([1, -1], 1), ([1, -1.9, 0.995], 5)])
+def test_the_linear_model_is_as_good_as_a_linear_plant_allows(poles, every):
+    rng = np.random.default_rng(0)
+    u, later = (np.repeat(rng.uniform(-1, 1, 100), 6) for _ in range(2))
+    y, truth = (lfilter([0, 0.1], poles, each) for each in (u, later))
+    y = np.where(np.arange(600) % every, np.nan, y + rng.normal(0, 0.01, 600))
+    linear = sl.identify(u, y, members=1).linear
+    assert rms(linear.simulate(later, y_init=truth[:20]).mean[:, 0] - truth) < 0.02
+    sl.KF(linear.members[0])
+
+
+def test_what_would_spoil_a_fit_or_a_simulation_is_pointed_out(fitted):
+    (u, y), log = mixer(0, 60), tank(1, 100)
+    plant = sl.identify(u, y, order=2, members=1)
+    with pytest.warns(RuntimeWarning, match=r"\['Q', 'P'\] were taken for \['p', 'q'\]"):
+        plant.simulate(u.set_axis(["Q", "P"], axis=1), y_init=y[:5])
+    dated = log.set_index(pd.date_range("2024", periods=100, freq="s")).drop("2024-01-01 00:00:30")
+    with pytest.warns(RuntimeWarning, match=r"evenly spaced.*00:00:31"):
+        fitted[0].simulate(dated.pump, y_init=log["$level$"][:5])
+    with pytest.warns(RuntimeWarning, match=r"u goes .* times further"):
+        fitted[0].simulate(1e4 + log.pump[:9], y_init=log["$level$"][:5])
+    with warnings.catch_warnings(action="error"), pytest.raises(RuntimeWarning, match="-999"):
+        sl.identify(log.pump, log["$level$"].mask(log.index == 50, -999))

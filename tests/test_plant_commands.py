@@ -122,3 +122,12 @@ def test_errors_are_one_line(tmp_path, monkeypatch, capsys, content, more, messa
     out, err = capsys.readouterr()
     assert (out, err.count("\n")) == ("", 1)
     assert message in err
+
+
+def test_a_saved_plant_knows_its_columns_in_full(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    log(0, 60).rename(columns={"p": "P (V)"}).to_csv("volts.csv")
+    log(0, 60).rename(columns={"p": "P (mV)"}).to_csv("millivolts.csv")
+    assert main(f"identify volts.csv {COLUMNS} --order 2 --members 1 --save p.npz".split()) == 0
+    assert [main(["simulate", "p.npz", f"{name}volts.csv"]) for name in ("", "milli")] == [0, 1]
+    assert "no column 'P (V)'" in capsys.readouterr().err

@@ -1,6 +1,6 @@
 """A design is a linear model, the networks to add to it, and how to train them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -35,6 +35,7 @@ class Networks(NamedTuple):
     output_scale: float = 0.0  # of a second network, in the sensor
     state_units: int = 8
     output_units: int = 4
+    activation: str = "gelu"
 
 
 @dataclass(frozen=True)
@@ -78,12 +79,31 @@ class Design:
         names, arguments = tuple(model.params), [*x, *self.inputs.standard(u)]
         parts = {names[:n]: (net.state_scale, net.state_units)}
         parts |= {names[n:]: (net.output_scale, net.output_units)} if net.output_scale else {}
-        common: dict[str, Any] = {"input_scale": net.width, "activation": "gelu", "seed": rng}
+        common: dict[str, Any] = {
+            "input_scale": net.width,
+            "activation": net.activation,
+            "seed": rng,
+        }
         unknowns = {
             key: UnknownFunction(arguments, scale=scale, hidden=units, **common)
             for key, (scale, units) in parts.items()
         }
         return augment(model, unknowns)
+
+
+def adjustable(plain: Design) -> Design:
+    """A linear design whose "networks" are linear too, so that training refines its matrices."""
+    return replace(plain, networks=Networks(0.02, 2.0, 0.2, 2.0, 1, 1, "identity"))
+
+
+def adjusted(plain: Design, model: StateSpace) -> Design:
+    """The linear design with the matrices of a model that was trained from `adjustable`."""
+    n, inputs, outputs = plain.linear.order, plain.inputs, plain.outputs
+    step, seen = (model.linearize(np.zeros(n), u=inputs.mean, sensor=s) for s in (None, "sensor"))
+    H, b = np.vstack([step.H, seen.H]), np.append(step.b, seen.b - outputs.mean)
+    M = np.column_stack([H[:, :n], H[:, n:] * inputs.std, b + H[:, n:] @ inputs.mean])
+    M[n:] /= outputs.std[:, None]
+    return replace(plain, linear=plain.linear._replace(M=M))
 
 
 def start(at_rest: Array, outputs: Units, y: Array) -> Gaussian:

@@ -74,16 +74,26 @@ def identify(
         (c.design, sample(logs, MEMBER_ROWS, (k + 0.5) / members), steps * c.polish, streams[k])
         for k, c in enumerate(choices)
     ]
-    found = each_result(_train, tasks, n_jobs, lambda share: show(0.5 + 0.5 * share), "threads")
+    scored = sample(logs, SCORED_ROWS)
+    tasks.append((designs.adjustable(plain), scored, TRIAL_STEPS, rng.spawn(1)[0]))
+    *found, refined = each_result(
+        _train, tasks, n_jobs, lambda share: show(0.5 + 0.5 * share), "threads"
+    )
     fitted = [(c.design, model) for c, model in zip(choices, found, strict=True) if model]
     lost = f"{members - len(fitted)} of {members} members diverged"
     if not fitted or (2 * len(fitted) < members and np.any(best[0].held_out > POOR)):
         raise ValueError(f"no stable simulator was found: {lost}. {CAUSES}")
     if len(fitted) < members:
         checks.warn(f"{lost} and were dropped")
-    scored, unknown = sample(logs, SCORED_ROWS), np.full(len(outputs.mean), np.nan)
-    linear = assemble([(plain, plain.physics)], scored, unknown, None)
-    return assemble(fitted, scored, best[0].held_out, linear)
+    return assemble(fitted, scored, best[0].held_out, _linear(plain, refined, scored))
+
+
+def _linear(plain: Design, refined: StateSpace | None, logs: list[Log]) -> Plant:
+    """A regression alone would flatter the members, but a slight gain on it is overfitting."""
+    best = designs.adjusted(plain, refined) if refined else plain
+    before, after = (np.nansum(rms(free_errors(d.physics, d, logs))) for d in (plain, best))
+    best = best if after < MARGIN * before else plain
+    return assemble([(best, best.physics)], logs, np.full(len(plain.outputs.mean), np.nan), None)
 
 
 def _validate(

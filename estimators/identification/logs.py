@@ -100,6 +100,19 @@ def _check_spacing(name: str, record: Any) -> None:
             )
 
 
+def _check_spikes(y: Array) -> None:
+    """The fit is least squares, and every error is judged against the spread of y."""
+    for column in y.T:
+        seen = column[~np.isnan(column)]
+        near = np.median([np.roll(seen, k) for k in range(-2, 3)], axis=0)
+        is_spike = np.abs(seen - near) > 2 * np.ptp(near)
+        if np.ptp(near) and is_spike.any() and np.std(seen) > 1.2 * np.std(seen[~is_spike]):
+            checks.warn(
+                f"y has {is_spike.sum()} spike(s) such as {seen[is_spike][0]:g} that dwarf its "
+                "other values, and will spoil the fit; make them NaN unless they are the plant's"
+            )
+
+
 def _names(record: Any) -> tuple[Any, ...]:
     if is_pandas(record, "Series") and isinstance(record.name, str):
         return (record.name,)
@@ -123,6 +136,7 @@ def read(u: Any, y: Any) -> tuple[list[Log], Units, Units]:
         columns.append(found)
         units.append(Units.of(name, names, found))
     logs = [Log(*pair) for pair in zip(*columns, strict=True)]
+    _check_spikes(np.vstack(columns[1]))
     rows, width = logs[0].u.shape
     if isinstance(u, (list, tuple)) and inputs[0] is u and width == logs[0].y.shape[1] > 2:
         checks.warn(
