@@ -46,7 +46,7 @@ def _sampled(model: StateSpace, k: int) -> Sampled:
     max_step = getattr(piece, "max_step", None) or 0.0
     if is_rate and is_exact and assembly.width <= LARGE and not (follows and max_step):
         return Sampled(whole, follows, None)
-    if isinstance(assembly.writing, Formulas) and not assembly.is_held:
+    if isinstance(assembly.writing, (Formulas, Python)) and not assembly.is_held:
         assembly.writing = copy.copy(assembly.writing)
         assembly.writing.has_slope = False
     assembly.is_flow, size = False, whole.noise_size
@@ -61,7 +61,7 @@ def _variances(part: Part) -> Array | None:
     """Those of a noise that is constant and diagonal."""
     if callable(part.noise):
         return None
-    variances = np.diagonal(part.noise)
+    variances = part.noise if part.noise.ndim == 1 else np.diagonal(part.noise)
     return variances if np.count_nonzero(part.noise) == np.count_nonzero(variances) else None
 
 

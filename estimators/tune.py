@@ -158,7 +158,7 @@ class _Problem:
                 f"{part.noise_name} of {part.label} is not one fixed matrix, so it cannot be free; "
                 f"free the params that it depends on, among {checks.listed(self.model.params)}"
             )
-        return Covariance(part.noise)
+        return Covariance(part.noise_matrix)
 
     def _parameter(self, name: str) -> Parameter:
         model = self.model

@@ -41,12 +41,12 @@ class Noise:
 
     def check(self, names: Names, size: int) -> None:
         self.writing.check(self.name, names)
-        checks.expand_covariance(self.name, np.broadcast_to(0.0, self.shape), size)
+        checks.check_covariance_shape(self.name, self.shape, size)
 
     def resolve(self, names: Names, size: int) -> Array | Callable[[Scope], maps.Map]:
-        """The matrix, or a builder of the map whose value is the matrix, flattened."""
+        """The variances, the matrix, or a builder of a map whose value is the flattened matrix."""
         if self.numbers is not None and not self.varies_by_row:
-            return checks.expand_covariance(self.name, self.numbers, size)
+            return self.numbers if self.numbers.ndim else np.full(size, self.numbers)
         return lambda scope: self._build(names, size, scope)
 
     def _build(self, names: Names, size: int, scope: Scope) -> maps.Map:

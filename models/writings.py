@@ -54,6 +54,7 @@ class Writing:
     symbols: frozenset[str] = frozenset()  # the names that it mentions
     takes: frozenset[str] = frozenset()  # which of u, t, dt and p it takes whole
     varies_by_row = False
+    has_slope = True  # false for samples, which need none
     holds_weights = False  # whether the state is a network's weights
 
     def check(self, name: str, names: Names) -> None:
@@ -155,7 +156,8 @@ class Formulas(Writing):
         params = tuple(sorted(self.symbols & names.params.keys()))
         symbols = names.variables, names.inputs, params
         code = formulas.compile_formulas(self.expressions, symbols, self.has_slope)
-        f = maps.Formula(given=scope.given, **maps.buffers(len(names.variables), size))
+        arrays = maps.buffers(len(names.variables), size, has_slope=self.has_slope)
+        f = maps.Formula(given=scope.given, **arrays)
         f.params = np.array([names.params[param] for param in params], dtype=np.float64)
         f.evaluate, f.expand = (
             code.address("evaluate"),
@@ -207,7 +209,9 @@ class Python(Writing):
             None if self.jacobian is None else self.bind(names, scope.given, of_jacobian=True)
         )
         sizes = len(names.variables), len(names.states), size
-        return functions.callable_map(name, function, jacobian, sizes, scope.given, scope.callbacks)
+        return functions.callable_map(
+            name, function, jacobian, sizes, scope.given, scope.callbacks, self.has_slope
+        )
 
 
 def _asked_for(name: str, function: Any) -> tuple[str, ...]:

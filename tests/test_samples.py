@@ -350,6 +350,23 @@ def test_a_large_step_forms_no_square_matrix(dynamics):
     assert peak < 8 * n**2 / 4
 
 
+def test_a_large_ensemble_is_set_up_without_a_square_matrix():
+    def peak(n):
+        tracemalloc.start()
+        model = sl.StateSpace(
+            sl.Discrete(lambda x: np.roll(x, 1), Q=0.01),
+            sl.Sensor(lambda x: x[:5], R=np.ones(5)),
+            prior=sl.Gaussian(np.zeros(n), 1),
+        )
+        sl.EnKF(model, members=10, seed=0).filter(np.zeros((3, 5)))
+        found = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return found
+
+    peak(200)  # compiles
+    assert peak(4000) < 4000**2
+
+
 def test_a_large_sparse_model_and_its_covariance_on_demand():
     n, rng = 120, np.random.default_rng(0)
     F, B = 0.5 * np.eye(n) + 0.3 * np.eye(n, k=1), np.eye(n, 1)

@@ -127,13 +127,17 @@ def as_covariance(name: str, array: Array) -> Array:
     return (array + mirrored) / 2
 
 
-def expand_covariance(name: str, array: Array, size: int) -> Array:
-    """A scalar means scalar·I and a vector a diagonal. Matrices only have their size checked."""
-    if array.ndim and array.shape[-1] != size:
+def check_covariance_shape(name: str, shape: tuple[int, ...], size: int) -> None:
+    if shape and shape[-1] != size:
         raise ValueError(
             f"{name} must be a number, {size} variances or a {size} × {size} matrix, "
-            f"got shape {array.shape}"
+            f"got shape {shape}"
         )
+
+
+def expand_covariance(name: str, array: Array, size: int) -> Array:
+    """A scalar means scalar·I and a vector a diagonal. Matrices only have their size checked."""
+    check_covariance_shape(name, array.shape, size)
     return np.diag(np.broadcast_to(array, size)) if array.ndim < 2 else array
 
 

@@ -36,10 +36,11 @@ def callable_map(
     sizes: tuple[int, int, int],
     given: maps.Given,
     callbacks: Callbacks,
+    has_slope: bool = True,
 ) -> maps.Map:
     """A map from Python. `sizes` counts variables, those that `jacobian` covers, and outputs."""
     variables, known, outputs = sizes
-    f = differences.differenced(variables, outputs, given)
+    f = differences.differenced(variables, outputs, given, has_slope)
     x, value, slope = f.x, f.value, f.slope[:, :known]
     f.evaluate = callbacks.stage(lambda: store(name, value, function(x)))
     if jacobian is not None:

@@ -94,7 +94,7 @@ class CloudPlanner:
         elif is_compact and sampled.variances is not None:
             step.stated = _diagonal(sampled.variances)
         else:
-            step.stated = gaussian.factorised(part.noise)
+            step.stated = gaussian.factorised(part.noise_matrix)
         f, step.noise = part.build(scope, step.stated)
         step.map, step.belief, step.value = _thinned(f), self.belief, np.zeros(part.size)
         step.needs, step.may_need = indices(part.needs), part.may_need

@@ -106,7 +106,7 @@ class Planner:
             step.stated = linalg.covariance(step.noise_map.value.reshape(part.noise_size, -1))
             refreshing = [steps.evaluate_noise, steps.factorise_noise]
         else:
-            step.stated = gaussian.factorised(part.noise)
+            step.stated = gaussian.factorised(part.noise_matrix)
         is_scaled = adapts or self.recipe.is_scaled
         step.scaled = (
             linalg.covariance(np.zeros_like(step.stated.cov)) if is_scaled else step.stated

@@ -37,9 +37,15 @@ class Part(NamedTuple):
     may_need: bool  # whether a callable takes them all
     noise_name: str
     noise_size: int
-    noise: Array | Callable[[Scope], Map]
+    noise: Array | Callable[[Scope], Map]  # a diagonal is a vector, since an ensemble may be huge
     # From the stated noise, the map and the noise of one step, which differ for a flow.
     build: Callable[[Scope, Covariance], tuple[Map, Covariance]]
+
+    @property
+    def noise_matrix(self) -> Array:
+        """Of a noise that is given outright."""
+        noise = np.asarray(self.noise)
+        return np.diag(noise) if noise.ndim == 1 else noise
 
 
 class System(NamedTuple):

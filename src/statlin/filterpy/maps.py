@@ -29,7 +29,7 @@ class PartMap:
         if callable(part.noise):
             label = f"{part.noise_name} of {part.label}"
             self.varying = MapFunction(label, part.noise(scope), scope.callbacks, scope.cov)
-        stated = np.zeros((part.noise_size,) * 2) if callable(part.noise) else part.noise
+        stated = np.zeros((part.noise_size,) * 2) if callable(part.noise) else part.noise_matrix
         self.stated = gaussian.factorised(stated)
         f, self.step_noise = part.build(scope, self.stated)
         self.function = MapFunction(part.label, f, scope.callbacks, scope.cov)

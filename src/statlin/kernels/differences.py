@@ -118,9 +118,8 @@ def differentiate(f: Differenced) -> int:
     return status
 
 
-def differenced(variables: int, outputs: int, given: Given) -> Differenced:
+def differenced(variables: int, outputs: int, given: Given, has_slope: bool) -> Differenced:
     """A map that lacks only its `evaluate`."""
     probes = {name: np.zeros(outputs) for name in ("centre", "ahead", "behind")}
-    return Differenced(
-        expand=differentiate.address, given=given, **buffers(variables, outputs), **probes
-    )
+    arrays = buffers(variables, outputs, has_slope=has_slope)
+    return Differenced(expand=differentiate.address, given=given, **arrays, **probes)

@@ -101,13 +101,16 @@ def probe(f: Map, centre: Vector, change: Vector) -> int:
     return status
 
 
-def buffers(variables: int, outputs: int, noise_columns: int = 0) -> dict[str, Any]:
-    """The arrays of a new map."""
+def buffers(
+    variables: int, outputs: int, noise_columns: int = 0, has_slope: bool = True
+) -> dict[str, Any]:
+    """The arrays of a new map. One that is never expanded keeps only its slope's shape."""
+    shape = outputs, variables + noise_columns
     return {
         "x": np.zeros(variables),
         "std": np.zeros(variables),
         "value": np.zeros(outputs),
-        "slope": np.zeros((outputs, variables + noise_columns)),
+        "slope": np.zeros(shape) if has_slope else np.broadcast_to(np.zeros(shape[1]), shape),
         "angles": np.zeros(0, dtype=np.int64),
     }
 
