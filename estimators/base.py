@@ -194,7 +194,7 @@ class Filter(Printable):
         read = before._read(data, time, u)
         records, loglik, after = before._smooth(read)
         kept = before._steps(read.rows) if steps else None
-        return Result(records, loglik, read, (before, after), kept)
+        return self._review(Result(records, loglik, read, (before, after), kept))
 
     def advance(self, data: Any, *, time: Any = None, u: Any = None, steps: bool = False) -> Result:
         """As `filter`, but carrying on from the present state, and moving the filter."""
@@ -218,7 +218,7 @@ class Filter(Printable):
         kept = before._steps(read.rows) if steps else None
         stream.remember(read.rows, first, snapshot)
         self._stream, self._origin = stream, read.origin
-        return Result(records, loglik, read, (before, self._detached(stream)), kept)
+        return self._review(Result(records, loglik, read, (before, self._detached(stream)), kept))
 
     @cached_property
     def _stream(self) -> Stream:
@@ -242,6 +242,10 @@ class Filter(Printable):
         trial = object.__new__(type(self))
         vars(trial).update(vars(self), _stream=self._stream.trial())
         return trial.update(y, **given)
+
+    def _review(self, result: Result) -> Result:
+        """Warn of what only a whole record shows."""
+        return result
 
     def _fresh(self) -> Self:
         """This filter as it was made, with no need for a history."""

@@ -8,7 +8,7 @@ from scipy import special
 
 from statlin import checks, gaussian
 from statlin.checks import Array, StepError
-from statlin.estimators import search
+from statlin.estimators import search, stalling
 from statlin.estimators.filters import GaussianFilter
 from statlin.estimators.results import Result
 from statlin.kernels.outliers import MANY_REJECTIONS
@@ -157,6 +157,8 @@ def _advise(result: Result) -> tuple[dict[str, float], str]:
             return {}, f"{part.noise_name} is zero, which no factor can mend: start it above zero."
     if not is_gaussian:
         return {}, _advise_roughly(result, float(squares.mean()))
+    if stalled := stalling.advice(result):
+        return {}, f"{stalled[0].upper()}{stalled[1:]}."
     # The median of a squared normal is 0.455, and one in 16,000 is beyond 16.
     wild = squares > 16 * np.median(squares) / 0.455
     if np.sum(squares[wild]) > 0.25 * np.sum(squares) and wild.mean() < 0.25:

@@ -2,14 +2,17 @@
 
 import itertools
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from statlin import checks, gaussian
+from statlin.checks import Array, StepError
 from statlin.engine.engine import Records
 from statlin.engine.rows import Rows, is_pandas
 from statlin.estimators import passes as tempering
+from statlin.estimators import smoothing
 from statlin.estimators.core import Core
 from statlin.estimators.data import Data
 from statlin.estimators.filters import GaussianFilter
@@ -21,6 +24,7 @@ from statlin.gaussian import Gaussian
 from statlin.rules import Taylor
 
 PASSES = 20
+OPENING = 200  # rows from which a record's first state is guessed
 
 
 def learn(
@@ -49,13 +53,32 @@ def learn(
             unknowns = tempering.temper(core, records, tempering.inflations(passes, span), tick)
     if polish:
         polisher = Polisher(core, records, unknowns.mean)
+        polisher.consider([_first_state(core, record, unknowns) for record in records])
         polisher.descend(polish, tick)
-        unknowns = polisher.belief()
-        fresh._core = Core(model, core.outliers, **core.choices | {"rule": Taylor()})
+        if polisher.is_astray():
+            checks.warn(
+                "the polish found no free run that follows the data, so it was left out; the plant "
+                "may be disturbed, unstable or chaotic, or the records too long"
+            )
+        else:
+            unknowns = polisher.belief()
+            fresh._core = Core(model, core.outliers, **core.choices | {"rule": Taylor()})
     result = _report(fresh, reads, records, unknowns, is_held)
     if progress:
         progress(1.0)
     return result
+
+
+def _first_state(core: Core, record: Record, unknowns: Gaussian) -> Array:
+    """From the smoother. A free run from the prior's mean may start in the wrong valley."""
+    known = gaussian.assemble(gaussian.Parts(unknowns.mean, np.zeros(len(unknowns.mean))))
+    model = core.model.replace(prior=record.with_unknowns(known))
+    opening = Rows._make(part[:OPENING] for part in record.rows)
+    with suppress(StepError), checks.quietly():
+        choices = core.choices | {"rule": Taylor(), "iterations": 1}
+        found = smoothing.smooth(Core(model, {}, **choices), record.t0, opening)
+        return found.records.means[0, : len(record.start.mean)]
+    return record.start.mean
 
 
 def _as_counts(core: Core, passes: int | None, polish: int) -> tuple[int, int]:

@@ -136,6 +136,18 @@ class Likelihood:
         samples, given, angles = step.sampler.cloud.samples, step.map.given, step.map.angles
         model, measured, predicted, scores = self.model, step.measured, step.predicted, step.scores
         constants = list(enumerate(model.states))[len(model._names.states) :]
+        terms = (*model._hidden.learned.terms, *model._hidden.frozen.terms)
+        networks = {name for term in terms if not term.bnn for name in term.names}
+        params = {name: value for name, value in model.params.items() if name not in networks}
+
+        class Known(ByName):
+            def __missing__(self, key: Any) -> Any:
+                if key in networks:
+                    raise ValueError(
+                        f"log_likelihood read p[{key!r}], which is an unknown function and has no "
+                        "one value; put it in the sensor's h, and ask for residual"
+                    )
+                return super().__missing__(key)
 
         def residual() -> Array:
             difference = measured - predicted.T
@@ -147,7 +159,7 @@ class Likelihood:
             "residual": residual,
             "u": given.u.copy,
             "t": lambda: given.t,
-            "p": lambda: ByName(model.params, **{name: samples[k].copy() for k, name in constants}),
+            "p": lambda: Known(params, **{name: samples[k].copy() for k, name in constants}),
         }
 
         def score() -> None:

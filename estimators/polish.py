@@ -102,6 +102,8 @@ class _Coordinates:
 class Polisher:
     """Each `step` lowers the cost."""
 
+    cost: float
+
     def __init__(self, core: Core, records: Sequence[Record], values: Array) -> None:
         self.core, self.records, self.damping = core, records, 1e-3
         priors = [unknowns_in(core.model.prior, core), *(record.start for record in records)]
@@ -116,6 +118,23 @@ class Polisher:
         self.xi = np.concatenate([b.of(x) for b, x in zip(self.blocks, points, strict=True)])
         self.fit = self._run(self.xi)
         self.weigh(1.0)
+
+    def consider(self, starts: Sequence[Array]) -> None:
+        """Take each of these first states if its record then runs closer to the data."""
+        for k, start in enumerate(starts, 1):
+            xi = self.xi.copy()
+            xi[self.places[k]] = self.blocks[k].of(start)
+            with suppress(StepError):
+                if (cost := self._cost(xi, fit := self._run(xi))) < self.cost:
+                    self.xi, self.fit, self.cost = xi, fit, cost
+
+    def is_astray(self) -> bool:
+        """Whether some output's free run explains under half of it, which noise does not excuse."""
+        y, errors = np.vstack([record.rows.y for record in self.records]), self._variances(self.fit)
+        spread = self._mean_square(y - np.nansum(y, axis=0) / np.maximum(self.counts, 1))
+        rises = [np.diff(column[~np.isnan(column)]) for column in y.T]
+        noise = np.array([np.mean(each**2) / 2 if len(each) else np.inf for each in rises])
+        return bool(np.any((errors > spread / 2) & (errors > 4 * noise) & (spread > self.floor)))
 
     def weigh(self, share: float) -> None:
         """Let each row count for this much against the prior."""

@@ -3,11 +3,15 @@
 from collections.abc import Callable
 from typing import Any, TypedDict, Unpack
 
+from statlin import checks
+from statlin.estimators import stalling
 from statlin.estimators.filters import GaussianFilter
 from statlin.estimators.learning import learn
 from statlin.estimators.results import Result
 from statlin.models.state_space import StateSpace
 from statlin.rules import Moments, Rule, Taylor, Unscented
+
+DUAL_RULE = Moments(omega_scale=0.25)
 
 
 class Options(TypedDict, total=False):
@@ -55,12 +59,25 @@ class UKF(GaussianFilter):
 
 
 class DualFilter(GaussianFilter):
-    """The filter for a model from `augment`. Its default rule is `Moments(omega_scale=0.25)`."""
+    """The filter for a model from `augment`. Its default rule is `Moments(omega_scale=0.25)`.
+
+    A network that was fitted under `Taylor` is another function under `Moments`, so a model that
+    starts from one carries on with `Taylor`.
+    """
 
     def __init__(
         self, model: StateSpace, *, rule: Rule | None = None, **options: Unpack[Options]
     ) -> None:
-        super().__init__(model, rule=Moments(omega_scale=0.25) if rule is None else rule, **options)
+        checks.check_type("model", model, StateSpace)
+        if rule is None:
+            fitted = model.prior._parts.rule if model._holds_weights else None
+            rule = fitted if isinstance(fitted, Taylor) else DUAL_RULE
+        super().__init__(model, rule=rule, **options)
+
+    def _review(self, result: Result) -> Result:
+        if self.rule == DUAL_RULE and (advice := stalling.advice(result)):
+            checks.warn(advice)
+        return result
 
     def learn(
         self,

@@ -159,12 +159,17 @@ def _as_group(model: StateSpace, key: Any, value: Any) -> Group:
 
 def _drifts(drift: Any, learned: Group, added: list[Unknown]) -> dict[Unknown, Array]:
     rates = dict.fromkeys(added, 0.0 if isinstance(drift, Mapping) else drift)
+    named: dict[Unknown, str] = {}
     for key, rate in drift.items() if isinstance(drift, Mapping) else ():
         for name in checks.as_names("the keys of drift", key):
             owners = [unknown for unknown in added if name in names_of(unknown)]
             if not owners:
                 known = checks.listed(name for unknown in added for name in names_of(unknown))
                 raise ValueError(f"drift names {name!r}, which is not among the unknowns {known}")
+            if (other := named.setdefault(owners[0], name)) != name and rates[owners[0]] != rate:
+                raise ValueError(
+                    f"{other!r} and {name!r} share one network, so drift must be the same for both"
+                )
             rates[owners[0]] = rate
     return {
         u: checks.as_number("drift", rate, least=0)

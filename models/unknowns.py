@@ -149,6 +149,10 @@ class Group(NamedTuple):
             return self
         unknowns = tuple(u for group in (self, *others) for u in group.unknowns)
         belief = gaussian.stacked([group.belief for group in (self, *others)])
+        # Weights mean what they do under the rule that fitted them.
+        fitted = [g.belief._parts.rule for g in (self, *others) if g.terms and g.belief._parts.rule]
+        if fitted and all(rule == fitted[0] for rule in fitted):
+            belief = gaussian.assemble(belief._parts._replace(rule=fitted[0]))
         return Group(unknowns, belief, self.start).only(lambda _: True)
 
 
