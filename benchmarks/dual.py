@@ -15,6 +15,8 @@ from harness import describe, use_examples
 import statlin as sl
 from statlin import pendulum
 
+NARROW = sl.Moments(spread=0.1, omega_scale=0.25)
+
 
 def show(title, columns, rows, digits=4):
     """The worst of each column is its largest, or for a coverage its smallest."""
@@ -45,6 +47,7 @@ def steady_pendulum():
             "DualFilter, drift": sl.DualFilter(pendulum.joint_model(seed, drift=1e-5)),
             "DualFilter, Taylor": sl.DualFilter(joint, rule=sl.Taylor()),
             "DualFilter, rate only": sl.DualFilter(narrow),
+            "DualFilter, rate only, spread": sl.DualFilter(narrow, rule=NARROW),
         }
         runs = {name: f.filter(record.y, u=record.u) for name, f in filters.items()}
         runs["Best without a network"] = pendulum.best_without_network(record)
@@ -84,6 +87,26 @@ def changing_pendulum():
         alarms.append([changes[changes >= 100][0] - 100, len(false)])
     show("After its friction doubles", ["rate RMSE", "to the told one", "NEES"], rows, 3)
     show("", ["delay in s", "false alarms"], {"adapt": alarms}, 3)
+
+
+def whole_network():
+    """A new BNN's prior is far wider than this plant's noise, which stalls the default rule."""
+    x, u, rows = *sympy.symbols("x u"), {}
+    known = {"sensors": sl.Sensor([[1]], R=0.01), "inputs": [u], "prior": sl.Gaussian(0, 0.1)}
+    real = sl.StateSpace(sl.Discrete({x: 0.6 * sympy.sin(x) + 0.7 * u}, Q=4e-4), **known)
+    for seed in range(10):
+        push = np.random.default_rng(seed).uniform(-1, 1, 3000)
+        truth, y = real.simulate(3000, u=push, seed=seed)
+        network = sl.Discrete(sl.BNN([2, 16, 1], seed=seed), Q=4e-4)
+        joint = sl.augment(sl.StateSpace(network, **known))
+        with warnings.catch_warnings(action="ignore"):
+            runs = {"Told the truth": sl.EKF(real), "DualFilter": sl.DualFilter(joint)}
+            runs["DualFilter, spread"] = sl.DualFilter(joint, rule=NARROW)
+            for name, f in runs.items():
+                run = f.filter(y, u=push)
+                error, std = (run.mean - truth)[-1000:], run.std[-1000:]
+                rows.setdefault(name, []).append([np.sqrt(np.mean(error**2)), covered(error, std)])
+    show("A BNN as the dynamics, 10 seeds", ["RMSE", "cover"], rows, 3)
 
 
 def mackey_glass_series(samples=3000, delay=300, every=60):
@@ -152,6 +175,7 @@ if __name__ == "__main__":
     describe()
     steady_pendulum()
     changing_pendulum()
+    whole_network()
     mackey_glass()
     if len(sys.argv) > 1:
         robot(Path(sys.argv[1], "mrclam"))
