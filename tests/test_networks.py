@@ -45,6 +45,13 @@ def test_one_unit_against_adaptive_quadrature(name, mu, v):
     )
 
 
+def test_relu_has_the_slope_of_the_normal_distribution_to_rounding():
+    means = np.linspace(-6.999, 6.999, 401)
+    at = sl.Gaussian(np.kron(means, [0, 1]), np.tile([0.0, 1.0], len(means)))
+    H, _, _ = sl.BNN([1, len(means)], output_activation="relu").linearize([0], at)
+    np.testing.assert_allclose(np.diag(H[:, 1::2]), special.ndtr(means), rtol=1e-13)
+
+
 @pytest.mark.parametrize(
     ("sizes", "tolerance"), [([2, 3], 0.01), ([3, 8, 2], 0.015), ([2, 16, 16, 3], 0.06)]
 )

@@ -19,6 +19,20 @@ def normal_grid(order: int) -> tuple[Vector, Vector]:
     return nodes, weights / weights.sum()
 
 
+def _mills_series() -> Vector:
+    """Taylor coefficients of M = Φ(−x)/φ(x) at each eighth of x, which follow from M′ = x M − 1."""
+    x = np.arange(8 * FAR + 1) / 8
+    tails = np.array([math.erfc(node / math.sqrt(2)) for node in x])
+    series = [tails * np.exp(x * x / 2) * math.sqrt(math.pi / 2)]
+    series.append(x * series[0] - 1)
+    for k in range(2, MILLS_TERMS):
+        series.append((x * series[-1] + series[-2]) / k)
+    return np.column_stack(series[::-1]).ravel()
+
+
+FAR = 7  # standard deviations from its bend, where a ReLU is straight
+MILLS_TERMS = 10
+MILLS_SERIES = _mills_series()
 HERMITE_NODES, HERMITE_WEIGHTS = normal_grid(16)
 FINE_NODES, FINE_WEIGHTS = normal_grid(64)
 LEGENDRE_NODES, LEGENDRE_WEIGHTS = np.polynomial.legendre.leggauss(5)
@@ -34,6 +48,16 @@ def _cdf(x: float) -> float:
 @kernel
 def _pdf(x: float) -> float:
     return math.exp(-0.5 * x * x) / math.sqrt(2 * math.pi)
+
+
+@kernel
+def _mills(x: float) -> float:
+    """Φ(−x)/φ(x) from 0 to `FAR`. Where φ is at hand, this is several times quicker than erfc."""
+    node = int(8 * x + 0.5) if x < FAR else 8 * FAR  # a NaN must not become an index
+    d, odd, even = x - node / 8, 0.0, 0.0
+    for k in range(node * MILLS_TERMS, (node + 1) * MILLS_TERMS, 2):
+        odd, even = odd * (d * d) + MILLS_SERIES[k], even * (d * d) + MILLS_SERIES[k + 1]
+    return odd * d + even
 
 
 @kernel
@@ -58,13 +82,14 @@ def _cdf_variance(b: float, rho: float) -> float:
 def relu(layer: Layer) -> int:
     for i in range(layer.curved):
         mu, v = layer.a[i], layer.a_var[i]
-        if mu * mu >= 49 * v:
+        if mu * mu >= FAR * FAR * v:
             _store(layer, i, max(mu, 0.0), 1.0 if mu > 0 else 0.0, 0.0)
         else:
             r = mu / math.sqrt(v)
-            P, p = _cdf(r), _pdf(r)
-            var = v * ((r * r + 1) * P + r * p - (r * P + p) ** 2)
-            _store(layer, i, math.sqrt(v) * (r * P + p), P, var)
+            ratio, p = _mills(abs(r)), _pdf(r)
+            P = (0.5 + math.copysign(0.5, r)) - math.copysign(p * ratio, r)  # Φ(r), with no branch
+            mean = r * P + p
+            _store(layer, i, math.sqrt(v) * mean, P, v * (P + (r - mean) * mean))
     return OK
 
 

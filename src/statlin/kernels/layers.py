@@ -8,9 +8,9 @@ where Cᵢ is neuron i's own block of the weights' covariance.
 """
 
 from statlin.backend import Address, Fixed, Indices, Matrix, Struct, Vector, call, kernel, stage
-from statlin.kernels.linalg import add, clear, dot, fill
+from statlin.kernels.linalg import add, clear, dot
 from statlin.kernels.maps import Map
-from statlin.kernels.products import accumulate
+from statlin.kernels.products import combine
 from statlin.kernels.status import OK
 
 
@@ -41,6 +41,7 @@ class Layer(Struct):
     trace: Vector
     seen: Vector  # the z, or the patch of it, that the weights multiply
     seen_var: Vector
+    is_certain: int  # whether that variance is all zero
     z: Vector
     z_var: Vector
     a: Vector
@@ -69,10 +70,9 @@ def block(layer: Layer, i: int) -> Matrix:
 def _times_seen(layer: Layer, C: Matrix, Cz: Vector) -> tuple[float, float]:
     """Cz = C z. Returns zᵀ C z and Σ C[j, j] Var zⱼ."""
     z, trace = layer.seen, 0.0
-    fill(Cz, 0.0)
-    for j in range(len(Cz)):
+    for j in range(0 if layer.is_certain else len(Cz)):
         trace += C[j, j] * layer.seen_var[j]
-    accumulate(Cz, z[: len(Cz)], C)
+    combine(Cz, z[: len(Cz)], C)
     return dot(Cz, z), trace
 
 
@@ -105,13 +105,13 @@ def of_kronecker(layer: Layer) -> int:
 def _weigh(layer: Layer, position: int, positions: int) -> None:
     """Every neuron's moments for the input in `seen`."""
     z_var = layer.seen_var
-    is_certain = dot(z_var, z_var) == 0.0
+    layer.is_certain = dot(z_var, z_var) == 0.0
     if layer.variance:
         call(layer.variance, layer)
     for i in range(len(layer.W)):
         w, unit = layer.W[i], i * positions + position
         variance = layer.spread * (layer.own[i] + layer.trace[i])
-        for j in range(0 if is_certain else len(w)):
+        for j in range(0 if layer.is_certain else len(w)):
             variance += w[j] * w[j] * z_var[j]
         layer.a[unit], layer.a_var[unit] = dot(w, layer.seen), max(variance, 0.0)
         if len(layer.traces):

@@ -96,7 +96,7 @@ def update_neuron(layer: Layer, i: int, pull: float, curvature: float) -> None:
 
 @kernel
 def _condition_neurons(learner: Learner, layer: Layer) -> None:
-    for i in range(len(layer.W)):
+    for i in range(len(layer.W) - 1, -1, -1):
         pull, curvature = _unit_terms(learner, layer, i)
         if learner.in_precision:
             curvature /= 1 + curvature * layer.own[i]
@@ -157,7 +157,7 @@ def _drift(learner: Learner, layer: Layer) -> None:
 def condition_layers(learner: Learner) -> int:
     """The forms without covariance between layers. A filter keeps a block of its own in each."""
     net = learner.network
-    for k in range(len(net.layers)):
+    for k in range(len(net.layers) - 1, -1, -1):  # the forward pass left the last in the cache
         layer = net.layers[k]
         size = layer.fan_in
         if len(layer.patches):

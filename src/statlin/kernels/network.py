@@ -141,7 +141,7 @@ def _add_omega(omega: Matrix, layer: Layer) -> None:
     """Omega += J (diag(Var f − slope² Var a) + slope·traces·slope) Jᵀ; then J ← J diag(slope)."""
     J, traces = layer.J, layer.traces
     for i in range(len(layer.a)):
-        left = layer.out_var[i] - layer.slope[i] ** 2 * layer.a_var[i]
+        left = layer.out_var[i] - layer.slope[i] * layer.slope[i] * layer.a_var[i]
         for p in range(len(J) if left > 0.0 else 0):
             for q in range(len(J)):
                 omega[p, q] += J[p, i] * J[q, i] * left

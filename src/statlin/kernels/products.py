@@ -6,7 +6,7 @@ A helper's `at` is an index or a `four`.
 from typing import Any
 
 from statlin.backend import Matrix, Vector, four, kernel, wide
-from statlin.kernels.linalg import add, clear, dot
+from statlin.kernels.linalg import LONG, add, clear, dot, fill
 
 NARROW = 8  # columns of a product whose sums are better kept in registers
 
@@ -69,6 +69,19 @@ def _product_at(y: Vector, factors: Vector, X: Matrix, at: Any) -> None:
     for k in range(1, len(factors)):
         found += factors[k] * X[k][at]
     y[at] = found
+
+
+@kernel
+def combine(y: Vector, factors: Vector, X: Matrix) -> None:
+    """y = factorsᵀ X, for at least one factor."""
+    if len(y) >= LONG:
+        fill(y, 0.0)
+        accumulate(y, factors, X)
+        return
+    for i in _fours(len(y)):
+        _product_at(y, factors, X, four(i))
+    for i in _rest(len(y)):
+        _product_at(y, factors, X, i)
 
 
 @kernel
