@@ -116,7 +116,7 @@ def _single_steps(rows: Rows, t0: float, period: float) -> tuple[Rows, Indices]:
     if is_early:
         u, y = (np.vstack([np.full_like(part[:1], np.nan), part]) for part in (rows.u, rows.y))
         rows = Rows(np.append(t0, rows.time), np.append(0, rows.numbers), u, y)
-    rows, places = subdivided(rows, period) if period else (rows, np.arange(len(rows.time)))
+    rows, places = subdivided(rows, period)
     return rows, places[is_early:]
 
 

@@ -99,9 +99,10 @@ def as_inputs(u: Any, system: System, y: Array) -> Array:
 
 def subdivided(rows: Rows, step: float) -> tuple[Rows, Indices]:
     """Rows with empty ones between them, a step apart. Also where the originals now stand."""
+    if not step:
+        return rows, np.arange(len(rows.time))
     counts = np.ones(len(rows.time), dtype=np.int64)
-    if step:
-        counts[:-1] = np.maximum(np.round(np.diff(rows.time) / step), 1)
+    counts[:-1] = np.maximum(np.round(np.diff(rows.time) / step), 1)
     checks.check_size("the steps between these rows", float(counts.sum()), "use shorter gaps")
     places = np.cumsum(counts) - counts
     source = np.repeat(np.arange(len(counts)), counts)
