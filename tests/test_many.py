@@ -11,6 +11,7 @@ from support import Problem, close, condition, swing
 
 import statlin as sl
 from statlin.estimators.many import threads
+from statlin.kernels.sharing import TILE
 
 TRACKER = sl.constant_velocity(["x", "y"], Qc=0.5, R=4.0)
 x, v, a, t = sympy.symbols("x v a t")
@@ -223,6 +224,14 @@ def test_the_number_of_threads_changes_no_bit(method, gaps, adapt, monkeypatch):
     for other in (run(y, n_jobs=3), run(y, n_jobs=-1)):
         for name in ("mean", "cov", "nis", "loglik"):
             np.testing.assert_array_equal(getattr(other, name), getattr(one, name))
+
+
+@both
+def test_series_that_end_on_either_side_of_a_tile(method):
+    lengths = (2 * TILE + 3, TILE - 1, TILE, TILE + 1, TILE // 2, TILE // 4, 2 * TILE + 3) * 5
+    frame = fleet(lengths if method == "filter" else lengths[::7], is_even=True)
+    result = check_grouped(getattr(sl.KF(TRACKER), method), frame, time="t")
+    assert len(result._found.covs) == lengths[0]  # so all of them followed one leader
 
 
 def test_a_large_fleet_runs_on_code_made_for_its_sizes():

@@ -5,7 +5,7 @@ takes one struct and is compiled by numba, cached on disk and called by its addr
 `specialise` compiles the same stages again with one struct's sizes as constants.
 """
 
-from statlin.backend.stages import call, four, kernel, stage, wide
+from statlin.backend.stages import call, four, kernel, prefetch, stage, wide
 from statlin.backend.structs import Address, Addresses, Fixed, Indices, Matrix, Struct, Vector
 
 __all__ = [
@@ -19,6 +19,7 @@ __all__ = [
     "call",
     "four",
     "kernel",
+    "prefetch",
     "stage",
     "wide",
 ]

@@ -2,6 +2,8 @@
 
 LLVM's own vector loops first check that their arrays do not overlap, which on a short row costs
 more than the work. These do not ask, and they round exactly as single entries do.
+
+`prefetch` is here too, as the other thing that a kernel may ask of the processor directly.
 """
 
 import operator
@@ -10,10 +12,11 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import models, register_model
 
 from statlin.backend.lowering import DOUBLE, WORD, ViewType, define, tagged, trap_unless
-from statlin.backend.stages import four
+from statlin.backend.stages import four, prefetch
 
 VECTOR, INT = ir.VectorType(DOUBLE, 4), ir.IntType(32)
 ARITHMETIC = {
@@ -50,6 +53,14 @@ def _set(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     return context.get_dummy_value()
 
 
+def _prefetch(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    entry = builder.gep(builder.extract_value(args[0], 0), [args[1]])
+    kind = ir.FunctionType(ir.VoidType(), [entry.type, INT, INT, INT])
+    hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(hint, [entry, INT(0), INT(2), INT(1)])  # as data to read, into the second cache
+    return context.get_dummy_value()
+
+
 def _widened(builder: Any, value: Any) -> Any:
     if value.type == VECTOR:
         return value
@@ -76,6 +87,7 @@ def _type_combine(left: Any, right: Any) -> Any:
 register_model(FourType)(lambda manager, kind: models.PrimitiveModel(manager, kind, WORD))
 register_model(LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, VECTOR))
 define(four, lambda start: FOUR(types.int64), lambda *given: given[3][0], types.int64)
+define(prefetch, lambda view, at: types.none(view, types.int64), _prefetch, ViewType, types.int64)
 define(operator.getitem, _type_get, _get, ViewType, FourType)
 define(operator.setitem, _type_set, _set, ViewType, FourType, LanesType)
 for _function, _instruction in ARITHMETIC.items():

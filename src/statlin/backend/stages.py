@@ -9,7 +9,7 @@ from types import FunctionType
 from typing import Any, Generic, TypeVar, cast
 
 from statlin.backend import disk, native
-from statlin.backend.structs import Address, Struct
+from statlin.backend.structs import Address, Struct, Vector
 
 F = TypeVar("F", bound=Callable[..., Any])
 S = TypeVar("S", bound=Struct)
@@ -40,6 +40,10 @@ def wide(function: F) -> F:
 def four(start: int) -> Any:
     """An index of four entries, which a kernel then works on at once; see `lanes`."""
     return slice(start, start + 4)
+
+
+def prefetch(values: Vector, index: int) -> None:
+    """Start an entry on its way from memory, without waiting."""
 
 
 def call(address: Address, struct: Struct) -> int:

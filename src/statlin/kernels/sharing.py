@@ -10,7 +10,18 @@ is then their constant terms, and its likelihood is the part that all series sha
 
 import math
 
-from statlin.backend import Indices, Matrix, Struct, Vector, call, four, kernel, stage
+from statlin.backend import (
+    Indices,
+    Matrix,
+    Struct,
+    Vector,
+    call,
+    four,
+    kernel,
+    prefetch,
+    stage,
+    wide,
+)
 from statlin.kernels.driver import current
 from statlin.kernels.linalg import assign, dot, fill
 from statlin.kernels.maps import Map
@@ -19,6 +30,8 @@ from statlin.kernels.status import CONTRADICTION, OK
 from statlin.kernels.steps import OVERFLOW, Step, Update
 
 ZEROS, ONES = 0, 1  # rows of the work matrix
+TILE = 128  # rows of it that are copied in or out at a time, so that they stay in the nearest cache
+LINE = 8  # entries in a cache line
 FAR = 2.0**200  # an input so large that a constant term cannot disturb its slope
 
 
@@ -230,10 +243,23 @@ class Following(Struct):
 
 
 @kernel
-def _replay(script: Script, work: Matrix, outputs: int) -> None:
-    lanes = work.shape[1]
+def _fetch(values: Vector, line: int) -> None:
+    if LINE * line < len(values):
+        prefetch(values, LINE * line)
+
+
+@kernel
+def _replay(job: Following, begin: int, end: int) -> None:
+    """Meanwhile memory, which is as slow, fetches these rows' results and the next rows' data."""
+    script, work, outputs, lanes = job.script, job.work, job.outputs, job.work.shape[1]
+    means, nis = job.means[begin * job.states : end * job.states], job.nis[begin:end]
+    coming = job.y[end * outputs : min((2 * end - begin) * outputs, len(job.y))]
     for first, last in ((0, script.front), (script.back, len(script.factors))):
         for k in range(first, last):
+            _fetch(means, 2 * k)
+            _fetch(means, 2 * k + 1)
+            _fetch(nis, k)
+            _fetch(coming, k)
             target, source = work[script.targets[k]], work[script.sources[k]]
             base, factor = work[script.bases[k]], script.factors[k]
             for lane in range(0, lanes, 4):
@@ -250,45 +276,75 @@ def _replay(script: Script, work: Matrix, outputs: int) -> None:
 
 
 @kernel
-def _enter(job: Following, k: int, lane: int) -> None:
-    """Copy a series into its column. A gap that the leader lacks will show in its results."""
-    script, first, last = job.script, job.bounds[k], job.bounds[k + 1]
-    y, column = job.y[first * job.outputs : last * job.outputs], job.work[script.y_at :]
-    for i in range(len(y)):
-        column[i, lane] = y[i]
-    gaps, differs = job.leader_gaps, 0
-    for i in range(len(gaps)):
-        differs |= gaps[i] < len(y) and not math.isnan(y[gaps[i]])
-    u, column = job.u[first * script.inputs : last * script.inputs], job.work[script.u_at :]
-    for i in range(len(u)):
-        column[i, lane] = u[i]
-    job.statuses[k] = differs
+def _tile(job: Following, values: Vector, width: int, k: int, start: int) -> Vector:
+    """Up to TILE entries of series k, from its entry `start` on."""
+    end = job.bounds[k + 1] * width
+    first = min(job.bounds[k] * width + start, end)
+    return values[first : min(first + TILE, end)]
+
+
+@wide
+def _scatter(work: Matrix, lane: int, values: Vector) -> None:
+    for i in range(len(values)):
+        work[i, lane] = values[i]
+
+
+@wide
+def _gather(values: Vector, work: Matrix, picks: Indices, lane: int) -> None:
+    for i in range(len(values)):
+        values[i] = work[picks[i], lane]
 
 
 @kernel
-def _leave(job: Following, k: int, lane: int) -> None:
-    """Copy a series' results out of its column, and see whether they are finite."""
-    work, first, last = job.work, job.bounds[k], job.bounds[k + 1]
-    means, picks = job.means[first * job.states : last * job.states], job.picks
-    for i in range(len(means)):
-        means[i] = work[picks[i], lane]
-    nis, column, leader = job.nis[first:last], work[job.script.nis_at :], job.leader_nis
-    total = 0.0
-    for i in range(len(nis)):
-        value = column[i, lane]
-        nis[i], total = leader[i] + value, total + value
-    job.logliks[k] = job.leader_logliks[len(nis) - 1] - 0.5 * total
-    job.statuses[k] |= not (dot(means, means) < OVERFLOW and total < math.inf)
+def _enter(job: Following, series: Indices, values: Vector, width: int, at: int) -> None:
+    """Copy each series into its column, from row `at` down."""
+    for start in range(0, len(job.leader_nis) * width, TILE):
+        block = job.work[at + start :]
+        for lane in range(len(series)):
+            _scatter(block, lane, _tile(job, values, width, series[lane], start))
+
+
+@kernel
+def _leave(job: Following, series: Indices) -> None:
+    """Copy the results out of the columns. `logliks` gets the sum of each series' NIS."""
+    work = job.work
+    for start in range(0, len(job.picks), TILE):
+        picks = job.picks[start:]
+        for lane in range(len(series)):
+            _gather(_tile(job, job.means, job.states, series[lane], start), work, picks, lane)
+    for start in range(0, len(job.leader_nis), TILE):
+        block, leader = work[job.script.nis_at + start :], job.leader_nis[start:]
+        for lane in range(len(series)):
+            nis = _tile(job, job.nis, 1, series[lane], start)
+            total = job.logliks[series[lane]] if start else 0.0
+            for i in range(len(nis)):
+                value = block[i, lane]
+                nis[i], total = leader[i] + value, total + value
+            job.logliks[series[lane]] = total
+
+
+@kernel
+def _judge(job: Following, k: int) -> None:
+    """Whether a series has the leader's gaps, and finite results, which a further gap spoils."""
+    first, last, gaps, total = job.bounds[k], job.bounds[k + 1], job.leader_gaps, job.logliks[k]
+    y = job.y[first * job.outputs : last * job.outputs]
+    means = job.means[first * job.states : last * job.states]
+    differs = not (dot(means, means) < OVERFLOW and total < math.inf)
+    for i in range(len(gaps)):
+        differs |= gaps[i] < len(y) and not math.isnan(y[gaps[i]])
+    job.statuses[k] = differs
+    job.logliks[k] = job.leader_logliks[last - first - 1] - 0.5 * total
 
 
 @stage
 def follow(job: Following) -> int:
-    width = job.work.shape[1]
+    script, width = job.script, job.work.shape[1]
     for first in range(job.start, job.stop, width):
-        lanes = min(width, job.stop - first)
-        for lane in range(lanes):
-            _enter(job, job.chosen[first + lane], lane)
-        _replay(job.script, job.work, job.outputs)
-        for lane in range(lanes):
-            _leave(job, job.chosen[first + lane], lane)
+        series = job.chosen[first : min(first + width, job.stop)]
+        _enter(job, series, job.y, job.outputs, script.y_at)
+        _enter(job, series, job.u, script.inputs, script.u_at)
+        _replay(job, job.bounds[series[0]], job.bounds[series[len(series) - 1] + 1])
+        _leave(job, series)
+        for lane in range(len(series)):
+            _judge(job, series[lane])
     return OK
