@@ -26,7 +26,7 @@ from statlin.models.noise import as_matrix
 from statlin.models.state_space import StateSpace
 from statlin.printable import Printable
 
-FLOAT, INF = np.dtype(np.float64), math.inf
+ARRAY, FLOAT, INF = np.ndarray, np.dtype(np.float64), math.inf  # quicker to look up here
 
 
 class Filter(Printable):
@@ -105,7 +105,7 @@ class Filter(Printable):
         R: this measurement's noise, in place of the sensor's own.
         """
         k, shape = self._slots.get(sensor) or self._refuse_sensor(sensor)
-        if type(y) is not np.ndarray or y.shape != shape or y.dtype is not FLOAT:
+        if type(y) is not ARRAY or y.shape != shape or y.dtype is not FLOAT:
             y = (
                 np.full(shape, NAN)
                 if y is None

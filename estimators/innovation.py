@@ -69,7 +69,7 @@ class Innovation(Immutable):
 
 
 def from_heads(heads: Heads) -> Innovation:
-    innovation = object.__new__(Innovation)
+    innovation = Innovation()
     innovation.__dict__["_heads"] = heads
     return innovation
 

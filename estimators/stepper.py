@@ -5,6 +5,7 @@ import os
 import sys
 import threading
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -156,7 +157,8 @@ class Stepper:
                 with suppress(OSError):
                     os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), 19)
             with native.LOCK:  # so that only the first of many like streams compiles
-                self.move, self.measure = map(bound, [order() for order in orders], runs)
+                entries = [order() for order in orders]
+            self.move, self.measure = map(partial(bound, is_brief=True), entries, runs)
 
         with suppress(RuntimeError):  # no thread can start, as when Python is ending
             threading.Thread(target=fill, name="statlin compiler").start()

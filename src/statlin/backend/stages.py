@@ -51,9 +51,13 @@ def call(address: Address, struct: Struct) -> int:
     return int(SIGNATURE(address)(struct.address))
 
 
-def bound(entry: Any, struct: Struct) -> Callable[[], int]:
-    """An entry for one struct. Sparing ctypes the conversion of its argument halves a call."""
-    function: Any = ctypes.cast(entry, ctypes.CFUNCTYPE(ctypes.c_int64))
+def bound(entry: Any, struct: Struct, is_brief: bool = False) -> Callable[[], int]:
+    """An entry for one struct. Sparing ctypes the conversion of its argument halves a call.
+
+    A brief call keeps the GIL, which a busy thread would not give back for milliseconds.
+    """
+    kind = ctypes.PYFUNCTYPE if is_brief else ctypes.CFUNCTYPE
+    function: Any = ctypes.cast(entry, kind(ctypes.c_int64))
     function.owners = entry, struct
     return partial(function, ctypes.byref(ctypes.c_char.from_address(struct.address)))
 
