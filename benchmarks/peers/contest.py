@@ -1,6 +1,7 @@
 """Checks that the entries for one job agree, and times them in turn."""
 
 import math
+import random
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -55,8 +56,9 @@ class Contest:
         entries, spent = self._checked(), {}
         for entry in entries.values():  # importing one peer can make JAX compile another again
             entry.run()
+        dice = random.Random(0)  # an entry finds the caches as the one before it left them
         for count in range(rounds):
-            for name, entry in entries.items():
+            for name, entry in dice.sample(list(entries.items()), len(entries)):
                 if count < LEAST_ROUNDS or name in self.ours or self._is_in(name, spent[name]):
                     start = time.perf_counter()
                     entry.run()
