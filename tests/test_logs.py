@@ -356,6 +356,16 @@ def test_long_ids_stay_whole_beside_a_gap(read, form):
     check(found, [0, 1, 2], id=[str(ids[0]), NAN, str(ids[2])], n=[1, NAN, 2])
 
 
+@pytest.mark.parametrize("dtype", ["string", "string[pyarrow]", "category", object])
+def test_a_gap_in_a_parquet_column_of_any_type(read, dtype):
+    frame = pd.DataFrame({"t": range(3), "on": pd.array([True, None, False], "boolean")})
+    frame["name"] = pd.Series(["a", None, "b"], dtype=dtype)
+    frame["x"] = pd.Series(["1.5", None, "2"], dtype=dtype)
+    found = read(frame.to_parquet())
+    assert found.isna().to_numpy().tolist() == [[False] * 3, [True] * 3, [False] * 3]
+    assert list(found["name"].dropna()) == ["a", "b"] and list(found["x"].dropna()) == [1.5, 2]
+
+
 def test_a_marker_is_found_in_single_precision(read):
     content = pd.DataFrame({"t": [0, 1], "x": np.float32([-999.9, 1.5])}).to_parquet()
     with pytest.raises(ValueError, match=r"missing=\[-999.9\]"):
@@ -460,8 +470,16 @@ def test_parquet(tmp_path):
 )
 def test_a_missing_extra_is_named(read, monkeypatch, start, module, extra):
     monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(ImportError, match=rf"statlin\[{extra}\]"):
+    with pytest.raises(ImportError, match=rf"statlin\[{extra}\]: pip install"):
         read(start)
+
+
+def test_an_extra_that_cannot_load_says_why(read, monkeypatch, tmp_path):
+    (tmp_path / "pyarrow.py").write_text("raise ImportError('it wants another NumPy')")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "pyarrow", raising=False)
+    with pytest.raises(ImportError, match="pyarrow cannot load: it wants another NumPy"):
+        read(b"PAR1")
 
 
 NOON = ["2024-01-31 12:00", "2024-01-31 13:00", "2024-01-31 14:00"]

@@ -135,9 +135,11 @@ def _code_page(block: bytes, request: Request) -> str:
 def _extra(module: str, extra: str, request: Request) -> Any:
     try:
         return import_module(module)
-    except ImportError:
+    except ImportError as error:
+        is_absent = isinstance(error, ModuleNotFoundError) and error.name == module
+        advice = f"pip install {module}" if is_absent else f"{module} cannot load: {error}"
         raise ImportError(
-            f"reading {request.path} needs the extra statlin[{extra}]: pip install {module}"
+            f"reading {request.path} needs the extra statlin[{extra}]: {advice}"
         ) from None
 
 
@@ -234,7 +236,8 @@ def _parquet(file: IO[bytes], request: Request) -> Table:
         ):
             columns[name] = column.astype(float).to_numpy()
         else:
-            columns[name] = column.astype(object).map(str, na_action="ignore").to_numpy(object)
+            texts = column.astype(object).map(str, na_action="ignore")
+            columns[name] = texts.to_numpy(object, na_value=np.nan)  # pd.NA cannot be compared
     request.note("a Parquet file")
     lines = np.arange(1, len(frame) + 1)
     table = Table(columns, lines, {}, True, request.decimal or ".")
