@@ -363,7 +363,8 @@ def test_a_gap_in_a_parquet_column_of_any_type(read, dtype):
     frame["x"] = pd.Series(["1.5", None, "2"], dtype=dtype)
     found = read(frame.to_parquet())
     assert found.isna().to_numpy().tolist() == [[False] * 3, [True] * 3, [False] * 3]
-    assert list(found["name"].dropna()) == ["a", "b"] and list(found["x"].dropna()) == [1.5, 2]
+    assert list(found["name"].dropna()) == ["a", "b"]
+    assert list(found["x"].dropna()) == [1.5, 2]
 
 
 def test_a_marker_is_found_in_single_precision(read):
