@@ -250,7 +250,11 @@ def _fetch(values: Vector, line: int) -> None:
 
 @kernel
 def _replay(job: Following, begin: int, end: int) -> None:
-    """Meanwhile memory, which is as slow, fetches these rows' results and the next rows' data."""
+    """Run the script for the series in rows `begin` to `end`.
+
+    Memory is as slow as this arithmetic, so each step also asks for a little of what comes next:
+    the room for these series' results, and the next series' data.
+    """
     script, work, outputs, lanes = job.script, job.work, job.outputs, job.work.shape[1]
     means, nis = job.means[begin * job.states : end * job.states], job.nis[begin:end]
     coming = job.y[end * outputs : min((2 * end - begin) * outputs, len(job.y))]
