@@ -9,6 +9,7 @@ from scipy import special
 from statlin import checks, gaussian
 from statlin.checks import Array, StepError
 from statlin.estimators import search, stalling
+from statlin.estimators.correlation import autocorrelation
 from statlin.estimators.filters import GaussianFilter
 from statlin.estimators.results import Result
 from statlin.kernels.outliers import MANY_REJECTIONS
@@ -88,13 +89,6 @@ def _band(dof: float, expected: float) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def _autocorrelation(series: Array) -> Array:
-    """About zero, not about the mean, so that a bias counts as correlation."""
-    spectrum = np.fft.rfft(series, 2 * len(series), axis=0)
-    sums = np.fft.irfft(np.abs(spectrum) ** 2, axis=0)[: len(series)]
-    return np.asarray(sums / np.maximum(sums[0], 1e-300))
-
-
 def _whiteness(whitened: Array) -> float:
     statistic, dof = 0.0, 0
     for column in whitened.T:
@@ -102,7 +96,7 @@ def _whiteness(whitened: Array) -> float:
         count, lags = len(series), np.arange(1, min(LAGS, len(series) // 5) + 1)
         if len(lags):
             statistic += (
-                count * (count + 2) * np.sum(_autocorrelation(series)[lags] ** 2 / (count - lags))
+                count * (count + 2) * np.sum(autocorrelation(series)[lags] ** 2 / (count - lags))
             )
             dof += len(lags)
     return float(special.chdtrc(dof, statistic)) if dof else 1.0

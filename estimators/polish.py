@@ -18,6 +18,7 @@ from statlin.engine.engine import Engine
 from statlin.engine.plan import addresses
 from statlin.engine.rows import Rows
 from statlin.estimators.core import Core
+from statlin.estimators.correlation import autocorrelation
 from statlin.estimators.passes import Record, unknowns_in
 from statlin.gaussian import Gaussian, Parts
 from statlin.kernels import free_run
@@ -185,7 +186,7 @@ class Polisher:
 
     def _basis(self, k: int) -> tuple[Array, Indices]:
         """How record k's whole first state depends on ξ, and on which of its entries."""
-        basis = gaussian._block_diagonal([self.blocks[k + 1].basis, self.blocks[0].basis])
+        basis = gaussian.block_diagonal([self.blocks[k + 1].basis, self.blocks[0].basis])
         return basis, np.append(self.places[k + 1], self.places[0])
 
     def _bend(self, linear: _Linearized, move: Array) -> Array:
@@ -253,9 +254,6 @@ class Polisher:
 
 def persistence(fit: Fit) -> float:
     """How many residuals in a row count as one: their autocorrelation, summed until it ends."""
-    errors = np.nan_to_num(np.vstack(fit.residuals))
-    power = np.abs(np.fft.rfft(errors, 2 * len(errors), axis=0)) ** 2
-    lagged = np.fft.irfft(power, axis=0)[: len(errors)]
-    correlation = lagged / np.maximum(lagged[0], 1e-300)
+    correlation = autocorrelation(np.nan_to_num(np.vstack(fit.residuals)))
     lasting = np.cumprod(correlation > 0, axis=0)
     return float(max(np.max(2 * np.sum(correlation * lasting, axis=0) - 1), 1.0))

@@ -128,8 +128,7 @@ class Result(Immutable, Printable):
         """A DataFrame with the columns <state> and <state>_std, on the data's index."""
         import pandas as pd
 
-        names = [name + suffix for name in self._after.model.states for suffix in ("", "_std")]
-        checks.refuse_repeats("the frame's columns", names)
+        names = frame_columns(self._after.model.states)
         values = np.stack([self.mean, self.std], axis=2).reshape(len(self.t), -1)
         index = (
             pd.Index(self.t, name="t") if self._data.index is None else pd.Index(self._data.index)
@@ -204,3 +203,9 @@ class Result(Immutable, Printable):
     def __repr__(self) -> str:
         states = checks.listed(self._after.model.states)
         return f"Result({len(self.t)} rows, states={states}, loglik={self.loglik:.6g})"
+
+
+def frame_columns(states: tuple[str, ...]) -> list[str]:
+    names = [name + suffix for name in states for suffix in ("", "_std")]
+    checks.refuse_repeats("the frame's columns", names)
+    return names

@@ -10,7 +10,7 @@ from statlin.backend.stages import Stage
 from statlin.checks import Array, StepError
 from statlin.engine.engine import Engine, Records
 from statlin.engine.plan import Stages, addresses
-from statlin.engine.rows import Rows, subdivided
+from statlin.engine.rows import Rows, single_steps, subdivided
 from statlin.engine.state import Layout
 from statlin.estimators.core import Core
 from statlin.kernels import adjoint, driver, smoother
@@ -43,13 +43,9 @@ def smooth(core: Core, t0: float, rows: Rows) -> Pass:
             return dense
         return _run(core, t0, rows, len(system.states))
     # Every step needs a row of its own to be linearized about, the one from t0 included.
-    is_early = bool(t0 < rows.time[0])
-    if is_early:
-        u, y = (np.vstack([np.full_like(part[:1], np.nan), part]) for part in (rows.u, rows.y))
-        rows = Rows(np.append(t0, rows.time), np.append(rows.numbers[0], rows.numbers), u, y)
-    rows, places = subdivided(rows, system.period)
+    rows, places = single_steps(rows, t0, system.period)
     best, kept = _Iteration(core, t0, rows).run(), len(system.states)
-    records = Records(*(part[places[is_early:]] if len(part) else part for part in best.records))
+    records = Records(*(part[places] if len(part) else part for part in best.records))
     return best._replace(
         records=records._replace(means=records.means[:, :kept], covs=records.covs[:, :kept, :kept])
     )

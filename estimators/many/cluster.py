@@ -22,8 +22,8 @@ from statlin.checks import Array
 from statlin.estimators import data as reading
 from statlin.estimators.many import local, splits
 from statlin.estimators.many.call import Call, named
-from statlin.estimators.many.results import Several, frame_columns
-from statlin.estimators.results import Result
+from statlin.estimators.many.results import Several
+from statlin.estimators.results import Result, frame_columns
 
 PART, ROW, INDEX = "__statlin_part", "__statlin_row", "__statlin_index"
 _LOADING = threading.Lock()

@@ -13,7 +13,7 @@ from statlin.checks import Array, read_only
 from statlin.estimators.many.call import Call, named
 from statlin.estimators.many.splits import Split
 from statlin.estimators.many.table import Found
-from statlin.estimators.results import Result
+from statlin.estimators.results import Result, frame_columns
 from statlin.gaussian import Gaussian, Parts
 
 Outcome = Result | Exception
@@ -256,12 +256,6 @@ class Forecasts(Split):
             for one in self.outcomes.values()
         )
         return pd.Index(first.append(rest), name="t")
-
-
-def frame_columns(states: tuple[str, ...]) -> list[str]:
-    names = [name + suffix for name in states for suffix in ("", "_std")]
-    checks.refuse_repeats("the frame's columns", names)
-    return names
 
 
 def blank(call: Call, split: Split, outcomes: dict[int, Outcome]) -> Found:

@@ -11,7 +11,7 @@ from statlin.backend import Indices
 from statlin.checks import Array
 from statlin.engine.engine import Engine
 from statlin.engine.plan import Stages, addresses
-from statlin.engine.rows import Rows, subdivided
+from statlin.engine.rows import Rows, single_steps
 from statlin.estimators import smoothing
 from statlin.estimators.core import Core
 from statlin.estimators.many import looping, threads
@@ -110,19 +110,9 @@ def _followers(core: Core, t0: float, table: Table, leader: int, smooths: bool) 
     return np.flatnonzero(is_alike)
 
 
-def _single_steps(rows: Rows, t0: float, period: float) -> tuple[Rows, Indices]:
-    """With an empty row at t0 and at every step between rows. Also where the originals stand."""
-    is_early = bool(t0 < rows.time[0])
-    if is_early:
-        u, y = (np.vstack([np.full_like(part[:1], np.nan), part]) for part in (rows.u, rows.y))
-        rows = Rows(np.append(t0, rows.time), np.append(0, rows.numbers), u, y)
-    rows, places = subdivided(rows, period)
-    return rows, places[is_early:]
-
-
 def _lead(core: Core, t0: float, rows: Rows, inputs: int, smooths: bool) -> Lead | None:
     model, (length, outputs) = core.model, rows.y.shape
-    stepped, places = _single_steps(rows, t0, model._system.period)
+    stepped, places = single_steps(rows, t0, model._system.period)
     with looping.lend(core, smooths) as engine:
         n, total = engine.layout.size, engine.layout.total
         each = (

@@ -185,7 +185,7 @@ def finite_cov(belief: Gaussian) -> Array:
     if parts.sources is not None:
         return parts.sources.T @ parts.sources
     if parts.blocks is not None:
-        return _block_diagonal([square for block in parts.blocks for square in block.squares()])
+        return block_diagonal([square for block in parts.blocks for square in block.squares()])
     return np.diag(np.asarray(parts.variances))
 
 
@@ -232,15 +232,15 @@ def marginal(belief: Gaussian, indices: Any) -> Gaussian:
 def stacked(beliefs: list[Gaussian]) -> Gaussian:
     """Independent beliefs as one."""
     mean = np.concatenate([belief.mean for belief in beliefs])
-    flat = _block_diagonal([flat_rows(belief) for belief in beliefs])
+    flat = block_diagonal([flat_rows(belief) for belief in beliefs])
     parts = Parts(mean, flat=flat if len(flat) else None)
     variances = [v for belief in beliefs if (v := belief._parts.variances) is not None]
     if len(variances) == len(beliefs):
         return assemble(parts._replace(variances=np.concatenate(variances)))
-    return assemble(parts._replace(sources=_block_diagonal([upper_root(b) for b in beliefs])))
+    return assemble(parts._replace(sources=block_diagonal([upper_root(b) for b in beliefs])))
 
 
-def _block_diagonal(blocks: list[Array]) -> Array:
+def block_diagonal(blocks: list[Array]) -> Array:
     whole = np.zeros(np.sum([block.shape for block in blocks], axis=0))
     row = column = 0
     for block in blocks:

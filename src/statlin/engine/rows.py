@@ -110,3 +110,13 @@ def subdivided(rows: Rows, step: float) -> tuple[Rows, Indices]:
     y = np.full((len(source), rows.y.shape[1]), np.nan)
     y[places] = rows.y
     return Rows(time, rows.numbers[source], rows.u[source] if len(rows.u) else rows.u, y), places
+
+
+def single_steps(rows: Rows, t0: float, step: float) -> tuple[Rows, Indices]:
+    """As `subdivided`, with an empty row at t0 too if that comes before the first."""
+    is_early = bool(t0 < rows.time[0])
+    if is_early:
+        u, y = (np.vstack([np.full_like(part[:1], np.nan), part]) for part in (rows.u, rows.y))
+        rows = Rows(np.append(t0, rows.time), np.append(rows.numbers[0], rows.numbers), u, y)
+    rows, places = subdivided(rows, step)
+    return rows, places[is_early:]
