@@ -8,6 +8,7 @@ from matplotlib.patches import Ellipse
 from statlin import checks
 from statlin.checks import Array
 from statlin.estimators.results import Result
+from statlin.printable import visible
 
 Z95 = 1.959964  # standard deviations in a 95% band
 RADIUS95 = 2.447747  # and in a 95% ellipse
@@ -16,7 +17,7 @@ PANELS = 8  # by default
 
 
 def plain(text: str) -> str:
-    return text.replace("$", r"\$")
+    return visible(text).replace("$", r"\$")
 
 
 def band(axes: Any, x: Any, mean: Array, std: Array, label: str, color: str = "C0") -> None:

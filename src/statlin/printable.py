@@ -1,4 +1,9 @@
-"""The hooks by which `print` and Jupyter reach `statlin.display`, which loads on first use."""
+"""What printing needs before `statlin.display` is loaded: safe text, and the hooks that load it."""
+
+
+def visible(words: str) -> str:
+    """With control characters spelled out, so that a name cannot steer a terminal."""
+    return "".join(sign if sign.isprintable() else repr(sign)[1:-1] for sign in words)
 
 
 class Printable:

@@ -5,14 +5,24 @@ import io
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
 
 import statlin
 from statlin.cli import common, demo, identify, simulate, smooth
+from statlin.printable import visible
+
+CLOSED_PIPE = 141  # the status that a shell reports for SIGPIPE
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(visible(message))  # it may quote a file's name
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="statlin", description=statlin.__doc__)
+    parser = _Parser(prog="statlin", description=statlin.__doc__)
     parser.add_argument("--version", action="version", version=f"statlin {statlin.__version__}")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
     for command in (demo, smooth, identify, simulate):
@@ -26,16 +36,37 @@ def main(arguments: Sequence[str] | None = None) -> int:
             warnings.showwarning = _show_warning
             options.run(options)
     except OSError as error:
-        where = f"{error.filename}: " if error.filename else ""
-        print(f"statlin: error: {where}{error.strerror or error}", file=sys.stderr)
-        return 1
+        return _failed(error)
     except (ValueError, ImportError) as error:
-        print(f"statlin: error: {common.printable(str(error))}", file=sys.stderr)
+        _tell("error", str(error))
         return 1
     except KeyboardInterrupt:
         return 130
     return 0
 
 
-def _show_warning(message: Any, *_: Any, **__: Any) -> None:
-    print(f"statlin: warning: {common.printable(str(message))}", file=sys.stderr)
+def _failed(error: OSError) -> int:
+    """Say why, and give the exit status."""
+    _drop_unwritten_report()
+    name = error.filename
+    if isinstance(error, BrokenPipeError) and (not name or common.is_standard_output(Path(name))):
+        return CLOSED_PIPE  # a reader such as `head` has all it wants
+    _tell("error", (f"{name}: " if name else "") + str(error.strerror or error))
+    return 1
+
+
+def _drop_unwritten_report() -> None:
+    """Or Python would try it again on leaving, and print that failure too."""
+    try:
+        print(end="", flush=True)
+    except OSError:
+        with suppress(OSError):
+            sys.stdout.close()
+
+
+def _tell(kind: str, text: str) -> None:
+    print(f"statlin: {kind}: {visible(text)}", file=sys.stderr)
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    _tell("warning", str(message))

@@ -2,12 +2,15 @@
 
 import argparse
 import os
-import re
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from statlin import atomic
+from statlin import destinations
+from statlin.printable import visible
+
+NOT_CSV = (".xlsx", ".xls", ".parquet", ".tsv", ".gz", ".png", ".json")
 
 
 def at_least(least: int) -> Callable[[str], int]:
@@ -21,34 +24,75 @@ def at_least(least: int) -> Callable[[str], int]:
     return convert
 
 
-def printable(text: str) -> str:
-    """Text from a file, with nothing in it that a terminal would obey."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
-
-
 def check_outputs(
-    inputs: Sequence[Path], *, figure: Path | None, other: Path | None = None
+    inputs: Sequence[Path],
+    *,
+    figure: Path | None = None,
+    table: Path | None = None,
+    plant: Path | None = None,
 ) -> None:
-    """Refuse, before any long work, files that could not be saved or would replace an input."""
+    """Refuse, before any long work, outputs that could not be saved or would spoil an input."""
+    outputs = [path for path in (figure, table, plant) if path]
+    for path in outputs:
+        try:
+            destinations.check(path)
+        except OSError as error:
+            raise ValueError(f"cannot write {path}: {error.strerror}") from error
     if figure:
-        from matplotlib.backend_bases import FigureCanvasBase
+        _figure_format(figure)
+    for path in filter(None, (figure, plant)):
+        if destinations.is_terminal(path):
+            raise ValueError(f"cannot write {path}: it is a terminal; redirect it, or name a file")
+    for k, path in enumerate(outputs):
+        if any(_clash(path, earlier) for earlier in outputs[:k]):
+            raise ValueError(f"cannot write two outputs to {path}")
+        for source in inputs:
+            if source.is_file() and _clash(path, source.absolute()):
+                raise ValueError(f"cannot write over the input {source}")
+    if table and table.suffix.lower() in NOT_CSV:
+        raise ValueError(f"--out writes CSV, so it cannot be named {table}")
 
-        if figure.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
-            raise ValueError(
-                f"cannot save a figure as {figure}; end its name in .png, .svg or .pdf"
-            )
-    if figure and other and figure.resolve() == other.resolve():
-        raise ValueError(f"cannot write two outputs to {figure}")
-    for path in filter(None, (figure, other)):
-        folder, is_there = path.resolve().parent, path.exists()
-        if is_there and any(each.exists() and path.samefile(each) for each in inputs):
-            raise ValueError(f"cannot write over the input {path}")
-        if not (folder.is_dir() and os.access(folder, os.W_OK)) or (
-            is_there and not path.is_file()
-        ):
-            raise ValueError(
-                f"cannot write {path}: it must be a file in a folder that is there and writable"
-            )
+
+def _clash(one: Path, other: Path) -> bool:
+    """Whether both lead to one place, other than the device that keeps nothing."""
+    first, second = destinations.status(one), destinations.status(other)
+    if first is None or second is None:
+        return first is second and one.resolve() == other.resolve()
+    return os.path.samestat(first, second) and not _is_null(first)
+
+
+def _is_null(status: os.stat_result) -> bool:
+    null = os.stat(os.devnull)
+    # Windows gives every pipe and device the same number, so the mode must match too.
+    return os.path.samestat(status, null) and status.st_mode == null.st_mode
+
+
+def is_standard_output(path: Path) -> bool:
+    try:
+        return path == destinations.STANDARD_OUTPUT or _clash(path, destinations.STANDARD_OUTPUT)
+    except OSError:  # standard output is closed
+        return False
+
+
+def report(text: str, *outputs: Path | None) -> None:
+    """Print it, on standard error if one of the outputs has taken standard output."""
+    is_taken = any(is_standard_output(path) for path in outputs if path)
+    print(text, file=sys.stderr if is_taken else sys.stdout, flush=True)
+
+
+def saved(**outputs: Path | None) -> list[str]:
+    """A line for each output that was asked for."""
+    return [
+        f"Wrote the {what} to standard output"
+        if path == destinations.STANDARD_OUTPUT
+        else f"Saved the {what} as {path}"
+        for what, path in outputs.items()
+        if path
+    ]
+
+
+def as_text(lines: Sequence[str]) -> str:
+    return "\n".join(map(visible, lines))
 
 
 def new_figure(width: float, height: float) -> Any:
@@ -59,5 +103,16 @@ def new_figure(width: float, height: float) -> Any:
 
 def save_figure(figure: Any, path: Path) -> None:
     """Write the whole file or none of it."""
-    with atomic.writing(path) as file:
-        figure.savefig(file, format=path.suffix[1:].lower())
+    with destinations.writing(path) as file:
+        figure.savefig(file, format=_figure_format(path))
+
+
+def _figure_format(path: Path) -> str:
+    from matplotlib.backend_bases import FigureCanvasBase
+
+    suffix = path.suffix[1:].lower()
+    if suffix in FigureCanvasBase.get_supported_filetypes():
+        return suffix
+    if destinations.is_stream(path):
+        return "png"
+    raise ValueError(f"cannot save a figure as {path}; end its name in .png, .svg or .pdf")

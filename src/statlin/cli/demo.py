@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 import statlin as sl
+from statlin import destinations
 from statlin.cli import common
 from statlin.progress import progress_bar
 
@@ -19,7 +20,7 @@ def register(commands: Any) -> None:
     parser.add_argument("--seed", type=common.at_least(0), default=0, metavar="N", help="default 0")
     parser.add_argument(
         "--plot",
-        type=Path,
+        type=destinations.named,
         default=Path("statlin-demo.png"),
         metavar="FILE",
         help="where to save the figure; default %(default)s",
@@ -38,17 +39,21 @@ def run(options: argparse.Namespace) -> None:
         learned = sl.DualFilter(joint).filter(record.y, u=record.u)
         show(0.9)
         told = sl.EKF(pendulum.model(pendulum.TRUE_FRICTION)).filter(record.y, u=record.u)
-    print(f"A pendulum with unknown friction, {pendulum.STEPS} steps, scored on the second half.\n")
-    print(f"{'Filter':<44}{'rate RMSE (rad/s)':>18}{'NEES (ideal 2)':>16}")
+    lines = [
+        f"A pendulum with unknown friction, {pendulum.STEPS} steps, scored on the second half.",
+        "",
+        f"{'Filter':<44}{'rate RMSE (rad/s)':>18}{'NEES (ideal 2)':>16}",
+    ]
     for name, result in (
         ("Without a network (best viscous friction)", without),
         ("Learning the friction with a network", learned),
         ("Told the true friction", told),
     ):
-        print("{:<44}{:>18.4f}{:>16.2f}".format(name, *pendulum.scores(result, record)))
+        lines.append("{:<44}{:>18.4f}{:>16.2f}".format(name, *pendulum.scores(result, record)))
     curve = joint.posterior(learned.final)["friction"]
     common.save_figure(_figure(record, learned, without, curve), options.plot)
-    print(f"\nSaved the figure as {options.plot}")
+    lines += ["", *common.saved(figure=options.plot)]
+    common.report(common.as_text(lines), options.plot)
 
 
 def _figure(record: Any, learned: sl.Result, without: sl.Result, curve: Any) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 import statlin as sl
+from statlin import destinations
 from statlin.checks import refuse_repeats
 from statlin.cli import common, reading, trials
 from statlin.progress import progress_bar
@@ -36,7 +37,12 @@ def register(commands: Any) -> None:
     add("--polish", action=argparse.BooleanOptionalAction, help="chosen if not given")
     add("--seed", type=common.at_least(0), default=0, metavar="N", help="default 0")
     add("--jobs", type=count, default=-1, metavar="N", help="cores to use; default all")
-    add("--save", type=Path, metavar="PLANT.npz", help="keep the plant, for statlin simulate")
+    add(
+        "--save",
+        type=destinations.named,
+        metavar="PLANT.npz",
+        help="keep the plant, for statlin simulate",
+    )
     reading.add_options(parser)
     parser.set_defaults(run=run)
 
@@ -44,7 +50,7 @@ def register(commands: Any) -> None:
 def run(options: argparse.Namespace) -> None:
     inputs, outputs, paths = options.input, options.output, [*options.train, *options.test]
     refuse_repeats("--input and --output", [*inputs, *outputs])
-    common.check_outputs(paths, figure=options.plot, other=options.save)
+    common.check_outputs(paths, figure=options.plot, plant=options.save)
     records = [trials.read(path, options, inputs, outputs) for path in paths]
     roles = {"train": records[: len(options.train)], "test": records[len(options.train) :]}
     for record in records:
@@ -68,7 +74,7 @@ def run(options: argparse.Namespace) -> None:
         )
     plant._set(_period=period)
     if options.save:  # first, so that a test record that diverges does not cost the fit
-        sl.save(plant, options.save)
+        sl.save(plant, str(options.save))
     runs = {
         role: [trials.run(plant, r, options) for r in each] for role, each in roles.items() if each
     }
@@ -90,15 +96,14 @@ def run(options: argparse.Namespace) -> None:
             facts |= {
                 trials.KEYS[kind].format(f"{role}_"): by_output for kind, by_output in found.items()
             }
-        print(json.dumps(facts, indent=2, allow_nan=False))
+        common.report(json.dumps(facts, indent=2, allow_nan=False), options.plot, options.save)
         return
     orders = np.unique([len(member.states) for member in plant.members])
-    print(
+    lines = [
         f"Fitted {len(plant.members)} models of order {' or '.join(map(str, orders))} "
         f"to {sum(len(record.y) for record in roles['train'])} rows."
-    )
+    ]
     for role, found in scores.items():
-        trials.show(found, f"{role} ", options.steps)
-    for what, path in (("figure", options.plot), ("plant", options.save)):
-        if path:
-            print(f"Saved the {what} as {common.printable(str(path))}")
+        lines += trials.in_words(found, f"{role} ", options.steps)
+    lines += common.saved(figure=options.plot, plant=options.save)
+    common.report(common.as_text(lines), options.plot, options.save)

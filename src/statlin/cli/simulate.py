@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import statlin as sl
-from statlin import checks
+from statlin import checks, destinations
 from statlin.cli import common, reading, trials, writing
 from statlin.estimators.identification.logs import Units
 from statlin.progress import progress_bar
@@ -32,7 +32,12 @@ def register(commands: Any) -> None:
     add("plant", type=Path, metavar="PLANT.npz")
     add("log", type=Path, metavar="LOG", help="sampled like the plant's training logs")
     trials.add_options(parser, are_required=False)
-    add("--out", type=Path, metavar="F.csv", help="write each output and its standard deviation")
+    add(
+        "--out",
+        type=destinations.named,
+        metavar="F.csv",
+        help="write each output and its standard deviation",
+    )
     reading.add_options(parser)
     parser.set_defaults(run=run)
 
@@ -45,7 +50,7 @@ def _names(flag: str, given: list[str] | None, units: Units, own: tuple[str, ...
 
 
 def run(options: argparse.Namespace) -> None:
-    common.check_outputs([options.plant, options.log], figure=options.plot, other=options.out)
+    common.check_outputs([options.plant, options.log], figure=options.plot, table=options.out)
     plant = sl.load(options.plant)
     if not isinstance(plant, sl.Plant):
         raise ValueError(f"{options.plant} holds a {type(plant).__name__}, and not a plant")
@@ -56,21 +61,19 @@ def run(options: argparse.Namespace) -> None:
     trials.common_period([record], plant._period)
     with progress_bar("Simulating"):
         trial = trials.run(plant, record, options)
-    if options.out:
-        writing.write_csv(options.out, _columns(trial))
     if options.plot:
         common.save_figure(trials.figure([("simulation", trial)]), options.plot)
+    if options.out:
+        writing.write_csv(options.out, _columns(trial))
     scores = trials.scores([trial])
     if options.json:
         facts = {"inputs": inputs, "outputs": outputs, "rows": len(record.y), "init": options.init}
         found = {trials.KEYS[kind].format(""): by_output for kind, by_output in scores.items()}
-        print(json.dumps(facts | found, indent=2, allow_nan=False))
-        return
-    print(f"Simulated {len(record.y)} rows.")
-    trials.show(scores, "", options.steps)
-    for what, path in (("simulation", options.out), ("figure", options.plot)):
-        if path:
-            print(f"Saved the {what} as {common.printable(str(path))}")
+        text = json.dumps(facts | found, indent=2, allow_nan=False)
+    else:
+        lines = [f"Simulated {len(record.y)} rows.", *trials.in_words(scores, "", options.steps)]
+        text = common.as_text(lines + common.saved(simulation=options.out, figure=options.plot))
+    common.report(text, options.out, options.plot)
 
 
 def _columns(trial: trials.Trial) -> dict[str, Any]:

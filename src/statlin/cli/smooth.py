@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from statlin import checks
+from statlin import checks, destinations
 from statlin.checks import Array
 from statlin.cli import angles, common, reading, writing
 from statlin.cli.reading import Log
@@ -16,6 +16,7 @@ from statlin.estimators import trend
 from statlin.logs.layout import distinct
 from statlin.logs.order import series_of
 from statlin.models.ready import SUFFIXES
+from statlin.printable import visible
 from statlin.progress import progress_bar
 
 DESCRIPTION = """\
@@ -64,8 +65,13 @@ def register(commands: Any) -> None:
         metavar="MODEL",
         help="auto (the default), random_walk, constant_velocity or constant_acceleration",
     )
-    add("--out", type=Path, metavar="F.csv", help="save one row for each row of the log")
-    add("--plot", type=Path, metavar="F.png", help="save a figure")
+    add(
+        "--out",
+        type=destinations.named,
+        metavar="F.csv",
+        help="save one row for each row of the log; - is standard output",
+    )
+    add("--plot", type=destinations.named, metavar="F.png", help="save a figure")
     add("--by", metavar="COL", help="a column that tells several series apart")
     wrapping = parser.add_mutually_exclusive_group().add_argument
     wrapping(
@@ -83,7 +89,7 @@ def register(commands: Any) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    _check_outputs(options)
+    common.check_outputs([options.log], figure=options.plot, table=options.out)
     log = reading.read(options.log, options, options.columns, options.by)
     by = log.name(options.by) if options.by else None
     names = _chosen(log, by, is_asked=options.columns is not None)
@@ -113,7 +119,8 @@ def run(options: argparse.Namespace) -> None:
     if options.out:
         _write(options.out, log, by, found)
     report = _report(log, by, found, options)
-    print(json.dumps(report, indent=2) if options.json else _in_words(report))
+    text = json.dumps(report, indent=2) if options.json else _in_words(report, options)
+    common.report(text, options.out, options.plot)
 
 
 def _smooth(t: Array, values: Array, model: str, circle: angles.Circle | None) -> trend.Trend:
@@ -122,13 +129,6 @@ def _smooth(t: Array, values: Array, model: str, circle: angles.Circle | None) -
     one = trend.smooth(t, circle.unwrapped(t, values), model)
     one.mean[:, 0] = circle.wrapped(one.mean[:, 0])
     return one
-
-
-def _check_outputs(options: argparse.Namespace) -> None:
-    common.check_outputs([options.log], figure=options.plot, other=options.out)
-    others = (".xlsx", ".xls", ".parquet", ".tsv", ".gz", ".png", ".json")
-    if options.out and options.out.suffix.lower() in others:
-        raise ValueError(f"--out writes CSV, so it cannot be named {options.out}")
 
 
 def _chosen(log: Log, by: str | None, is_asked: bool) -> list[str]:
@@ -228,7 +228,7 @@ def _write(path: Path, log: Log, by: str | None, found: dict[str, Smoothed]) -> 
             add(name, suffix, mean, 10 if suffix or np.all(np.abs(mean) < 1e6 * std) else 15)
             add(name, f"{suffix}_std", std, 6)
         add(name, "_outlier", column.is_outlier, 1)
-    with progress_bar("Writing") as show:
+    with progress_bar("Writing", enabled=not destinations.is_terminal(path)) as show:
         writing.write_csv(path, columns, digits=digits, progress=show)
 
 
@@ -258,7 +258,7 @@ def _report(
     }
 
 
-def _in_words(report: dict[str, Any]) -> str:
+def _in_words(report: dict[str, Any], options: argparse.Namespace) -> str:
     span = f", from {report['start']} to {report['end']}" if report["time"] else ""
     lines = [f"Read {report['rows']:,} rows of {report['log']}{span}."]
     lines += [f"  {note}" for note in report["notes"]]
@@ -285,7 +285,7 @@ def _in_words(report: dict[str, Any]) -> str:
         counts = f"{fit['values']:,}", f"{fit['outliers']:,}"
         table.append(
             (
-                common.printable(name),
+                visible(name),
                 *counts,
                 *figures,
                 "; ".join(filter(None, (fit["model"], fit["remark"]))),
@@ -298,11 +298,7 @@ def _in_words(report: dict[str, Any]) -> str:
     if len(report["fits"]) > SHOWN:
         lines.append(f"and {len(report['fits']) - SHOWN:,} more, which --json lists")
     lines.append("")
-    lines += [
-        f"Saved the {what} as {report[key]}"
-        for key, what in (("out", "estimates"), ("plot", "figure"))
-        if report[key]
-    ]
+    lines += common.saved(estimates=options.out, figure=options.plot)
     if not report["out"]:
         lines.append("To save the estimates, give --out FILE.csv")
-    return "\n".join(map(common.printable, lines))
+    return common.as_text(lines)

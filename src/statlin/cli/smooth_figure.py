@@ -63,7 +63,7 @@ def draw(log: Log, found: dict[str, Any], series: list[Any], labels: list[Any]) 
 
 
 def _label(text: str) -> str:
-    return plain(common.printable(text if len(text) <= 70 else text[:69] + "…"))
+    return plain(text if len(text) <= 70 else text[:69] + "…")
 
 
 def _varies(values: Any) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import statlin as sl
-from statlin import checks
+from statlin import checks, destinations
 from statlin.checks import Array
 from statlin.cli import common, reading
 from statlin.logs.request import matches
@@ -52,7 +52,7 @@ def add_options(parser: argparse.ArgumentParser, are_required: bool) -> None:
     hint = "leading outputs that set a simulation's state and are not scored; default 50"
     add("--init", type=count, default=50, metavar="ROWS", help=hint)
     add("--steps", type=count, metavar="K", help="also predict K rows ahead")
-    add("--plot", type=Path, metavar="FILE", help="save a figure of the simulations")
+    add("--plot", type=destinations.named, metavar="FILE", help="save a figure of the simulations")
     add("--json", action="store_true", help="print the results as JSON, and nothing else")
 
 
@@ -125,13 +125,15 @@ def scores(trials: list[Trial]) -> Scores:
     return found
 
 
-def show(found: Scores, role: str, steps: int | None) -> None:
+def in_words(found: Scores, role: str, steps: int | None) -> list[str]:
+    lines = []
     for name, free in found["free"].items():
         if free is not None:
             linear = "diverges" if (rmse := found["linear"][name]) is None else f"has {rmse:.4g}"
             line = f"Free-run {role}RMSE of {name}: {free:.4g} (a linear model {linear})"
             ahead = f"; {steps} rows ahead: {found['ahead'][name]:.4g}" if steps else ""
-            print(common.printable(line + ahead))
+            lines.append(line + ahead)
+    return lines
 
 
 def figure(titled: list[tuple[str, Trial]]) -> Any:

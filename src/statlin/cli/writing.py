@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from statlin import atomic
+from statlin import destinations
+from statlin.printable import visible
 
 CHUNK = 200_000  # cells formatted at once
 
@@ -27,9 +28,12 @@ def write_csv(
     if len(lengths) != 1:
         raise ValueError(f"the columns must have one length, got {sorted(lengths)}")
     length, size = lengths.pop(), max(CHUNK // len(columns), 1)
-    spellers = [_speller(column, (digits or {}).get(name)) for name, column in columns.items()]
-    with atomic.writing(path) as file:
-        file.write((",".join(map(as_cell, columns)) + "\n").encode())
+    cell = _as_shown_cell if destinations.is_terminal(path) else as_cell
+    spellers = [
+        _speller(column, (digits or {}).get(name), cell) for name, column in columns.items()
+    ]
+    with destinations.writing(path) as file:
+        file.write((",".join(map(cell, columns)) + "\n").encode())
         for start in range(0, length, size):
             forms, cells = zip(
                 *(spell(slice(start, start + size)) for spell in spellers), strict=True
@@ -47,7 +51,13 @@ def as_cell(text: str) -> str:
     return '"' + text.replace('"', '""') + '"' if re.search(r'[",;\t\r\n]', text) else text
 
 
-def _speller(column: Any, digits: int | None) -> Callable[[slice], tuple[str, list[Any]]]:
+def _as_shown_cell(text: str) -> str:
+    return as_cell(visible(text))
+
+
+def _speller(
+    column: Any, digits: int | None, cell: Callable[[str], str]
+) -> Callable[[slice], tuple[str, list[Any]]]:
     """A function of some rows, which gives a format and the values for it."""
     import pandas as pd
 
@@ -58,7 +68,7 @@ def _speller(column: Any, digits: int | None) -> Callable[[slice], tuple[str, li
         return lambda rows: ("%d", values[rows].tolist())
     if values.dtype.kind != "f":
         codes, distinct = pd.factorize(values)
-        texts = np.array([*(as_cell(str(text)) for text in distinct), ""], dtype=object)
+        texts = np.array([*(cell(str(text)) for text in distinct), ""], dtype=object)
         return lambda rows: ("%s", texts[codes[rows]].tolist())
     form = f"%.{digits}g" if digits else "%r"
 

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from statlin.printable import visible
+
 MOST = 12  # items in a list, rows in a table, or terms in a sum
 LONGEST = 300  # nodes in an expression
 GREEK = (
@@ -20,11 +22,6 @@ ESCAPES |= {"\\": r"\backslash ", "^": r"\wedge ", "~": r"\sim "}
 class Math(NamedTuple):
     text: str
     latex: str
-
-
-def visible(words: str) -> str:
-    """With control characters spelled out, so that a name cannot steer a terminal."""
-    return "".join(sign if sign.isprintable() else repr(sign)[1:-1] for sign in words)
 
 
 def number(value: Any, digits: int = 6) -> str:

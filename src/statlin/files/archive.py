@@ -12,7 +12,7 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 import statlin
-from statlin import atomic, checks
+from statlin import checks, destinations
 from statlin.files import limits
 from statlin.files.limits import Refusal
 
@@ -32,7 +32,7 @@ def as_text(records: list[Any], arrays: Arrays) -> str:
 
 
 def write(path: Path, text: str, arrays: Arrays) -> None:
-    with atomic.writing(path) as file, zipfile.ZipFile(file, "w") as bundle:
+    with destinations.writing(path) as file, zipfile.ZipFile(file, "w") as bundle:
         for name, array in {"header": np.array(text), **arrays}.items():
             # A ZipInfo of our own has no date, so equal things make equal files.
             with bundle.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
