@@ -18,6 +18,7 @@ from statlin.kernels import (
     dense,
     differences,
     diffuse,
+    driver,
     iterate,
     linalg,
     maps,
@@ -69,6 +70,11 @@ class Planner:
         recipe, parts = self.recipe, (self.system.dynamics, *self.system.sensors)
         plain = Recipe(recipe.rule, recipe.is_root, recipe.iterations, is_scaled=recipe.is_scaled)
         return recipe == plain and not self.is_opening and all(part.is_constant for part in parts)
+
+    @property
+    def settle(self) -> Address:
+        """The stage that ends a diffuse start."""
+        return driver.settle.address if self.is_opening else 0
 
     def plan(self, guide: Belief | None) -> Plan:
         updates = [self._update(k, guide) for k in range(len(self.system.sensors))]

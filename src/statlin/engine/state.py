@@ -82,6 +82,14 @@ class Layout:
         self.clock(new).is_diffuse = len(gaussian.flat_rows(belief)) > 0
         return new
 
+    def doubled(self, source: "Layout", buffer: Array) -> Array:
+        """A buffer of another layout, with a copy of its state as this one's passengers."""
+        new, n = self.carried_over(source, buffer, source.belief(buffer)), self.size
+        state = self.split(new)
+        for part in (state.mean, state.spread, state.flat):
+            part[..., n:] = part[..., :n]
+        return new
+
     def _place(self, buffer: Array, belief: Gaussian) -> None:
         state, flat, n = self.split(buffer), gaussian.flat_rows(belief), self.size
         self.clock(buffer).is_diffuse = len(flat) > 0
