@@ -15,6 +15,8 @@ INFINITE_DATA = 11
 OUT_OF_DOMAIN = 12  # it raised as math.sqrt(-1) does, so a trial point may be withdrawn
 NO_DENSITY = 13
 IMPOSSIBLE = 14
+INTERRUPTED = 20  # by Ctrl-C, during a pause; see `maps.spend`
+TOO_MANY_STEPS = 21
 
 REASONS = {
     NOT_FINITE: "returned NaN or infinity",
@@ -32,6 +34,9 @@ REASONS = {
     INFINITE_DATA: "was given an infinite y; it must be finite, or NaN where missing",
     NO_DENSITY: "has a singular R, so no particle can match it; give every output some noise",
     IMPOSSIBLE: "gave a measurement whose likelihood is zero for every particle",
+    TOO_MANY_STEPS: (
+        "would take over 1e15 steps of its dt or max_step to cross the gap; check the times' units"
+    ),
 }
 
 # Warnings are bits, gathered over a run.
