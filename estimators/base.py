@@ -3,8 +3,9 @@
 import copy
 import math
 from collections.abc import Iterator
+from contextvars import ContextVar, copy_context
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,17 +17,22 @@ from statlin.engine.engine import Records
 from statlin.estimators import data as reading
 from statlin.estimators import many
 from statlin.estimators.core import Core
-from statlin.estimators.innovation import Innovation, Innovations, from_heads, of_candidates
+from statlin.estimators.counting import ALL_SENSORS, Arrival
+from statlin.estimators.innovation import Innovation, by_sensor, of_candidates
 from statlin.estimators.outputs import replayed_outputs
 from statlin.estimators.results import Result, Step
-from statlin.estimators.stepper import ALL_SENSORS, NAN, Event, event_of
-from statlin.estimators.stream import Stream
+from statlin.estimators.stepper import NAN
+from statlin.estimators.stream import IN_USE, Stream
 from statlin.gaussian import Gaussian
+from statlin.kernels.driver import Clock
 from statlin.models.noise import as_matrix
 from statlin.models.state_space import StateSpace
 from statlin.printable import Printable
 
 ARRAY, FLOAT, INF = np.ndarray, np.dtype(np.float64), math.inf  # quicker to look up here
+IN_TURN, NONE = Arrival.IN_TURN, Arrival.NONE
+# The filters whose streams this thread is setting up, which tries out their models' callables.
+_STARTING: ContextVar[tuple["Filter", ...]] = ContextVar("starting", default=())
 
 
 class Filter(Printable):
@@ -36,7 +42,7 @@ class Filter(Printable):
         self._core = core
         seconds, origin = (NAN, None) if t0 is None else rows.as_seconds("t0", t0, None)
         self._t0 = NAN if t0 is None else checks.as_number("t0", seconds)
-        self._origin = self._first_origin = origin
+        self._first_origin = origin
         self._max_delay = _as_duration("max_delay", max_delay)
         self._lag = checks.as_count("lag", lag, least=0)
 
@@ -51,7 +57,8 @@ class Filter(Printable):
 
     @state.setter
     def state(self, belief: Gaussian) -> None:
-        self._stream.restart(gaussian.as_belief("state", belief, len(self.model.prior.mean)))
+        belief = gaussian.as_belief("state", belief, len(self.model.prior.mean))
+        self._stream.change(Stream.restart, belief)
 
     @property
     def t(self) -> float | None:
@@ -60,34 +67,26 @@ class Filter(Printable):
 
     def copy(self) -> Self:
         """An independent filter in the same state."""
-        other = object.__new__(type(self))
-        vars(other).update(vars(self), _stream=copy.copy(self._stream))
-        return other
+        return self._on(copy.copy(self._stream))
 
     __copy__ = copy
 
     def predict(self, *, dt: Any = None, to: Any = None, u: ArrayLike | None = None) -> Gaussian:
         """Move on by `dt`, to the time `to`, or by one step, under `u` or the input held."""
         stream = self._stream
-        is_bare = to is None and u is None and (dt is None or (type(dt) is float and 0 < dt < INF))
-        if is_bare and (belief := stream.step(dt)) is not None:
-            return belief
-        origin, gap = self._origin, NAN
         held = None if u is None else self._as_input(u)
-        if to is None:
-            gap = stream.usual_step() if dt is None else _as_duration("dt", dt)
-            t = stream.t + gap
-            if t != t:
-                stream, t = stream.started(), gap
-        elif dt is not None:
-            raise ValueError("give dt or to, not both")
-        else:
+        if to is not None:
+            if dt is not None:
+                raise ValueError("give dt or to, not both")
             t, origin = self._as_time("to", to)
-            if t < stream.t - stream.slack:
-                raise ValueError(f"time runs backwards: to = {t} is before the filter's {stream.t}")
-        stream.take(t, gap, held, None, None, ALL_SENSORS, None, None)
-        self._stream, self._origin = stream, origin
-        return stream.layout.belief(stream.snapshot)
+            return stream.take(t, NAN, held, None, None, ALL_SENSORS, None, NONE, origin)  # type: ignore[return-value]
+        if dt is None:
+            dt = stream.usual_step()
+        elif not (type(dt) is float and 0.0 <= dt < INF):
+            dt = _as_duration("dt", dt)
+        if stream.t != stream.t:
+            return stream.change(self._predict_from_zero, dt, held)
+        return stream.take(NAN, dt, held, None, None, ALL_SENSORS, None, NONE, stream.origin)  # type: ignore[return-value]
 
     def update(
         self,
@@ -100,25 +99,24 @@ class Filter(Printable):
     ) -> Innovation:
         """Move to `t` under the input held so far, hold `u`, and fuse y.
 
-        y: the outputs of `sensor`, or of all sensors side by side. NaN is missing, and None
-            only moves the filter.
+        y: the outputs of `sensor`, or of all sensors side by side. NaN is missing, and takes
+            its place in a row as a number would. None only moves the filter.
         R: this measurement's noise, in place of the sensor's own.
         """
+        stream, arrival = self._stream, IN_TURN
         k, shape = self._slots.get(sensor) or self._refuse_sensor(sensor)
         if type(y) is not ARRAY or y.shape != shape or y.dtype is not FLOAT:
-            y = (
-                np.full(shape, NAN)
-                if y is None
-                else checks.as_vector("y", self._in_order(y, k), shape[0], finite=False)
-            )
-        if t is None and u is None and R is None and (quick := self._stream.measure(y)):
-            return from_heads(quick)
-        time, origin = (NAN, self._origin) if t is None else self._as_time("t", t)
+            if y is None:
+                y, arrival = np.full(shape, NAN), NONE
+            else:
+                y = checks.as_vector("y", self._in_order(y, k), shape[0], finite=False)
+        if t is None:
+            time, origin = NAN, stream.origin
+        else:
+            time, origin = self._as_time("t", t)
         held = None if u is None else self._as_input(u)
         noise = None if R is None else self._as_noise(R, k, shape[0])
-        heads = self._stream.take(time, NAN, None, held, y, k, noise, None)
-        self._origin = origin
-        return from_heads(heads)
+        return stream.take(time, NAN, None, held, y, k, noise, arrival, origin)  # type: ignore[return-value]
 
     def innovation(
         self,
@@ -198,13 +196,13 @@ class Filter(Printable):
 
     def advance(self, data: Any, *, time: Any = None, u: Any = None, steps: bool = False) -> Result:
         """As `filter`, but carrying on from the present state, and moving the filter."""
-        read, stream = self._read(data, time, u), self._stream
-        if (
-            time is None
-            and math.isnan(stream.t)
-            and stream.layout.clock(stream.snapshot).is_measured
-        ):
-            stream = stream.started()  # an update with no time was the row at zero
+        return self._stream.change(lambda trial: self._on(trial)._advance(data, time, u, steps))
+
+    def _advance(self, data: Any, time: Any, u: Any, steps: bool) -> Result:
+        stream = self._stream
+        read = self._read(data, time, u)
+        if time is None and math.isnan(stream.t) and stream.has_begun():
+            stream.start_clock()  # an update with no time was the row at zero
         before = self._detached(stream)
         length, first = len(read.rows.time), stream.rows_to_remember(read.rows.time)
         with self._core.lend(stream.layout.flat) as engine:
@@ -216,13 +214,33 @@ class Filter(Printable):
                 engine.drive(first, length)
             loglik = engine.run.loglik
         kept = before._steps(read.rows) if steps else None
-        stream.remember(read.rows, first, snapshot)
-        self._stream, self._origin = stream, read.origin
+        stream.remember(read.rows, first, snapshot, is_counted=time is None)
+        stream.origin = read.origin
         return self._review(Result(records, loglik, read, (before, self._detached(stream)), kept))
+
+    def _predict_from_zero(self, trial: Stream, dt: float, u: Array | None) -> Gaussian:
+        trial.start_clock()
+        return self._on(trial).predict(dt=dt, u=u)
 
     @cached_property
     def _stream(self) -> Stream:
-        return Stream(self._core, self._t0, self._max_delay, self._lag)
+        if self in _STARTING.get():
+            raise RuntimeError(IN_USE)
+        context = copy_context()
+        context.run(_STARTING.set, (*_STARTING.get(), self))
+        options = self._t0, self._first_origin, self._max_delay, self._lag
+        stream = context.run(Stream, self._core, *options)
+        return cast(Stream, vars(self).setdefault("_stream", stream))  # a thread may be ahead
+
+    @property
+    def _origin(self) -> Any:
+        """The datetime at which t is zero. Asking does not set up the stream."""
+        return self._stream.origin if "_stream" in vars(self) else self._first_origin
+
+    @_origin.setter
+    def _origin(self, origin: Any) -> None:
+        if origin is not self._origin:
+            self._stream.origin = origin
 
     @cached_property
     def _slots(self) -> dict[str | None, tuple[int, tuple[int]]]:
@@ -239,9 +257,13 @@ class Filter(Printable):
         )
 
     def _score(self, y: Any, **given: Any) -> Innovation:
-        trial = object.__new__(type(self))
-        vars(trial).update(vars(self), _stream=self._stream.trial())
-        return trial.update(y, **given)
+        return self._stream.change(lambda trial: self._on(trial.scratch()).update(y, **given))
+
+    def _on(self, stream: Stream) -> Self:
+        """This filter, with another stream."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), _stream=stream)
+        return other
 
     def _review(self, result: Result) -> Result:
         """Warn of what only a whole record shows."""
@@ -250,14 +272,13 @@ class Filter(Printable):
     def _fresh(self) -> Self:
         """This filter as it was made, with no need for a history."""
         other = object.__new__(type(self))
-        vars(other).update(vars(self), _origin=self._first_origin, _max_delay=0.0, _lag=0)
+        vars(other).update(vars(self), _max_delay=0.0, _lag=0)
         vars(other).pop("_stream", None)
         return other
 
     def _detached(self, stream: Stream) -> Self:
         """A copy with no history, for a result to keep."""
-        other = object.__new__(type(self))
-        vars(other).update(vars(self), _stream=copy.copy(stream))
+        other = self._on(copy.copy(stream))
         other._stream.forget_past()
         return other
 
@@ -289,8 +310,16 @@ class Filter(Printable):
                 yield k, engine.buffer
 
     def _read(self, data: Any, time: Any, u: Any) -> reading.Data:
-        clock = self._stream.layout.clock(self._stream.snapshot)
-        return reading.read(self.model, data, time, u, clock, self._origin, self._stream.slack)
+        """Rows that carry on from the present state."""
+        stream = self._stream
+        clock = Clock(stream.snapshot[: Clock.words].copy())
+        if time is not None:  # then a row counts even if only a prediction has come to it
+            clock.is_measured = int(stream.has_begun())
+        read = reading.read(self.model, data, time, u, clock, stream.origin, stream.slack)
+        if not stream.counter:
+            return read
+        first = stream.next_row(stream.counter, read.rows.time[0])
+        return read._replace(rows=read.rows._replace(numbers=first + np.arange(len(read.rows.y))))
 
     def _loglik(self, records: list[rows.Rows]) -> float:
         """The likelihood of records that each start from the present state. Stores nothing."""
@@ -307,23 +336,18 @@ class Filter(Printable):
         stream, names, found = copy.copy(self._stream), list(self.model._sensors), []
         with checks.quietly():
             for k in range(len(taken.time)):
-                event = event_of(taken, k)
-                stream.take(*Event(event.t))
-                predicted, heads = stream.layout.belief(stream.snapshot), stream.take(*event)
-                seen = [
-                    j for j, (report, head) in enumerate(heads) if report.verdict(head).observed
-                ]
-                innovations = Innovations(from_heads([heads[j]]) for j in seen)
-                innovations.names = tuple(names[j] for j in seen)
+                predicted = cast(Gaussian, stream.move_to(float(taken.time[k])))
+                innovations = by_sensor(cast(Innovation, stream.take_row(taken, k)), names)
                 found.append(Step(predicted, stream.layout.belief(stream.snapshot), innovations))
         return tuple(found)
 
     def _as_time(self, name: str, t: Any) -> tuple[float, Any]:
         """Seconds, and the origin that they count from."""
+        stream = self._stream
         if isinstance(t, float) and math.isfinite(t):
-            return float(t), self._origin
-        seconds, origin = rows.as_seconds(name, t, self._origin)
-        reading.check_calendar(name, self._origin, origin, self._stream.t)
+            return float(t), stream.origin
+        seconds, origin = rows.as_seconds(name, t, stream.origin)
+        reading.check_calendar(name, stream.origin, origin, stream.t)
         return checks.as_number(name, seconds), origin
 
     def _in_order(self, y: Any, sensor: int) -> Any:

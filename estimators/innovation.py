@@ -114,3 +114,12 @@ class Innovations(tuple[Innovation, ...]):
 
     def __contains__(self, item: object) -> bool:
         return item in self.names if isinstance(item, str) else super().__contains__(item)
+
+
+def by_sensor(whole: Innovation, names: Sequence[str]) -> Innovations:
+    """The parts of an update of all these sensors."""
+    heads = whole._heads
+    seen = [k for k, (report, head) in enumerate(heads) if report.verdict(head).observed]
+    parts = Innovations(from_heads([heads[k]]) for k in seen)
+    parts.names = tuple(names[k] for k in seen)
+    return parts

@@ -14,15 +14,17 @@ from statlin.backend import native, specialise
 from statlin.backend.stages import bound
 from statlin.checks import Array
 from statlin.engine.engine import WORTH_SPECIALISING, Engine
-from statlin.engine.rows import Rows
+from statlin.engine.report import Report
+from statlin.estimators.counting import ALL_SENSORS
 from statlin.estimators.innovation import Heads
 from statlin.kernels import driver
 from statlin.kernels.maps import Given
 
 NAN = math.nan
-ALL_SENSORS = -1
+_ROW = driver.Clock.layout["row"].offset
+_IS_MEASURED = driver.Clock.layout["is_measured"].offset
 _IS_DIFFUSE = driver.Clock.layout["is_diffuse"].offset
-WARNINGS = Given.layout["warnings"].offset
+_WARNINGS = Given.layout["warnings"].offset
 
 
 class Event(NamedTuple):
@@ -35,39 +37,41 @@ class Event(NamedTuple):
     y: Array | None = None
     sensor: int = ALL_SENSORS  # whose outputs y holds
     R: Array | None = None
-    number: int | None = None  # the row, where it is not simply the count of steps
+    number: int | None = None  # the row, for matrices that vary by row
 
 
-def event_of(rows: Rows, k: int) -> Event:
-    u = rows.u[k] if len(rows.u) else None
-    return Event(float(rows.time[k]), u=u, y=rows.y[k], number=int(rows.numbers[k]))
+def row_of(snapshot: Array) -> tuple[int, bool]:
+    """A state's row, and whether it is measured. Every layout begins with the clock."""
+    words = snapshot.view(np.int64)
+    return words.item(_ROW), words.item(_IS_MEASURED) != 0
 
 
 class Stepper:
     """Runs events on an engine. After an error the caller must restore the engine's buffer."""
 
     def __init__(self, engine: Engine) -> None:
-        self.engine, self.buffer, self.u, system = (
-            engine,
-            engine.buffer,
-            engine.state.u,
-            engine.system,
-        )
-        cells, self.y = np.zeros(2), np.zeros(system.outputs)
-        self.cells: Any = cells.data  # a memoryview is quicker to write than an array
+        system = engine.system
+        self.engine = engine
+        self.buffer = engine.buffer
+        self.loaded: Array | None = None  # the snapshot that its owner knows the buffer to equal
+        self.u = engine.state.u
+        self.y = np.zeros(system.outputs)
+        cells = np.zeros(2)
         self.moving = engine.new_run(stop=1, time=cells[:1], gap=cells[1:])
         self.measuring = engine.new_run(
             stop=1, time=cells[:1], gap=cells[1:], y=self.y[None], reporting=-1
         )
-        self.slots = [*(self.y[system.columns(k)] for k in range(len(system.sensors))), self.y]
-        self.is_alone, self.counts_rows = len(system.sensors) == 1, system.varies_by_row
         self.move = bound(driver.drive.entry, self.moving)
         self.measure = bound(driver.drive.entry, self.measuring)
-        self.settled = engine.plans[0].given.ints
-        self.patience = WORTH_SPECIALISING  # counts down with each call
+        self.is_alone = len(system.sensors) == 1
+        self.may_open = len(engine.plans) > 1  # whether the belief can be diffuse
+        self.patience = WORTH_SPECIALISING  # counts down with each event
         self.reports = [[(report, report.head) for report in p.reports] for p in engine.planners]
-        self.times = engine.clock.floats
-        self.clock, self.opening = engine.clock.ints, engine.plans[-1].given.ints
+        # A memoryview is quicker to read and write than an array.
+        self.cells: Any = cells.data
+        self.clock = engine.clock.ints
+        self.settled = engine.plans[0].given.ints
+        self.slots = [*(self.y[system.columns(k)] for k in range(len(system.sensors))), self.y]
 
     def take(
         self,
@@ -81,64 +85,61 @@ class Stepper:
         number: int | None,
     ) -> Heads:
         """Run an `Event`, and return copies of its sensors' reports."""
+        self.patience -= 1
+        if not self.patience:
+            self.specialise()
         cells = self.cells
         cells[0], cells[1] = t, gap
         if u_before is not None:
             self.u[:] = u_before
-        if y is None or u is not None or number is not None or self.clock[_IS_DIFFUSE]:
-            self._run(self.moving)
+        is_diffuse = self.may_open and self.clock[_IS_DIFFUSE]
+        # Otherwise one call of the driver both moves and measures.
+        if y is None or u is not None or number is not None or is_diffuse:
+            if (code := self.move()) or is_diffuse or self.settled[_WARNINGS]:
+                self.finish(code, self.moving)
             if u is not None:
                 self.u[:] = u
+            if number is not None:
+                self.clock[_ROW] = number
             if y is None:
                 return ()
             if number is not None:
-                self.engine.clock.row, self.engine.clock.is_measured = number, 0
+                self.clock[_IS_MEASURED] = 0  # or the driver would count a row of its own
             cells[1] = NAN
-        if self.counts_rows:
-            bits = -1 if sensor == ALL_SENSORS else 1 << sensor % 62
-            self.measuring.reporting = 0 if number is None and np.isnan(y).all() else bits
+            if self.clock[_IS_DIFFUSE]:
+                return self._open(y, sensor, R)
         if not self.is_alone:
             self.y.fill(NAN)
         self.slots[sensor][...] = y
-        if self.clock[_IS_DIFFUSE]:
-            return self._open(y, sensor, R)
-        self._measure(sensor, R)
+        if R is not None:
+            self._measure_with(sensor, R)
+        elif (code := self.measure()) or self.settled[_WARNINGS]:
+            self.finish(code, self.measuring)
         if sensor == ALL_SENSORS:
             return [(report, head.copy()) for report, head in self.reports[0]]
         report, head = self.reports[0][sensor]
         return ((report, head.copy()),)
 
-    def is_plain(self) -> bool:
-        """Whether events need no more than their cells filled in."""
-        return not (self.counts_rows or self.clock[_IS_DIFFUSE])
-
     def _open(self, y: Array, sensor: int, R: Array | None) -> Heads:
         """The diffuse phase may end between two sensors, so take them one by one."""
-        heads, system = [], self.engine.system
+        system = self.engine.system
+        heads: list[tuple[Report, Array]] = []
         for k in range(len(system.sensors)) if sensor == ALL_SENSORS else [sensor]:
+            if heads:
+                self.clock[_IS_MEASURED] = 0  # the other sensors belong to the same row
             self.y.fill(NAN)
             self.slots[k][...] = y[system.columns(k)] if sensor == ALL_SENSORS else y
             report, head = self.reports[self.engine.clock.is_diffuse][k]
-            self._measure(k, R)
-            self.measuring.reporting = 0  # the other sensors belong to the same row
+            if R is None:
+                self.finish(self.measure(), self.measuring)
+            else:
+                self._measure_with(k, R)
             heads.append((report, head.copy()))
-        self.measuring.reporting = -1
         return heads
 
-    def _measure(self, sensor: int, R: Array | None) -> None:
-        if R is None:
-            self._run(self.measuring)
-            return
+    def _measure_with(self, sensor: int, R: Array) -> None:
         with self.engine.noise_of(sensor, R):  # which swaps stages that `measure` may take as fixed
             self.finish(driver.drive(self.measuring), self.measuring)
-
-    def _run(self, run: driver.Run) -> None:
-        code = self.move() if run is self.moving else self.measure()
-        if code or self.settled[WARNINGS] or self.opening[WARNINGS]:
-            self.finish(code, run)
-        self.patience -= 1
-        if not self.patience:
-            self.specialise()
 
     def finish(self, code: int, run: driver.Run) -> None:
         if code:

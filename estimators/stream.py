@@ -1,10 +1,9 @@
-"""A filter in mid-stream: its state, and as much of its past as late data and `lag` need."""
+"""A filter in mid-stream: where it stands, and the one path by which events move it."""
 
 import copy
 import math
-from collections import deque
-from functools import cached_property
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -12,56 +11,65 @@ from statlin import checks, gaussian
 from statlin.checks import Array
 from statlin.engine.rows import Rows
 from statlin.estimators.core import Core
-from statlin.estimators.innovation import Heads
-from statlin.estimators.stepper import NAN, WARNINGS, Event, Stepper, event_of
+from statlin.estimators.counting import ALL_SENSORS, Arrival, RowCounter
+from statlin.estimators.history import Entry, History
+from statlin.estimators.innovation import Innovation
+from statlin.estimators.stepper import NAN, Event, Stepper, row_of
 from statlin.gaussian import Gaussian
 from statlin.kernels.driver import Clock
 
+if TYPE_CHECKING:
+    from pandas import Timestamp
+
+P = ParamSpec("P")
+T = TypeVar("T")
+IN_USE = (
+    "the filter is in the middle of another call, so neither its model's callables nor a second "
+    "thread may use its stream; give them a copy() of it, or hold a lock around each call"
+)
+# The kernels' own refusals. Any other exception may have left the engine half set up.
+_ORDERLY = (ValueError, checks.StepError)
 _USUAL_GAP = Clock.layout["usual_gap"].offset
 
 
-class Entry(NamedTuple):
-    """An event, with the snapshot and the time before it, and the time after."""
-
-    event: Event
-    snapshot: Array
-    start: float
-    end: float
-
-
 class Stream:
-    """`snapshot` is the state. It is replaced, never written, so failures and copies are free."""
+    """Its attributes are replaced, never written into, so failures and copies are free.
 
-    def __init__(self, core: Core, t: float, max_delay: float, lag: int) -> None:
-        self.core, self.max_delay, self.lag = core, max_delay, lag
-        (self.layout, self.snapshot), self.t = core.start(t), t
-        self.slack = 0.0  # the rounding that adding up steps has put into t
-        self._period = core.model._system.period
+    Only `take` and `change` replace them. Each serves one caller at a time, and is all or
+    nothing. Python neither switches threads nor raises Ctrl-C between statements that call
+    nothing, so their tests of `_is_busy` and their handlers must stay free of calls.
+    """
+
+    def __init__(
+        self, core: Core, t0: float, origin: "Timestamp | None", max_delay: float, lag: int
+    ) -> None:
+        system = core.model._system
+        self.core = core
+        self.t0 = t0
+        self.max_delay = max_delay
+        self.lag = lag
         self.remembers = max_delay > 0 or lag > 0
-        self.history: deque[Entry] = deque()
-        self._loaded: Array | None = None  # the snapshot that the stepper's buffer equals
-        self._plain: Stepper | None = None  # the stepper, if `step` and `measure` may then serve
+        self.counter = RowCounter(system) if system.varies_by_row else None
+        self._period = system.period
 
-    @cached_property
-    def stepper(self) -> Stepper:
-        return Stepper(self.core.build(self.layout.flat))
+        self.layout, self.snapshot = core.start(t0)
+        self.t = t0
+        self.slack = 0.0  # the rounding that adding up steps has put into t
+        self.origin = origin  # the datetime at which t is zero
+        # They count only once the clock says that the row is measured; see `counting`.
+        self.marks = self.counter.full if self.counter else b""
+        self.history = History([])
+
+        self._stepper: Stepper | None = None
+        self._is_busy = False
 
     def __copy__(self) -> "Stream":
         other = object.__new__(Stream)
         vars(other).update(self.__getstate__())
         return other
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = {name: value for name, value in vars(self).items() if name != "stepper"}
-        return state | {"history": deque(self.history), "_loaded": None, "_plain": None}
-
-    def restart(self, belief: Gaussian) -> None:
-        """Replace the belief. The past no longer leads here, so it is forgotten."""
-        layout = self.core.layout(belief)
-        self.snapshot = layout.carried_over(self.layout, self.snapshot, belief)
-        if layout.flat != self.layout.flat:
-            vars(self).pop("stepper", None)
-        self.layout, self.history = layout, deque()
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_stepper": None, "_is_busy": False}
 
     def take(
         self,
@@ -72,121 +80,224 @@ class Stream:
         y: Array | None,
         sensor: int,
         R: Array | None,
-        number: int | None,
-    ) -> Heads:
-        """Run the fields of an `Event`, all or nothing."""
-        stepper, before, start = self.stepper, self.snapshot, self.t
-        if gap > 0.0:
-            slack = self.slack + 2.0 * math.ulp(t)
-        elif abs(t - start) <= self.slack:
-            t, slack = start, self.slack
-        elif t < start:
-            return self._take_late(Event(t, gap, u_before, u, y, sensor, R, number))
-        else:
-            slack = 0.0
-        if self._loaded is not before:
-            stepper.buffer[:] = before
-        self._loaded = None
-        heads = stepper.take(t, gap, u_before, u, y, sensor, R, number)
-        self.snapshot = self._loaded = stepper.buffer.copy()
-        if t == t:
-            self.t, self.slack = t, slack
-        if self.remembers:
-            event = t, gap, u_before, u, y, sensor, R, number
-            kept = Event._make(map(copy.copy, event))  # the caller may reuse its arrays
-            self.history.append(Entry(kept, before, start, self.t))
-            self._forget()
-        is_plain = not (self.remembers or math.isnan(self.t)) and stepper.is_plain()
-        self._plain = stepper if is_plain else None
-        return heads
+        arrival: Arrival,
+        origin: "Timestamp | None",
+    ) -> Gaussian | Innovation:
+        """Run an `Event`, which moves to t or else by `gap`. With no y, return the belief.
 
-    def step(self, gap: float | None) -> Gaussian | None:
-        """A shortcut of `take` for a bare prediction, or None if it cannot serve."""
-        stepper = self._plain
-        if stepper is None or self._loaded is not self.snapshot:
-            return None
-        gap = gap or self._period or stepper.times[_USUAL_GAP] or 1.0
-        t, cells, self._loaded = self.t + gap, stepper.cells, None
-        cells[0], cells[1] = t, gap
-        if (code := stepper.move()) or stepper.settled[WARNINGS]:
-            stepper.finish(code, stepper.moving)
-        self.snapshot = self._loaded = snapshot = stepper.buffer.copy()
-        self.t, self.slack = t, self.slack + 2.0 * math.ulp(t)
-        return gaussian.deferred(self.layout.parts, snapshot)
+        This is the hot path, so it takes the fields one by one and calls as little as it can.
+        """
+        if self._is_busy:
+            raise RuntimeError(IN_USE)
+        before, start, slack = self.snapshot, self.t, self.slack
+        marks, history, first_date = self.marks, self.history, self.origin
+        if t < start and start - t > slack:
+            late = Event(t, gap, u_before, u, y, sensor, R)
+            return self.change(Stream._insert, late, arrival)
+        try:
+            self._is_busy = True
+            stepper = self._stepper or self.stepper()
+            if stepper.loaded is not before:
+                stepper.buffer[:] = before
+            stepper.loaded = None
+            if origin is not first_date:
+                self._start_calendar(origin)
 
-    def measure(self, y: Array) -> Heads | None:
-        """The same for the only sensor's measurement, at the present time."""
-        stepper = self._plain
-        if stepper is None or self._loaded is not self.snapshot or not stepper.is_alone:
-            return None
-        cells, self._loaded, (report, head) = stepper.cells, None, stepper.reports[0][0]
-        cells[0] = cells[1] = NAN
-        stepper.y[...] = y
-        if (code := stepper.measure()) or stepper.settled[WARNINGS]:
-            stepper.finish(code, stepper.measuring)
-        stepper.patience -= 1
-        if not stepper.patience:
-            stepper.specialise()
-        self.snapshot = self._loaded = stepper.buffer.copy()
-        return ((report, head.copy()),)
+            if gap >= 0.0:
+                t = start + gap
+                new_slack = slack + 2.0 * math.ulp(t)
+            elif t != t or t - start <= slack:
+                t, new_slack = start, slack
+            else:
+                new_slack = 0.0
 
-    def trial(self) -> "Stream":
-        """A copy that borrows this one's stepper, for work that may be thrown away."""
-        other = copy.copy(self)
-        other.stepper, self._loaded = self.stepper, None
+            number, new_marks, new_history = None, marks, history
+            if self.counter:
+                has_moved = t > start or gap > 0.0
+                number, new_marks = self._count(self.counter, has_moved, y, sensor, arrival)
+            if self.remembers:
+                # The caller may reuse its arrays.
+                event = Event._make(map(copy.copy, (t, gap, u_before, u, y, sensor, R, number)))
+                new_history = self._with(Entry(event, t, before, start, slack, marks))
+
+            heads = stepper.take(t, gap, u_before, u, y, sensor, R, number)
+            after = stepper.loaded = stepper.buffer.copy()
+            found: Gaussian | Innovation
+            if y is None:
+                found = gaussian.deferred(self.layout.parts, after)
+            else:
+                found = Innovation()  # `from_heads`, without the call
+                found.__dict__["_heads"] = heads
+            self.snapshot, self.t, self.slack = after, t, new_slack
+            self.marks, self.history = new_marks, new_history
+            self._is_busy = False
+            return found
+        except BaseException as error:
+            self.snapshot, self.t, self.slack = before, start, slack
+            self.marks, self.history, self.origin = marks, history, first_date
+            if error.__class__ not in _ORDERLY:
+                self._stepper = None
+            self._is_busy = False
+            raise
+
+    def change(
+        self, work: Callable[Concatenate["Stream", P], T], *args: P.args, **options: P.kwargs
+    ) -> T:
+        """Do work of many steps on a copy, and go to where that ends up if all goes well."""
+        fields = vars(self)
+        if self._is_busy:
+            raise RuntimeError(IN_USE)
+        before = {**fields}
+        try:
+            self._is_busy = True
+            trial = self._trial()
+            found = work(trial, *args, **options)
+            fields |= vars(trial)
+            return found
+        except BaseException as error:
+            if error.__class__ not in _ORDERLY:
+                before["_stepper"] = None
+            fields |= before
+            raise
+
+    def stepper(self) -> Stepper:
+        if self._stepper is None:
+            self._stepper = Stepper(self.core.build(self.layout.flat))
+        return self._stepper
+
+    def scratch(self) -> "Stream":
+        """A copy for work that is thrown away. It borrows the stepper, so use it in a `change`."""
+        self.stepper()
+        other = self._trial()
+        other.remembers = False
         return other
 
-    def _take_late(self, event: Event) -> Heads:
-        """Go back to just before it, and run everything since again."""
-        if event.t < self.t - self.max_delay - self._leeway():
+    def _trial(self) -> "Stream":
+        other = copy.copy(self)
+        other._stepper = self._stepper
+        return other
+
+    def restart(self, belief: Gaussian) -> None:
+        """Replace the belief. The past no longer leads here, so it is forgotten."""
+        layout = self.core.layout(belief)
+        self.snapshot = layout.carried_over(self.layout, self.snapshot, belief)
+        if layout.flat != self.layout.flat:
+            self._stepper = None
+        self.layout = layout
+        self.history = History([])
+
+    def start_clock(self) -> None:
+        """Call the present time zero."""
+        self.snapshot = self.snapshot.copy()
+        self.t = self.layout.clock(self.snapshot).t = 0.0
+
+    def _start_calendar(self, origin: "Timestamp | None") -> None:
+        if self.origin is not None:  # another thread has, since the caller read its time
+            raise RuntimeError(IN_USE)
+        self.origin = origin
+
+    def usual_step(self) -> float:
+        """The model's step, or else the one that this stream has kept to, or else 1."""
+        return self._period or self.snapshot.item(_USUAL_GAP) or 1.0
+
+    def has_begun(self) -> bool:
+        """Whether it stands on a row. As for a record, t0 is none unless it is measured."""
+        row, is_measured = row_of(self.snapshot)
+        return row > 0 or is_measured or not (self.t == self.t0 or math.isnan(self.t))
+
+    def next_row(self, counter: RowCounter, t: float) -> int:
+        """The number of a whole row of data at this time."""
+        return self._row(counter, t > self.t, ALL_SENSORS, Arrival.IN_TURN)[0]
+
+    def _row(
+        self, counter: RowCounter, has_moved: bool, sensor: int, arrival: Arrival
+    ) -> tuple[int, bytes]:
+        """The row that a measurement would go to, and the marks that it would find there."""
+        row, is_measured = row_of(self.snapshot)
+        if has_moved:
+            # Dynamics that vary by row need an entry for every step, so for them t0 is row 0.
+            if row or self.has_begun() or self.core.model._steps_vary_by_row:
+                row += 1
+            return row, counter.empty
+        if not is_measured:
+            return row, counter.empty
+        if counter.is_taken(self.marks, sensor, arrival):
+            return row + 1, counter.empty
+        return row, self.marks
+
+    def _count(
+        self, counter: RowCounter, has_moved: bool, y: Array | None, sensor: int, arrival: Arrival
+    ) -> tuple[int, bytes]:
+        """An event's row, and that row's marks after it."""
+        row, marks = self._row(counter, has_moved, sensor, arrival)
+        if y is None or arrival is Arrival.NONE:
+            return row, marks
+        return row, counter.marked(marks, sensor, y)
+
+    def _with(self, entry: Entry) -> History:
+        """The history with this entry at its end."""
+        horizon = self._horizon(entry.end, entry.slack) if self.max_delay else math.inf
+        return self.history.plus(entry, self.lag, horizon)
+
+    def _horizon(self, t: float, slack: float) -> float:
+        """The earliest time that late data may have, with room for rounding."""
+        return t - self.max_delay - slack - 4 * math.ulp(abs(t) + self.max_delay)
+
+    def _insert(self, late: Event, arrival: Arrival) -> Gaussian | Innovation:
+        """Go back to just before a late event, and run everything since again."""
+        if late.y is None:
+            raise ValueError(f"time runs backwards: to = {late.t} is before the filter's {self.t}")
+        if late.t < self._horizon(self.t, self.slack):
             raise ValueError(
-                f"time runs backwards: t = {event.t} is before the filter's {self.t}, by more "
+                f"time runs backwards: t = {late.t} is before the filter's {self.t}, by more "
                 f"than max_delay = {self.max_delay}"
             )
-        past, undone = self.trial(), []
-        while past.history and past.history[-1].end > event.t:
-            undone.append(past.history.pop())
-        if not undone or undone[-1].start > event.t:
-            raise ValueError(f"t = {event.t} is before the filter started, or its state was set")
-        first, *rest = reversed(undone)
-        past.snapshot, past.t = first.snapshot, first.start
-        heads = past.take(*event._replace(u_before=first.event.u_before))
-        is_held = event.u is not None
-        past.take(
-            *first.event._replace(gap=NAN, u_before=None if is_held else first.event.u_before)
+        self.history, undone = self.history.split(late.t, self.slack)
+        if not undone or undone[0].start - late.t > undone[0].slack:
+            raise ValueError(f"t = {late.t} is before the filter started, or its state was set")
+        first = undone[0]
+        present = self.t, self.slack, self.marks
+        old_row, _ = row_of(undone[1].snapshot if len(undone) > 1 else self.snapshot)
+
+        self.snapshot, self.t = first.snapshot, first.start
+        self.slack, self.marks = first.slack, first.marks
+        move, u_before = first.event, None
+        if not late.t - first.start <= first.slack:
+            # It splits a move. That move's input holds up to it, and on unless it has its own.
+            u_before = move.u_before
+            move = move._replace(gap=NAN, u_before=None)
+        if arrival is Arrival.IN_TURN:
+            arrival = Arrival.LATE
+        found = self.take(
+            late.t, NAN, u_before, late.u, late.y, late.sensor, late.R, arrival, self.origin
         )
-        for entry in rest:
-            past.take(*entry.event)
-        self.snapshot, self.history = past.snapshot, past.history
-        return heads
 
-    def _leeway(self) -> float:
-        return self.slack + 4 * math.ulp(abs(self.t) + self.max_delay)
+        undone[0] = first._replace(event=move, start=self.t, slack=self.slack, marks=self.marks)
+        self._run_again(undone, new_rows=row_of(self.snapshot)[0] + 1 - old_row)
+        self.t, self.slack, self.marks = present
+        return found
 
-    def _lag_start(self) -> int | None:
-        """Where in the history the last `lag` steps begin, if there have been that many."""
-        steps = 0
-        for back, entry in enumerate(reversed(self.history), 1):
-            steps += entry.end > entry.start
-            if steps == self.lag:
-                return len(self.history) - back
-        return None
-
-    def _forget(self) -> None:
-        unneeded = (self._lag_start() or 0) if self.lag else len(self.history)
-        for _ in range(unneeded):
-            if self.max_delay and self.history[0].end > self.t - self.max_delay - self._leeway():
-                break
-            self.history.popleft()
+    def _run_again(self, entries: list[Entry], new_rows: int) -> None:
+        """Run past events from the present snapshot, after this many rows were put before them."""
+        stepper = self.stepper()
+        stepper.loaded = None
+        stepper.buffer[:] = self.snapshot
+        for entry in entries:
+            event = entry.event
+            if event.number is not None:
+                event = event._replace(number=event.number + new_rows)
+            if self.remembers:
+                self.history = self._with(entry._replace(event=event, snapshot=self.snapshot))
+            stepper.take(*event)
+            self.snapshot = stepper.buffer.copy()
 
     def lagged(self) -> Gaussian | None:
         """Run the last `lag` steps again, with a copy of the state at their start as passengers."""
         if not self.lag:
             return self.layout.belief(self.snapshot)
-        if (first := self._lag_start()) is None:
+        if not (entries := self.history.last_steps(self.lag)):
             return None
-        entries, n = list(self.history)[first:], self.layout.size
-        start = entries[0].snapshot
+        start, n = entries[0].snapshot, self.layout.size
         with self.core.lend(self.layout.flat, is_root=True, passengers=n) as engine:
             engine.buffer[:] = engine.layout.carried_over(
                 self.layout, start, self.layout.belief(start)
@@ -205,6 +316,15 @@ class Stream:
         whole = gaussian.Parts(mean, sources=sources, flat=flat, **self.layout.origin)
         return gaussian.marginal(gaussian.assemble(whole), slice(None))
 
+    def move_to(self, t: float) -> Gaussian | Innovation:
+        return self.take(t, NAN, None, None, None, ALL_SENSORS, None, Arrival.NONE, self.origin)
+
+    def take_row(self, rows: Rows, k: int) -> Gaussian | Innovation:
+        t, u = float(rows.time[k]), rows.u[k] if len(rows.u) else None
+        return self.take(
+            t, NAN, None, u, rows.y[k], ALL_SENSORS, None, Arrival.IN_TURN, self.origin
+        )
+
     def rows_to_remember(self, time: Array) -> int:
         """The first of these rows that the history will need, once they have all been taken."""
         first = int(np.searchsorted(time, time[-1] - self.max_delay, side="right"))
@@ -213,26 +333,28 @@ class Stream:
             first = min(first, steps[-self.lag] if len(steps) >= self.lag else 0)
         return first
 
-    def remember(self, rows: Rows, first: int, snapshot: Array) -> None:
-        """Move on to `snapshot`, the state before row `first`, and stream the rows from there."""
-        past = self.trial() if first < len(rows.time) else self
+    def remember(self, rows: Rows, first: int, snapshot: Array, is_counted: bool) -> None:
+        """Move on to `snapshot`, the state before row `first`, and stream the rows from there.
+
+        is_counted: whether the times were worked out from a step, which rounds them.
+        """
+        slack = 0.0
+        if is_counted:
+            slack = self.slack + 4 * math.ulp(max(abs(rows.time[0]), abs(rows.time[-1])))
         if first:
-            past.snapshot, past.t, past.history = snapshot, float(rows.time[first - 1]), deque()
+            t = float(rows.time[first - 1])
+            if is_counted or t != self.t:
+                self.slack = slack
+            self.snapshot, self.t, self.history = snapshot, t, History([])
+            if self.counter:
+                self.marks = self.counter.marked(self.marks, ALL_SENSORS, rows.y[first - 1])
         with checks.quietly():
             for k in range(first, len(rows.time)):
-                past.take(*event_of(rows, k))
-        self.snapshot, self.t, self.history = past.snapshot, past.t, past.history
+                self.take_row(rows, k)
+                self.slack = max(self.slack, slack)
 
     def forget_past(self) -> None:
-        self.max_delay, self.lag, self.remembers, self.history = 0.0, 0, False, deque()
-
-    def started(self) -> "Stream":
-        """A trial of this stream, with its clock at zero."""
-        other = self.trial()
-        other.snapshot, other.t = self.snapshot.copy(), 0.0
-        other.layout.clock(other.snapshot).t = 0.0
-        return other
-
-    def usual_step(self) -> float:
-        """The model's step, or else the one that this stream has kept to, or else 1."""
-        return self._period or self.snapshot.item(_USUAL_GAP) or 1.0
+        self.max_delay = 0.0
+        self.lag = 0
+        self.remembers = False
+        self.history = History([])

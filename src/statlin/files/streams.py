@@ -1,6 +1,6 @@
 """Where a filter has got to: the named parts of its state, and as much of its past as it keeps."""
 
-from collections import deque
+import copy
 from typing import Any
 
 import numpy as np
@@ -8,18 +8,22 @@ import numpy as np
 from statlin import checks
 from statlin.checks import Array
 from statlin.engine.state import Layout
-from statlin.estimators.stepper import ALL_SENSORS, Event
-from statlin.estimators.stream import Entry, Stream
+from statlin.estimators.counting import ALL_SENSORS, GIVEN, SILENT
+from statlin.estimators.history import Entry, History
+from statlin.estimators.stepper import Event, row_of
+from statlin.estimators.stream import Stream
 from statlin.files.objects import Fields, Ragged, as_row_numbers, refuse_unknown, shaped
 from statlin.kernels.dice import Counter
 from statlin.kernels.driver import Clock
 
+LEDGER = ("ledger", "ledger_information", "ledger_progress")
 # Every part of a state, and field of its structs, is saved under the name that is given here.
 NAMES = {
     **{name: name for name in ("t", "row", "usual_gap", "last_gap", "is_diffuse", "u", "mean")},
     **{name: name for name in ("rejections", "Q_information", "spread", "changed_at", "cov")},
     **{name: name for name in ("samples", "weights", "log_weights", "is_forecast")},
     **{name: name for name in ("probabilities", "log_probabilities")},
+    **{name: name for name in LEDGER},
     "is_measured": "reported",
     "scales": "noise_scales",
     "sensitivity": "Q_sensitivity",
@@ -28,8 +32,9 @@ NAMES = {
     "key": "random_key",
     "count": "random_count",
 }
-OPTIONAL: set[str] = set()  # parts that are newer than the first format, and start afresh if absent
-FINITE = ("mean", "diffuse", "spread", "noise_scales", "samples", "weights", "probabilities")
+OPTIONAL = {*LEDGER}  # parts that are newer than the first format, and start afresh if absent
+FINITE = {"mean", "diffuse", "spread", "noise_scales", "samples", "weights", "probabilities"}
+FINITE |= {*LEDGER}
 STRUCTS = {"clock": Clock, "counter": Counter}
 
 
@@ -77,7 +82,9 @@ def _read_states(stream: Stream, states: Fields) -> list[Array]:
 
 def _write_events(history: list[Entry]) -> Fields:
     events = [entry.event for entry in history]
-    return {
+    slack = np.array([entry.slack for entry in history], dtype=np.float64)
+    rounding = {"t_rounding": slack} if slack.any() else {}
+    return rounding | {
         "start": np.array([entry.start for entry in history], dtype=np.float64),
         "end": np.array([entry.end for entry in history], dtype=np.float64),
         "t": np.array([event.t for event in events], dtype=np.float64),
@@ -91,39 +98,68 @@ def _write_events(history: list[Entry]) -> Fields:
     }
 
 
-def _read_events(system: Any, snapshots: list[Array], events: Fields) -> deque[Entry]:
-    order = ("start", "end", "t", "dt", "u_before", "u", "y", "sensor", "R", "row")
+def _read_events(
+    stream: Stream, snapshots: list[Array], marks: list[bytes], events: Fields
+) -> History:
+    """`snapshots` and `marks` are those before each event, and then those after the last."""
+    system, count = stream.core.model._system, len(snapshots) - 1
+    order = ("start", "end", "t_rounding", "t", "dt", "u_before", "u", "y", "sensor", "R", "row")
     refuse_unknown("filter's history", events, order)
-    as_row_numbers(events["row"], len(snapshots), least=-1)
+    events = {"t_rounding": np.zeros(count)} | events
+    slack = shaped("t_rounding", events["t_rounding"], count)
+    checks.refuse_where("t_rounding", ~(slack >= 0), slack, "must not be negative")
+    as_row_numbers(events["row"], count, least=-1)
     columns = [c.tolist() if isinstance(c := events[name], np.ndarray) else c for name in order]
     sizes = {ALL_SENSORS: system.outputs} | {k: s.size for k, s in enumerate(system.sensors)}
-    history: deque[Entry] = deque()
-    for snapshot, start, end, t, dt, u_before, u, y, sensor, R, row in zip(
-        snapshots, *columns, strict=True
+    history = []
+    for k, start, end, rounding, t, dt, u_before, u, y, sensor, R, _ in zip(
+        range(count), *columns, strict=True
     ):
         inputs, outputs = len(system.inputs), sizes[sensor]
         shapes = [(inputs,), (inputs,), (outputs,), (outputs, outputs)]
         for part, shape in zip((u_before, u, y, R), shapes, strict=True):
             if part is not None:
                 shaped("each part of an event", part, *shape)
-        event = Event(t, dt, u_before, u, y, sensor, R, None if row < 0 else row)
-        history.append(Entry(event, snapshot, start, end))
-    return history
+        # A file need not name an event's row, but the state after it always does.
+        number = row_of(snapshots[k + 1])[0] if stream.counter else None
+        event = Event(t, dt, u_before, u, y, sensor, R, number)
+        history.append(Entry(event, end, snapshots[k], start, rounding, marks[k]))
+    return History(history)
+
+
+def _read_marks(stream: Stream, states: Fields, marks: Any) -> list[bytes]:
+    """For each state, what every sensor has brought to its row."""
+    count, sensors = len(states["t"]), len(stream.marks)
+    if marks is None:  # then `reported` has a bit for each sensor, or is −1 for all
+        return [
+            bytes(GIVEN if bits >> k & 1 else SILENT for k in range(sensors))
+            for bits in states["reported"].tolist()
+        ]
+    marks = shaped("marks", marks, count, sensors, dtype=np.int64)
+    checks.refuse_where("marks", (marks < SILENT) | (marks > GIVEN), marks, "must be from 0 to 3")
+    return [bytes(row) for row in marks.tolist()]
 
 
 def write(stream: Stream) -> Fields:
+    stream = copy.copy(stream)  # which stands still, whatever another thread does
     history = list(stream.history)
+    states = _write_states(stream.layout, [*(e.snapshot for e in history), stream.snapshot])
+    if stream.counter:
+        marks = [*(entry.marks for entry in history), stream.marks]
+        states["marks"] = np.array([list(row) for row in marks], dtype=np.int64)
     return {
         "t": stream.t,
         "t_rounding": stream.slack,
-        "states": _write_states(stream.layout, [*(e.snapshot for e in history), stream.snapshot]),
+        "states": states,
         "events": _write_events(history) if history else None,
     }
 
 
 def resume(stream: Stream, t: float, t_rounding: float, states: Fields, events: Any) -> None:
     """Move a fresh stream, which has the right layout, to where the saved one was."""
-    *past, stream.snapshot = _read_states(stream, states)
-    if past or events:
-        stream.history = _read_events(stream.core.model._system, past, events)
+    snapshots = _read_states(stream, {name: states[name] for name in states if name != "marks"})
+    marks = _read_marks(stream, states, states.get("marks"))
+    if len(snapshots) > 1 or events:
+        stream.history = _read_events(stream, snapshots, marks, events)
+    stream.snapshot, stream.marks = snapshots[-1], marks[-1]
     stream.t, stream.slack = float(t), checks.as_number("t_rounding", t_rounding, least=0)
