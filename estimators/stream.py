@@ -299,12 +299,8 @@ class Stream:
             return None
         start, n = entries[0].snapshot, self.layout.size
         with self.core.lend(self.layout.flat, is_root=True, passengers=n) as engine:
-            engine.buffer[:] = engine.layout.carried_over(
-                self.layout, start, self.layout.belief(start)
-            )
+            engine.buffer[:] = engine.layout.doubled(self.layout, start)
             state, stepper = engine.state, Stepper(engine)
-            for part in (state.mean, state.spread, state.flat):
-                part[..., n:] = part[..., :n]
             with checks.quietly():
                 for entry in entries:
                     stepper.take(*entry.event)
