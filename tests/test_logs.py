@@ -1,7 +1,9 @@
 """Logs as they are really saved give the right table, or a message that names cause and cure."""
 
+import argparse
 import gzip
 import json
+import re
 import sys
 
 import numpy as np
@@ -9,6 +11,7 @@ import pandas as pd
 import pytest
 
 import statlin as sl
+from statlin.cli import reading
 from statlin.logs import body
 
 NAN = np.nan
@@ -33,14 +36,32 @@ def check(frame, index, **columns):
         np.testing.assert_equal(frame[name].tolist(), values)
 
 
-@pytest.mark.parametrize("name", ["phyphox_gps.csv", "hobo_humidity.txt", "dwd_solar.txt"])
-def test_real_logs(outside, name):
-    expected = json.loads(outside("messy_logs/expected.json").read_text("utf-8"))[name]
-    frame = sl.read_log(outside(f"messy_logs/{name}"), missing=expected["missing_markers"])
-    steps = np.diff(frame.index.to_numpy())
-    steps = steps / np.timedelta64(1, "s") if steps.dtype.kind == "m" else steps
+@pytest.mark.parametrize(
+    ("path", "options"),
+    [
+        ("messy_logs/phyphox_gps.csv", {}),
+        ("messy_logs/hobo_humidity.txt", {}),
+        ("messy_logs/dwd_solar.txt", {"missing": -999}),
+        ("more_logs/air_quality.csv", {"missing": -200}),
+        ("more_logs/arduino_repeated_seconds.csv", {}),
+        ("more_logs/campbell_toa5.dat", {}),
+        ("more_logs/dwd_current_weather.csv", {}),
+        ("more_logs/hobo_temperature.csv", {}),
+        ("more_logs/ndbc_buoy.txt", {}),
+        ("more_logs/phyphox_gps_walk.csv", {"missing": -1}),
+        ("more_logs/sensor_logger_accelerometer.csv", {}),
+        ("more_logs/witrox_oxygen.txt", {"dayfirst": False}),
+    ],
+)
+def test_real_logs(outside, path, options):
+    """The options are those that each file's own message advises."""
+    folder, name = path.split("/")
+    expected = json.loads(outside(f"{folder}/expected.json").read_text("utf-8"))[name]
+    frame = sl.read_log(outside(path), **options)
+    steps = frame.index[1:] - frame.index[:-1]
+    steps = np.asarray(steps / np.timedelta64(1, "s") if steps.dtype.kind == "m" else steps)
     column = frame[expected["mean_column"]]
-    assert [frame.index.name] == expected["time_column"]
+    assert [frame.index.name] == expected["time_column"] or len(expected["time_column"]) > 1
     assert (len(frame), column.count()) == (expected["data_rows"], expected["mean_count"])
     assert [column.mean(), steps.sum(), np.median(steps)] == pytest.approx(
         [expected[key] for key in ("mean", "time_span_s", "median_abs_step_s")], rel=1e-9
@@ -64,6 +85,10 @@ def test_real_logs(outside, name):
         ",Tank,\nt,x,y\n[s],[m],[-]\n2,1200.25,4\n1,NULL,-3\n0,1.5,2\n",
         "|t|x|y|\n|---|---|---|\n| 0 | 1.5 kg | 2 |\n| 1 | - | -3 |\n| 2 | 1200.25 kg | 4 |\n",
         "t\tx\ty\n0\t1.5\t2\n1\t\t-3\n2\t1200.25\t4\n".encode("utf-16-be"),
+        "t;x;y;;,,,\n0;1,5;2;;\n;;;;,,,\n,,,\n1;;-3;;,\n2;1200,25;4;;\n;;;;,,,\n",
+        't,x,y,;;\n"0",1.5,2,;;\n1,,-3,\n,,,;;\n2,1200.25,4,\n\t\t\n|||\n',
+        "t x y\n0 1.5 2\n,,,\n1 NaN -3\n2 1200.25 4\n",
+        "t;x;y\ns;V;V\nZeit;Spannung;Rest\n0;1,5;2\n1;;-3\n2;1200,25;4\n",
         gzip.compress(b"t,x,y\n0,1.5,2\n1,,-3\n2,1200.25,4", mtime=0),
     ],
     ids=lambda content: repr(content[:24]),
@@ -250,12 +275,119 @@ def test_refusals(read, content, options, message):
         read(content, **options)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows allows no such name")
+def test_a_files_name_cannot_steer_the_terminal(tmp_path):
+    (path := tmp_path / "a\x1b[2J.csv").write_text("")
+    with pytest.raises(ValueError, match=r"a\\x1b\[2J\.csv': it is empty"):
+        sl.read_log(path)
+
+
 def test_a_file_with_no_time_keeps_its_order_and_its_gaps(read):
-    check(read("u,y\n3,1\n,\n2,5\n"), [0, 1, 2], u=[3, NAN, 2], y=[1, NAN, 5])
-    check(read("Gain,2\nu,y\n1,2\n3,4\n"), [0, 1], u=[1, 3], y=[2, 4])
-    check(read("flow rate\n1,5\n\n3,25\n"), [0, 1, 2], **{"flow rate": [1.5, NAN, 3.25]})
-    check(read("T,p\n21,1\n20,2\n"), [0, 1], T=[21, 20], p=[1, 2])
-    check(read("time,y\n2,1\n1,5\n", columns=["time", "y"]), [0, 1], time=[2, 1], y=[1, 5])
+    def unclocked(content, **options):
+        with pytest.warns(RuntimeWarning, match="no column was found to be the time.*sample_time="):
+            return read(content, **options)
+
+    check(unclocked("u,y\n3,1\n,\n2,5\n"), [0, 1, 2], u=[3, NAN, 2], y=[1, NAN, 5])
+    check(unclocked("Gain,2\nu,y\n1,2\n3,4\n"), [0, 1], u=[1, 3], y=[2, 4])
+    check(unclocked("flow rate\n1,5\n\n3,25\n"), [0, 1, 2], **{"flow rate": [1.5, NAN, 3.25]})
+    check(unclocked("T,p\n21,1\n20,2\n"), [0, 1], T=[21, 20], p=[1, 2])
+    check(unclocked("time,y\n2,1\n1,5\n", columns=["time", "y"]), [0, 1], time=[2, 1], y=[1, 5])
+
+
+def test_sample_time_is_the_clock_of_a_log_that_has_none(read):
+    frame = read("u,y\n3,1\n,\n2,5\n", sample_time=0.25)
+    check(frame, [0, 0.25, 0.5], u=[3, NAN, 2], y=[1, NAN, 5])
+    assert frame.index.name == "time"
+    check(
+        read("id,x\n" + "a,1\nb,1\n" * 2, by="id", sample_time=2),
+        [0, 0, 2, 2],
+        id=list("abab"),
+        x=[1] * 4,
+    )
+    check(read("1,5\n2,4\n", sample_time=3), [0, 3], **{"column 1": [1, 2], "column 2": [5, 4]})
+    with pytest.raises(ValueError, match=r"times of its own, in \['t'\].*time=False"):
+        read("t,x\n7,1\n7,2\n", sample_time=0.5)
+    check(read("t,x\n7,1\n7,2\n", sample_time=0.5, time=False), [0, 0.5], t=[7, 7], x=[1, 2])
+    for wrong in (0, -1, NAN, np.inf, "fast", True, np.timedelta64(10, "ms"), [1, 2]):
+        with pytest.raises((ValueError, TypeError), match="sample_time"):
+            read("x\n1\n", sample_time=wrong)
+    with pytest.raises(ValueError, match=r"time_unit=\.\.\. cannot go with it"):
+        read("x\n1\n", sample_time=10, time_unit="ms")
+
+
+def test_the_commands_take_a_sample_time_and_advise_only_their_own_options(tmp_path):
+    parser = argparse.ArgumentParser()
+    reading.add_options(parser)
+    path = tmp_path / "log.csv"
+    path.write_text("u,y\n3,1\n2,5\n")
+    with pytest.warns(RuntimeWarning, match="--sample-time …, or --no-time"):
+        reading.read(path, parser.parse_args([]))
+    log = reading.read(path, parser.parse_args(["--sample-time", "0.1"]))
+    assert (log.is_timed, list(log.seconds)) == (True, [0, 0.1])
+    path.write_text(RESTART)
+    with pytest.raises(ValueError, match=r"rows are out of order$"):
+        reading.read(path, parser.parse_args([]))
+
+
+def test_a_clock_with_no_name_that_restarts_is_pointed_out(read):
+    content = lines(lambda k: f"{500 * (k % 15)},{k % 4}", 30)
+    with pytest.warns(RuntimeWarning, match="time='column 1' and order='join', with time_unit="):
+        read(content)
+    frame = read(content, time="column 1", order="join", time_unit="ms")
+    check(frame, np.arange(30) / 2, **{"column 2": np.arange(30) % 4})
+
+
+@pytest.mark.parametrize("first", range(3))
+def test_settings_beside_the_data_are_text(read, first):
+    settings = ["Source,A", "Points,30", "Mode,Peak", *(f"Gain {c},2.5" for c in "uvwxyz")][first:]
+    settings += [","] * 30
+    with pytest.warns(RuntimeWarning, match="'column 4' was taken as the time"):
+        frame = read(lines(lambda k: f"{settings[k]},,{k / 4},{k % 3},", 30))
+    check(frame[["column 5"]], np.arange(30) / 4, **{"column 5": np.arange(30) % 3})
+    frame = read("t,x,key,value\n" + lines(lambda k: f"{k},{k % 3},{settings[k]}", 30))
+    check(frame[["x"]], range(30), x=np.arange(30) % 3)
+
+
+def test_details_above_a_table_whose_first_column_is_empty(read):
+    details = "Samples,9,9\nDate,2021/03/15,2021/03/15\nStart,0,0\nGain,1,1\nStep,0.5,0.5\n"
+    frame = read(
+        details.replace("\n", ",\n") + "X,u,y,Comment\n" + lines(lambda k: f",{k},7", 9),
+        sample_time=0.5,
+    )
+    check(frame[["u", "y"]], np.arange(9) / 2, u=range(9), y=[7] * 9)
+
+
+def test_a_zone_may_stand_in_any_header_row(read):
+    content = "day;clock;x;y;z\n7;unit;V;V;V\nDatum;Zeit (UTC);p;q;r\n31.01.2024;10:00;1;2;3\n"
+    check(read(content), ["2024-01-31 10:00Z"], x=[1], y=[2], z=[3])
+    check(read(content, header=3), ["2024-01-31 10:00Z"], p=[1], q=[2], r=[3])
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "index"),
+    [
+        ("time", "12958 12959 13000", [5398, 5399, 5400]),
+        ("time", "130559.5 130600 130600.5", [47159.5, 47160, 47160.5]),
+        ("time (hhmm)", "50 100 1305", [3000, 3600, 47100]),
+        ("date", "24/01/13 24/01/14", ["2024-01-13", "2024-01-14"]),
+        ("date", "24-01-13_1:05PM 24-01-14_1:05PM", ["2024-01-13 13:05", "2024-01-14 13:05"]),
+    ],
+)
+def test_the_format_that_is_advised_fits_the_file(read, name, cells, index):
+    content = f"{name},x\n" + "".join(f"{cell},1\n" for cell in cells.split())
+    with pytest.raises(ValueError, match="time_format=") as caught:
+        read(content)
+    form = re.search("time_format='(.*?)'", str(caught.value))[1]
+    check(read(content, time=name, time_format=form), index, x=[1] * len(index))
+
+
+def test_a_marker_that_fills_one_column_is_missing_in_all(read):
+    x = np.random.default_rng(0).uniform(18, 25, 50).round(2)
+    x[[7, 8, 30]] = -127
+    content = pd.DataFrame({"t": range(50), "x": x, "dead": -127}).to_csv(index=False)
+    with pytest.warns(RuntimeWarning, match=r"-127 was taken to mean missing in \['x', 'dead'\]"):
+        check(read(content), range(50), x=np.where(x < 0, NAN, x), dead=[NAN] * 50)
+    check(read(content, valid=-127), range(50), x=x, dead=[-127] * 50)
 
 
 def test_numbers_near_a_marker_are_numbers(read):

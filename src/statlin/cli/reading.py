@@ -19,7 +19,7 @@ from statlin.progress import progress_bar
 
 PASSED_ON = (
     *("missing", "valid", "dayfirst", "order", "time_unit", "time_format", "timezone"),
-    *("separator", "decimal", "encoding", "header", "skip", "sheet"),
+    *("separator", "decimal", "encoding", "header", "skip", "sheet", "sample_time"),
 )
 
 
@@ -37,6 +37,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         help="the time's column; repeat for date and clock",
     )
     time.add_argument("--no-time", action="store_true", help="take the rows as one step apart")
+    add("--sample-time", type=float, metavar="SECONDS", help="between rows, if there is no clock")
     add("--time-unit", choices=TIME_UNITS, help="of times that are numbers")
     add("--time-format", metavar="FORMAT", help="of times that are text, such as %%d/%%m/%%Y")
     add("--timezone", metavar="ZONE", help="of times that state none, such as Europe/Berlin")
@@ -70,7 +71,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         metavar="LINES",
         help="lines to leave out, such as 7,20-25, or untimed for rows with no time",
     )
-    add("--sheet", metavar="NAME", help="of a workbook")
+    add("--sheet", metavar="NAME", help="of a workbook, or a struct of a .mat file")
 
 
 def _separator(text: str) -> str:
@@ -113,7 +114,7 @@ class Log:
 
     @property
     def seconds(self) -> Array:
-        """Since the first row. With no time column, these count the rows."""
+        """Since the first row. With no clock, these count the rows."""
         elapsed = self.frame.index - self.frame.index[0]
         return np.asarray(elapsed.total_seconds() if elapsed.dtype.kind == "m" else elapsed)
 
@@ -149,9 +150,10 @@ class Log:
         odd = np.flatnonzero((np.abs(steps - usual) > EVEN * usual) | (steps <= 0))
         if not len(odd):
             return None
-        return (
-            f"{self.request.path}, {self.request.place} {self.lines[odd[0] + 1]}: the time step is "
-            f"{steps[odd[0]]:g} s, but usually {usual:g} s; {len(odd):,} step(s) are uneven"
+        return self.request.at(
+            f"the time step is {steps[odd[0]]:g} s, but usually {usual:g} s; "
+            f"{len(odd):,} step(s) are uneven",
+            self.lines[odd[0] + 1],
         )
 
 
@@ -166,7 +168,14 @@ def read(
     chosen = {name: getattr(options, name) for name in PASSED_ON}
     time = False if options.no_time else options.time
     request = Request(
-        path, time=time, columns=columns, by=by, optional=optional, spell=as_flag, **chosen
+        path,
+        time=time,
+        columns=columns,
+        by=by,
+        optional=optional,
+        takes_by="by" in options,
+        spell=as_flag,
+        **chosen,
     )
     with progress_bar("Reading") as show:
         frame, lines, is_timed = reader.read(request, show)

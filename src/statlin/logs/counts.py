@@ -10,6 +10,7 @@ from statlin.logs.request import SECONDS, Request
 
 EPOCHS = (6e8, 2.6e9)  # seconds since 1970 that pass for dates: 1989 to 2052
 SERIALS = (25569, 60000)  # a spreadsheet's days that do: 1970 to 2064
+DAY_NUMBERS = {"excel": 25569, "matlab": 719529}  # of 1 January 1970
 PARTS = {"hour": (3600, 24), "minute": (60, 59), "second": (1, 61), "millisecond": (1e-3, 999.999)}
 
 
@@ -75,15 +76,20 @@ def read_numbers(values: Any, name: str, unit_row: str, request: Request) -> Any
             request.note("its digits spell years and months")
             return found
     may_be_serial = not unit and SERIALS[0] <= values.min() <= values.max() < SERIALS[1]
-    if unit == "excel" or (may_be_serial and (is_date or _falls_on_seconds(values))):
+    if may_be_serial and (is_date or _falls_on_seconds(values)):
+        unit = "excel"
+    if unit in DAY_NUMBERS:
         if not 0 <= values.min() <= values.max() < 3e6:
-            raise request.error(f"the times in {name!r} are beyond a spreadsheet's dates")
-        request.note("it counts days as a spreadsheet does")
-        return _since_1970(np.rint(1000 * seconds_in(values - 25569.0)).astype(np.int64), "ms")
-    if not unit and ("hhmm" in f"{name}{unit_row}".lower() or _runs_like_a_clock(values)):
+            raise request.error(f"the times in {name!r} are beyond the dates of {unit}")
+        request.note(f"it counts days as {'a spreadsheet' if unit == 'excel' else 'MATLAB'} does")
+        return _since_1970(microseconds_in(values) - DAY_NUMBERS[unit] * (DAY // 1000), "us")
+    label = f"{name}{unit_row}".lower()
+    if not unit and ("hhmm" in label or _runs_like_a_clock(values)):
+        form = "%H%M" if values.max() <= 2400 and "ss" not in label else "%H%M%S"
+        form += ".%f" if np.any(values % 1) else ""
         raise request.error(
             f"the times in {name!r}, such as {values[0]:.15g}, look like a clock without colons; "
-            f"give {request.spell('time', name)} with {request.spell('time_format', '%H%M%S')} or "
+            f"give {request.spell('time', name)} with {request.spell('time_format', form)} or "
             f"the like, or {request.spell('time_unit', 's')} if they count seconds"
         )
     if not unit and (is_date or np.abs(values).max() > 1e11):
@@ -92,11 +98,13 @@ def read_numbers(values: Any, name: str, unit_row: str, request: Request) -> Any
             f"give {request.spell('time_unit', ...)}, or {request.spell('time', name)} with "
             + request.spell("time_format", "%d%m%y")
         )
-    if may_be_serial and values.min() > 36526 and np.ptp(values) < 3700:
-        request.warn(
-            f"the times in {name!r} were taken as seconds, but may be a spreadsheet's dates; "
-            f"give {request.spell('time_unit', 's')} or {request.spell('time_unit', 'excel')}"
-        )
+    for program, origin in DAY_NUMBERS.items():
+        is_recent = origin + 10957 < values.min() <= values.max() < origin + 34431  # 2000 to 2064
+        if not unit and is_recent and np.ptp(values) < 3700:
+            request.warn(
+                f"the times in {name!r} were taken as seconds, but may be dates as day numbers; "
+                f"give {request.spell('time_unit', 's')} or {request.spell('time_unit', program)}"
+            )
     if not unit and values.min() > 1e6:
         request.warn(
             f"the times in {name!r} were taken as seconds, but are so large that they may count "
@@ -111,9 +119,22 @@ def read_numbers(values: Any, name: str, unit_row: str, request: Request) -> Any
     return values / round(1 / scale) if scale < 1 else values * scale
 
 
-def seconds_in(days: Any) -> Any:
-    """Without the error of days that were written with few digits."""
-    return np.round(days * 86400.0, 0 if _falls_on_seconds(days) else 3)
+def microseconds_in(days: Any) -> Whole:
+    """The roundest times that these numbers of days may stand for.
+
+    Days are written with too few digits, or gather a rounding error in each row as a formula is
+    filled down. Either way the error changes little from one row to the next.
+    """
+    decimals = next((n for n in range(6, 16) if np.array_equal(np.round(days, n), days)), 16)
+    noise = 86400e6 * (10.0**-decimals + 2 * np.spacing(np.abs(days).max(), dtype=float))
+    whole, fraction = np.divmod(days, 1)
+    exact = fraction * 86400e6
+    for digits in (-6, -3, -2, -1, 0):
+        rounded = np.round(exact, digits)
+        if np.abs(np.diff(exact - rounded, prepend=0)).max() <= noise:
+            break
+    found: Whole = whole.astype(np.int64) * (DAY // 1000) + rounded.astype(np.int64)
+    return found
 
 
 def _falls_on_seconds(days: Any) -> bool:

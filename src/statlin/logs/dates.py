@@ -26,6 +26,13 @@ def by_format(texts: Any, lines: Whole, series: list[Any], request: Request) -> 
     import pandas as pd
 
     form = request.time_format or ""
+    if packed := re.fullmatch(r"((?:%[ymdHMS])+)(\.%f)?", form):
+        # As numbers they lose their zeros, and 13000 would be read as 13:00:0.
+        parts = (text.partition(".") for text in texts)
+        texts = [
+            whole.zfill(len(packed[1])) + (f".{rest or 0}" if packed[2] else point + rest)
+            for whole, point, rest in parts
+        ]
     found = pd.to_datetime(texts, format=form, errors="coerce", utc="%z" in form.lower())
     _refuse(found.isna(), texts, lines, request, f"does not have the form {form!r}")
     if re.search("%[YymdbBjcxG]", form) or "%" not in form:
@@ -183,7 +190,7 @@ def _days(
             possible, reason = year_last, ""
     if len(possible) > 1:
         options = [
-            request.spell("time_format", "%y-%m-%d …")
+            request.spell("time_format", _year_first(texts[k]))
             if order == "ymd"
             else request.spell("dayfirst", order == "dmy")
             for order in possible
@@ -203,6 +210,14 @@ def _days(
             f"two-digit years lie from {1901 + LAST_SHORT_YEAR} to {2000 + LAST_SHORT_YEAR}"
         )
     return days
+
+
+def _year_first(text: str) -> str:
+    """The format of a stamp that begins with a year of two digits."""
+    text, has_half = re.subn(r"(?i)[AP]M\b", "%p", text)
+    text = re.sub(r"(:\d\d[\d.]* ?)(Z|[-+]\d\d:?\d\d)$", r"\1%z", text)
+    fields = iter(["%y", "%m", "%d", "%I" if has_half else "%H", "%M", "%S", "%f"])
+    return re.sub(r"\d+", lambda digits: next(fields, digits[0]), text)
 
 
 def _is_yearly(days: Whole) -> bool:

@@ -43,7 +43,8 @@ def find(sample: list[Row], request: Request, is_spaced: bool) -> Layout:
     ]
     kinds = _kinds(usual, request)
     kinds[0] = WORD if labelled else kinds[0]
-    start = _start(plain, kinds, request)
+    is_keyed = not any(row[0] for row in _last_third(usual))
+    start = _start(plain, kinds, is_keyed, request)
     data = [row for line, row in plain if line >= start and len(row) == width]
     above = [(line, _shifted(row, kinds, data * is_spaced)) for line, row in rows if line < start]
     needed = max(map(filled_width, data), default=width)
@@ -59,6 +60,9 @@ def find(sample: list[Row], request: Request, is_spaced: bool) -> Layout:
             line,
         )
     names, units = _names(block, max([width, *(filled_width(row) for _, row in block[:1])]))
+    for name, kind, *column in zip(names, kinds, *(row for _, row in block[1:]), strict=False):
+        if kind == STAMP and spellings.zone_in_name(label := " ".join(column)) is not None:
+            units[name] = label  # any header row may state the zone
     if block:
         request.note(f"names are on {request.place} {block[0][0]}")
     else:
@@ -69,7 +73,8 @@ def find(sample: list[Row], request: Request, is_spaced: bool) -> Layout:
         values = [
             cell for cell in row if cells.kind(cell) in (NUMBER, STAMP) and cell[-1].isdigit()
         ]
-        if line > block[0][0] and values and not row[0].startswith("#"):
+        is_units = sum(map(cells.is_unit, row)) > 2 * len(values)
+        if line > block[0][0] and values and not (is_units or row[0].startswith("#")):
             request.warn(
                 f"this has values such as {values[0]!r}, but does not look like the rows after it, "
                 f"so it was taken as a header row; {request.spell('skip', line)} confirms that",
@@ -127,9 +132,16 @@ def _kinds(rows: list[list[str]], request: Request) -> list[str]:
         seen = (_kind(cell, request) for cell in reversed(column))
         counts = Counter(islice((kind for kind in seen if kind != BLANK), 25))
         found.append(max((NUMBER, STAMP, WORD), key=counts.__getitem__) if counts else BLANK)
+    for k in range(1, len(found)):
+        if found[k - 1] == WORD and not any(row[k - 1] or row[k] for row in _last_third(rows)):
+            found[k] = WORD  # settings beside the data, which may be of any kind
     if NUMBER not in found and STAMP not in found:
         return [WORD if (kind := _kind(cell, request)) == BLANK else kind for cell in rows[-1]]
     return found
+
+
+def _last_third(rows: list[list[str]]) -> list[list[str]]:
+    return rows[2 * len(rows) // 3 :]
 
 
 def _kind(cell: str, request: Request) -> str:
@@ -142,8 +154,12 @@ def tally(row: list[str], kinds: list[str], request: Request) -> list[str]:
     return [_kind(cell.strip(), request) for cell, kind in pairs if kind in (NUMBER, STAMP)]
 
 
-def _start(rows: list[Row], kinds: list[str], request: Request) -> int:
-    """The first line of data. Numbers above the names are details of the export."""
+def _start(rows: list[Row], kinds: list[str], is_keyed: bool, request: Request) -> int:
+    """The first line of data. Numbers above the names are details of the export.
+
+    `is_keyed` says that the data leave the first column empty, so that a word there is a detail's
+    key. Such a row holds data only if no names follow it.
+    """
     expected = [kind for kind in kinds if kind in (NUMBER, STAMP)]
     start, taken = None, 0
     names: list[list[str]] = []
@@ -151,6 +167,7 @@ def _start(rows: list[Row], kinds: list[str], request: Request) -> int:
         found = tally(row, kinds, request)
         values, words = found.count(NUMBER) + found.count(STAMP), found.count(WORD)
         is_full = len(found) == len(expected)
+        is_sure = is_full and not words and not (is_keyed and cells.kind(row[0]) == WORD)
         if start is not None:
             is_names = is_full and words == len(found) and len(row) > 1 and row not in names
             is_settled = taken and (names or request.header is not None or len({*row}) == 1)
@@ -159,14 +176,14 @@ def _start(rows: list[Row], kinds: list[str], request: Request) -> int:
             )
             if is_names and is_better and taken < min(3, len(rows) - k - 1):
                 start, taken, names = None, 0, [row]
-            taken += is_full and not words
+            taken += is_sure
             if taken > 3:
                 break
         elif values and {(STAMP, WORD), (STAMP, NUMBER)} & {*zip(expected, found, strict=False)}:
             continue
         elif values and (found[0] == expected[0] or (not words and is_full)):
             if is_full or names or request.header is not None:
-                start, taken = line, int(is_full and not words)
+                start, taken = line, int(is_sure)
         elif is_full and not words and names and not _is_decoration(row):
             start = line  # every value is missing
         elif (
@@ -269,6 +286,11 @@ def _header(above: list[Row], needed: int, width: int, start: int, request: Requ
             )
         return []
     best = max(fitting, key=lambda row: (_merit(row[1], width), row[0]))
+    if len(fitting) > 2 and best == fitting[-1] and _is_units(fitting[-2][1]):
+        upper = fitting[-3]  # names stand over their units, and what follows describes them
+        if _merit(upper[1], width) >= max(_merit(best[1], width) - 1, 0.9 * needed):
+            request.note(f"{request.spell('header', best[0])} gives other names")
+            best = upper
     near = [row for row in rows if row[0] >= best[0] - 1 and row != best and len(row[1]) > 1]
     return [best, *(row for row in near if needed - 1 <= len(row[1]) or row[0] > best[0])]
 
@@ -286,11 +308,7 @@ def _names(block: list[Row], width: int) -> tuple[list[str], dict[str, str]]:
     line, names = rows[0] if rows else (0, [""] * width)
     units = [""] * width
     for other, row in rows[1:]:
-        if (
-            other > line
-            and not any(units)
-            and 2 * sum(map(cells.is_unit, row)) >= len({*row} - {""})
-        ):
+        if other > line and not any(units) and _is_units(row):
             units = [cell.strip("()[]") for cell in row]
             continue
         upper, lower = (list(each) for each in ((row, names) if other < line else (names, row)))
@@ -303,6 +321,10 @@ def _names(block: list[Row], width: int) -> tuple[list[str], dict[str, str]]:
         ]
     names = distinct([name or f"column {k}" for k, name in enumerate(names, 1)])
     return names, {name: unit for name, unit in zip(names, units, strict=True) if unit.strip("-")}
+
+
+def _is_units(row: list[str]) -> bool:
+    return 2 * sum(map(cells.is_unit, row)) >= len({*row} - {""})
 
 
 def _tidy(name: str) -> str:

@@ -4,14 +4,16 @@ from typing import Any
 
 import numpy as np
 
+from statlin import checks
 from statlin.checks import Array
-from statlin.logs.request import Request
+from statlin.logs.request import Request, Table
 
 # Hardly ever measurements when they stand apart from the rest; the others may be spikes or limits.
 MARKERS = (-999, -999.9, -999.99, -999.25, -9999, -9999.9, -9999.99, -99999, -999999, -6999, -7999)
 MARKERS_TOO = (9.9e37, -9.9e37, 9.91e37, 9.96921e36, -3.4028235e38, 3.4028235e38, 1e30, -1e30)
 SUSPECTS = (-99, -99.9, -99.99, 99.99, 999, 999.9, 999.99, 9999, 9999.9, 99999, 999999, -888.88)
 SUSPECTS_TOO = (-8888, -32768, -32767, 32767, 65535)
+KNOWN = np.array([*MARKERS, *MARKERS_TOO, *SUSPECTS, *SUSPECTS_TOO])
 
 
 def among_times(column: Any, markers: list[float]) -> Any:
@@ -25,6 +27,28 @@ def among_times(column: Any, markers: list[float]) -> Any:
     reach = 3 * np.median(np.diff(others))
     low = max(others[0] - reach, 0) if others[0] >= 0 else others[0] - reach
     return is_marked & ((column < low) | (column > others[-1] + reach))
+
+
+def find_shared(table: Table, names: list[str], request: Request) -> None:
+    """A marker of the logger's own is plain if it fills one column, and stands apart in another."""
+    columns = {n: table.columns[n] for n in names if table.columns[n].dtype.kind in "if"}
+    filling = {float(c[0]) for c in columns.values() if c[0] <= -99 and (c == c[0]).all()}
+    for marker in sorted(filling - {*KNOWN, *request.valid_numbers, *request.missing_numbers}):
+        marked = {n: c[np.isfinite(c)] for n, c in columns.items() if (c == marker).any()}
+        if any(_recurs(marker, seen) and _is_apart(marker, seen) for seen in marked.values()):
+            request.missing_numbers.append(marker)
+            request.warn(
+                f"{marker:.0f} was taken to mean missing in {checks.listed(marked)}, since it "
+                "fills one column and is far from another's values; "
+                + _options(int(marker), request)
+            )
+
+
+def _options(marker: float, request: Request) -> str:
+    return (
+        f"give {request.spell('missing', marker)} if it does, "
+        f"or {request.spell('valid', marker)} if it is a measurement"
+    )
 
 
 def taken_out(column: Any, name: str, lines: Any, request: Request) -> Any:
@@ -49,34 +73,40 @@ def _is_measured(rest: Array, gap: float) -> bool:
     return len(steps) >= 10 and bool(gap > 20 * np.median(steps))
 
 
+def _known_as(end: float) -> float | None:
+    """The usual marker that this is, perhaps in single precision."""
+    close = KNOWN[np.isclose(end, KNOWN, rtol=1e-7, atol=0)]
+    return float(close[0]) if len(close) else None
+
+
+def _is_apart(end: float, seen: Array) -> bool:
+    """Whether a column's least or greatest value is too far from the rest to be one of them."""
+    known = _known_as(end)
+    rest = seen[seen != end]
+    rest = others if len(others := rest[~np.isin(rest, KNOWN)]) else rest
+    gap = np.abs(rest - end).min()
+    is_telling = known in (*MARKERS, *MARKERS_TOO) or (end < 0 and known is None)
+    is_far = gap > max((0.1 if is_telling else 1) * np.ptp(rest), 0.3 * abs(end))
+    return bool(is_far and (known is not None or _is_measured(rest, gap)))
+
+
 def _point_out(values: Array, name: str, lines: Any, request: Request) -> None:
     seen = values[np.isfinite(values)]
-    known = np.array([*MARKERS, *MARKERS_TOO, *SUSPECTS, *SUSPECTS_TOO])
     for end in dict.fromkeys((seen.min(), seen.max()) if len(seen) else ()):
-        close = np.flatnonzero(np.isclose(end, known, rtol=1e-7, atol=0))
-        if end in request.valid_numbers or not (len(close) or _recurs(end, seen)):
+        known = _known_as(end)
+        if end in request.valid_numbers or not (known or _recurs(end, seen)):
             continue
-        is_likely = len(close) and close[0] < len(MARKERS) + len(MARKERS_TOO)
-        marker = int(end) if end.is_integer() and abs(end) < 1e9 else float(end)
-        marker = known[close[0]].item() if len(close) and isinstance(marker, float) else marker
-        options = (
-            f"give {request.spell('missing', marker)} if it does, "
-            f"or {request.spell('valid', marker)} if it is a measurement"
-        )
-        rest = seen[seen != end]
-        if not len(rest):
+        is_likely = known in (*MARKERS, *MARKERS_TOO)
+        marker = int(end) if end.is_integer() and abs(end) < 1e9 else known or float(end)
+        options = _options(marker, request)
+        if (seen == end).all():
             if is_likely:
                 values[values == end] = np.nan
                 request.warn(
                     f"column {name!r} holds only {marker}, which was taken to mean missing; "
                     + options
                 )
-            continue
-        rest = others if len(others := rest[~np.isin(rest, known)]) else rest
-        gap = np.abs(rest - end).min()
-        is_telling = is_likely or (end < 0 and not len(close))
-        is_far = gap > max((0.1 if is_telling else 1) * np.ptp(rest), 0.3 * abs(end))
-        if is_far and (len(close) or _is_measured(rest, gap)):
+        elif _is_apart(end, seen):
             text = (
                 f"column {name!r} has {marker}, far from its other values, so it may mean missing; "
                 + options

@@ -59,7 +59,7 @@ def convert(table: Table, name: str, request: Request, is_checked: bool) -> Any:
         )
         is_numeric = is_numeric or is_failing  # a sensor that writes ERR for most of the log
         is_rare = right < min(5, len(column) / 4)  # as in a column of occasional notes
-        if not (is_numeric and is_checked) or is_rare:
+        if not (is_numeric and is_checked) or is_rare or _holds_settings(table, name):
             return as_text(column)
         cell, line = first(min(words))
         leave = f", or the column, by naming the others in {request.spell('columns', ...)}"
@@ -96,6 +96,21 @@ def convert(table: Table, name: str, request: Request, is_checked: bool) -> Any:
     if unit:
         table.units.setdefault(name, unit)
     return values[codes]
+
+
+def _holds_settings(table: Table, name: str) -> bool:
+    """Whether this is the value beside a key, in two columns that end well before the data do."""
+    import pandas as pd
+
+    names = list(table.columns)
+    place = names.index(name)
+    if not place:
+        return False
+    keys = table.columns[names[place - 1]]
+    late = slice(2 * len(keys) // 3, None)
+    if not (pd.isna(keys[late]).all() and pd.isna(table.columns[name][late]).all()):
+        return False
+    return {cells.kind(str(key)) for key in keys} - {cells.BLANK} == {cells.WORD}
 
 
 def is_rounded(values: Any, written: Any) -> bool:

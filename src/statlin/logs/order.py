@@ -55,7 +55,7 @@ def _backwards(times: Any, before: Any, after: Any, table: Table, request: Reque
         f"{spell('order', 'join')} if the clock restarted",
         f"{spell('order', 'sort')} if the rows are out of order",
     ]
-    if not request.by:
+    if request.takes_by and not request.by:
         ids = (
             name
             for name, column in table.columns.items()

@@ -32,25 +32,29 @@ def read_log(
     header: int | None = None,
     skip: Any = (),
     sheet: str | None = None,
+    sample_time: float | None = None,
 ) -> Any:
-    """Read a text log, an .xlsx workbook or a Parquet file into a DataFrame, oldest row first.
+    """Read a text log, or an .xlsx, .mat or Parquet file, into a DataFrame, oldest row first.
 
     The index is a DatetimeIndex, or float seconds where the file has no calendar time. With no
-    time at all, it counts the rows. `attrs["notes"]` says what was found and assumed, and
-    `attrs["units"]` has any units. What the file leaves open is a ValueError or a warning that
-    names the argument to give, so start with none.
+    time at all, it counts the rows, with a warning. `attrs["notes"]` says what was found and
+    assumed, and `attrs["units"]` has any units. What the file leaves open is a ValueError or a
+    warning that names the argument to give, so start with none.
 
     time: the time's column, or its columns from the largest part down; False for none.
+    sample_time: the seconds from one row to the next, for a log that has no column of times.
     missing: more words and numbers that mean missing. `valid` has numbers like −999 that do not.
     dayfirst: whether 01/02/2024 is the first of February.
     columns: the only columns to return and to check. They are never taken as the time.
     by: a column that tells several series apart, each with a clock of its own. It stays text.
     order: for time that runs backwards: "sort" the rows, "join" a clock that restarts onto what
         came before, or "keep" the file's order.
-    time_unit: of times that are numbers: "ns", "us", "ms", "s", "min", "h", "d" or "excel".
+    time_unit: of times that are numbers: "ns", "us", "ms", "s", "min", "h" or "d"; or "excel" or
+        "matlab" for those programs' day numbers.
     time_format: of times that are text, as for `strptime`.
     timezone: the zone of times that state none, and the zone to convert others to.
-    separator, decimal, encoding, sheet: in place of what is detected. " " is any run of spaces.
+    separator, decimal, encoding: in place of what is detected. " " is any run of spaces.
+    sheet: the sheet of a workbook, or the struct or variable of a .mat file.
     header: the line with the columns' names, counting from 1; 0 if there is none.
     skip: numbers of lines to leave out, and "untimed" for all rows that have no time.
     """
@@ -97,8 +101,9 @@ def read(
         table = _timed_rows(table, timing, request)
         rows, index = order.arrange(times.read(table, timing, by, request), table, by, request)
     else:
-        request.note("there is no time column, so the rows are one step apart")
-        rows, index = slice(None), np.arange(len(table.lines), dtype=np.float64)
+        rows = slice(None)
+        index = _counted(table, by, request)
+    markers.find_shared(table, kept, request)
     found = {}
     for name in kept:
         column = table.columns.pop(name)
@@ -115,7 +120,19 @@ def read(
         "units": {n: u for n, u in table.units.items() if n in found},
     }
     progress(1.0)
-    return frame, table.lines[rows], bool(timing)
+    return frame, table.lines[rows], bool(timing or request.sample_time)
+
+
+def _counted(table: Table, by: str | None, request: Request) -> checks.Array:
+    """The index of a log with no clock: the rows' numbers, or each series' own seconds."""
+    index = np.arange(len(table.lines), dtype=np.float64)
+    if request.sample_time is None:
+        request.note("there is no time column, so the rows are one step apart")
+        return index
+    request.note(f"the rows are {request.sample_time:g} s apart, as asked")
+    for rows in order.series_of(table.columns[by]) if by else ():
+        index[rows] = np.arange(len(rows))
+    return index * request.sample_time
 
 
 def _index_name(timing: list[str], taken: list[str], is_dated: bool, request: Request) -> str:
@@ -123,7 +140,7 @@ def _index_name(timing: list[str], taken: list[str], is_dated: bool, request: Re
     is_apt = len(timing) == 1 and (is_dated or spellings.unit_in(timing[0]) in (None, "s"))
     if is_apt and request.timezone is not None:
         is_apt = spellings.zone_in_name(timing[0]) is None
-    name = timing[0] if is_apt else "time" if timing else "row"
+    name = timing[0] if is_apt else "time" if timing or request.sample_time else "row"
     while name in taken:
         name += "_"
     return name

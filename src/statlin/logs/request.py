@@ -5,6 +5,7 @@ import numbers
 import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from statlin import checks
 
 ORDERS = ("sort", "join", "keep")
 SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
-TIME_UNITS = (*SECONDS, "excel")
+TIME_UNITS = (*SECONDS, "excel", "matlab")
 
 
 class Table(NamedTuple):
@@ -59,7 +60,9 @@ class Request:
     header: int | None = None
     skip: Any = ()
     sheet: str | None = None
+    sample_time: float | None = None
     optional: Sequence[str] = ()  # more `columns`, which the file need not have
+    takes_by: bool = True  # whether this caller has the option `by`, so that advice may name it
     spell: Callable[[str, Any], str] = as_keyword
     place: str = "line"
     notes: list[str] = field(default_factory=list)
@@ -82,6 +85,16 @@ class Request:
             self.header = checks.as_count("header", self.header, least=0)
         if self.time is not None and self.time is not False:
             self.time = checks.as_names("time", self.time) or False
+        if self.sample_time is not None:
+            if isinstance(self.sample_time, (bool, np.timedelta64)):  # both pass for numbers
+                raise TypeError(f"sample_time must be seconds, got {self.sample_time!r}")
+            self.sample_time = checks.as_number("sample_time", self.sample_time, above=0)
+            for name in ("time", "time_unit", "time_format", "timezone", "order"):
+                if getattr(self, name):
+                    raise ValueError(
+                        f"{self.spell('sample_time', self.sample_time)} counts seconds in place of "
+                        f"a column of times, so {self.spell(name, ...)} cannot go with it"
+                    )
         if self.columns is not None:
             self.columns = checks.as_names("columns", self.columns)
         self.missing_words, self.missing_numbers = _markers("missing", self.missing)
@@ -91,7 +104,7 @@ class Request:
         self.skipped = {checks.as_count("skip", item) for item in items if item != "untimed"}
 
     def error(self, text: str, line: Any = None) -> ValueError:
-        return ValueError(self._at(text, line))
+        return ValueError(self.at(text, line))
 
     def note(self, text: str) -> None:
         """Record something that the file itself settles."""
@@ -99,10 +112,48 @@ class Request:
 
     def warn(self, text: str, line: Any = None) -> None:
         """Say something that the user should check."""
-        checks.warn(self._at(text, line))
+        checks.warn(self.at(text, line))
 
-    def _at(self, text: str, line: Any) -> str:
-        return f"{self.path}{'' if line is None else f', {self.place} {line}'}: {text}"
+    @property
+    def _name(self) -> str:
+        """A terminal would obey control characters."""
+        name = str(self.path)
+        return name if name.isprintable() else repr(name)
+
+    def at(self, text: str, line: Any) -> str:
+        """A message that begins with the file and any line."""
+        return f"{self._name}{'' if line is None else f', {self.place} {line}'}: {text}"
+
+    def extra(self, module: str, extra: str) -> Any:
+        """Import a module that only this kind of file needs."""
+        try:
+            return import_module(module)
+        except ImportError as error:
+            is_absent = isinstance(error, ModuleNotFoundError) and error.name == module
+            advice = f"pip install {module}" if is_absent else f"{module} cannot load: {error}"
+            raise ImportError(
+                f"reading {self._name} needs the extra statlin[{extra}]: {advice}"
+            ) from None
+
+    def choose_sheet(self, kind: str, names: Sequence[str], size: Callable[[str], int]) -> str:
+        """The part of a file that was asked for, or that holds far more values than any other."""
+        if self.sheet is not None:
+            if self.sheet not in names:
+                raise self.error(
+                    f"it has no {kind} {self.sheet!r}; its {kind}s are {checks.listed(names)}"
+                )
+            return self.sheet
+        sizes = {name: size(name) for name in names}
+        large = [name for name in names if 3 * sizes[name] > max(sizes.values())]
+        if len(large) > 1:
+            raise self.error(
+                f"the {kind}s {checks.listed(large)} all hold data; "
+                f"choose one, as in {self.spell('sheet', large[0])}"
+            )
+        chosen = (large or names)[0]
+        if others := [name for name in names if name != chosen]:
+            self.note(f"the {kind}s {checks.listed(others)} were not read")
+        return chosen
 
     def find(self, name: str, names: Sequence[str]) -> str:
         found = matches(name, names)

@@ -1,27 +1,21 @@
-"""Opens text files, workbooks and Parquet files, which it tells apart by their content."""
+"""Tells the kinds of file apart by their content, and opens text and Parquet files."""
 
 import bz2
 import codecs
-import datetime
 import gzip
 import io
 import lzma
 import re
-import warnings
-import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import closing
 from importlib import import_module
 from itertools import chain, islice
 from typing import IO, Any
 
 import numpy as np
 
-from statlin import checks
-from statlin.logs import body, layout, splitting
+from statlin.logs import body, layout, matlab, splitting, workbooks
 from statlin.logs.request import Request, Table
-from statlin.logs.splitting import Row
 
 BLOCK = 2**20
 MARKS = {
@@ -40,10 +34,12 @@ def read_table(request: Request, progress: Callable[[float], None]) -> Table:
         file = opened if opened.seekable() else io.BytesIO(opened.read())
         size = file.seek(0, io.SEEK_END)
         file.seek(0)
-        start = file.read(8)
+        start = file.read(128)
         file.seek(0)
         if start.startswith(b"PK\x03\x04"):
-            return _workbook(file, request)
+            return workbooks.read(file, request)
+        if matlab.is_mat(start, request):
+            return _from_frame(*matlab.read(file, request), request)
         if request.sheet is not None:
             raise request.error(f"it is no workbook, so it has no sheet {request.sheet!r}")
         if start.startswith(b"PAR1"):
@@ -80,7 +76,7 @@ def _text(file: IO[bytes], request: Request, tick: Callable[[], None]) -> Table:
             sample = list(islice(lines, body.SAMPLE))
             if not "".join(sample).strip():
                 raise request.error("it is empty")
-            _refuse_other_formats("".join(sample[:20]), request)
+            _refuse_other_formats(sample, request)
             splitter = splitting.choose(sample, request)
             between = splitting.NAMES.get(splitter.separator, request.separator)
             request.note(
@@ -95,9 +91,14 @@ def _text(file: IO[bytes], request: Request, tick: Callable[[], None]) -> Table:
             ) from None
 
 
-def _refuse_other_formats(start: str, request: Request) -> None:
+def _refuse_other_formats(sample: list[str], request: Request) -> None:
+    start = "".join(sample[:20])
+    if start.startswith("# Created by Octave") and (
+        "# columns: 1\n" in sample or "".join(sample).count("# name: ") > 1
+    ):
+        raise request.error("it lists Octave's variables, and is no table; save it with -v7")
     if len(re.findall("[\x01-\x08\x0e-\x19]", start)) > 2:
-        raise request.error("it is not a text file, an .xlsx workbook or a Parquet file")
+        raise request.error("it is not a text file, nor an .xlsx, .mat or Parquet file")
     if re.match(r'\s*(\[?\s*\{\s*"|\[\s*\[|<\?xml|<!DOCTYPE|<html)', start, re.IGNORECASE):
         raise request.error("it is JSON, XML or HTML, not a table; export it as CSV")
 
@@ -132,78 +133,6 @@ def _code_page(block: bytes, request: Request) -> str:
     return found
 
 
-def _extra(module: str, extra: str, request: Request) -> Any:
-    try:
-        return import_module(module)
-    except ImportError as error:
-        is_absent = isinstance(error, ModuleNotFoundError) and error.name == module
-        advice = f"pip install {module}" if is_absent else f"{module} cannot load: {error}"
-        raise ImportError(
-            f"reading {request.path} needs the extra statlin[{extra}]: {advice}"
-        ) from None
-
-
-def _workbook(file: IO[bytes], request: Request) -> Table:
-    openpyxl, request.place = _extra("openpyxl", "excel", request), "row"
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="openpyxl")  # about styles, which we do not use
-        try:
-            with closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
-                sheet = _sheet(book, request)
-                request.note(f"sheet {sheet.title!r} of a workbook")
-                return body.gather(_sheet_rows(sheet), request, "")
-        except (zipfile.BadZipFile, zlib.error, KeyError, OSError, SyntaxError) as error:
-            raise request.error(
-                f"it is a damaged workbook, or another kind of archive; unpack it or save it as "
-                f".xlsx ({error})"
-            ) from None
-
-
-def _sheet(book: Any, request: Request) -> Any:
-    """The sheet asked for, or the one that holds far more values than any other."""
-    sheets = {sheet.title: sheet for sheet in book.worksheets}
-    if request.sheet is not None:
-        if request.sheet not in sheets:
-            raise request.error(
-                f"it has no sheet {request.sheet!r}; its sheets are {checks.listed(sheets)}"
-            )
-        return sheets[request.sheet]
-    sizes = {
-        name: sum(splitting.count_values(row) for _, row in islice(_sheet_rows(sheet), 500))
-        for name, sheet in sheets.items()
-        if sheet.sheet_state == "visible"
-    }
-    large = [name for name, size in sizes.items() if 3 * size > max(sizes.values())]
-    if len(large) > 1:
-        raise request.error(
-            f"the sheets {checks.listed(large)} all hold data; "
-            f"choose one, as in {request.spell('sheet', large[0])}"
-        )
-    chosen = large[0] if large else next(iter(sheets))
-    if others := [name for name in sheets if name != chosen]:
-        request.note(f"the sheets {checks.listed(others)} were not read")
-    return sheets[chosen]
-
-
-def _sheet_rows(sheet: Any) -> Iterator[Row]:
-    sheet.reset_dimensions()  # the stated size is often wrong, and would cut rows off
-    rows = ([_spelled(value) for value in row] for row in sheet.iter_rows(values_only=True))
-    sample = list(islice(rows, body.SAMPLE))
-    width = max(map(splitting.filled_width, sample), default=0)
-    for number, row in enumerate(chain(sample, rows), 1):
-        yield number, row + [""] * (width - len(row))
-
-
-def _spelled(value: Any) -> str:
-    """A cell as text that can be read in only one way."""
-    if isinstance(value, float):
-        return re.sub(r"\.\d{3}$", r"\g<0>0", repr(value))
-    if isinstance(value, datetime.timedelta):
-        minutes, seconds = divmod(value.total_seconds(), 60)
-        return f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:09.6f}"
-    return "" if value is None else str(value)
-
-
 def _is_whole(column: Any) -> bool:
     import pandas as pd
 
@@ -211,9 +140,7 @@ def _is_whole(column: Any) -> bool:
 
 
 def _parquet(file: IO[bytes], request: Request) -> Table:
-    import pandas as pd
-
-    pyarrow, request.place = _extra("pyarrow", "parquet", request), "row"
+    pyarrow = request.extra("pyarrow", "parquet")
     try:
         frame = (
             import_module("pyarrow.parquet").read_table(file).to_pandas(integer_object_nulls=True)
@@ -221,7 +148,14 @@ def _parquet(file: IO[bytes], request: Request) -> Table:
     except (pyarrow.ArrowException, OSError) as error:
         raise request.error(f"it is a damaged Parquet file: {error}") from None
     is_counted = frame.index.names == [None] and frame.index.dtype.kind in "iu"
-    frame = frame.reset_index(drop=is_counted, allow_duplicates=True)
+    request.note("a Parquet file")
+    return _from_frame(frame.reset_index(drop=is_counted, allow_duplicates=True), True, request)
+
+
+def _from_frame(frame: Any, is_named: bool, request: Request) -> Table:
+    import pandas as pd
+
+    request.place = "row"
     if frame.empty:
         raise request.error("it is empty")
     columns = {}
@@ -238,7 +172,6 @@ def _parquet(file: IO[bytes], request: Request) -> Table:
         else:
             texts = column.astype(object).map(str, na_action="ignore")
             columns[name] = texts.to_numpy(object, na_value=np.nan)  # pd.NA cannot be compared
-    request.note("a Parquet file")
     lines = np.arange(1, len(frame) + 1)
-    table = Table(columns, lines, {}, True, request.decimal or ".")
+    table = Table(columns, lines, {}, is_named, request.decimal or ".")
     return table.rows(~np.isin(lines, list(request.skipped))) if request.skipped else table

@@ -196,7 +196,8 @@ def time_likeness(name: str, unit: str = "") -> int:
         return 1 if rest else 2
     if words and not rest and len(words[0]) > 2 and words[0] != "min":
         return 2 if words[0].endswith("s") else 1
-    return int(bool(re.search("time|zeit|duration|^xvalue$", "".join(words))))
+    # tout is a simulation's time, and Tout the temperature outside.
+    return int(name == "tout" or bool(re.search("time|zeit|duration|^xvalue$", "".join(words))))
 
 
 def field_of(name: str) -> str | None:

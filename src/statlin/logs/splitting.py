@@ -14,6 +14,7 @@ Row = tuple[int, list[str]]  # a line's number, and its cells
 
 NAMES = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
 NO_SEPARATOR = "\x1d"
+PADDING = "".join(NAMES) + "\n"
 COMMENT = re.compile(r"\s*(?:#+|//+|%+|;+|!+|\*+|```)\s*")
 _DATE = r"\d{1,4}[-./]\w{1,3}[-./]\d{1,4}|(?:\w{3},? +)?(?:\d\d? \w{3,9}|\w{3,9} +\d\d?,?) \d{4}"
 # After a space, +0100 needs its zero or its plus to be told from a measurement such as -1200.
@@ -61,6 +62,8 @@ class Splitter(NamedTuple):
 
         for line in lines:
             number += 1
+            if not line[-2:-1].isdigit():
+                line = _unpadded(line, separator)
             if '"' not in line:
                 yield number, line.rstrip("\n").split(separator)
                 continue
@@ -73,6 +76,8 @@ class Splitter(NamedTuple):
 
     def _words(self, line: str) -> list[str]:
         assert self.token
+        if not line.strip(PADDING):
+            return []
         mark = COMMENT.match(line)
         if mark and cells.kind(line.split()[0]) != cells.BLANK:
             first, *rest = self._words(" " * mark.end() + line[mark.end() :]) or [""]
@@ -94,6 +99,13 @@ class Splitter(NamedTuple):
                 return None
             placed[k].append(word[0])
         return [" ".join(words) for words in placed]
+
+
+def _unpadded(line: str, separator: str) -> str:
+    """Cells of nothing but separators are empty: a spreadsheet pads lines with its own kind."""
+    filled = len(line.rstrip(PADDING))
+    start = line.find(separator, filled) if filled else 0
+    return line if start < 0 else line[:start] + separator * line.count(separator, start) + "\n"
 
 
 def choose(lines: list[str], request: Request) -> Splitter:

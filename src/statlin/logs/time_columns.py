@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from statlin import checks
 from statlin.logs import cells, counts, spellings
+from statlin.logs.namesakes import may_be_time, repeats, rising_share
 from statlin.logs.request import Request, Table
 
 DATE, CLOCK, BOTH, SUFFIX, NUMBER = "date", "clock", "both", "suffix", "number"
@@ -48,6 +50,12 @@ def choose(table: Table, reserved: list[str], request: Request) -> list[str]:
         names, others = _detect(table, reserved, request)
     else:
         names, others = request.find_all(request.time or (), list(table.columns)), []
+    if names and request.sample_time:
+        raise request.error(
+            f"it has times of its own, in {checks.listed(names)}. To use "
+            f"{request.spell('sample_time', request.sample_time)} in their place, "
+            f"add {request.spell('time', False)}"
+        )
     if names:
         other = f"; {request.spell('time', others[0])} is another choice" if others else ""
         request.note(f"the time is in {' and '.join(map(repr, names))}{other}")
@@ -58,13 +66,16 @@ def _detect(table: Table, reserved: list[str], request: Request) -> tuple[list[s
     """The likeliest columns, and any others that could each be the time."""
     roles = {name: role(column) for name, column in table.columns.items() if name not in reserved}
     for name in roles:
-        if roles[name] == DATE and re.search(r"(?i)version|firmware|serial", name):
-            roles[name] = None  # 1.10.12 has the form of a date too
+        if roles[name] == DATE and not may_be_time(name, table):
+            roles[name] = None
     seen = {name: _finite(table.columns[name]) for name, kind in roles.items() if kind == NUMBER}
     seen = {name: values for name, values in seen.items() if len(values)}
     options = list(_options(table, roles, seen))
     if not options:
-        return _unnamed(table, roles, seen, request), []
+        names = [] if request.sample_time else _unnamed(table, roles, seen, request)
+        if not (names or request.sample_time):
+            request.warn(_no_clock(table, roles, seen, request))
+        return names, []
     best = min(options, key=lambda names: _flaws([table.columns[name] for name in names]))
     return best, [names[0] for names in options if len(names) == 1 and names[0] not in best]
 
@@ -114,7 +125,11 @@ def _options(table: Table, roles: dict[str, Any], seen: dict[str, Any]) -> Itera
         if is_text and likeness[name] == 2 and not spellings.names_a_date(name):
             yield [days[0], name]
     yield from ([name] for name in calendar if name not in days)
-    if days and clock_parts and (len(clock_parts) > 1 or _is_hour(clock_parts[0], days[0], table)):
+    if (
+        days
+        and clock_parts
+        and (len(clock_parts) > 1 or may_be_time(clock_parts[0], table, days[0]))
+    ):
         yield days[:1] + clock_parts
     if days and days[0] in seen and elapsed and counts.is_day_fraction(seen[elapsed[0]]):
         yield [days[0], elapsed[0]]
@@ -122,7 +137,7 @@ def _options(table: Table, roles: dict[str, Any], seen: dict[str, Any]) -> Itera
         yield (days[:1] or date_parts) + elapsed[:1]
     if date_parts and ("day" in fields or not days):
         yield date_parts + clock_parts
-    is_coarse = days and _repeats(table.columns[days[0]])
+    is_coarse = days and repeats(table.columns[days[0]])
     yield from ([name] for name in (elapsed + days[:1] if is_coarse else days[:1] + elapsed))
     yield from map(continued, having(CLOCK))
     if len(clock_parts) > 1:
@@ -136,39 +151,65 @@ def _unnamed(
     table: Table, roles: dict[str, Any], seen: dict[str, Any], request: Request
 ) -> list[str]:
     """With no name to go by, only a first column that runs one way may be the time."""
-    texts = [name for name in roles if table.columns[name].dtype == object]
-    for name in texts:
-        if len(name) > 2 and spellings.time_likeness(name) == 2:
+    import pandas as pd
+
+    for name in roles:
+        is_text = table.columns[name].dtype == object
+        if is_text and len(name) > 2 and spellings.time_likeness(name) == 2:
             return [name]  # reading it will say what is wrong
-    name = next(iter(table.columns))
-    options = f"give {request.spell('time', name)} or {request.spell('time', False)}"
-    first = str(table.columns[name][0])
-    if name in texts and re.search(r"\d[-/:]\d|\d\.\d+\.|^\w{3}[- ]\d\d$", first):
-        request.warn(f"{name!r} is in no known form of time, so it was kept as text; {options}")
+    # Margins, and settings beside the data, are mostly empty.
+    name = next((n for n, column in table.columns.items() if pd.isna(column).mean() < 0.5), "")
     if name not in seen or len(table.columns) < 2 or not _is_monotonic(seen[name]):
         return []
     unit = table.units.get(name, "") or "".join(re.findall(r"[(\[].*", name))
     if spellings.unit_in(unit):
         return [name]
     is_rising = seen[name][0] < seen[name][-1]
-    is_steady = len(seen[name]) > 5 and np.all(np.diff(seen[name]) > 0)
     if (
         _is_calendar(seen[name])
         or (not table.is_named and is_rising)
-        or (name == "T" and is_steady)
+        or (spellings.time_likeness(name.lower(), unit) == 2 and may_be_time(name, table))
     ):
-        request.warn(f"{name!r} was taken as the time, since it runs one way; {options}")
+        request.warn(
+            f"{name!r} was taken as the time, since it runs one way; give "
+            f"{request.spell('time', name)} if it is, and else "
+            f"{request.spell('sample_time', ...)} or {request.spell('time', False)}"
+        )
         return [name]
-    if is_steady:
-        request.warn(f"{name!r} keeps rising, but was not taken as the time; {options}")
     return []
+
+
+def _no_clock(table: Table, roles: dict[str, Any], seen: dict[str, Any], request: Request) -> str:
+    """What to do about a log with no clock, and which column may be one after all."""
+    spell = request.spell
+    text = (
+        "no column was found to be the time, so the rows count as one step apart. Give the seconds "
+        f"between rows with {spell('sample_time', ...)}, or {spell('time', False)} to count rows"
+    )
+    for name in roles:
+        first = table.columns[name][0]
+        share = rising_share(seen[name]) if name in seen else 0
+        if share >= 0.9:
+            is_restarted = not _is_monotonic(seen[name])
+            return (
+                f"{text}. {name!r} keeps rising{', but for restarts' if is_restarted else ''}; "
+                f"if it is the clock, give {spell('time', name)}"
+                + (f" and {spell('order', 'join')}" if is_restarted else "")
+                + f", with {spell('time_unit', 'ms')} or the like unless it counts seconds"
+            )
+        if isinstance(first, str) and re.search(r"\d[-/:]\d|\d\.\d+\.|^\w{3}[- ]\d\d$", first):
+            return (
+                f"{text}. {name!r} is in no known form of time, so it was kept as text; if it is "
+                f"the clock, give {spell('time', name)} with {spell('time_format', ...)}"
+            )
+    return text
 
 
 def _is_fraction(values: Any, table: Table, stamps: str) -> bool:
     """Milliseconds within a second start again, and go with stamps that have none of their own."""
     is_whole = not re.search(r":\d\d[.,:]\d+[.,:]\d|:\d\d[.,]\d", str(table.columns[stamps][0]))
     return bool(
-        is_whole and 0 <= values.min() <= values.max() < 1000 and _repeats(table.columns[stamps])
+        is_whole and 0 <= values.min() <= values.max() < 1000 and repeats(table.columns[stamps])
     )
 
 
@@ -184,31 +225,9 @@ def _is_constant(column: Any) -> bool:
     return bool((column == column[0]).all())
 
 
-def _repeats(column: Any) -> bool:
-    return bool((column[1:] == column[:-1]).any())
-
-
 def _is_monotonic(values: Any) -> bool:
     later, earlier = values[1:], values[:-1]
     return bool(values[0] != values[-1] and ((later >= earlier).all() or (later <= earlier).all()))
-
-
-def _is_hour(name: str, date: str, table: Table) -> bool:
-    """HR is also a heart rate or a humidity. It is the hour only if it makes the rows follow on."""
-    values, days = table.columns[name], table.columns[date]
-    if name.casefold() != "hr":
-        return True
-    steps = np.diff(values)[np.asarray(days[1:] == days[:-1])]
-    is_ordered = not ((steps > 0).any() and (steps < 0).any())
-    return bool(len(steps) and is_ordered and np.nanmax(values) <= 24)
-
-
-def _is_minute(name: str, hour: str, table: Table) -> bool:
-    """After an hour, mm is the minute or the rainfall."""
-    values = table.columns[name]
-    if values.dtype == object or (_finite(values) % 1).any():
-        return False
-    return hour.lower() == "hh" or _is_constant(values) or _repeats(table.columns[hour])
 
 
 def _is_packed_clock(name: str, seen: dict[str, Any], table: Table) -> bool:
@@ -233,11 +252,11 @@ def fields_of(table: Table, names: list[str]) -> dict[str, str]:
     fields: dict[str, str] = {}
     for name in names:
         key = spellings.field_of(name)
-        if key == "month" and name[:2].lower() == "mm" and "hour" in fields:
-            key = "minute" if _is_minute(name, fields["hour"], table) else None
-        if name.lower() == "min" and "max" in map(str.lower, table.columns):
+        hour = fields.get("hour") if key == "month" and name[:2].lower() == "mm" else None
+        if not key or not may_be_time(name, table, hour):
             continue
+        key = "minute" if hour else key
         smaller = {"minute": "hour", "second": "minute", "millisecond": "second"}
-        if key and (key not in smaller or smaller[key] in fields):
+        if key not in smaller or smaller[key] in fields:
             fields.setdefault(key, name)
     return fields

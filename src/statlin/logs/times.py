@@ -85,7 +85,7 @@ def _combined(table: Table, names: list[str], series: list[Any], request: Reques
             rest = columns[counted[0]] if len(counted) == 1 else None
             if rest is not None and counts.is_day_fraction(rest):
                 request.note("the time of day is a share of the day, as in a spreadsheet")
-                return date + _as_duration(counts.seconds_in(rest))
+                return date + counts.microseconds_in(rest).astype("m8[us]")
         keys = [*(("year", "month", "day") if date is None else ()), *counts.PARTS]
         if len(counted) > len(keys) or (date is None and len(counted) < 2):
             raise request.error(f"the columns {checks.listed(names)} do not make up a time")
