@@ -10,7 +10,7 @@ import numpy as np
 from statlin import checks, gaussian
 from statlin.checks import Array, StepError
 from statlin.engine.engine import Records
-from statlin.engine.rows import Rows, is_pandas
+from statlin.engine.rows import Rows
 from statlin.estimators import passes as tempering
 from statlin.estimators import smoothing
 from statlin.estimators.core import Core
@@ -19,8 +19,9 @@ from statlin.estimators.filters import GaussianFilter
 from statlin.estimators.passes import Record
 from statlin.estimators.polish import Polisher
 from statlin.estimators.results import Result
-from statlin.estimators.several import as_records, for_each
+from statlin.estimators.several import read_each
 from statlin.gaussian import Gaussian
+from statlin.labels import is_pandas
 from statlin.rules import Taylor
 
 PASSES = 20
@@ -38,7 +39,7 @@ def learn(
 ) -> Result:
     core, model = fresh._core, fresh.model
     passes, polish = _as_counts(core, passes, polish)
-    reads = _read(fresh, data, time, u)
+    reads = read_each(fresh, data, time, u)
     start = gaussian.marginal(model.prior, slice(len(model._names.states)))
     records = [Record(read.rows, start, fresh._t0) for read in reads]
     unknowns, done = tempering.unknowns_in(model.prior, core), itertools.count(1)
@@ -96,20 +97,6 @@ def _as_counts(core: Core, passes: int | None, polish: int) -> tuple[int, int]:
     if polish and core.outliers:
         raise ValueError("polish is least squares and would ignore outliers=; leave one out")
     return passes, polish
-
-
-def _read(fresh: GaussianFilter, data: Any, time: Any, u: Any) -> list[Data]:
-    each = as_records(data, fresh.model._system.outputs)
-    if each is None:
-        return [fresh._read(data, time, u)]
-    times, inputs = for_each("time", time, len(each)), for_each("u", u, len(each))
-    reads = []
-    for k, arguments in enumerate(zip(each, times, inputs, strict=True)):
-        try:
-            reads.append(fresh._read(*arguments))
-        except (TypeError, ValueError) as error:
-            raise type(error)(f"in record {k}, {error}") from None
-    return reads
 
 
 def _report(

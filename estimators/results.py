@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from statlin import checks
+from statlin import checks, labels
 from statlin.checks import Array, Immutable
+from statlin.engine import times
 from statlin.engine.engine import Records
-from statlin.engine.rows import by_name
 from statlin.estimators.data import Data
 from statlin.estimators.innovation import Innovations
 from statlin.gaussian import Gaussian
@@ -59,7 +59,9 @@ class Result(Immutable, Printable):
         ends: tuple["Filter", "Filter"],
         steps: tuple[Step, ...] | None,
     ) -> None:
-        self._set(t=data.rows.time, mean=records.means, nis=records.nis)
+        self._set(
+            t=times.as_given(data.rows.time, data.origin), mean=records.means, nis=records.nis
+        )
         self._set(loglik=loglik, final=ends[1].state, steps=steps, _records=records, _data=data)
         self._set(_before=ends[0], _after=ends[1])
 
@@ -112,6 +114,7 @@ class Result(Immutable, Printable):
     def changes(self) -> Array:
         """The times, as in `t`, at which adapt="weights" noticed a change in the plant."""
         latest, earlier = self._records.changes, getattr(self._before, "changed_at", None)
+        latest = times.as_given(latest, self._data.origin)
         found = np.unique(latest[latest > (-np.inf if earlier is None else earlier)])
         return checks.read_only(found)
 
@@ -130,9 +133,8 @@ class Result(Immutable, Printable):
 
         names = frame_columns(self._after.model.states)
         values = np.stack([self.mean, self.std], axis=2).reshape(len(self.t), -1)
-        index = (
-            pd.Index(self.t, name="t") if self._data.index is None else pd.Index(self._data.index)
-        )
+        index = pd.Index(self.t, name="t") if self._data.index is None else self._data.index
+        index = pd.Index(labels.copied(index))
         return pd.DataFrame(values, index=index, columns=names)
 
     def forecast(self, time: Any, *, u: ArrayLike | None = None) -> "Result":
@@ -150,17 +152,20 @@ class Result(Immutable, Printable):
 
     def _later(self, count: int) -> Any:
         """The next times: on the data's calendar if it has one, else at their usual spacing."""
-        index, gaps, period = self._data.index, np.diff(self.t), self._after.model._system.period
+        index, origin, own = self._data.index, self._data.origin, self._data.rows.time
+        gaps, period = np.diff(own), self._after.model._system.period
         usual = period or (np.median(gaps[gaps > 0]) if np.any(gaps > 0) else 1.0)
-        time = self.t[-1] + usual * np.arange(1, count + 1)
-        if self._data.origin is None:
+        time = own[-1] + usual * np.arange(1, count + 1)
+        if origin is None:
             return time
+        if isinstance(origin, int):
+            return [origin + round(t) for t in time]
         import pandas as pd
 
         is_dated = isinstance(index, pd.DatetimeIndex) and len(index) > 2
         if is_dated and not period and (step := pd.DatetimeIndex(index, freq="infer").freq):
             return pd.date_range(index[-1], periods=count + 1, freq=step)[1:]
-        return self._data.origin + pd.to_timedelta(time, unit="s")
+        return origin + pd.to_timedelta(time, unit="s")
 
     def diagnose(self, truth: ArrayLike | None = None) -> "Diagnosis":
         """Check the filter's consistency, and say what to change. `truth` is (T, n) true states."""
@@ -190,9 +195,11 @@ class Result(Immutable, Printable):
     def _as_truth(self, truth: Any) -> Array:
         """As (T, n). Unknown constants may be left out, and are then NaN."""
         states, plain = self._after.model.states, self._after.model._names.states
-        labelled = by_name(
-            truth, states if set(states) <= set(getattr(truth, "columns", ())) else plain
-        )
+        truth = labels.as_pandas("truth", truth)
+        names = states if set(states) <= set(getattr(truth, "columns", ())) else plain
+        is_unnamed = labels.are_numbered(plain, "x")
+        labelled = labels.in_order("truth", truth, names, is_unnamed=is_unnamed)
+        labelled = checks.as_array("truth", labelled, finite=False)
         is_plain = np.shape(labelled)[1:] == (len(plain),) or np.ndim(labelled) == len(plain) == 1
         array = checks.as_rows("truth", labelled, len(plain if is_plain else states), finite=False)
         array = np.pad(array, ((0, 0), (0, len(states) - array.shape[1])), constant_values=np.nan)

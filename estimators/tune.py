@@ -10,8 +10,8 @@ import numpy as np
 
 from statlin import checks, rules
 from statlin.checks import Array, StepError
-from statlin.engine.rows import Rows, is_pandas
-from statlin.estimators import em, search
+from statlin.engine.rows import Rows
+from statlin.estimators import em, search, several
 from statlin.estimators.coordinates import Covariance, Parameter, split
 from statlin.estimators.filters import GaussianFilter
 from statlin.models.parts import Continuous
@@ -51,6 +51,7 @@ def tune(
     """Maximise the likelihood of the data, from the model's values, which may be poor.
 
     data, time, u: as for `filter`, or lists of them for several records, which share the prior.
+        One time or u may serve them all.
     free: any of "Q" (or "Qc"), "R", a sensor's name for its R alone, and the names of params.
         Entries of Q and R that start at zero stay zero. To tie entries together, write them as
         expressions of a parameter, and free that.
@@ -64,7 +65,7 @@ def tune(
         raise ValueError(f'method must be "mle" or "em", got {checks.brief(method)}')
     limit, rule = checks.as_count("max_iterations", max_iterations), rule or rules.Taylor()
     records = [
-        GaussianFilter(model, rule=rule)._read(*r).rows for r in _records(model, data, time, u)
+        read.rows for read in several.read_each(GaussianFilter(model, rule=rule), data, time, u)
     ]
     if all(np.isnan(rows.y).all() for rows in records):
         raise ValueError("data must hold at least one measurement")
@@ -86,30 +87,6 @@ def tune(
         )
     return Tuning(
         fitted, problem.values(summit.point), problem.stderr(summit), loglik, summit.converged
-    )
-
-
-def _records(model: StateSpace, data: Any, time: Any, u: Any) -> list[tuple[Any, Any, Any]]:
-    if isinstance(data, (list, tuple)) and len(data) and np.ndim(data[0]):
-        is_row = np.shape(data[0]) == (len(model.outputs),) and not is_pandas(data[0], "Series")
-    else:
-        is_row = np.ndim(data) < 3
-    if is_row:
-        return [(data, time, u)]
-
-    def each(name: str, value: Any, ndim: int) -> list[Any]:
-        """One for each record, or the same for all."""
-        is_list = isinstance(value, (list, tuple)) and len(value) and np.ndim(value[0]) > 0
-        if not is_list and np.ndim(value) <= ndim:
-            return [value] * len(data)
-        if len(value) != len(data):
-            raise ValueError(
-                f"{name} must have an entry for each of the {len(data)} records, got {len(value)}"
-            )
-        return list(value)
-
-    return list(
-        zip(data, each("time", time, 1), each("u", u, 1 + (len(model.inputs) > 1)), strict=True)
     )
 
 

@@ -4,10 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from statlin import checks
+from statlin import checks, labels
 from statlin.checks import Array
-from statlin.engine.rows import Rows, by_name, is_pandas
+from statlin.engine.rows import Rows
 from statlin.estimators.several import as_records
+from statlin.labels import is_pandas
 
 EVEN = 0.25  # how far a time step may be from the usual one, as a share of it
 PIECE = 2000  # rows; long records are sampled in pieces of about this length
@@ -66,7 +67,9 @@ def as_columns(
     name: str, value: Any, names: tuple[Any, ...], width: int | None, gaps: bool
 ) -> Array:
     """Rows of the columns with these names, where both sides have names, or else by position."""
-    if names and hasattr(value, "columns") and not set(names) <= set(value.columns):
+    value = labels.as_pandas(name, value)
+    is_frame = is_pandas(value, "DataFrame")
+    if names and is_frame and not set(names) <= set(value.columns):
         if set(names) & set(value.columns):
             raise ValueError(
                 f"{name} must have the columns {checks.listed(names)}, "
@@ -77,8 +80,8 @@ def as_columns(
                 f"{name}'s columns {checks.listed(value.columns)} were taken for "
                 f"{checks.listed(names)}, in that order; rename them, or pass an array"
             )
-    elif hasattr(value, "columns"):
-        value = by_name(value, names)
+    elif names and is_frame:
+        value = labels.in_order(name, value, names)
     _check_spacing(name, value)
     rows = checks.as_rows(name, value, width, finite=not gaps)
     checks.refuse_where(name, np.isinf(rows), rows, "must be finite, or NaN where missing")
@@ -120,14 +123,15 @@ def _names(record: Any) -> tuple[Any, ...]:
 
 
 def read(u: Any, y: Any) -> tuple[list[Log], Units, Units]:
-    inputs, outputs = as_records(u) or [u], as_records(y) or [y]
+    inputs = as_records(u) or [labels.as_pandas("u", u)]
+    outputs = as_records(y) or [labels.as_pandas("y", y)]
     if len(inputs) != len(outputs):
         raise ValueError(
             f"u and y must hold the same number of records, got {len(inputs)} and {len(outputs)}"
         )
     columns, units = [], []
     for name, records in (("u", inputs), ("y", outputs)):
-        names, found = _names(records[0]), list[Array]()
+        names, found = next(filter(None, map(_names, records)), ()), list[Array]()
         for k, record in enumerate(records):
             label, width = name + f"[{k}]" * (len(records) > 1), found[0].shape[1] if k else None
             found.append(as_columns(label, record, names, width, gaps=name == "y"))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from statlin import checks, gaussian
+from statlin import checks, gaussian, labels
 from statlin.checks import Array, Immutable, StepError
 from statlin.estimators.identification.designs import start
 from statlin.estimators.identification.logs import Log, Units, as_columns
@@ -49,7 +49,7 @@ class Plant(Immutable, Printable):
         the members' median, since single members can stray. The variance adds their scatter to
         the error found in training. It raises if half the members diverge.
         """
-        log = self._read(u, "y_init", y_init if np.ndim(y_init) else [y_init])
+        log = self._read(u, "y_init", self._as_first_rows(y_init))
         if not 0 < len(log.y) <= len(log.u):
             raise ValueError(
                 f"y_init must have from 1 to {len(log.u)} rows, as u has, got {len(log.y)}"
@@ -86,10 +86,24 @@ class Plant(Immutable, Printable):
     def _runners(self) -> list[Member]:
         return [Member(model) for model in self.members]
 
+    def _as_first_rows(self, y: Any) -> Any:
+        """One row may stand alone."""
+        if (frame := labels.as_frame("y_init", y)) is not None:
+            return frame
+        width, names = len(self._outputs.mean), self._outputs.names
+        if labels.as_pairs(y) is not None:
+            is_column = (
+                labels.is_pandas(y, "Series") and width == 1 and set(names).isdisjoint(y.index)
+            )
+            return y if is_column else [y]
+        rows = checks.as_array("y_init", y, finite=False)
+        is_row = rows.ndim == 0 or (rows.ndim == 1 and len(rows) == width > 1)
+        if is_row and labels.is_pandas(y, "Series"):
+            return y.to_frame().T
+        return rows[None] if is_row else y
+
     def _read(self, u: Any, name: str, y: Any) -> Log:
         inputs, outputs = self._inputs, self._outputs
-        if np.ndim(y) == 1 < len(outputs.mean) == len(y) and name == "y_init":
-            y = y.to_frame().T if hasattr(y, "to_frame") else [y]
         return Log(
             as_columns("u", u, inputs.names, len(inputs.mean), gaps=False),
             as_columns(name, y, outputs.names, len(outputs.mean), gaps=True),

@@ -3,19 +3,16 @@
 import sys
 from typing import Any
 
-import numpy as np
-
 from statlin.estimators.many.call import Call
 from statlin.estimators.results import Result
+from statlin.estimators.several import are_tables
 
 __all__ = ["Call", "is_many", "run"]
 
 
 def is_many(data: Any, by: Any) -> bool:
     """Whether these arguments are for `run`."""
-    if isinstance(data, (list, tuple)) and by is None:
-        return len(data) > 0 and np.ndim(data[0]) == 2
-    return by is not None or getattr(data, "ndim", 0) == 3 or _is_dask(data)
+    return by is not None or _is_dask(data) or are_tables(data)
 
 
 def run(call: Call, data: Any, time: Any, u: Any, by: Any) -> Result:

@@ -26,6 +26,7 @@ from statlin.estimators.many.results import Several
 from statlin.estimators.results import Result, frame_columns
 
 PART, ROW, INDEX = "__statlin_part", "__statlin_row", "__statlin_index"
+KEY = "__statlin_key"
 _LOADING = threading.Lock()
 
 
@@ -58,9 +59,7 @@ class LazyResult(Several):
         # The workers' own threads fill the cores.
         sent = dask.delayed(cloudpickle.dumps(dataclasses.replace(call, n_jobs=call.n_jobs or 1)))
         tagged = [dask.delayed(_tag)(part, k, how) for k, part in enumerate(data.to_delayed())]
-        gathered = _from_parts(tagged, _tag(data._meta, 0, how)).shuffle(
-            on=[name if name in how.columns else INDEX for name in how.by]
-        )
+        gathered = _from_parts(tagged, _tag(data._meta, 0, how)).shuffle(on=KEY)
         pairs = [dask.delayed(_run, nout=2)(sent, part, how) for part in gathered.to_delayed()]
         self._set(_call=call, _source=data, _reading=how)
         self._set(_frames=[pair[0] for pair in pairs], _summaries=[pair[1] for pair in pairs])
@@ -125,12 +124,12 @@ def _check(call: Call, meta: Any, time: Any, u: Any, by: Any) -> Reading:
             "a Dask DataFrame needs by= to name its series; for one long series, pass its "
             "partitions to advance in turn"
         )
-    if hasattr(time, "dask") or np.ndim(time) or not (u is None or splits.are_names(u)):
+    if hasattr(time, "dask") or np.ndim(time) or not (u is None or reading.are_names(u)):
         raise TypeError("with a Dask DataFrame, time and u must be names of its columns")
     model, names, columns = call.model, splits.id_names(by), list(meta.columns)
     reading.from_frame(model, splits.take_ids(meta, by)[1], time, u)
     if set(model.outputs) <= set(columns):
-        inputs = model.inputs if u is None else checks.as_items(u)
+        inputs = model.inputs if u is None else [checks.as_name("u", n) for n in checks.as_items(u)]
         needed = {*names, getattr(time, "name", time), *inputs, *model.outputs}
         columns = [name for name in columns if name in needed]
     return Reading(time, u, names, columns, meta.index.name, frame_columns(model.states))
@@ -142,13 +141,32 @@ def _from_parts(parts: list[Any], meta: Any, divisions: Any = None) -> Any:
 
 
 def _tag(part: Any, number: int, how: Reading) -> Any:
-    splits.take_ids(part, how.by)  # a missing id is refused here, where its row is known
+    ids = splits.take_ids(part, how.by)[0]  # a missing id is refused here, where its row is known
     tagged = part[how.columns].reset_index(drop=True)
     for name in how.by:  # each partition may have categories of its own
         if name in how.columns and isinstance(kind := tagged[name].dtype, pd.CategoricalDtype):
             tagged[name] = tagged[name].astype(kind.categories.dtype)
     tagged[INDEX], tagged[PART], tagged[ROW] = part.index, number, np.arange(len(part))
+    tagged[KEY] = _hashed(ids)
     return tagged
+
+
+def _hashed(ids: Any) -> Any:
+    """Equal for equal ids, though files may hold them in different units and types."""
+    levels = {}
+    for k in range(ids.nlevels):
+        level = ids.get_level_values(k)
+        if isinstance(level.dtype, pd.CategoricalDtype):
+            level = level.astype(level.dtype.categories.dtype)
+        level = level.infer_objects()
+        if level.dtype.kind == "M" or level.inferred_type in ("date", "datetime"):
+            level = pd.to_datetime(level, utc=True).as_unit("s")
+        elif level.dtype.kind == "m":
+            level = pd.TimedeltaIndex(level).as_unit("s")
+        elif level.dtype.kind in "biuf":
+            level = level.astype(np.float64) + 0.0  # which makes -0.0 a plain zero
+        levels[k] = level
+    return pd.util.hash_pandas_object(pd.DataFrame(levels), index=False).to_numpy()
 
 
 def _untag(part: Any, how: Reading) -> Any:

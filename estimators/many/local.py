@@ -10,14 +10,14 @@ from statlin.estimators.filters import GaussianFilter
 from statlin.estimators.many import looping, sharing, table, threads
 from statlin.estimators.many.call import Call
 from statlin.estimators.many.results import ManyResult, Outcome, blank, place
-from statlin.estimators.many.splits import Grouped, Split, Stacked
-from statlin.estimators.many.table import Found
+from statlin.estimators.many.splits import Grouped, Split, stacked
+from statlin.estimators.many.table import Found, Table
 
 
 def run(call: Call, data: Any, time: Any, u: Any, by: Any) -> ManyResult:
     if time is None:
         warn_of_unused_times(call.model, data)
-    split = Stacked(data, time, u) if by is None else Grouped(data, time, u, by)
+    split = stacked(call.model, data, time, u) if by is None else Grouped(data, time, u, by)
     # Another core copies the data while this one reads them and works out shared covariances.
     with threads.meanwhile(split.detach, split.borrowed, threads.count(call.n_jobs)):
         found = _compiled(call, split) if isinstance(call.estimator, GaussianFilter) else None
@@ -43,6 +43,15 @@ def _compiled(call: Call, split: Split) -> Found | None:
     is_iterated = core.recipe.iterations > 1 and core.model._nonlinear_part()
     if smooths and (is_iterated or core.model._system.is_joint):
         return None  # Python steers these smoothers, and is a small part of their cost
+    found = _run_table(call, read)
+    if np.any(read.offset):
+        found.time = found.time + read.offset
+    return found
+
+
+def _run_table(call: Call, read: Table) -> Found:
+    core, t0, smooths = call.estimator._core, call.estimator._t0, call.method == "smooth"
+    split = read.split
     shared = sharing.run(core, t0, read, smooths, call.n_jobs)
     left = np.flatnonzero(~(read.suspects if shared is None else read.suspects | shared.is_done))
     if shared and not len(left):

@@ -8,8 +8,10 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike
 
-from statlin import checks, gaussian
+from statlin import checks, gaussian, labels
 from statlin.checks import Array, read_only
+from statlin.engine.times import as_times
+from statlin.estimators import several
 from statlin.estimators.many.call import Call, named
 from statlin.estimators.many.splits import Split
 from statlin.estimators.many.table import Found
@@ -166,7 +168,7 @@ class ManyResult(Several):
         """The columns <state> and <state>_std: on the data's index, or else on id and time."""
         import pandas as pd
 
-        split, model, index = self._split, self._call.model, self._split.index
+        split, model, index = self._split, self._call.model, labels.copied(self._split.index)
         names = frame_columns(model.states)
         if index is None:
             ids = pd.Index(self.ids, name="series") if isinstance(self.ids, range) else self.ids
@@ -180,8 +182,11 @@ class ManyResult(Several):
 
         `time` is a number of steps, (H,) or (N, H). `u` is (H, inputs) or (N, H, inputs).
         """
-        times: Any = np.asarray(time) if np.ndim(time) == 2 else [time] * len(self)
-        inputs: Any = u if np.ndim(u) == 3 else [u] * len(self)  # type: ignore[arg-type]
+        times = as_times("time", time) if np.ndim(time) == 2 else [time] * len(self)
+        if several.are_tables(u):
+            inputs = several.as_records(u, self._call.model.inputs) or []
+        else:
+            inputs = [labels.as_pandas("u", u)] * len(self)
         for name, given in (("time", times), ("u", inputs)):
             if len(given) != len(self):
                 raise ValueError(f"{name} must cover the {len(self)} series, got {len(given)}")

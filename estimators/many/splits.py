@@ -1,15 +1,19 @@
 """Tells the series in an array or a DataFrame apart."""
 
+import copy
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from statlin import checks
+from statlin import checks, labels
 from statlin.backend import Indices
 from statlin.checks import Array
-from statlin.engine.rows import by_name, is_pandas
+from statlin.engine import times
 from statlin.estimators import data as reading
+from statlin.estimators import several
+from statlin.estimators.many.call import named
+from statlin.labels import copied, is_pandas
 from statlin.models.state_space import StateSpace
 
 
@@ -69,11 +73,6 @@ class Stacked(Split):
     """An array (N, T, m)."""
 
     def __init__(self, data: Any, time: Any, u: Any) -> None:
-        if isinstance(data, (list, tuple)) and len({np.shape(item) for item in data}) > 1:
-            raise ValueError(
-                "the series in data must all have one shape; pad them with NaN, or use a "
-                "DataFrame with by="
-            )
         is_ready = type(data) is np.ndarray and data.dtype == np.float64 and data.flags.carray
         self.y = data if is_ready else checks.as_array("data", data, finite=False)
         if not self.y.size:
@@ -83,7 +82,7 @@ class Stacked(Split):
         self.ids, self.bounds = range(count), np.arange(0, (count + 1) * length, length)
         if isinstance(time, str):
             raise TypeError(f"time names the column {time!r}, but the data are not a DataFrame")
-        self.time, self.u = _copied(time), _copied(u)
+        self.time, self.u = _own_times(time), _own_inputs(u)
         if time is not None and self.time.shape not in ((length,), self.shape):
             raise ValueError(
                 f"time must have shape ({length},) or {self.shape}, got shape {self.time.shape}"
@@ -98,7 +97,7 @@ class Stacked(Split):
         import pandas as pd
 
         given = t if self.time is None else np.asarray(self.time)
-        is_dated = given.dtype.kind in "MO"
+        is_dated = given.dtype.kind in "MO" or times.large_origin("time", given) is not None
         return pd.Index(np.broadcast_to(given if is_dated else t, self.shape).ravel(), name="t")
 
     def one(self, k: int) -> tuple[Any, Any, Any]:
@@ -122,14 +121,53 @@ class Stacked(Split):
             self.y, self.borrowed = self.y.copy(), 0
 
 
+def stacked(model: StateSpace, data: Any, time: Any, u: Any) -> Stacked:
+    """From an array, or a list of equally long records, of which tables are read by name."""
+    if type(data) is not np.ndarray and (records := several.each(model, data, time, u)):
+        if len({len(record) for record, _, _ in records}) > 1:
+            raise ValueError(
+                "the series in data must all have one shape; pad them with NaN, or use a "
+                "DataFrame with by="
+            )
+        if any(labels.index_of(record) is not None for record, _, _ in records):
+            return Stacked(*_from_tables(model, records))
+        data = [record for record, _, _ in records]
+    if type(u) is not np.ndarray and several.are_tables(u):
+        u = [_as_inputs(each, model) for each in several.as_records(u, model.inputs) or ()]
+    return Stacked(data, time, u)
+
+
+def _from_tables(model: StateSpace, records: list[tuple[Any, Any, Any]]) -> list[Any]:
+    """The y, time and u of all series."""
+    found = []
+    for k, record in enumerate(records):
+        try:
+            y, time, u = reading.unpacked(model, *record)
+            y = checks.as_rows("data", y, model._system.outputs, finite=False)
+            time = None if time is None else np.asarray(times.as_times("time", time))
+            found.append((y, time, _as_inputs(u, model)))
+        except (TypeError, ValueError) as error:
+            raise named(k, error) from error
+    parts = []
+    for name, each in zip(("data", "time", "u"), zip(*found, strict=True), strict=True):
+        if len({None if part is None else part.dtype.kind in "mMO" for part in each}) > 1:
+            raise ValueError(f"the series must all have the same kind of {name}, or all have none")
+        if len(set(map(np.shape, each))) > 1:
+            raise ValueError(f"{name} must have one row for each row of every series")
+        parts.append(None if each[0] is None else np.stack(each))
+    return parts
+
+
 class Grouped(Split):
     """A DataFrame, with its series in the order of their first rows."""
 
     def __init__(self, frame: Any, time: Any, u: Any, by: Any) -> None:
+        frame = labels.as_pandas("data", frame)
         if not is_pandas(frame, "DataFrame"):
             raise TypeError(
                 f"by names a column, so data must be a DataFrame, got {type(frame).__name__}"
             )
+        frame = copied(frame)
         keys, self.frame = take_ids(frame, by)
         if not len(frame):
             raise ValueError("data must have at least one row")
@@ -139,9 +177,9 @@ class Grouped(Split):
         if (codes[1:] < codes[:-1]).any():
             # NumPy sorts short integers by radix, in linear time.
             self.order = codes.astype(np.min_scalar_type(len(ids))).argsort(kind="stable")
-        self.by_row = {"time": np.ndim(time) > 0, "u": u is not None and not are_names(u)}
-        self.time = _copied(time) if self.by_row["time"] else time
-        self.u = _copied(u) if self.by_row["u"] else u
+        self.by_row = {"time": np.ndim(time) > 0, "u": u is not None and not reading.are_names(u)}
+        self.time = _own_times(time) if self.by_row["time"] else time
+        self.u = _own_inputs(u) if self.by_row["u"] else copy.copy(u)
         for name, value in (("time", self.time), ("u", self.u)):
             if self.by_row[name] and value.shape[:1] != self.shape:
                 raise ValueError(
@@ -156,9 +194,7 @@ class Grouped(Split):
 
     def columns(self, model: StateSpace) -> tuple[Array, Any, Array | None]:
         # An infinite value fails its own series alone, whose error then quotes the word.
-        y, time, u = reading.from_frame(model, self.frame, self.time, self.u, word=np.inf)
-        if time is None and self.frame.index.inferred_type in reading.TIME_KINDS:
-            time = self.frame.index
+        y, time, u = reading.unpacked(model, self.frame, self.time, self.u, word=np.inf)
         u = _as_inputs(u, model)
         if self.order is None:
             return y, time, u
@@ -192,24 +228,25 @@ def id_names(by: Any) -> list[Any]:
     return names
 
 
-def are_names(u: Any) -> bool:
-    is_listed = isinstance(u, (list, tuple)) or is_pandas(u, "Index")
-    return isinstance(u, str) or (is_listed and all(isinstance(item, str) for item in u))
-
-
 def _as_inputs(u: Any, model: StateSpace) -> Array | None:
     if u is None:
         return None
     if not model.inputs:
         raise ValueError("u was given, but the model has no inputs")
-    return checks.as_rows("u", by_name(u, model.inputs), len(model.inputs), finite=False)
+    return checks.as_rows(
+        "u", labels.inputs_in_order(u, model.inputs), len(model.inputs), finite=False
+    )
 
 
-def _copied(value: Any) -> Any:
-    if value is None:
-        return None
-    is_labelled = is_pandas(value, "DataFrame", "Series", "Index")
-    return value.copy() if is_labelled else np.array(value, subok=True)
+def _own_times(time: Any) -> Any:
+    return None if time is None else copied(times.as_times("time", time))
+
+
+def _own_inputs(u: Any) -> Any:
+    u = labels.as_pandas("u", u)
+    if u is None or is_pandas(u, "DataFrame"):
+        return copied(u)
+    return checks.as_array("u", u, finite=False)
 
 
 def _taken(value: Any, rows: Any) -> Any:

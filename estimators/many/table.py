@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from statlin import checks
 from statlin.checks import Array
-from statlin.engine import rows
-from statlin.engine.rows import Rows, is_pandas
+from statlin.engine import rows, times
+from statlin.engine.rows import Rows
 from statlin.estimators import data as reading
 from statlin.estimators.many.splits import Split
 from statlin.models.state_space import StateSpace
@@ -30,6 +30,7 @@ class Table(NamedTuple):
     u: Array
     y: Array
     suspects: Mask
+    offset: float | Array = 0.0  # what was taken off times that are large whole numbers
 
     def of(self, values: Array, k: int) -> Array:
         return values[self.split.rows(k)] if len(values) == len(self.y) else values
@@ -71,48 +72,61 @@ def read(split: Split, model: StateSpace, t0: float, origin: Any) -> Table:
             f"u must be given: the model has the inputs {checks.listed(system.inputs)}"
         )
     suspects = np.zeros(len(firsts), dtype=bool)
+    offset = times.as_given(0.0, origin)
     if time is None:
         numbers = np.arange(split.shape[1]) if len(split.shape) == 2 else split.numbers
         seconds = (0.0 if math.isnan(t0) else t0) + (system.period or 1.0) * numbers
     elif len(time) < len(y):
-        seconds, found = rows.as_seconds("time", time, origin)
-        reading.check_calendar("time", origin, found, t0)
+        seconds, origin = reading.as_seconds(model, "time", time, origin, t0)
+        offset = times.as_given(0.0, origin)
         rows.check_order(seconds, t0)
         suspects[:] = seconds[0] > t0 and model._steps_vary_by_row
     else:
-        seconds = _as_seconds(time, split, t0, origin)
+        seconds, offset = _as_seconds(time, split, model, t0, origin)
         is_bad = np.append(False, seconds[1:] < seconds[:-1])
         is_bad[firsts] = (seconds[firsts] < t0) | (seconds[firsts] > t0) & model._steps_vary_by_row
         suspects = np.logical_or.reduceat(is_bad | ~np.isfinite(seconds), firsts)
     table = Table(
-        split, seconds, np.zeros((0, len(system.inputs))) if u is None else u, y, suspects
+        split, seconds, np.zeros((0, len(system.inputs))) if u is None else u, y, suspects, offset
     )
     if u is not None and not np.isfinite(u).all():
         _check_inputs(table, model)
     return table
 
 
-def _as_seconds(time: Any, split: Split, t0: float, origin: Any) -> Array:
-    """NaN where a time is missing. Without an origin, each series counts from its first date."""
-    if not is_pandas(time, "Series", "Index") and time.dtype.kind in "biuf":
-        return checks.as_array("time", time, finite=False)
+def _as_seconds(
+    time: Any, split: Split, model: StateSpace, t0: float, origin: Any
+) -> tuple[Array, float | Array]:
+    """The times, NaN where one is missing, and their offset.
+
+    Without an origin, each series counts from its own first date or large whole number.
+    """
+    time = times.as_times("time", time)
+    if type(time) is np.ndarray and time.dtype.kind == "f" and not isinstance(origin, int):
+        return checks.as_array("time", time, finite=False), 0.0
     import pandas as pd
 
-    def known(index: Any) -> tuple[Array, Any]:
-        seconds, is_known = np.full(len(index), np.nan), ~index.isna()
-        if index.dtype.kind in "iuf":
-            return index.to_numpy(dtype=np.float64, na_value=np.nan, copy=True), origin
-        seconds[is_known], found = rows.as_seconds("time", index[is_known], origin)
-        return seconds, found
-
     index = pd.Index(time)
-    index = index.to_timestamp() if isinstance(index, pd.PeriodIndex) else index
-    seconds, found = known(index)
-    reading.check_calendar("time", origin, found, t0)
-    if found is None or origin is not None:
-        return seconds
-    stamps = pd.DatetimeIndex(index)
-    return known(stamps - stamps[split.bounds[:-1]].repeat(split.lengths))[0]
+    if index.dtype.kind == "f":
+        offset = times.as_given(0.0, origin)
+        return index.to_numpy(dtype=np.float64, na_value=np.nan) - offset, offset
+    is_known = ~index.isna()
+    if not is_known.any():
+        return np.full(len(index), np.nan), 0.0
+    # Any known time will do for a gap, since that series is then run alone.
+    index = index if is_known.all() else index.where(is_known, index[is_known.argmax()])
+    seconds, found = reading.as_seconds(model, "time", index, origin, t0)
+    offset = times.as_given(0.0, found)
+    if origin is None and isinstance(found, int):
+        whole = np.asarray(index, dtype=object)
+        starts = whole[split.bounds[:-1]].repeat(split.lengths)
+        seconds, offset = (whole - starts).astype(np.float64), starts.astype(np.float64)
+    elif origin is None and found is not None:
+        stamps = pd.DatetimeIndex(index)
+        starts = stamps[split.bounds[:-1]].repeat(split.lengths)
+        seconds = times.as_seconds("time", stamps - starts, None)[0]
+    seconds[~is_known] = np.nan
+    return seconds, offset
 
 
 def _check_inputs(table: Table, model: StateSpace) -> None:

@@ -4,7 +4,7 @@ import numbers
 import sys
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -12,9 +12,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from statlin.printable import visible
+
 Array = NDArray[np.float64]
 
 MAX_BYTES = 4 * 2**30
+EXACT = 2**53  # a float holds every whole number below this
+_FLOATS = frozenset([float, int, np.float64])
 _IS_QUIET = ContextVar("is_quiet", default=False)
 _ROUNDING = 1e-8  # in units of a correlation, so that the checks do not depend on scale
 
@@ -24,22 +28,63 @@ class StepError(ValueError):
 
 
 def as_array(name: str, value: Any, *, finite: bool = True) -> Array:
-    """A fresh float64 array. Masked entries become NaN."""
+    """A fresh float64 array. What is masked, None or pandas' NA becomes NaN, at any depth."""
     try:
-        raw = np.asarray(value)
+        raw = np.asarray(_unmasked(value))
         if raw.dtype.kind not in "biufO" or value is None:
             raise TypeError
-        array = np.array(raw, dtype=np.float64, order="C")
-    except (TypeError, ValueError):
+        array = np.array(_real(raw) if raw.dtype.kind == "O" else raw, dtype=np.float64, order="C")
+    except (TypeError, ValueError, OverflowError):
         raise TypeError(f"{name} must be real numbers, got {brief(value)}") from None
-    if hasattr(value, "filled"):
-        array[np.ma.getmaskarray(value)] = np.nan
-    for k, item in enumerate(value if array.ndim > 1 and isinstance(value, (list, tuple)) else ()):
-        if hasattr(item, "filled"):
-            array[k][np.ma.getmaskarray(item)] = np.nan
+    if raw.dtype.kind in "iuO":
+        warn_of_rounding(name, raw, array)
     if finite:
         refuse_where(name, ~np.isfinite(array), array, "must be finite")
     return array
+
+
+def _unmasked(value: Any) -> Any:
+    """With NaN for what is masked, and a row of NaN for a row that is missing as a whole."""
+    if not isinstance(value, (list, tuple)):
+        if type(value) is np.ndarray or not hasattr(value, "filled"):
+            return value
+        data = np.ma.getdata(value)
+        if data.dtype.kind not in "biufO" or not np.ma.is_masked(value):
+            return data
+        return np.where(np.ma.getmaskarray(value), np.nan, data)
+    if _FLOATS.issuperset(map(type, value)):
+        return value
+    items = [None if item is np.ma.masked else _unmasked(item) for item in value]
+    if not any(item is None for item in items):
+        return items
+    shape = next((np.shape(item) for item in items if item is not None), ())
+    return [np.full(shape, np.nan) if item is None else item for item in items]
+
+
+def _real(objects: NDArray[Any]) -> NDArray[Any]:
+    """NumPy would drop an imaginary part or a unit of time, and stumble on NA."""
+    kinds = set(map(type, objects.flat))
+    if any(issubclass(kind, (np.complexfloating, np.datetime64, np.timedelta64)) for kind in kinds):
+        raise TypeError
+    gaps = {kind for kind in kinds if kind.__name__ in ("NAType", "MaskedConstant")}
+    if not gaps:
+        return objects
+    is_gap = np.reshape([type(item) in gaps for item in objects.flat], objects.shape)
+    return np.where(is_gap, np.nan, objects)
+
+
+def warn_of_rounding(name: str, given: Any, floats: Array) -> None:
+    """Say so if whole numbers have changed on their way to these floats."""
+    is_large = np.abs(floats) >= EXACT
+    if not is_large.any():
+        return
+    for item in given[is_large].tolist():
+        if is_whole(item) and int(item) != int(float(item)):
+            warn(
+                f"{name} holds whole numbers such as {item} that a float can only round; "
+                "subtract an offset first"
+            )
+            return
 
 
 def refuse_where(name: str, bad: NDArray[np.bool_], array: Array, expected: str) -> None:
@@ -158,9 +203,16 @@ def as_items(value: Any) -> list[Any]:
 def as_names(name: str, value: Any) -> tuple[str, ...]:
     if isinstance(value, (set, frozenset)):
         raise TypeError(f"{name} needs an order, so it cannot be a set")
+    warn_of_values(name, value)
     names = tuple(as_name(name, item) for item in as_items(value))
     refuse_repeats(name, names)
     return names
+
+
+def warn_of_values(name: str, value: Any) -> None:
+    """A dict can stand for its keys, but its values would be lost without a word."""
+    if isinstance(value, Mapping) and any(item is not None for item in value.values()):
+        warn(f"{name} takes only names, so the values in {brief(value)} are ignored; give a list")
 
 
 def refuse_repeats(name: str, names: Iterable[str]) -> None:
@@ -182,12 +234,14 @@ def as_indices(name: str, items: Iterable[Any], names: Sequence[str]) -> tuple[i
     return tuple(sorted(found))
 
 
-def check_size(what: str, numbers: float, advice: str) -> None:
+def check_size(what: str, numbers: float, advice: str, limit: int = MAX_BYTES) -> None:
     """Refuse an allocation at once, rather than let it exhaust the machine."""
-    if 8 * numbers > MAX_BYTES:
+    if 8 * numbers > limit:
+        needed = min(numbers, 1e300) / 2**27
+        digits = next((k for k in range(3, 12) if float(f"{needed:.{k}g}") > limit / 2**30), 12)
         raise ValueError(
-            f"{what} would need {8 * numbers / 2**30:.3g} GiB, over the limit of "
-            f"{MAX_BYTES // 2**30} GiB; {advice}"
+            f"{what} would need {needed:.{digits}g} GiB, over the limit of "
+            f"{limit // 2**30} GiB; {advice}"
         )
 
 
@@ -237,4 +291,4 @@ def warn(text: str) -> None:
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("statlin."):
         level, frame = level + 1, frame.f_back
     if not _IS_QUIET.get():
-        warnings.warn(text, RuntimeWarning, stacklevel=level)
+        warnings.warn(visible(text), RuntimeWarning, stacklevel=level)

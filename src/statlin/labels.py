@@ -24,6 +24,14 @@ def _is_from(library: str, value: Any, *kinds: str) -> bool:
     return module is not None and isinstance(value, tuple(getattr(module, k) for k in kinds))
 
 
+def is_plain(value: Any) -> bool:
+    """A quick test for what surely has no names: a number, a list of numbers, or a bare array."""
+    kind = type(value)
+    if kind is list or kind is tuple:
+        return not value or type(value[0]) in (float, int, np.float64)
+    return kind in _PLAIN or (kind is np.ndarray and value.dtype.kind != "V")
+
+
 def are_names(labels: Iterable[Any]) -> bool:
     """Numbers and dates that label an axis are not names."""
     if getattr(getattr(labels, "dtype", None), "kind", "O") not in "OUS":
@@ -64,7 +72,7 @@ def as_frame(name: str, value: Any) -> Any:
     That is a frame that narwhals knows (polars, Arrow and more, lazy or not), xarray's labelled
     arrays, a structured array, a dict or named tuple of columns, or a list of labelled rows.
     """
-    if type(value) in _PLAIN:
+    if is_plain(value):
         return None
     if is_pandas(value, "DataFrame"):
         return value
@@ -84,6 +92,30 @@ def as_frame(name: str, value: Any) -> Any:
     if _is_from("polars", value, "Series") and hasattr(value.dtype, "fields"):
         value = value.struct.unnest()
     return _from_library(name, value) if hasattr(type(value), "columns") else None
+
+
+def as_pandas(name: str, value: Any) -> Any:
+    """A table as a DataFrame, another library's column as a Series, and the rest as it is."""
+    frame = as_frame(name, value)
+    return as_column(value) if frame is None else frame
+
+
+def index_of(value: Any) -> Any:
+    """The labels of a record's rows, or None."""
+    if _is_from("xarray", value, "DataArray") and value.ndim:
+        return value.indexes.get(value.dims[0])
+    return value.index if is_pandas(value, "DataFrame", "Series") else None
+
+
+def copied(value: Any) -> Any:
+    """An array or a pandas object that shares no memory with this one, in its index either."""
+    if is_pandas(value, "DataFrame", "Series"):
+        other = value.copy()
+        other.index = copied(value.index)
+        return other
+    if is_pandas(value, "Index"):
+        return value.copy(deep=True)
+    return None if value is None else np.array(value, subok=True)
 
 
 def _from_library(name: str, value: Any) -> Any:
@@ -166,15 +198,29 @@ def _from_xarray(name: str, value: Any) -> Any:
                 "needed; for many series, pass its to_dataframe() with by="
             )
         return value.to_dataframe() if value.sizes else None
-    named = named_dimensions(value)
+    named = _named_dimensions(value)
     return value.transpose(..., named[-1]).to_pandas() if named and value.ndim == 2 else None
 
 
-def named_dimensions(value: Any) -> list[Any]:
+def _named_dimensions(value: Any) -> list[Any]:
     """The dimensions of an xarray DataArray that are labelled with names."""
     if not _is_from("xarray", value, "DataArray"):
         return []
     return [dim for dim in value.dims if are_names(value.indexes.get(dim, ()))]
+
+
+def unstacked(value: Any, names: Sequence[str] | None) -> list[Any]:
+    """The records in a list or a 3-D array. xarray's labels say which axis is which."""
+    if not _is_from("xarray", value, "DataArray"):
+        return list(value)
+    named = _named_dimensions(value)
+    matching = [dim for dim in named if set(value.indexes[dim]) & set(names or ())]
+    # Other names, on the first axis, are those of the records.
+    others = [dim for dim in named if dim != value.dims[0]]
+    columns = (matching or others or value.dims)[-1]
+    rest = [dim for dim in value.dims if dim != columns]
+    rest.sort(key=lambda dim: value[dim].dtype.kind in "Mm")
+    return list(value.transpose(*rest, columns))
 
 
 def in_order(
@@ -187,9 +233,11 @@ def in_order(
     is_row: whether one row is expected, which a table of one row then gives too.
     is_unnamed: whether `names` were made up for want of the user's, and so need not match.
     """
-    if type(value) in _PLAIN or (type(value) is np.ndarray and value.dtype.kind != "V"):
+    if is_plain(value):
         return value
     frame = None if is_row and isinstance(value, (Mapping, tuple)) else as_frame(name, value)
+    if frame is not None and is_row and frame.shape[1] == 1 < min(len(frame), len(names)):
+        return in_order(name, frame.iloc[:, 0], names, is_row=True, is_unnamed=is_unnamed)
     if frame is not None:
         places = _places(name, value, list(frame.columns), names, is_unnamed)
         chosen = frame.iloc[:, places]
@@ -227,11 +275,18 @@ def _places(
 
 def inputs_in_order(u: Any, names: Sequence[str], *, is_row: bool = False) -> Any:
     """`in_order` for a model's inputs, which are u, or u0, u1 and so on, if it names none."""
-    is_unnamed = tuple(names) in (("u",), tuple(f"u{k}" for k in range(len(names))))
+    if is_plain(u):
+        return u
+    is_unnamed = tuple(names) == ("u",) or are_numbered(names, "u")
     return in_order("u", u, names, is_row=is_row, is_unnamed=is_unnamed)
 
 
 def states_in_order(name: str, value: Any, names: Sequence[str], *, is_row: bool = False) -> Any:
     """Likewise for its states, which are x0, x1 and so on."""
-    is_unnamed = tuple(names) == tuple(f"x{k}" for k in range(len(names)))
-    return in_order(name, value, names, is_row=is_row, is_unnamed=is_unnamed)
+    if is_plain(value):
+        return value
+    return in_order(name, value, names, is_row=is_row, is_unnamed=are_numbered(names, "x"))
+
+
+def are_numbered(names: Sequence[str], stem: str) -> bool:
+    return all(name == f"{stem}{k}" for k, name in enumerate(names))

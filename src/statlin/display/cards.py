@@ -10,6 +10,7 @@ import numpy as np
 from statlin import Plant
 from statlin.display import equations, notation
 from statlin.display.notation import MOST, Math, count, listing, number
+from statlin.engine.times import calendar
 from statlin.estimators.filters import GaussianFilter
 from statlin.estimators.kbnn import KBNN
 from statlin.estimators.learner import BNNLearner
@@ -183,7 +184,8 @@ def _filter(kf: GaussianFilter) -> Card:
 def _result(result: Result) -> Card:
     if type(result) is not Result:  # its arrays may have other axes
         return Card(repr(result))
-    model, origin, weights = result._after.model, result._data.origin, result.weights
+    model, weights = result._after.model, result.weights
+    origin = calendar(result._data.origin)
     ends = [number(result.t[k], 12) for k in (0, -1)]
     if origin is not None:
         import pandas as pd

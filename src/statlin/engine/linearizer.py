@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from statlin import checks, gaussian, rules
+from statlin import checks, gaussian, labels, rules
 from statlin.checks import Array
 from statlin.engine.system import Part, Scope, System
 from statlin.functions import MapFunction
@@ -48,7 +48,7 @@ class Linearizer:
     def _inputs(self, u: Any) -> Array:
         names, part = self.system.inputs, self.part
         if u is not None:
-            return checks.as_vector("u", u, len(names))
+            return checks.as_vector("u", labels.inputs_in_order(u, names, is_row=True), len(names))
         if (part.needs or part.may_need) and not self.in_inputs.is_linear:
             raise ValueError(f"u must be given: {part.label} depends on {checks.listed(names)}")
         return np.zeros(len(names))

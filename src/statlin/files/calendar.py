@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from statlin import checks
-from statlin.engine.rows import is_pandas
 from statlin.files import limits
 from statlin.files.objects import Fields, register, shaped, spend
+from statlin.labels import is_pandas
 
 UNITS = ("s", "ms", "us", "ns")
 # Of an index that is held as plain values. A name from a file never reaches pandas unchecked.
@@ -19,8 +19,8 @@ DTYPES = ("object", "str", "string", "boolean", "Float32", "Float64", *NUMBERS)
 
 
 def as_origin(value: Any) -> Any:
-    if value is not None and not is_pandas(value, "Timestamp"):
-        raise ValueError(f"origin must be a datetime, got {checks.brief(value)}")
+    if value is not None and type(value) is not int and not is_pandas(value, "Timestamp"):
+        raise ValueError(f"origin must be a datetime or a whole number, got {checks.brief(value)}")
     return value
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from statlin import checks
 from statlin.engine.engine import Records
 from statlin.engine.host import extended
-from statlin.engine.rows import Rows, is_pandas
+from statlin.engine.rows import Rows
 from statlin.estimators.base import Filter
 from statlin.estimators.data import Data
 from statlin.estimators.innovation import Innovations, from_heads
@@ -16,6 +16,7 @@ from statlin.estimators.tune import Tuning
 from statlin.files import beliefs, calendar
 from statlin.files.objects import Fields, Ragged, as_row_numbers, refuse_unknown, register, shaped
 from statlin.gaussian import Gaussian
+from statlin.labels import is_pandas
 from statlin.models.state_space import StateSpace
 from statlin.models.writings import ByName
 

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from statlin import checks
-from statlin.engine.rows import is_pandas
 from statlin.estimators.base import Filter
 from statlin.estimators.many.call import Call
 from statlin.estimators.many.results import Forecasts, ManyResult, Outcome
@@ -14,6 +13,7 @@ from statlin.estimators.many.table import Found
 from statlin.estimators.results import Result
 from statlin.files import calendar
 from statlin.files.objects import Fields, register, shaped
+from statlin.labels import is_pandas
 
 
 def _write_table(table: Any) -> Fields:

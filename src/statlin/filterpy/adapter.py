@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from statlin import checks, gaussian, rules
 from statlin.checks import Array
-from statlin.filterpy.conventions import flat, like
+from statlin.filterpy.conventions import flat_outputs, flat_state, like
 from statlin.filterpy.maps import PartMap
 from statlin.gaussian import Gaussian
 from statlin.models.bnn import BNN
@@ -72,11 +72,13 @@ class Adapter:
 
     def residual_x(self, a: ArrayLike, b: ArrayLike) -> Array:
         """a − b for two states, with angles wrapped."""
-        return _difference(a, b, self._size, list(self.model._angles))
+        pair = flat_state(self.model, "a", a), flat_state(self.model, "b", b)
+        return like(b, _difference(*pair, self._size, list(self.model._angles)))
 
     def residual_z(self, a: ArrayLike, b: ArrayLike) -> Array:
         """a − b for two measurements, with angles wrapped."""
-        return _difference(a, b, self.model._system.outputs, self._output_angles)
+        pair = flat_outputs(self.model, a), flat_outputs(self.model, b)
+        return like(b, _difference(*pair, self.model._system.outputs, self._output_angles))
 
     def __repr__(self) -> str:
         return f"Adapter({self.model!r}, dt={self.dt:g})"
@@ -110,7 +112,7 @@ class Adapter:
         return found
 
     def _state(self, x: Any) -> Array:
-        return checks.as_vector("x", flat(x), self._size)
+        return checks.as_vector("x", flat_state(self.model, "x", x), self._size)
 
     def _step(self, dt: Any) -> float:
         step = self.dt if dt is None else checks.as_number("dt", dt, above=0)
@@ -144,9 +146,9 @@ class Adapter:
 
 
 def _difference(a: Any, b: Any, size: int, angles: list[int]) -> Array:
-    change = checks.as_vector("a", flat(a), size) - checks.as_vector("b", flat(b), size)
+    change = checks.as_vector("a", a, size) - checks.as_vector("b", b, size)
     change[angles] = gaussian.wrap(change[angles])
-    return like(b, change)
+    return change
 
 
 def _hosts() -> Any:

@@ -4,24 +4,41 @@ from typing import Any
 
 import numpy as np
 
-from statlin import checks
+from statlin import checks, labels
 from statlin.checks import Array
+from statlin.estimators import data as reading
 from statlin.models.state_space import StateSpace
 
 
-def flat(value: Any) -> Any:
+def flat(name: str, value: Any) -> Any:
     """A column or a row as a plain vector. Anything else is left for the checks to name."""
-    return np.ravel(value) if np.ndim(value) == 2 and 1 in np.shape(value) else value
+    if np.ndim(value) == 2 and 1 in np.shape(value):
+        return checks.as_array(name, value, finite=False).ravel()
+    return value
+
+
+def flat_input(names: tuple[str, ...], u: Any) -> Any:
+    return flat("u", labels.inputs_in_order(u, names, is_row=True))
+
+
+def flat_state(model: StateSpace, name: str, x: Any) -> Any:
+    return flat(name, labels.states_in_order(name, x, model.states, is_row=True))
+
+
+def flat_outputs(model: StateSpace, z: Any, sensor: str | None = None) -> Any:
+    k = None if sensor is None or labels.is_plain(z) else model._sensor_index(sensor)
+    return flat("z", reading.in_order(model, z, k, is_row=True))
 
 
 def like(x: Any, vector: Array) -> Array:
     """A fresh copy of the vector, which is a column if x is."""
-    return np.array(vector[:, None] if np.ndim(x) == 2 else vector)
+    is_column = np.ndim(x[0]) == 1 if type(x) in (list, tuple) else getattr(x, "ndim", 1) == 2
+    return np.array(vector[:, None] if is_column else vector)
 
 
 def step_input(model: StateSpace, u: Any) -> Any:
     """In filterpy, None and 0 both mean that nothing drives the step."""
     if u is not None and not (checks.is_whole(u) and u == 0):
-        return flat(u)
+        return flat_input(model.inputs, u)
     dynamics = model._system.dynamics
     return np.zeros(len(model.inputs)) if dynamics.needs or dynamics.may_need else None

@@ -12,9 +12,10 @@ try:
 except ImportError as error:
     raise ImportError('these filters need filterpy: pip install ".[filterpy]"') from error
 
-from statlin import checks, gaussian
+from statlin import checks, gaussian, labels
 from statlin.checks import Array
-from statlin.filterpy.conventions import flat, like, step_input
+from statlin.estimators import data as reading
+from statlin.filterpy.conventions import flat_outputs, like, step_input
 from statlin.filterpy.maps import PartMap
 from statlin.gaussian import Gaussian
 from statlin.models.noise import as_matrix
@@ -56,10 +57,12 @@ class Host:
             self._sensor_noise(None, adapter._sensors(rule, u, 0.0, 0))
 
     def _follow(self, name: str, value: Array) -> Array:
-        """In place, so that `batch_filter`, which passes our own matrices back, is recognised."""
+        """A matrix that changes is replaced, never written, since the user may have kept it."""
         held = getattr(self, name)
         if name in self._ours and np.array_equal(held, self._ours[name]):
-            held[...] = self._ours[name] = value
+            if not np.array_equal(held, value):
+                self._ours[name] = value.copy()
+                setattr(self, name, value.copy())
             return value
         if name in ("F", "H"):
             self._refuse(name)
@@ -115,9 +118,22 @@ class Host:
 
     def _reading(self, z: Any, u: Any) -> tuple[Array, tuple[Any, float, int]]:
         """z in the shape of x, and the input, time and row at which the sensors are read."""
-        z = checks.as_vector("z", flat(z), len(self._adapter.model.outputs), finite=False)
+        model = self._adapter.model
+        z = checks.as_vector("z", flat_outputs(model, z), len(model.outputs), finite=False)
         checks.refuse_where("z", ~np.isfinite(z), z, "must be finite, or None as a whole")
         return like(self.x, z), (self._u if u is None else u, self.t, self._row)
+
+    def _measurements(self, zs: Any) -> Any:
+        """For `batch_filter`, which would walk along a table's columns."""
+        if type(zs) in (list, tuple) or labels.as_frame("zs", zs) is None:
+            return zs
+        ordered = reading.in_order(self._adapter.model, zs, None, is_row=False)
+        return checks.as_array("zs", ordered, finite=False)
+
+
+def _or_own(matrices: Any, count: int) -> Any:
+    """`batch_filter` would repeat the first step's matrices, whereas None follows the model."""
+    return [None] * count if matrices is None else matrices
 
 
 def _unsupported(name: str) -> Any:
@@ -159,6 +175,24 @@ class Linearized(Host, kalman.KalmanFilter):  # type: ignore[misc]
         super().update(like(self.x, linear + adapter.residual_z(z, linear + b)), R)
         self._measured(z)
 
+    def batch_filter(
+        self,
+        zs: Any,
+        Fs: Any = None,
+        Qs: Any = None,
+        Hs: Any = None,
+        Rs: Any = None,
+        Bs: Any = None,
+        us: Any = None,
+        update_first: bool = False,
+        saver: Any = None,
+    ) -> Any:
+        zs = self._measurements(zs)
+        if type(us) not in (list, tuple) and labels.as_frame("us", us) is not None:
+            us = checks.as_array("us", labels.inputs_in_order(us, self._adapter.model.inputs))
+        matrices = (_or_own(each, len(zs)) for each in (Fs, Qs, Hs, Rs))
+        return super().batch_filter(zs, *matrices, Bs, us, update_first, saver)
+
 
 # These read F and H as if they were the whole model.
 for _name in (
@@ -186,7 +220,8 @@ class Extended(Host, kalman.ExtendedKalmanFilter):  # type: ignore[misc]
         at, (dynamics, u) = self._belief(), self._dynamics(u, dt)
         F, _, Omega = self._adapter._transition(at, dynamics)
         self._follow("F", F)
-        Q, kept = self._process_noise(None, dynamics) + Omega, self.Q
+        Q = self._process_noise(None, dynamics) + Omega
+        kept = self.Q
         try:
             self.Q, self._dt = Q, dynamics.given.dt
             super().predict(u)
@@ -230,7 +265,8 @@ class Unscented(Host, kalman.UnscentedKalmanFilter):  # type: ignore[misc]
     def predict(self, dt: Any = None, UT: Any = None, *, u: Any = None) -> None:
         x, (dynamics, u) = self._mean(), self._dynamics(u, dt)
         Omega = np.pad(omega := dynamics.omega(x), (0, len(x) - len(omega)))
-        Q, kept = self._process_noise(None, dynamics) + Omega, self.Q
+        Q = self._process_noise(None, dynamics) + Omega
+        kept = self.Q
         try:
             self.x, self.Q = x, Q
             super().predict(dynamics.given.dt, UT, u=u, t=self.t, row=self._row)
@@ -251,6 +287,12 @@ class Unscented(Host, kalman.UnscentedKalmanFilter):  # type: ignore[misc]
         self.sigmas_f = self.points_fn.sigma_points(x, self.P)
         super().update(z, R, UT, u=u, t=t, row=row)
         self._measured(z)
+
+    def batch_filter(
+        self, zs: Any, Rs: Any = None, dts: Any = None, UT: Any = None, saver: Any = None
+    ) -> Any:
+        zs = self._measurements(zs)
+        return super().batch_filter(zs, _or_own(Rs, len(zs)), dts, UT, saver)
 
     rts_smoother = _unsupported("rts_smoother")
 

@@ -8,7 +8,7 @@ import numpy as np
 from statlin import checks, gaussian, rules
 from statlin.checks import Array
 from statlin.engine.system import Part, Scope, System
-from statlin.filterpy.conventions import flat
+from statlin.filterpy.conventions import flat_input
 from statlin.functions import MapFunction
 from statlin.gaussian import Gaussian, Parts
 from statlin.kernels import maps
@@ -39,7 +39,7 @@ class PartMap:
         if u is not None and not names:
             raise ValueError("u was given, but the model has no inputs")
         if u is not None:
-            given.u[:] = checks.as_vector("u", flat(u), len(names))
+            given.u[:] = checks.as_vector("u", flat_input(names, u), len(names))
         elif self.part.needs or self.part.may_need:
             raise ValueError(
                 f"u must be given: {self.part.label} depends on {checks.listed(names)}"

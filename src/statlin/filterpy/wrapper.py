@@ -10,7 +10,7 @@ import numpy as np
 from statlin import checks, gaussian
 from statlin.checks import Array
 from statlin.estimators.filters import GaussianFilter
-from statlin.filterpy.conventions import flat, like, step_input
+from statlin.filterpy.conventions import flat_input, flat_outputs, flat_state, like, step_input
 from statlin.gaussian import Gaussian
 
 OF_THE_MODEL = ("F", "B", "H", "Q", "R", "alpha")
@@ -61,7 +61,9 @@ class Wrapped:
         if H is not None:
             raise ValueError("H must be None: a wrapped filter measures through its model's sensor")
         self._take_edits()
-        innovation = self.filter.update(flat(z), R=R, sensor=sensor, u=flat(u))
+        model = self.filter.model
+        z = flat_outputs(model, z, sensor)
+        innovation = self.filter.update(z, R=R, sensor=sensor, u=flat_input(model.inputs, u))
         self.x_post, self.P_post = self._show()
         self._report(z, None if z is None else innovation)
 
@@ -77,7 +79,7 @@ class Wrapped:
             self.S, self.K = np.outer(y, y), np.zeros((self.dim_x, self.dim_z))
             self.log_likelihood, self.mahalanobis = 0.0, math.nan
         else:
-            z, y = np.asarray(z, dtype=np.float64).ravel(), innovation.residual
+            z, y = checks.as_vector("z", z, finite=False), innovation.residual
             self.S, self.K = np.array(innovation.cov), np.array(innovation.gain)
             self.log_likelihood, self.mahalanobis = innovation.loglik, math.sqrt(innovation.nis)
         self.z, self.y = like(self.x, z), like(self.x, y)
@@ -86,7 +88,8 @@ class Wrapped:
 
     def _take_edits(self) -> None:
         """What was not edited stays as the filter holds it, so a factor keeps its precision."""
-        x, now = checks.as_vector("x", flat(self.x), self.dim_x), self.filter.state
+        x = checks.as_vector("x", flat_state(self.filter.model, "x", self.x), self.dim_x)
+        now = self.filter.state
         is_moved = not np.array_equal(x, self._shown.mean)
         mean = x if is_moved else now.mean
         if not np.array_equal(self.P, self._shown.cov):
