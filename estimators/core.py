@@ -7,6 +7,7 @@ from typing import Any
 
 from statlin import gaussian
 from statlin.checks import Array
+from statlin.engine import sizes
 from statlin.engine.engine import Engine, Pool
 from statlin.engine.state import Layout
 from statlin.engine.system import Recipe
@@ -30,6 +31,7 @@ class Core:
         return Recipe(outliers=weighing, **self.choices)
 
     def layout(self, belief: Gaussian) -> Layout:
+        sizes.check_filter(self.model._system, self.recipe)
         return Layout(self.model._system, self.recipe, len(gaussian.flat_rows(belief)))
 
     def start(self, t0: float) -> tuple[Layout, Array]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from statlin import checks
 from statlin.checks import Array
+from statlin.engine import sizes
 from statlin.engine.cloud_engine import CloudEngine
 from statlin.engine.cloud_plan import Method, Sampled
 from statlin.engine.cloud_state import LARGE, CloudLayout, CloudState, refuse_diffuse
@@ -49,6 +50,7 @@ def _sampled(model: StateSpace, k: int) -> Sampled:
     if isinstance(assembly.writing, (Formulas, Python)) and not assembly.is_held:
         assembly.writing = copy.copy(assembly.writing)
         assembly.writing.has_slope = False
+        assembly.writing.may_be_random = k == 0 and not is_rate
     assembly.is_flow, size = False, whole.noise_size
     angles = model._check_size(k, size) if k else ()
     part = whole._replace(build=lambda scope, Q: assembly._build(scope, Q, size, angles))
@@ -73,7 +75,9 @@ class SampleFilter(Filter):
     def __init__(self, model: StateSpace, method: Method, t0: Any, max_delay: Any) -> None:
         refuse_diffuse("the model's prior", model.prior)
         numbers = 8 * method.count * len(model.prior.mean)
-        checks.check_size(f"{method.count} samples of the state", numbers, "use fewer")
+        checks.check_size(
+            f"{method.count:,} samples of {len(model.prior.mean):,} states", numbers, "use fewer"
+        )
         super().__init__(CloudCore(model, method), t0, max_delay)
 
     @property
@@ -83,7 +87,7 @@ class SampleFilter(Filter):
     def _covs(self, result: Result) -> Array:
         """The covariances that a large result leaves out, from a second run."""
         length, kept = result.mean.shape
-        checks.check_size(f"{length} covariances of size {kept}", length * kept**2, "use .std")
+        sizes.check_result(length, kept, self.model._system, "use .std")
         covs, layout = np.empty((length, kept, kept)), self._stream.layout
         with checks.quietly():
             for k, state in self._visit(result):

@@ -7,7 +7,7 @@ from typing import NamedTuple, NoReturn
 
 import numpy as np
 
-from statlin import gaussian
+from statlin import gaussian, interrupts
 from statlin.checks import Array
 from statlin.engine.engine import Engine, Records
 from statlin.engine.host import Host, extended
@@ -125,9 +125,11 @@ class BankEngine(Host):
         engines: list[Engine],
         transition: Array,
     ) -> None:
-        work = len(engines) * sum(engine.layout.total**3 + 100 for engine in engines)
+        work = len(engines) * sum(engine.layout.total**3 + engine.work for engine in engines)
         super().__init__(system, recipe, layout, work)
         self.engines, self.given = engines, maps.Given(u=self.state.u)
+        is_long = work > interrupts.HEAVY or any(engine.is_heavy for engine in engines)
+        self.is_heavy = is_long and all(engine.callbacks.can_run_aside for engine in engines)
         self.reports: list[Report] = []
         whole = layout.mixture(self.buffer)
         factors = [
@@ -194,6 +196,7 @@ class BankEngine(Host):
         j, self.bank.at, self.given.warnings = self.bank.at, -1, 0
         if j >= 0:
             self.engines[j].fail(code, self.bank.modes[j].run, f"{row} of mode {j}", t)
+        self.callbacks.check_pause(code)
         self.engines[0].fail(code, run, row, t)
 
     @contextmanager
@@ -201,4 +204,8 @@ class BankEngine(Host):
         with ExitStack() as stack:
             for engine in self.engines:
                 stack.enter_context(engine.noise_of(sensor, R))
-            yield
+            try:
+                yield
+            finally:
+                for engine in self.engines:
+                    engine.is_abandoned = self.is_abandoned

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from statlin import checks
+from statlin import checks, interrupts
 from statlin.checks import Array
+from statlin.engine import sizes
 from statlin.engine.cloud_plan import CloudPlanner, Method, Sampled
 from statlin.engine.cloud_state import LARGE, CloudLayout
 from statlin.engine.engine import Records
@@ -17,6 +18,8 @@ from statlin.engine.plan import addresses
 from statlin.engine.rows import Rows
 from statlin.engine.system import Recipe, System
 from statlin.kernels import backward, cloud, particles, steps
+
+WORTH_RELAYING = 100_000_000  # multiplications for each sample
 
 
 class CloudEngine(Host):
@@ -28,12 +31,18 @@ class CloudEngine(Host):
         parts: list[Sampled],
         method: Method,
     ) -> None:
+        _check_sizes(system, parts, method.count)
         work = 20 * method.count * (system.size + system.outputs) * (1 + system.outputs)
+        work += method.count * sum(map(_square_work, parts))
         super().__init__(system, recipe, layout, work)
         self.planner = CloudPlanner(
             system, parts, method, layout, self.buffer, self.callbacks, recipe.only_compares
         )
         self.adopt(self.planner)
+        # A callable that is called for each sample hears Ctrl-C by itself.
+        calls_often = self.callbacks.count > len(method.likelihoods)
+        is_heard = calls_often and work / method.count < WORTH_RELAYING
+        self.is_heavy = work > interrupts.HEAVY and not is_heard
 
     def new_run(self, kind: Any = cloud.CloudRun, **fields: Any) -> Any:
         return super().new_run(kind, cloud=self.planner.cloud, **fields)
@@ -44,8 +53,8 @@ class CloudEngine(Host):
         records = super().load(rows, 0 if is_large else kept)
         length = len(records.nis)
         if kept and is_large:
-            advice = "filter it in pieces with advance"
-            checks.check_size(f"a result of {length} rows", 2 * length * kept, advice)
+            what, advice = f"a result of {length:,} rows", "filter it in pieces with advance"
+            checks.check_size(what, 2 * length * kept, advice, sizes.RESULT_BYTES)
             run.means, run.variances = np.empty((2, length, kept))
             records, extras["variances"] = records._replace(means=run.means), run.variances
         run.sizes = np.empty(length)
@@ -77,7 +86,8 @@ class CloudEngine(Host):
             stated.cov[:] = R
             yield
         finally:
-            step.prepare, step.sampler.refresh, stated.cov[:], stated.root[:] = before
+            if not self.is_abandoned:
+                step.prepare, step.sampler.refresh, stated.cov[:], stated.root[:] = before
 
     @cached_property
     def _backward(self) -> backward.Backward:
@@ -85,12 +95,13 @@ class CloudEngine(Host):
 
     def drive_taped(self, start: float) -> cloud.Tape:
         """Take all the loaded rows, from the time `start`, and keep the particles of every move."""
+        sizes.check_squares(f"smoothing particles of {self.system.size:,} states", self.system.size)
         time, period, (size, count) = self.run.time, self.system.period, self.state.samples.shape
         gaps = np.diff(time, prepend=time[0] if np.isnan(start) else start)
         moves = int(np.sum(np.floor(gaps / period + 0.5) if period else gaps > 0))
         checks.check_size(
-            f"smoothing {count} particles over {moves} steps",
-            moves * count * (size + 2),
+            f"smoothing {count:,} particles over {moves:,} steps",
+            moves * (count * (size + 2) + 4 + len(self.system.inputs)),
             "use fewer particles or fewer rows",
         )
         step: Any = self.plans[0].prediction
@@ -108,7 +119,8 @@ class CloudEngine(Host):
             step.linearize = addresses(stages)
             self.drive(0, len(time))
         finally:
-            step.linearize, step.resampling.tape = plain, cloud.Tape()
+            if not self.is_abandoned:
+                step.linearize, step.resampling.tape = plain, cloud.Tape()
         tape.samples[tape.length * size :][:size] = self.state.samples
         return tape
 
@@ -116,11 +128,13 @@ class CloudEngine(Host):
         """From the last row to the first, each time with the smoothed samples in the buffer."""
         step, run = self._backward, self.run
         step.tape, step.move, run.part = tape, tape.length, -1
-        backward.start(step)
+        work = backward.PROPOSALS * len(step.picks) * (200 + self.system.size**2)
+        self.call(backward.start.entry, step)
         for k in reversed(range(len(run.time))):
             while step.move and tape.moves[step.move - 1, 0] > k:
                 step.move -= 1
-                if code := backward.recall(step) or backward.step_back(step):
+                code = self.call(backward.recall.entry, step)
+                if code := code or interrupts.aside(partial(backward.step_back, step), work):
                     self.fail(code, run, f"row {k}", run.time[k])
             self.clock.t = run.time[k]
             yield k
@@ -129,4 +143,22 @@ class CloudEngine(Host):
 
     def record(self, k: int) -> None:
         self.run.at = k
-        cloud.record(self.run)
+        self.call(cloud.record.entry, self.run)
+
+
+def _check_sizes(system: System, parts: list[Sampled], count: int) -> None:
+    what = f"{count:,} samples of {system.outputs:,} outputs"
+    checks.check_size(what, 4 * count * system.outputs, "use fewer")
+    for sampled in parts:
+        if sampled.variances is None:
+            part = sampled.part
+            what = f"a full {part.noise_name} of size {part.noise_size:,}"
+            checks.check_size(what, 5 * part.noise_size**2, "give its variances as numbers")
+
+
+def _square_work(sampled: Sampled) -> int:
+    """For one sample: a product with a matrix, or factorising a noise of its own."""
+    size = sampled.part.size
+    if sampled.noise_follows_state:
+        return size**3
+    return size**2 if sampled.part.is_linear or sampled.variances is None else 0

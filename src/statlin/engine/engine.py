@@ -3,26 +3,26 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from statlin import checks, functions
-from statlin.backend import specialise
-from statlin.backend.stages import Stage
+from statlin import checks, functions, interrupts
+from statlin.backend import Struct, specialise
+from statlin.backend.stages import Stage, bound
 from statlin.checks import Array
-from statlin.engine import failures
+from statlin.engine import failures, sizes
 from statlin.engine.free_run import FreePlanner
+from statlin.engine.listening import Listening
 from statlin.engine.plan import Planner, Stages, addresses, indices
 from statlin.engine.rows import Rows
 from statlin.engine.state import Layout
 from statlin.engine.system import Recipe, System
-from statlin.kernels import driver
-from statlin.kernels.callbacks import Callbacks
+from statlin.kernels import driver, exact
 from statlin.kernels.smoother import Smoothing
 from statlin.kernels.steps import Belief
 
-WORK_PER_CALL = 10_000_000  # the driver comes back this often, so that Ctrl-C is heard
 WORTH_SPECIALISING = 4000  # rows
 SMALL = 16  # states; beyond that, loops are long enough as they are
 
@@ -43,15 +43,19 @@ class Engine:
     """Not thread safe: each belongs to one stream, or to one call at a time."""
 
     warned = 0  # the bits of every warning so far, those held back included
+    is_heavy = False  # whether one step is too long for Ctrl-C to wait for
+    is_abandoned = False  # whether an interrupted step may still be running; then touch nothing
     _before = np.zeros((0, 0))  # see `Run.before`
 
     def __init__(self, system: System, recipe: Recipe, flat: int) -> None:
         self.system, self.recipe = system, recipe
+        sizes.check_filter(system, recipe)
         self.layout = layout = Layout(system, recipe, flat)
-        checks.check_size(f"a filter with {layout.total} states", 8 * layout.total**2, "use fewer")
         self.buffer = np.zeros(layout.length)
         self.state, self.clock = layout.split(self.buffer), layout.clock(self.buffer)
-        self.callbacks = Callbacks()
+        self.work = sizes.row_work(system, recipe)
+        # Relaying a callback is slow, except beside this much algebra.
+        self.callbacks = Listening(relays=self.work > interrupts.HEAVY / 10)
         self._rows_taken = 0
         self._entries: dict[object, Callable[[int], int]] = {}
         planner = FreePlanner if recipe.is_free else Planner
@@ -61,6 +65,9 @@ class Engine:
         ]
         guide = self._guide() if recipe.is_guided else None
         self.plans = [each.plan(guide) for each in self.planners]
+        for plan in self.plans:
+            self.callbacks.listen(plan.given)
+        self.is_heavy = self.callbacks.can_run_aside and self._longest_step() > interrupts.HEAVY
         if self.planners[0].can_settle:
             self._before = np.zeros((layout.total, layout.total))
         self.run = self.new_run(guide=guide or self.plans[0].belief)
@@ -72,7 +79,8 @@ class Engine:
             plan=self.plans[0],
             opening=self.plans[-1],
             has_opening=bool(self.layout.flat),
-            settle=driver.settle.address if self.layout.flat else 0,
+            settle=self.planners[-1].settle,
+            work=self.work,
             period=self.system.period,
             needs_even_times=self.system.needs_even_times,
             scales=self.state.scales,
@@ -89,8 +97,7 @@ class Engine:
         """Point the driver at rows, and at new records of the first `kept` entries, if any."""
         run, system, length = self.run, self.system, 0 if kept is None else len(rows.time)
         kept, scales = kept or 0, len(self.state.scales) if self.recipe.adapt else 0
-        advice = "filter it in pieces with advance"
-        checks.check_size(f"a result of {length} rows", length * kept * kept / 4, advice)
+        sizes.check_result(length, kept, system)
         widths = [(kept,), (kept, kept), (), (system.outputs,), (len(system.sensors),), (scales,)]
         changes = np.empty(length * ("weights" in self.recipe.adapt))
         records = Records._make([*(np.empty((length, *width)) for width in widths), changes])
@@ -112,27 +119,67 @@ class Engine:
         """Let go of the last rows, records and tape."""
         self.run.restore(self._empty)
 
-    def drive(self, start: int, stop: int) -> None:
-        """Take those rows, raising and warning as the kernels report."""
-        run, total = self.run, self.layout.total
-        stride = 1 + WORK_PER_CALL // (total**2 * (total if self.recipe.is_root else 4) + 100)
+    def drive(self, start: int, stop: int, first_number: int | None = None) -> None:
+        """Take those rows, raising and warning as the kernels report.
+
+        An error counts rows from `first_number`, which is by default the first loaded row's.
+        """
+        run = self.run
         self._rows_taken += stop - start
         first = start
         while first < stop:
             # A diffuse phase is short as a rule, so look soon whether it has ended.
             run.has_opening = is_diffuse = self.clock.is_diffuse
-            length = min(stride, 16 + first - start) if is_diffuse else stride
+            length = 16 + first - start if is_diffuse else stop - first
             run.start, run.stop = first, (first := min(first + length, stop))
             drive = driver.drive.entry if is_diffuse else self.entry(driver.drive)
-            if code := drive(run.address):
-                self.fail(code, run, f"row {run.index[run.at] - run.index[0]}", run.time[run.at])
+            if code := self.call(drive, run):
+                self._fail_at_row(code, first_number)
         run.has_opening = bool(self.layout.flat)
         self.warn()
+
+    def _fail_at_row(self, code: int, first_number: int | None) -> NoReturn:
+        run = self.run
+        row = run.index[run.at] - (run.index[0] if first_number is None else first_number)
+        self.fail(code, run, f"row {row}", run.time[run.at])
+
+    def perform(self, stage: Stage[Any]) -> None:
+        """Run a stage over the loaded rows, when only Ctrl-C can make it fail."""
+        self.callbacks.reraise(self.call(self.entry(stage), self.run))
+
+    def call(self, entry: Callable[[int], int], struct: Struct) -> int:
+        """A stage's status. Pauses come too seldom in a heavy engine, so there it runs aside."""
+        if not self.is_heavy:
+            return entry(struct.address)
+        self.is_abandoned = True
+        code = interrupts.aside(partial(self._call_here, entry, struct), math.inf)
+        self.is_abandoned = False
+        return code
+
+    def _call_here(self, entry: Callable[[int], int], struct: Struct) -> int:
+        """A method, so that the thread keeps this engine's memory alive."""
+        return entry(struct.address)
+
+    def bound(self, run: driver.Run) -> Callable[[], int]:
+        """The quickest way to call the driver again and again on one run."""
+        if self.is_heavy:
+            return partial(self.call, driver.drive.entry, run)
+        return bound(driver.drive.entry, run)
+
+    def _longest_step(self) -> int:
+        """The work between two pauses, which flows and quadrature add to."""
+        plan, work = self.plans[0], self.work
+        if plan.prediction.noise is not plan.prediction.scaled:
+            work += exact.PRODUCTS * self.system.dynamics.size**2 * len(plan.prediction.map.x)
+        for step in (plan.prediction, *plan.updates):
+            points = len(vars(step).get("changes", ()))
+            work += points * (len(step.value) + len(step.map.x) + 10) ** 2
+        return work
 
     @property
     def gains_by_specialising(self) -> bool:
         is_small = self.system.size <= SMALL and not self.planners[0].has_networks
-        return is_small and not self.callbacks.are_used
+        return is_small and not (self.callbacks.are_used or self.is_heavy)
 
     def entry(self, stage: Stage[Any]) -> Callable[[int], int]:
         """A driver's entry: one made for these sizes, once there is enough work to repay it."""
@@ -177,8 +224,9 @@ class Engine:
                 step.prepare, step.stated.cov[:] = planner.overrides[sensor], R
             yield
         finally:
-            for step, (prepare, cov, root) in zip(steps, before, strict=True):
-                step.prepare, step.stated.cov[:], step.stated.root[:] = prepare, cov, root
+            if not self.is_abandoned:
+                for step, (prepare, cov, root) in zip(steps, before, strict=True):
+                    step.prepare, step.stated.cov[:], step.stated.root[:] = prepare, cov, root
 
 
 class Pool:

@@ -8,6 +8,8 @@ from statlin.kernels import status
 from statlin.kernels.steps import Step
 
 HUGE = 1e50
+# Failures that no other parameters would avoid.
+OF_THE_DATA = status.UNEVEN_TIMES, status.PART_OF_A_STEP, status.TOO_MANY_STEPS, status.OUT_OF_ROWS
 
 
 def explain(code: int, part: Part, step: Step, inputs: tuple[str, ...], where: str) -> ValueError:
@@ -16,7 +18,7 @@ def explain(code: int, part: Part, step: Step, inputs: tuple[str, ...], where: s
     if code == status.MISSING_INPUT:
         needed = [inputs[k] for k in part.needs if inputs[k] in absent]
         return ValueError(f"{where}{subject} {reason}: {listed(needed or absent)}")
-    if code in (status.UNEVEN_TIMES, status.PART_OF_A_STEP, status.OUT_OF_ROWS):
+    if code in OF_THE_DATA:
         return ValueError(f"{where}{subject} {reason}")
     with np.printoptions(precision=4, threshold=12):
         if code == status.BAD_NOISE:

@@ -4,12 +4,13 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from statlin import interrupts
 from statlin.checks import Array
-from statlin.engine.engine import WORK_PER_CALL, Engine, Records
+from statlin.engine.engine import Engine, Records
+from statlin.engine.listening import Listening
 from statlin.engine.report import Report
 from statlin.engine.system import Recipe, System
 from statlin.kernels import driver
-from statlin.kernels.callbacks import Callbacks
 
 
 class Extended(Records):
@@ -43,10 +44,11 @@ class Host(Engine):
         self.system, self.recipe, self.layout, self.work = system, recipe, layout, work
         self.buffer = np.zeros(layout.length)
         self.state, self.clock = layout.split(self.buffer), layout.clock(self.buffer)
-        self.callbacks = Callbacks()
+        self.callbacks = Listening(relays=work > interrupts.HEAVY)
 
     def adopt(self, planner: Planning) -> None:
         self.planners, self.plans = [planner], [planner.plan()]
+        self.callbacks.listen(self.plans[0].given)
         self.unload()
 
     def new_run(self, kind: type[driver.Run] = driver.Run, **fields: Any) -> Any:
@@ -54,6 +56,7 @@ class Host(Engine):
             clock=self.clock,
             plan=self.plans[0],
             opening=self.plans[0],
+            work=self.work,
             period=self.system.period,
             needs_even_times=self.system.needs_even_times,
             **fields,
@@ -62,10 +65,9 @@ class Host(Engine):
     def unload(self) -> None:
         self.run = self.new_run()
 
-    def drive(self, start: int, stop: int) -> None:
-        run, stride = self.run, 1 + WORK_PER_CALL // self.work
-        for first in range(start, stop, stride):
-            run.start, run.stop = first, min(first + stride, stop)
-            if code := driver.drive(run):
-                self.fail(code, run, f"row {run.index[run.at] - run.index[0]}", run.time[run.at])
+    def drive(self, start: int, stop: int, first_number: int | None = None) -> None:
+        run = self.run
+        run.start, run.stop = start, stop
+        if code := self.call(driver.drive.entry, run):
+            self._fail_at_row(code, first_number)
         self.warn()

@@ -5,33 +5,74 @@ from typing import Any
 import numpy as np
 
 from statlin import checks, gaussian
+from statlin.backend import Indices
 from statlin.checks import Array
-from statlin.engine import rows
+from statlin.engine import rows, sizes
 from statlin.engine.engine import Engine
 from statlin.engine.plan import addresses
 from statlin.engine.system import Recipe, System
 from statlin.gaussian import Gaussian
-from statlin.kernels import sampling
+from statlin.kernels import sampling, status
+from statlin.kernels.maps import MOST_STEPS_IN_A_GAP
+
+PIECE = 1_000_000  # numbers drawn at a time, so that a long gap takes no memory
 
 
 def simulate(
     system: System, prior: Gaussian, time: Any, u: Any, step: float, seed: Any
 ) -> tuple[Array, Array]:
     """Noise is drawn after every `step`, where there is one, and not only at the rows."""
-    if checks.is_whole(time):
-        times = np.arange(checks.as_count("time", time), dtype=np.float64)
-        times *= system.period or 1.0
-    else:
-        times = checks.as_vector("time", rows.as_seconds("time", time, None)[0])
-        rows.check_order(times, np.nan)
-    rng, y = np.random.default_rng(seed), np.zeros((len(times), system.outputs))
-    inputs = rows.as_inputs(u, system, y)
-    data = rows.Rows(times, np.arange(len(times)), inputs, rng.standard_normal(y.shape))
-    data, places = rows.subdivided(data, step)
-    engine = Engine(system, Recipe(draws=True), flat=0)
+    recipe, rng = Recipe(draws=True), np.random.default_rng(seed)
+    sizes.check_filter(system, recipe)
+    times = _as_times(system, time)
+    y, states = np.zeros((len(times), system.outputs)), np.empty((len(times), len(system.states)))
+    data = rows.Rows(times, np.arange(len(times)), rows.as_inputs(u, system, y), y)
+    places = _places(times, step)
+    for piece in np.array_split(y, 1 + y.size // PIECE):
+        rng.standard_normal(out=piece)
+    engine = Engine(system, recipe, flat=0)
     engine.buffer[:] = engine.layout.fresh(gaussian.without_flat(prior))
-    engine.load(data)
-    engine.run.means = states = rng.standard_normal((len(data.time), system.size))
-    engine.run.arrive = addresses([sampling.draw_state])
-    engine.drive(0, len(data.time))
-    return states[places, : len(system.states)], data.y[places]
+    total = int(places[-1]) + 1 if len(places) else 0
+    length = 1 + PIECE // (system.size + sizes.row_width(system))
+    for start in range(0, total, length):
+        stop = min(start + length, total)
+        first, last = np.searchsorted(places, [start, stop])
+        own = places[first:last] - start
+        steps = _steps(data, places, step, np.arange(start, stop))
+        steps.y[own] = y[first:last]
+        engine.load(steps)
+        engine.run.means = drawn = rng.standard_normal((stop - start, system.size))
+        engine.run.arrive = addresses([sampling.draw_state])
+        engine.drive(0, stop - start, first_number=0)
+        states[first:last], y[first:last] = drawn[own, : len(system.states)], steps.y[own]
+    return states, y
+
+
+def _as_times(system: System, time: Any) -> Array:
+    advice = "simulate fewer rows"
+    if checks.is_whole(time):
+        count = checks.as_count("time", time)
+        sizes.check_result(count, 0, system, advice)
+        return np.arange(count, dtype=np.float64) * (system.period or 1.0)
+    times = checks.as_vector("time", rows.as_seconds("time", time, None)[0])
+    sizes.check_result(len(times), 0, system, advice)
+    rows.check_order(times, np.nan)
+    return times
+
+
+def _places(times: Array, step: float) -> Indices:
+    """How many steps come before each row."""
+    if not (step and len(times)):
+        return np.arange(len(times))
+    if times[-1] - times[0] > MOST_STEPS_IN_A_GAP * step:
+        raise ValueError(f"the dynamics f {status.REASONS[status.TOO_MANY_STEPS]}")
+    counts = np.maximum(np.round(np.diff(times) / step), 1).astype(np.int64)
+    return np.append(0, np.cumsum(counts))
+
+
+def _steps(data: rows.Rows, places: Indices, step: float, chosen: Indices) -> rows.Rows:
+    """Some of the steps, as rows that measure nothing."""
+    source = np.searchsorted(places, chosen, side="right") - 1
+    time = data.time[source] + step * (chosen - places[source])
+    u = data.u[source] if len(data.u) else data.u
+    return rows.Rows(time, source, u, np.full((len(source), data.y.shape[1]), np.nan))

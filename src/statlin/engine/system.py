@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from statlin import checks
 from statlin.backend.stages import Stage
 from statlin.checks import Array
 from statlin.kernels.callbacks import Callbacks
@@ -24,6 +25,7 @@ class Scope:
     wants_std: bool = False
     wants_cov: bool = False
     has_networks: bool = False
+    draws: bool = False  # whether the maps serve only to simulate
 
 
 class Part(NamedTuple):
@@ -44,6 +46,8 @@ class Part(NamedTuple):
     @property
     def noise_matrix(self) -> Array:
         """Of a noise that is given outright."""
+        what = f"a full {self.noise_name} of size {self.noise_size:,}"
+        checks.check_size(what, 3 * self.noise_size**2, "use fewer")
         noise = np.asarray(self.noise)
         return np.diag(noise) if noise.ndim == 1 else noise
 

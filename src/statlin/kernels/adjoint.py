@@ -6,9 +6,10 @@ what the later rows say. Only the rows of P that a result keeps need be remember
 
 from statlin.backend import Matrix, Vector, kernel, stage
 from statlin.kernels.linalg import add, assign, clear, copy, dot, wrap
+from statlin.kernels.maps import spend
 from statlin.kernels.products import accumulate, multiply
 from statlin.kernels.smoother import Smoothing
-from statlin.kernels.status import OK
+from statlin.kernels.status import INTERRUPTED, OK
 
 
 @kernel
@@ -99,6 +100,8 @@ def smooth_backward(run: Smoothing) -> int:
     """`misfit` counts the variances that cancellation has left with too few digits."""
     kept, outputs, moving = run.means.shape[1], run.y.shape[1], len(run.plan.prediction.value)
     for row in range(run.stop - 1, run.start - 1, -1):
+        if spend(run.plan.given, run.work):
+            return INTERRUPTED
         block = _block(run, row)
         _store(run, row, block[:kept])
         G, W = block[kept + moving :], block[kept + moving + outputs :]

@@ -15,8 +15,8 @@ from statlin.backend import (
     stage,
 )
 from statlin.kernels.linalg import assign, copy, fill, square, sum_of_squares
-from statlin.kernels.maps import Given
-from statlin.kernels.status import OK, PART_OF_A_STEP, UNEVEN_TIMES
+from statlin.kernels.maps import MOST_STEPS_IN_A_GAP, Given, spend
+from statlin.kernels.status import OK, PART_OF_A_STEP, TOO_MANY_STEPS, UNEVEN_TIMES
 from statlin.kernels.steady import is_within_rounding, miss_the_same
 from statlin.kernels.steps import Belief, Prediction, Update, check, check_mean, run_all
 
@@ -58,6 +58,7 @@ class Run(Struct):
     opening: Plan  # serves while the belief is diffuse
     has_opening: Fixed  # whether it may be; if not, a specialised driver knows its plan
     settle: Address
+    work: float  # in one row, roughly; see `spend`
     reporting: int  # the bits of the sensors that y is from
     period: float  # the dt of a discrete model that has one
     needs_even_times: Fixed
@@ -110,6 +111,8 @@ def _move(run: Run, gap: float) -> int:
     """Predict across a gap."""
     clock, steps, dt = run.clock, 1, gap
     if run.period > 0.0:
+        if gap > MOST_STEPS_IN_A_GAP * run.period:
+            return TOO_MANY_STEPS
         dt, steps = run.period, int(gap / run.period + 0.5)
         if abs(gap / dt - steps) > (STEP_SLACK if steps else 1e-6):
             return PART_OF_A_STEP
@@ -118,7 +121,8 @@ def _move(run: Run, gap: float) -> int:
         if not (gap < UNEVEN * clock.usual_gap and clock.usual_gap < UNEVEN * gap):
             return UNEVEN_TIMES
     for k in range(steps):
-        status = _predict(run, clock.t + k * dt, dt)
+        status = spend(run.plan.given, run.work) if k else OK
+        status = status or _predict(run, clock.t + k * dt, dt)
         if status:
             return status
     run.steps, clock.row, clock.is_measured = steps, clock.row + 1, 0
@@ -179,7 +183,7 @@ def _may_settle(run: Run, k: int, gap: float) -> bool:
 def _take_row(run: Run, k: int) -> int:
     clock, to = run.clock, run.time[k]
     run.at, run.part, run.steps = k, -1, 0
-    status = run_all(run.depart, run)
+    status = spend(run.plan.given, run.work) or run_all(run.depart, run)
     gap = _gap(run, k)
     is_watched = len(run.before) > 0 and _may_settle(run, k, gap)
     if gap > 0.0:

@@ -10,9 +10,11 @@ import math
 
 from statlin.backend import Matrix, Vector, call, kernel, stage
 from statlin.kernels.linalg import Covariance, add, assign, copy, dot
-from statlin.kernels.maps import Map
+from statlin.kernels.maps import Map, spend
 from statlin.kernels.products import multiply
 from statlin.kernels.status import NOT_FINITE, OK
+
+PRODUCTS = 40  # about how many products of matrices a discretisation takes
 
 
 class Flow(Map):
@@ -133,6 +135,7 @@ def step_exactly(f: Exact) -> int:
         if _discretise(f):
             f.dt = math.nan
             return NOT_FINITE
+        status = spend(f.given, PRODUCTS * len(f.A) ** 3)
     for i in range(len(f.value)):
         f.value[i] = dot(f.x, f.slope[i]) + dot(rate.value, f.Gamma[i])
-    return OK
+    return status

@@ -10,13 +10,22 @@ import math
 
 import numpy as np
 
-from statlin.backend import Address, Matrix, call, kernel, stage
+from statlin.backend import Address, Matrix, Vector, call, kernel, stage
 from statlin.kernels.exact import Flow
-from statlin.kernels.linalg import add, assign, clear, copy
+from statlin.kernels.linalg import add, assign, clear, copy, dot, fill
+from statlin.kernels.maps import MOST_STEPS_IN_A_GAP, Map, spend
 from statlin.kernels.products import multiply
-from statlin.kernels.status import COARSE_STEPS, NOT_FINITE, OK, OUT_OF_DOMAIN, TOO_STIFF
+from statlin.kernels.status import (
+    COARSE_STEPS,
+    NOT_FINITE,
+    OK,
+    OUT_OF_DOMAIN,
+    TOO_MANY_STEPS,
+    TOO_STIFF,
+)
 
 TOLERANCE = 1e-8
+NOISY_TOLERANCE = 1e-3  # of F and Q, when the rate has noise in it
 MAX_STEPS = 100_000
 REFINEMENT = 16  # with a max_step, steps shrink by no more than this
 
@@ -47,6 +56,10 @@ class Integrated(Flow):
     trial: Matrix
     error: Matrix
     slopes: Matrix  # dZ/dt at each stage, stacked
+    # A rate in Python may have noise in it, which no shorter step would remove.
+    physics: Map
+    gauge: Address  # the stage that measures it on `physics`; zero for any other rate
+    noise: Vector  # of each entry of the rate; empty for any other
 
 
 @kernel
@@ -102,18 +115,21 @@ def _ratio(error: float, size: float) -> float:
 
 
 @kernel
-def _relative_error(f: Integrated) -> float:
+def _relative_error(f: Integrated, h: float) -> float:
     Z, error, first_Q, worst = f.trial, f.error, 1 + f.slope.shape[1], 0.0
+    leeway = NOISY_TOLERANCE / TOLERANCE if dot(f.noise, f.noise) > 0.0 else 1.0
     for i in range(len(Z)):
         size = f.std[i] + abs(Z[i, 0] - f.Z[i, 0]) + abs(Z[i, 0] - f.x[i]) + 1e-6 * abs(Z[i, 0])
+        if i < len(f.noise):
+            size += h * f.noise[i] / TOLERANCE
         worst = max(worst, _ratio(error[i, 0], size))
         if f.width == 1:
             continue
         for j in range(len(f.x)):
             size = _unit(f, i) / _unit(f, j) + abs(Z[i, 1 + j])
-            worst = max(worst, _ratio(error[i, 1 + j], size))
+            worst = max(worst, _ratio(error[i, 1 + j], leeway * size))
         size = 1e-4 * _unit(f, i) ** 2 + abs(Z[i, first_Q + i])
-        worst = max(worst, _ratio(error[i, first_Q + i], size))
+        worst = max(worst, _ratio(error[i, first_Q + i], leeway * size))
     return worst
 
 
@@ -136,14 +152,27 @@ def integrate(f: Integrated) -> int:
     start, left = f.given.t, f.given.dt
     longest = f.max_step or left
     h, shortest = longest, longest / REFINEMENT if f.max_step else 1e-10 * left
+    if left > MOST_STEPS_IN_A_GAP * longest:
+        return TOO_MANY_STEPS
+    work = STAGES * (100 + len(f.Z) * (len(f.x) + len(f.Z) * f.width))
     first = 0
+    rejections, gauge_at = 0, 4
+    fill(f.noise, 0.0)
     for _ in range(MAX_STEPS + int(left / shortest if f.max_step else 0)):
         h = left if left <= h * (1 + 1e-9) else min(h, left / 2)
-        status = _try_step(f, start + (f.given.dt - left), h, first)
+        status = spend(f.given, work) or _try_step(f, start + (f.given.dt - left), h, first)
         f.given.t, first = start, 0 if status else 1
         if status and (status != OUT_OF_DOMAIN or h <= shortest * (1 + 1e-6)):
             return status
-        error = math.inf if status else _relative_error(f)
+        error = math.inf if status else _relative_error(f, h)
+        if f.gauge and TOLERANCE < error < math.inf:
+            rejections += 1
+            if rejections == gauge_at:
+                gauge_at *= 8
+                status = call(f.gauge, f.physics)
+                if status:
+                    return status
+                error = _relative_error(f, h)
         if error <= TOLERANCE or h <= shortest * (1 + 1e-6):
             if error == math.inf:
                 return NOT_FINITE

@@ -19,6 +19,7 @@ from statlin.kernels.linalg import (
     solve_lower,
     wrap,
 )
+from statlin.kernels.maps import spend
 from statlin.kernels.status import NOT_FINITE, OK, OUT_OF_DOMAIN
 from statlin.kernels.steps import Belief, Update, noise_cov, run_all
 from statlin.kernels.update import assess, solve
@@ -42,7 +43,7 @@ class Iterated(Update):
 
 
 @kernel
-def _copy_belief(target: Belief, source: Belief) -> None:
+def copy_belief(target: Belief, source: Belief) -> None:
     assign(target.mean, 1.0, source.mean)
     copy(target.spread, source.spread)
     copy(target.flat, source.flat)
@@ -115,13 +116,14 @@ def _search(step: Iterated, cost: float, promised: float) -> tuple[int, float]:
 
 @stage
 def update_iterated(step: Iterated) -> int:
-    _copy_belief(step.prediction, step.belief)
-    _copy_belief(step.at, step.belief)
+    copy_belief(step.prediction, step.belief)
+    copy_belief(step.at, step.belief)
     fill(step.offset, 0.0)
     fill(step.dual, 0.0)
     status, promised = run_all(step.prepare, step), 0.0
     for _ in range(step.iterations):
-        _copy_belief(step.belief, step.prediction)
+        copy_belief(step.belief, step.prediction)
+        status = status or spend(step.map.given, 1000 + len(step.offset) ** 3)
         status = status or _linearize_here(step) or run_all(step.linearize, step) or assess(step)
         if status or step.verdict.weight == 0.0:
             return status
@@ -137,5 +139,5 @@ def update_iterated(step: Iterated) -> int:
         add(step.dual, share, step.dual_step)
         assign(step.carried[len(step.y) :], -1.0, step.offset)
         status = status or run_all(step.condition, step)
-        _copy_belief(step.at, step.belief)
+        copy_belief(step.at, step.belief)
     return status

@@ -2,7 +2,7 @@
 
 from statlin.backend import Address, Indices, Struct, Vector, call, stage
 from statlin.kernels.smoother import Smoothing
-from statlin.kernels.status import OK, RAISED
+from statlin.kernels.status import INTERRUPTED, OK, RAISED
 
 
 class Reset(Struct):
@@ -43,7 +43,7 @@ def loop(work: Loop) -> int:
         if work.backward and not status:
             status = call(work.backward, run)
         work.logliks[k], work.statuses[k] = run.loglik, status
-        if status == RAISED:
+        if status in (RAISED, INTERRUPTED):
             work.start = place + 1
             return status
     return OK

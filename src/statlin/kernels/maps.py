@@ -6,7 +6,9 @@ import numpy as np
 
 from statlin.backend import Address, Fixed, Indices, Matrix, Struct, Vector, call, kernel, stage
 from statlin.kernels.linalg import assign, copy, dot, wrap
-from statlin.kernels.status import OK, OUT_OF_ROWS
+from statlin.kernels.status import INTERRUPTED, OK, OUT_OF_ROWS
+
+MOST_STEPS_IN_A_GAP = 1e15  # beyond that, a step is lost in the rounding of the gap
 
 
 class Given(Struct):
@@ -20,6 +22,8 @@ class Given(Struct):
     omega_scale: float
     surplus: float  # the Omega of frozen unknowns counts this many more times
     warnings: int
+    credit: float  # how much more work may be done before a pause
+    pause: Address  # into Python, which renews the credit
 
 
 class Map(Struct):
@@ -57,6 +61,15 @@ class Formula(Map):
     """Compiled SymPy expressions; see `formulas`."""
 
     params: Vector
+
+
+@kernel
+def spend(given: Given, work: float) -> int:
+    """Count multiplications, and pause now and then for Ctrl-C. Every long loop calls this."""
+    given.credit -= work
+    if given.credit < 0.0 and given.pause and call(given.pause, given):
+        return INTERRUPTED
+    return OK
 
 
 @kernel

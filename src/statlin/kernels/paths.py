@@ -16,7 +16,15 @@ from statlin.kernels.cloud import Move, add_noise, diagonal, put, take
 from statlin.kernels.dice import normal
 from statlin.kernels.flow import MAX_STEPS, REFINEMENT, STAGES
 from statlin.kernels.linalg import add, assign, clear, dot, fill
-from statlin.kernels.status import COARSE_STEPS, NOT_FINITE, OK, OUT_OF_DOMAIN, TOO_STIFF
+from statlin.kernels.maps import MOST_STEPS_IN_A_GAP, spend
+from statlin.kernels.status import (
+    COARSE_STEPS,
+    NOT_FINITE,
+    OK,
+    OUT_OF_DOMAIN,
+    TOO_MANY_STEPS,
+    TOO_STIFF,
+)
 from statlin.kernels.steps import run_all
 
 TOLERANCE = 0.01  # a step's error, as a share of the sampling error of the samples' mean
@@ -135,13 +143,14 @@ def cross(step: Path) -> int:
     gap, left, step.steps = step.map.given.dt, step.span, 0
     longest = step.max_step or gap
     shortest = longest / REFINEMENT if step.max_step else 1e-10 * gap
+    work = STAGES * (100 + 10 * len(step.map.x))
     if step.is_noisy:
         _draw(step)
     while step.budget > 0:
         step.budget -= 1
         step.done, step.h = step.span - left, left / math.ceil(left / step.guess * (1 - 1e-9))
         is_last_resort = step.guess <= shortest
-        status = call(step.attempt, step)
+        status = spend(step.map.given, work) or call(step.attempt, step)
         if step.error == math.inf:
             clear(step.slopes)  # or their NaN would outlast a weight of zero
         if status and (status != OUT_OF_DOMAIN or is_last_resort):
@@ -176,6 +185,8 @@ def _rehearse(step: Path, start: float, span: float, shortest: float) -> tuple[i
 @stage
 def move(step: Path) -> int:
     given, sampler, start, gap = step.map.given, step.sampler, step.map.given.t, step.map.given.dt
+    if gap > MOST_STEPS_IN_A_GAP * (step.max_step or gap):
+        return TOO_MANY_STEPS
     longest = min(step.max_step or gap, gap) if step.is_noisy else gap
     shortest = min(step.max_step / 4 or gap / MAX_STEPS, longest)
     span, step.guess = longest, step.max_step or gap
