@@ -10,6 +10,7 @@ import numpy as np
 
 from statlin import checks, gaussian
 from statlin.checks import Array
+from statlin.engine import sizes
 from statlin.engine.bank import BankEngine, BankLayout
 from statlin.engine.state import Layout
 from statlin.engine.system import System
@@ -75,6 +76,11 @@ class Modes:
         """The mean and covariance of the modes' priors together."""
         layout = Start(self, [model.prior for model in self._models])
         return layout.belief(layout.fresh(None))
+
+    def _as_belief(self, name: str, value: Any) -> Gaussian:
+        return gaussian.in_order(
+            name, gaussian.as_belief(name, value, len(self.states)), self.states
+        )
 
     def _layout(self, layouts: list[Layout]) -> BankLayout:
         return BankLayout(self._system, layouts, self._places, self._probabilities)
@@ -145,6 +151,10 @@ class Start(BankLayout):
     """The layout for modes that start from these beliefs, which it puts in new buffers."""
 
     def __init__(self, modes: Modes, beliefs: list[Gaussian]) -> None:
+        numbers = sum(sizes.filter_numbers(c.model._system, c.recipe) for c in modes._cores)
+        checks.check_size(
+            f"a bank of {len(beliefs):,} filters", numbers, "use fewer modes or states"
+        )
         layouts = [core.layout(belief) for core, belief in zip(modes._cores, beliefs, strict=True)]
         super().__init__(modes._system, layouts, modes._places, modes._probabilities)
         self.beliefs = beliefs

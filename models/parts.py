@@ -1,12 +1,13 @@
 """Dynamics and sensors: a function of the state, and the noise on it."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 
-from statlin import checks
+from statlin import axes, checks
+from statlin.axes import Labelled
 from statlin.checks import Immutable
 from statlin.models.bnn import BNN
 from statlin.models.noise import Noise
@@ -23,6 +24,22 @@ class Piece(Immutable):
     _writing: Writing | None  # None for a network, or for matrices with symbols in them
     _noise: Noise
     _symbolic_noise: Any  # a copy, since the caller may go on to change a matrix of expressions
+    _labelled: Mapping[str, Labelled] = {}  # the matrices that came with names, by argument
+
+    def _unlabel(self, name: str, value: Any) -> Any:
+        """The plain values of a matrix. Its names are kept until the model's are known."""
+        found = None if value is None or is_callable(value) else axes.read(name, value)
+        others = {key: item for key, item in self._labelled.items() if key != name}
+        self._set(_labelled=others if found is None else {**others, name: found})
+        return value if found is None else found.values
+
+    def _state_labels(self) -> axes.Axis:
+        """The names that its matrices give to the states."""
+        raise NotImplementedError
+
+    def _in_order(self, states: Sequence[str], inputs: Sequence[str], is_unnamed: bool) -> Self:
+        """A copy whose labelled matrices are in the order of a model's states and inputs."""
+        raise NotImplementedError
 
     def _read(self, name: str, function: Any, B: Any, jacobian: Any) -> Any:
         """Check the function, and return a copy that is safe to keep."""
@@ -42,8 +59,8 @@ class Piece(Immutable):
         elif is_callable(function):
             writing = Python(name, function, jacobian)
         elif not isinstance(function, BNN):
-            function = _as_matrix(name, function)
-            B = None if B is None else _as_matrix("B", B, is_column=True)
+            function = _as_matrix(name, self._unlabel(name, function))
+            B = None if B is None else _as_matrix("B", self._unlabel("B", B), is_column=True)
             if function.dtype != object and (B is None or B.dtype != object):
                 writing = Matrices(function, B)
         if B is not None and getattr(function, "ndim", 0) < 2:
@@ -72,8 +89,13 @@ class Piece(Immutable):
         return piece
 
     def _read_noise(self, name: str, value: Any) -> Any:
+        if not is_callable(value) and (found := axes.read(name, value)) is not None:
+            value = found.with_both(name, found.names)  # so that it is symmetric meanwhile
+        value = self._unlabel(name, value)
         self._set(_noise=Noise(name, value), _symbolic_noise=symbolic_array(value))
-        return value if self._noise.numbers is None else self._noise.numbers
+        if self._noise.numbers is not None:
+            return self._noise.numbers
+        return value if is_callable(value) else copy.deepcopy(value)
 
     def _writing_for(self, name: str, states: tuple[str, ...], inputs: tuple[str, ...]) -> Writing:
         """For a network, the function that gives its input [x, u]."""
@@ -127,6 +149,34 @@ class Dynamics(Piece):
         self._set(B=self._B)
         if isinstance(self._writing, Matrices) and self.f.shape[-1] != self.f.shape[-2]:
             raise ValueError(f"f must be a square matrix, got shape {self.f.shape}")
+
+    def _state_labels(self) -> axes.Axis:
+        for name, matrix in self._labelled.items():
+            if found := matrix.rows if name == "B" and matrix.values.ndim > 1 else matrix.names:
+                return found
+        return None
+
+    def _in_order(self, states: Sequence[str], inputs: Sequence[str], is_unnamed: bool) -> Self:
+        piece, noise = copy.copy(self), self._noise.name
+        ordered = {
+            name: matrix.with_both(name, states, is_unnamed)
+            for name, matrix in self._labelled.items()
+            if name != "B"
+        }
+        if (B := self._labelled.get("B")) is not None:
+            if B.values.ndim == 1:
+                B = Labelled(B.values[:, None], B.columns, None)
+            B = B.with_rows("B", states, is_unnamed)
+            ordered["B"] = B.with_columns("B", inputs, _are_made_up(inputs))
+        if ordered.keys() - {noise}:
+            piece._read_dynamics(ordered.get("f", self.f), ordered.get("B", self.B), None)
+        if noise in ordered:
+            piece._set(**{noise: piece._read_noise(noise, ordered[noise])})
+        return piece
+
+
+def _are_made_up(inputs: Sequence[str]) -> bool:
+    return tuple(inputs) in (("u",), tuple(f"u{k}" for k in range(len(inputs))))
 
 
 class Discrete(Dynamics):
@@ -185,8 +235,37 @@ class Sensor(Piece):
     def __init__(
         self, h: Any, *, R: Any, outputs: Any = None, angles: Any = (), jacobian: Any = None
     ) -> None:
-        self._set(h=self._read("h", h, None, jacobian), R=self._read_noise("R", R))
+        self._set(h=self._read("h", h, None, jacobian))
         names = self._keys if outputs is None else checks.as_names("outputs", outputs)
         if self._keys not in (None, names):
             raise ValueError(f"outputs must match the keys of h, {self._keys}, got {names}")
+        checks.warn_of_values("angles", angles)
         self._set(outputs=names, angles=tuple(checks.as_items(angles)))
+        rows = None
+        if (matrix := self._labelled.get("h")) is not None:
+            matrix = matrix.with_rows("h", names or matrix.rows or ())
+            self._set(h=self._read("h", matrix, None, None))
+            rows = matrix.rows
+        self._set(R=self._read_noise("R", self._noise_in_order(R, names or rows)))
+
+    def _noise_in_order(self, R: Any, outputs: axes.Axis) -> Any:
+        found = None if is_callable(R) else axes.read("R", R)
+        if found is None:
+            return R
+        return found.with_both("R", outputs or found.names, self.outputs is None).values
+
+    def _state_labels(self) -> axes.Axis:
+        matrix = self._labelled.get("h")
+        return None if matrix is None or matrix.values.dtype == object else matrix.columns
+
+    def _in_order(self, states: Sequence[str], inputs: Sequence[str], is_unnamed: bool) -> Self:
+        piece, matrix = copy.copy(self), self._labelled["h"]
+        is_list = matrix.values.ndim == 1 and matrix.values.dtype == object
+        if is_list and Formulas("h", list(matrix.values)).symbols & set(states):
+            matrix = matrix.with_columns(
+                "h", self.outputs or matrix.names
+            )  # the outputs themselves
+        else:
+            matrix = matrix.with_columns("h", states, is_unnamed)
+        piece._set(h=piece._read("h", matrix, None, None))
+        return piece

@@ -5,7 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from statlin import checks
+from statlin import checks, labels
+from statlin.axes import read as read_labelled
+from statlin.axes import square_in_order
+from statlin.engine import sizes
 from statlin.gaussian import Gaussian
 from statlin.models.parts import Continuous, Discrete, Sensor
 from statlin.models.state_space import StateSpace
@@ -23,6 +26,8 @@ def _kinematic(axes: Any, order: int, Qc: Any, R: Any, prior: Gaussian | None) -
     if not names:
         raise ValueError("axes must name at least one axis")
     d, n = len(names), len(names) * order
+    sizes.check_squares(f"a model of {n:,} states", n)
+    Qc = square_in_order("Qc", Qc, names)
     given = np.asarray(Qc if hasattr(Qc, "free_symbols") else checks.as_array("Qc", Qc))
     block = checks.expand_covariance("Qc", given, d)
     density = np.zeros((*block.shape[:-2], n, n), dtype=block.dtype)
@@ -117,8 +122,14 @@ def seasonal_trend(
         checks.as_number("period", period, above=0),
         checks.as_count("harmonics", harmonics),
     )
-    size, density = 2 + 2 * harmonics, checks.as_array("Qc", Qc)
-    if density.shape == (3,):
+    size = 2 + 2 * harmonics
+    sizes.check_squares(f"a model of {size:,} states", size)
+    labelled = read_labelled("Qc", Qc)
+    if labelled is not None and labelled.values.shape == (3,):
+        Qc = square_in_order("Qc", labelled, ("level", "slope", "season"))
+        labelled = None
+    density: Any = checks.as_array("Qc", Qc) if labelled is None else labelled
+    if labelled is None and density.shape == (3,):
         density = np.repeat(density, [1, 1, 2 * harmonics])
     A, H, states = np.zeros((size, size)), np.zeros(size), ["level", "slope"]
     A[0, 1], H[::2] = 1.0, 1.0
@@ -160,6 +171,13 @@ def range_bearing(
     for name, pair in pairs.items():
         if len(checks.as_items(pair)) != 2:
             raise ValueError(f"{name} must have two entries, got {checks.brief(pair)}")
+        if isinstance(pair, (set, frozenset)):
+            raise TypeError(f"{name} needs an order, so it cannot be a set")
+    checks.warn_of_values("position", position)
+    if labels.as_pairs(target) is not None:
+        target = labels.in_order(
+            "target", target, checks.as_names("position", list(position)), is_row=True
+        )
     dx, dy = (
         symbolic("position", p) - symbolic("target", o)
         for p, o in zip(position, target, strict=True)

@@ -1,5 +1,6 @@
 """The state-space model: dynamics, sensors and a prior, with the names that join them."""
 
+import inspect
 from collections.abc import Mapping
 from functools import cached_property
 from types import MappingProxyType
@@ -8,9 +9,9 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from statlin import checks, gaussian, rules
+from statlin import checks, gaussian, labels, rules
 from statlin.checks import Array, Immutable
-from statlin.engine import simulation
+from statlin.engine import simulation, sizes
 from statlin.engine.linearizer import Linearizer
 from statlin.engine.system import Part, System
 from statlin.gaussian import Gaussian
@@ -45,6 +46,7 @@ class StateSpace(Immutable, Printable):
     _angles: tuple[int, ...]
     _writings: list[Writing]
     _hidden: Hidden
+    _labels: tuple[str, ...] = ()  # what labelled arrays call states that have no other names
 
     def __init__(
         self,
@@ -61,9 +63,12 @@ class StateSpace(Immutable, Printable):
         prior = gaussian.as_belief("prior", prior)
         names = naming.resolve_names(dynamics, len(prior.mean), states, inputs, params)
         self._set(dynamics=dynamics, _sensors=naming.as_sensors(sensors), _names=names)
+        prior = self._match_labels(prior)
+        checks.warn_of_values("angles", angles)
         self._set(_is_lone=isinstance(sensors, Sensor))
         self._set(_angles=checks.as_indices("angles", checks.as_items(angles), names.states))
         self._set(_writings=[self._bind(k) for k in range(len(self._pieces))])
+        self._warn_of_defaults()
         terms = [
             Term.of(piece._function, name, k)
             for k, (name, piece) in enumerate(
@@ -77,6 +82,29 @@ class StateSpace(Immutable, Printable):
         for k in range(len(self._pieces)):
             if (size := self._declared_size(k)) is not None:
                 self._check_size(k, size)
+
+    def _match_labels(self, prior: Gaussian) -> Gaussian:
+        """Put labelled matrices in the order of the states, and return the prior in it too."""
+        states, inputs = self._names.states, self._names.inputs
+        given = [*(piece._state_labels() for piece in self._pieces), gaussian.names_of(prior)]
+        is_unnamed = gaussian.are_made_up(states)
+        if is_unnamed and (first := next(filter(None, given), None)) and set(first) != set(states):
+            states = first
+            self._set(_labels=first)
+        dynamics, *sensors = (
+            piece._in_order(states, inputs, is_unnamed) if piece._labelled else piece
+            for piece in self._pieces
+        )
+        self._set(dynamics=dynamics, _sensors=dict(zip(self._sensors, sensors, strict=True)))
+        return gaussian.with_names("prior", prior, states, is_unnamed)
+
+    def _as_belief(self, name: str, value: Any) -> Gaussian:
+        """A belief about this model's whole state, read by name if it came with names."""
+        belief = gaussian.as_belief(name, value, len(self.prior.mean))
+        if not self._labels:
+            return gaussian.in_order(name, belief, self.states)
+        states = self._labels + self._hidden.learned.constants
+        return gaussian.with_names(name, belief, states, is_unnamed=True)
 
     @property
     def sensors(self) -> Sensor | Mapping[str, Sensor]:
@@ -141,14 +169,18 @@ class StateSpace(Immutable, Printable):
         sensor's name is "sensor". `u` may be left out where it cannot change the answer.
         """
         k, size = 0 if sensor is None else 1 + self._sensor_index(sensor), len(self.prior.mean)
-        at = at if isinstance(at, Gaussian) else Gaussian(checks.as_vector("at", at, size), 0.0)
+        if not isinstance(at, Gaussian):
+            point = labels.states_in_order("at", at, self._labels or self.states, is_row=True)
+            at = Gaussian(checks.as_vector("at", point, size), 0.0)
+        widest = max(size + len(self.inputs), self._sizes[k])
+        sizes.check_squares(f"a linearization of size {widest:,}", widest)
         if self._writings[k].varies_by_row:
             raise ValueError("a matrix that varies by row has no single linearization")
         linearizer = Linearizer(
             self._system, self._parts[k], self._parts_in_inputs[k], is_step=not k
         )
         rule = rules.Taylor() if rule is None else rules.as_rule(rule)
-        return linearizer.around(gaussian.as_belief("at", at, size), rule, u, dt, t)
+        return linearizer.around(self._as_belief("at", at), rule, u, dt, t)
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some of the constructor's arguments changed. `params` may give only a few."""
@@ -171,6 +203,8 @@ class StateSpace(Immutable, Printable):
             raise ValueError(f"{checks.listed(learned)} is being learned; change the prior instead")
         arguments |= changes | {"params": {**names.params, **changed}}
         prior = gaussian.as_belief("prior", arguments["prior"])
+        if len(prior.mean) == len(self.prior.mean) and not changes.keys() & {"states", "dynamics"}:
+            arguments["prior"] = prior = self._as_belief("prior", prior)
         is_joint = bool(hidden.learned.unknowns) and len(prior.mean) == len(self.prior.mean)
         if is_joint:
             arguments["prior"] = gaussian.marginal(prior, slice(len(names.states)))
@@ -185,7 +219,29 @@ class StateSpace(Immutable, Printable):
         else:
             rest = hidden.learned.only(lambda _: True, with_start=False)
             group = model._hidden.learned.plus(*[rest] * bool(rest.unknowns))
+        if self._labels and not model._labels and model._names.states == names.states:
+            model._set(_labels=self._labels)
+        model._warn_of_unread(changed.keys() - names.params.keys())
         return model._inheriting(type(self), hidden._replace(learned=group), set(changed))
+
+    def _warn_of_unread(self, added: set[str]) -> None:
+        """A new parameter that nothing reads is most likely a misspelt old one."""
+        writings = [*self._writings, *(piece._noise.writing for piece in self._pieces)]
+        if unread := sorted(name for name in added if not any(w.uses(name) for w in writings)):
+            checks.warn(f"no dynamics or sensor reads the new params {checks.listed(unread)}")
+
+    def _warn_of_defaults(self) -> None:
+        """A callable's own argument is never filled in, whatever its name."""
+        known = {*self._names.params, *self._names.inputs}
+        for k, piece in enumerate(self._pieces):
+            for writing in (self._writings[k], piece._noise.writing):
+                if not isinstance(writing, Python) or writing.takes & {"p", "u"}:
+                    continue
+                if shadowed := sorted(known & _defaulted(writing.function)):
+                    checks.warn(
+                        f"a callable in {self._label(k)} keeps its own default for "
+                        f"{checks.listed(shadowed)}; ask for p to read params, or u for inputs"
+                    )
 
     def _with_pieces(self, pieces: list[Piece], params: Mapping[str, Any]) -> Self:
         named = dict(zip(self._sensors, pieces[1:], strict=True))
@@ -355,3 +411,13 @@ class StateSpace(Immutable, Printable):
             dynamics=moving,
             sensors=tuple(sensors),
         )
+
+
+def _defaulted(function: Any) -> set[str]:
+    """The arguments after x that have a default, other than those bound by `functools.partial`."""
+    try:
+        _, *rest = inspect.signature(function).parameters.values()
+    except ValueError:  # a built-in with no signature
+        return set()
+    bound = getattr(function, "keywords", ())
+    return {p.name for p in rest if p.default is not p.empty and p.name not in bound}

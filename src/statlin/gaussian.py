@@ -1,13 +1,13 @@
 """The Gaussian belief."""
 
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from statlin import checks
+from statlin import axes, checks, interrupts
 from statlin.checks import Array, Immutable, read_only
 from statlin.kernels import linalg
 from statlin.printable import Printable
@@ -46,12 +46,20 @@ class Gaussian(Immutable, Printable):
     mean: shape (n,), or (N, n) for N beliefs.
     cov: a number (that times I), n variances, an n × n matrix, or (N, n, n). `inf` on the
         diagonal of a single belief says that nothing is known about that entry.
+
+    Entries that come with names, as in a pandas Series or DataFrame, are matched by name: those
+    of `cov` to the mean's, and then to the states of a model.
     """
 
     _make: Callable[[Any], Parts]
     _raw: Any
+    _names: axes.Axis = None  # of the entries, if they came with any
 
     def __init__(self, mean: ArrayLike, cov: ArrayLike) -> None:
+        mean, names = _without_names(mean)
+        if (labelled := axes.read("cov", cov)) is not None:
+            labelled = labelled.with_both("cov", names or labelled.names)
+            cov, names = labelled.values, names or labelled.names
         centre = _as_mean(mean)
         spread, size = checks.as_array("cov", cov, finite=False), centre.shape[-1]
         flat = None
@@ -66,22 +74,31 @@ class Gaussian(Immutable, Printable):
             )
         unknown = np.flatnonzero(np.isposinf(spread if spread.ndim == 1 else np.diagonal(spread)))
         if len(unknown) and centre.ndim == 1:
+            what = f"a belief with {len(unknown):,} infinite variances among {size:,}"
+            checks.check_size(what, len(unknown) * size, "give finite ones")
             spread[(unknown,) * spread.ndim] = 0.0
-            flat = (unknown[:, None] == np.arange(size)).astype(np.float64)
+            flat = np.zeros((len(unknown), size))
+            flat[np.arange(len(unknown)), unknown] = 1.0
             if spread.ndim == 2 and (spread[unknown].any() or spread[:, unknown].any()):
                 raise ValueError("cov must be zero in the row and column of an infinite variance")
         checks.refuse_where("cov", ~np.isfinite(spread), spread, "must be finite off the diagonal")
         spread = checks.as_covariance("cov", spread)
         variances, matrix = (spread, None) if spread.ndim == 1 else (None, spread)
-        self._set(_parts=Parts(centre, variances, matrix, flat=flat))
+        self._set(_parts=Parts(centre, variances, matrix, flat=flat), _names=names)
 
     @classmethod
     def from_factor(cls, mean: ArrayLike, L: ArrayLike) -> "Gaussian":
         """The belief with covariance L Lᵀ, for any L of shape (n, r). L is kept, not squared."""
+        mean, names = _without_names(mean)
+        if (labelled := axes.read("L", L)) is not None:
+            names = names or labelled.rows
+            L = labelled.with_rows("L", names or ()).values
         centre, factor = checks.as_vector("mean", mean), checks.as_array("L", L)
         if factor.ndim != 2 or len(factor) != len(centre):
             raise ValueError(f"L must have shape ({len(centre)}, r), got shape {factor.shape}")
-        return assemble(Parts(centre, sources=np.ascontiguousarray(factor.T)))
+        belief = assemble(Parts(centre, sources=np.ascontiguousarray(factor.T)))
+        belief._set(_names=names)
+        return belief
 
     @cached_property
     def _parts(self) -> Parts:
@@ -117,11 +134,16 @@ class Gaussian(Immutable, Printable):
         return read_only(np.broadcast_to(std, self.mean.shape))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return assemble, (self._parts,)
+        return assemble, (self._parts,), {"_names": self._names}
 
     def __repr__(self) -> str:
         with np.printoptions(precision=4, threshold=12):
             return f"Gaussian(mean={self.mean}, std={self.std})"
+
+
+def _without_names(mean: Any) -> tuple[Any, axes.Axis]:
+    labelled = axes.read("mean", mean)
+    return (mean, None) if labelled is None else (labelled.values, labelled.columns)
 
 
 def _as_mean(mean: ArrayLike) -> Array:
@@ -160,6 +182,25 @@ def as_belief(name: str, value: Any, size: int | None = None) -> Gaussian:
     return belief
 
 
+def names_of(belief: Gaussian) -> axes.Axis:
+    return belief._names
+
+
+def in_order(name: str, belief: Gaussian, states: Sequence[str]) -> Gaussian:
+    """A belief whose entries, if they came with names, are in the order of a model's states."""
+    return with_names(name, belief, states, are_made_up(states))
+
+
+def with_names(name: str, belief: Gaussian, names: Sequence[str], is_unnamed: bool) -> Gaussian:
+    order = axes.places(f"the entries of {name}", belief._names, names, is_unnamed)
+    return belief if order is None else marginal(belief, order)
+
+
+def are_made_up(states: Sequence[str]) -> bool:
+    """Whether these are the names of states that were given none."""
+    return all(state == f"x{k}" for k, state in enumerate(states))
+
+
 def flat_rows(belief: Gaussian) -> Array:
     flat = belief._parts.flat
     return np.zeros((0, belief.mean.shape[-1])) if flat is None else flat
@@ -181,17 +222,22 @@ def finite_cov(belief: Gaussian) -> Array:
     parts, size = belief._parts, belief.mean.shape[-1]
     if parts.cov is not None:
         return parts.cov
-    checks.check_size(f"a covariance of size {size}", size**2, "use .std")
-    if parts.sources is not None:
-        return parts.sources.T @ parts.sources
+    _check_square(size)
+    if (sources := parts.sources) is not None:
+        return interrupts.aside_numpy(lambda: sources.T @ sources, len(sources) * size**2 / 10)
     if parts.blocks is not None:
         return block_diagonal([square for block in parts.blocks for square in block.squares()])
     return np.diag(np.asarray(parts.variances))
 
 
+def _check_square(size: int) -> None:
+    checks.check_size(f"a covariance of size {size:,}", size**2, "use .std")
+
+
 def upper_root(belief: Gaussian) -> Array:
     """A triangular U with Uᵀ U = finite_cov(belief)."""
     parts, size = belief._parts, len(belief.mean)
+    _check_square(size)
     if parts.variances is not None:
         return np.diag(np.sqrt(parts.variances))
     if parts.sources is None:
@@ -199,14 +245,17 @@ def upper_root(belief: Gaussian) -> Array:
     if parts.sources.shape == (size, size) and not np.tril(parts.sources, -1).any():
         root = parts.sources
     else:
-        root = np.asarray(np.linalg.qr(np.vstack([parts.sources, np.zeros((size, size))]), "r"))
+        tall = np.vstack([parts.sources, np.zeros((size, size))])
+        root = interrupts.aside_numpy(
+            lambda: np.asarray(np.linalg.qr(tall, "r")), tall.size * size / 5
+        )
     return np.where(np.diagonal(root)[:, None] < 0, -root, root)
 
 
 def factorised(cov: Array) -> linalg.Covariance:
     """A copy of a checked covariance, with its factor."""
     struct = linalg.covariance(np.array(cov, order="C"))
-    linalg.factorise(struct)
+    interrupts.aside(partial(linalg.factorise, struct), len(cov) ** 3)
     return struct
 
 
@@ -241,7 +290,9 @@ def stacked(beliefs: list[Gaussian]) -> Gaussian:
 
 
 def block_diagonal(blocks: list[Array]) -> Array:
-    whole = np.zeros(np.sum([block.shape for block in blocks], axis=0))
+    height, width = np.sum([block.shape for block in blocks], axis=0).tolist()
+    checks.check_size(f"a joint belief of size {width:,}", height * width, "use fewer entries")
+    whole = np.zeros((height, width))
     row = column = 0
     for block in blocks:
         whole[row : row + len(block), column : column + block.shape[1]] = block
