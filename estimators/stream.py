@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable
+from operator import attrgetter
 from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
@@ -29,6 +30,8 @@ IN_USE = (
 )
 # The kernels' own refusals. Any other exception may have left the engine half set up.
 _ORDERLY = (ValueError, checks.StepError)
+_SETTINGS = ("core", "t0", "max_delay", "lag", "remembers", "counter", "_period")
+_COPIED = (*_SETTINGS, "layout", "snapshot", "t", "slack", "origin", "marks", "history")
 _USUAL_GAP = Clock.layout["usual_gap"].offset
 
 
@@ -39,6 +42,9 @@ class Stream:
     nothing. Python neither switches threads nor raises Ctrl-C between statements that call
     nothing, so their tests of `_is_busy` and their handlers must stay free of calls.
     """
+
+    # Slots are quicker to reach than the attributes of an object that has been copied.
+    __slots__ = (*_COPIED, "_is_busy", "_stepper")
 
     def __init__(
         self, core: Core, t0: float, origin: "Timestamp | None", max_delay: float, lag: int
@@ -65,11 +71,17 @@ class Stream:
 
     def __copy__(self) -> "Stream":
         other = object.__new__(Stream)
-        vars(other).update(self.__getstate__())
+        other.__setstate__(self.__getstate__())
         return other
 
-    def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_stepper": None, "_is_busy": False}
+    def __getstate__(self) -> tuple[object, ...]:
+        return attrgetter(*_COPIED)(self)  # in one call, so that no other thread comes between
+
+    def __setstate__(self, state: tuple[object, ...]) -> None:
+        for name, value in zip(_COPIED, state, strict=True):
+            setattr(self, name, value)
+        self._stepper = None
+        self._is_busy = False
 
     def take(
         self,
@@ -144,20 +156,25 @@ class Stream:
         self, work: Callable[Concatenate["Stream", P], T], *args: P.args, **options: P.kwargs
     ) -> T:
         """Do work of many steps on a copy, and go to where that ends up if all goes well."""
-        fields = vars(self)
         if self._is_busy:
             raise RuntimeError(IN_USE)
-        before = {**fields}
+        before = self.layout, self.snapshot, self.t, self.slack
+        marks, history, origin = self.marks, self.history, self.origin
         try:
             self._is_busy = True
             trial = self._trial()
             found = work(trial, *args, **options)
-            fields |= vars(trial)
+            self.layout, self.snapshot = trial.layout, trial.snapshot
+            self.t, self.slack, self.origin = trial.t, trial.slack, trial.origin
+            self.marks, self.history, self._stepper = trial.marks, trial.history, trial._stepper
+            self._is_busy = False
             return found
         except BaseException as error:
             if error.__class__ not in _ORDERLY:
-                before["_stepper"] = None
-            fields |= before
+                self._stepper = None
+            self.layout, self.snapshot, self.t, self.slack = before
+            self.marks, self.history, self.origin = marks, history, origin
+            self._is_busy = False
             raise
 
     def stepper(self) -> Stepper:
