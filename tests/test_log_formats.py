@@ -111,7 +111,8 @@ def test_sizes_and_types_are_checked_before_scipy_reads(saved, monkeypatch):
     whole = path.read_bytes()
     vast = whole.replace(struct.pack("2i", 1, 12), struct.pack("2i", 40_000, 40_000))
     untyped = whole.replace(struct.pack("2i", 9, 8), struct.pack("2i", 99, 8))
-    for content in (vast, untyped, whole[:-4]):
+    halved = whole.replace(struct.pack("3i", 6, 8, 6), struct.pack("3i", 6, 8, 0x806))  # complex
+    for content in (vast, untyped, halved, whole[:-4]):
         path.write_bytes(content)
         with pytest.raises(ValueError, match=r"log\.mat: it is a damaged MATLAB file"):
             sl.read_log(path)

@@ -354,7 +354,7 @@ def test_details_above_a_table_whose_first_column_is_empty(read):
         details.replace("\n", ",\n") + "X,u,y,Comment\n" + lines(lambda k: f",{k},7", 9),
         sample_time=0.5,
     )
-    check(frame[["u", "y"]], np.arange(9) / 2, u=range(9), y=[7] * 9)
+    check(frame[["u", "y"]], np.arange(9) / 2, u=np.arange(9), y=[7] * 9)
 
 
 def test_a_zone_may_stand_in_any_header_row(read):

@@ -19,7 +19,9 @@ from statlin.logs.request import Request, matches
 MOST_BYTES = 2**29  # unpacked. Each may become a float, which takes eight.
 MATRIX, COMPRESSED = 14, 15  # the two types of element that hold others
 PLAIN = {*range(1, 8), 9, 12, 13, 16, 17, 18}  # the types of numbers and text
-SPARSE = 5  # a class of matrix
+SPARSE, OPAQUE = 5, 17  # classes of matrix
+HOLDERS = (1, 2, 3, 16, OPAQUE)  # the classes that hold matrices: cells, structs and objects
+COMPLEX = 0x800  # a flag beside the class
 Variables = dict[str, NDArray[Any]]
 
 
@@ -75,7 +77,7 @@ def _load(file: IO[bytes], request: Request) -> dict[str, NDArray[Any] | None]:
         if version == 1:
             file.seek(126)
             order = "<" if file.read(2) == b"IM" else ">"
-            _check_elements(file.read(), order, MOST_BYTES)
+            _check(memoryview(file.read()), order)
         if version < 2:
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", 'Duplicate variable name "None"')  # objects
@@ -95,35 +97,57 @@ def _load(file: IO[bytes], request: Request) -> dict[str, NDArray[Any] | None]:
     )
 
 
-def _check_elements(content: bytes, order: str, room: int) -> int:
-    """The room that is left. SciPy believes any size or type, and may crash on a false one."""
+def _check(content: memoryview, order: str) -> None:
+    """SciPy believes the sizes and types that a file states, and a false one can crash it."""
+    room = MOST_BYTES
+    for kind, body in _elements(content, order):
+        size = len(body)
+        if kind == COMPRESSED:
+            size = struct.unpack(f"{order}II", zlib.decompressobj().decompress(body[:4096], 8))[1]
+        room -= size
+        if room < 0:
+            raise _TooLarge
+        if kind == COMPRESSED:
+            _check_matrix(memoryview(zlib.decompressobj().decompress(body, 8 + size))[8:], order)
+        else:
+            _check_matrix(body, order)
+
+
+def _elements(content: memoryview, order: str) -> Iterator[tuple[int, memoryview]]:
+    """The type and the bytes of each."""
     place = 0
     while place < len(content):
         kind, size = struct.unpack_from(f"{order}II", content, place)
+        if kind >> 16:  # up to four bytes take the place of the size
+            yield kind & 0xFFFF, content[place + 4 : place + 8][: kind >> 16]
+            place += 8
+            continue
         place += 8
-        if kind >> 16:  # up to four bytes share the place of the size
-            kind &= 0xFFFF
-            size = 0
-        if kind == COMPRESSED:
-            packed = content[place : place + size]
-            unpacked = struct.unpack(f"{order}II", zlib.decompressobj().decompress(packed, 8))[1]
-            if unpacked > room:
-                raise _TooLarge
-            inner = zlib.decompressobj().decompress(packed, 8 + unpacked)
-            room = _check_elements(inner, order, room)
-            place += size
-        elif kind == MATRIX and size:  # its own elements come next: class, shape, name, values
-            flags, _, shape_type, shape_size = struct.unpack_from(f"{order}4I", content, place + 8)
-            if shape_type in (5, 6) and flags & 0xFF != SPARSE:
-                shape = struct.unpack_from(f"{order}{shape_size // 4}i", content, place + 24)
-                if min(shape) < 0 or math.prod(shape) > size:
-                    raise ValueError(f"an array of shape {shape} has only {size} bytes")
-        elif kind in PLAIN and place + size <= len(content):
-            place += size + -size % 8
-            room -= size
-        elif kind != MATRIX:
-            raise ValueError("an element is cut short, or of no known type")
-    return room
+        if place + size > len(content):
+            raise ValueError("an element is cut short")
+        yield kind, content[place : place + size]
+        place += size if kind == COMPRESSED else 8 * math.ceil(size / 8)
+
+
+def _check_matrix(body: memoryview, order: str) -> None:
+    """Its elements are its class, shape and name, and then values or further matrices."""
+    if not body:
+        return
+    kinds, parts = zip(*_elements(body, order), strict=True)
+    flags = struct.unpack(f"{order}II", parts[0])[0]
+    group = flags & 0xFF
+    if group not in (SPARSE, OPAQUE):
+        shape = struct.unpack(f"{order}{len(parts[1]) // 4}i", parts[1])
+        if min(shape) < 0 or math.prod(shape) > len(body):
+            raise ValueError(f"an array of shape {shape} has only {len(body)} bytes")
+    if group in HOLDERS:
+        for kind, part in zip(kinds, parts, strict=True):
+            if kind == MATRIX:
+                _check_matrix(part, order)
+        return
+    needed = (6 if group == SPARSE else 4) + bool(flags & COMPLEX)
+    if len(parts) != needed or not PLAIN.issuperset(kinds):
+        raise ValueError("an array lacks its values, or they are of no known type")
 
 
 def _leaves(name: str, value: Any) -> Iterator[tuple[str, NDArray[Any] | None]]:
