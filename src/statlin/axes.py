@@ -77,7 +77,7 @@ def read(name: str, value: Any) -> Labelled | None:
         return value
     if isinstance(value, (int, float)) or (type(value) is np.ndarray and value.dtype.kind != "V"):
         return None
-    if labels.named_dimensions(value) and value.ndim > 1:
+    if hasattr(value, "dims") and getattr(value, "ndim", 0) > 1:  # xarray's axes keep their order
         value = value.to_pandas() if value.ndim == 2 else list(value)
     if (pairs := labels.as_pairs(value)) and not any(np.ndim(item) for _, item in pairs):
         return Labelled(
