@@ -10,7 +10,7 @@ from statlin.checks import Array, Immutable, listed, read_only
 from statlin.engine.report import Report
 from statlin.kernels.steps import Verdict
 
-Heads = Sequence[tuple[Report, Array]]
+Heads = Sequence[tuple[Report, bytes]]  # bytes are the quickest copy of a report's head
 
 
 class Innovation(Immutable):
@@ -22,20 +22,24 @@ class Innovation(Immutable):
 
     _heads: Heads
 
+    def _reports(self) -> list[tuple[Report, Array]]:
+        return [(report, np.frombuffer(bytearray(head))) for report, head in self._heads]
+
     @cached_property
     def _verdicts(self) -> list[Verdict]:
-        return [v for report, head in self._heads if (v := report.verdict(head)).observed]
+        return [v for report, head in self._reports() if (v := report.verdict(head)).observed]
 
     @cached_property
     def residual(self) -> Array:
         """y minus its prediction, shape (m,), with angles wrapped and NaN where y is missing."""
-        return read_only(np.concatenate([report.residual(head) for report, head in self._heads]))
+        parts = [report.residual(head) for report, head in self._reports()]
+        return read_only(np.concatenate(parts))
 
     @cached_property
     def cov(self) -> Array:
         """The residual's covariance S, shape (m, m), before any outlier rule."""
         S, start = np.zeros((len(self.residual),) * 2), 0
-        for report, head in self._heads:
+        for report, head in self._reports():
             block = slice(start, start := start + report.outputs)
             S[block, block] = report.cov(head)
         missing = np.isnan(self.residual)
@@ -45,7 +49,7 @@ class Innovation(Immutable):
     @cached_property
     def gain(self) -> Array:
         """The K, shape (n, m), that moved the mean by K·residual. Missing outputs have zeros."""
-        return read_only(np.hstack([report.gain(head) for report, head in self._heads]))
+        return read_only(np.hstack([report.gain(head) for report, head in self._reports()]))
 
     @cached_property
     def nis(self) -> Any:
@@ -118,8 +122,7 @@ class Innovations(tuple[Innovation, ...]):
 
 def by_sensor(whole: Innovation, names: Sequence[str]) -> Innovations:
     """The parts of an update of all these sensors."""
-    heads = whole._heads
-    seen = [k for k, (report, head) in enumerate(heads) if report.verdict(head).observed]
-    parts = Innovations(from_heads([heads[k]]) for k in seen)
+    seen = [k for k, (report, head) in enumerate(whole._reports()) if report.verdict(head).observed]
+    parts = Innovations(from_heads([whole._heads[k]]) for k in seen)
     parts.names = tuple(names[k] for k in seen)
     return parts

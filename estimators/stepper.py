@@ -65,8 +65,8 @@ class Stepper:
         self.measure = bound(driver.drive.entry, self.measuring)
         self.is_alone = len(system.sensors) == 1
         self.may_open = len(engine.plans) > 1  # whether the belief can be diffuse
-        self.patience = WORTH_SPECIALISING  # counts down with each event
-        self.reports = [[(report, report.head) for report in p.reports] for p in engine.planners]
+        self.patience = WORTH_SPECIALISING  # counts down with each measurement
+        self.reports = [[(r, r.head.data) for r in p.reports] for p in engine.planners]
         # A memoryview is quicker to read and write than an array.
         self.cells: Any = cells.data
         self.clock = engine.clock.ints
@@ -85,9 +85,6 @@ class Stepper:
         number: int | None,
     ) -> Heads:
         """Run an `Event`, and return copies of its sensors' reports."""
-        self.patience -= 1
-        if not self.patience:
-            self.specialise()
         cells = self.cells
         cells[0], cells[1] = t, gap
         if u_before is not None:
@@ -108,6 +105,10 @@ class Stepper:
             cells[1] = NAN
             if self.clock[_IS_DIFFUSE]:
                 return self._open(y, sensor, R)
+        if self.patience:
+            self.patience -= 1
+            if not self.patience:
+                self.specialise()
         if not self.is_alone:
             self.y.fill(NAN)
         self.slots[sensor][...] = y
@@ -116,14 +117,14 @@ class Stepper:
         elif (code := self.measure()) or self.settled[_WARNINGS]:
             self.finish(code, self.measuring)
         if sensor == ALL_SENSORS:
-            return [(report, head.copy()) for report, head in self.reports[0]]
+            return [(report, head.tobytes()) for report, head in self.reports[0]]
         report, head = self.reports[0][sensor]
-        return ((report, head.copy()),)
+        return ((report, head.tobytes()),)
 
     def _open(self, y: Array, sensor: int, R: Array | None) -> Heads:
         """The diffuse phase may end between two sensors, so take them one by one."""
         system = self.engine.system
-        heads: list[tuple[Report, Array]] = []
+        heads: list[tuple[Report, bytes]] = []
         for k in range(len(system.sensors)) if sensor == ALL_SENSORS else [sensor]:
             if heads:
                 self.clock[_IS_MEASURED] = 0  # the other sensors belong to the same row
@@ -134,7 +135,7 @@ class Stepper:
                 self.finish(self.measure(), self.measuring)
             else:
                 self._measure_with(k, R)
-            heads.append((report, head.copy()))
+            heads.append((report, head.tobytes()))
         return heads
 
     def _measure_with(self, sensor: int, R: Array) -> None:

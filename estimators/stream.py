@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable
+from math import ulp
 from operator import attrgetter
 from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar
 
@@ -103,7 +104,7 @@ class Stream:
             raise RuntimeError(IN_USE)
         before, start, slack = self.snapshot, self.t, self.slack
         marks, history, first_date = self.marks, self.history, self.origin
-        if t < start and start - t > slack:
+        if start - t > slack:
             late = Event(t, gap, u_before, u, y, sensor, R)
             return self.change(Stream._insert, late, arrival)
         try:
@@ -117,13 +118,14 @@ class Stream:
 
             if gap >= 0.0:
                 t = start + gap
-                new_slack = slack + 2.0 * math.ulp(t)
+                new_slack = slack + 2.0 * ulp(t)
             elif t != t or t - start <= slack:
                 t, new_slack = start, slack
             else:
                 new_slack = 0.0
 
-            number, new_marks, new_history = None, marks, history
+            number = None
+            new_marks, new_history = marks, history
             if self.counter:
                 has_moved = t > start or gap > 0.0
                 number, new_marks = self._count(self.counter, has_moved, y, sensor, arrival)
@@ -258,7 +260,7 @@ class Stream:
 
     def _horizon(self, t: float, slack: float) -> float:
         """The earliest time that late data may have, with room for rounding."""
-        return t - self.max_delay - slack - 4 * math.ulp(abs(t) + self.max_delay)
+        return t - self.max_delay - slack - 4 * ulp(abs(t) + self.max_delay)
 
     def _insert(self, late: Event, arrival: Arrival) -> Gaussian | Innovation:
         """Go back to just before a late event, and run everything since again."""
@@ -353,7 +355,7 @@ class Stream:
         """
         slack = 0.0
         if is_counted:
-            slack = self.slack + 4 * math.ulp(max(abs(rows.time[0]), abs(rows.time[-1])))
+            slack = self.slack + 4 * ulp(max(abs(rows.time[0]), abs(rows.time[-1])))
         if first:
             t = float(rows.time[first - 1])
             if is_counted or t != self.t:
