@@ -10,9 +10,9 @@ from typing import Any, Self, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from statlin import checks, gaussian
-from statlin.checks import Array
-from statlin.engine import rows
+from statlin import axes, checks, labels
+from statlin.checks import EXACT, Array
+from statlin.engine import rows, sizes, times
 from statlin.engine.engine import Records
 from statlin.estimators import data as reading
 from statlin.estimators import many
@@ -40,11 +40,15 @@ class Filter(Printable):
 
     def __init__(self, core: Core, t0: Any, max_delay: Any, lag: int = 0) -> None:
         self._core = core
-        seconds, origin = (NAN, None) if t0 is None else rows.as_seconds("t0", t0, None)
-        self._t0 = NAN if t0 is None else checks.as_number("t0", seconds)
-        self._first_origin = origin
+        self._t0, self._first_origin = NAN, None
+        if t0 is not None:
+            seconds, self._first_origin = reading.as_seconds(core.model, "t0", t0, None, NAN)
+            self._t0 = checks.as_number("t0", seconds)
         self._max_delay = _as_duration("max_delay", max_delay)
         self._lag = checks.as_count("lag", lag, least=0)
+        if self._lag:
+            numbers = self._lag * (len(core.model.prior.mean) ** 2 + 100)
+            checks.check_size(f"a lag of {self._lag:,} steps", numbers, "use a shorter lag")
 
     @property
     def model(self) -> StateSpace:
@@ -57,13 +61,14 @@ class Filter(Printable):
 
     @state.setter
     def state(self, belief: Gaussian) -> None:
-        belief = gaussian.as_belief("state", belief, len(self.model.prior.mean))
+        belief = self.model._as_belief("state", belief)
         self._stream.change(Stream.restart, belief)
 
     @property
     def t(self) -> float | None:
         """The time of `state`, or None before any is given. Datetimes count from the first."""
-        return None if math.isnan(self._stream.t) else self._stream.t
+        stream = self._stream
+        return None if math.isnan(stream.t) else times.as_given(stream.t, stream.origin)
 
     def copy(self) -> Self:
         """An independent filter in the same state."""
@@ -104,7 +109,7 @@ class Filter(Printable):
         R: this measurement's noise, in place of the sensor's own.
         """
         stream, arrival = self._stream, IN_TURN
-        k, shape = self._slots.get(sensor) or self._refuse_sensor(sensor)
+        k, shape = stream.slots.get(sensor) or self._refuse_sensor(sensor)
         if type(y) is not ARRAY or y.shape != shape or y.dtype is not FLOAT:
             if y is None:
                 y, arrival = np.full(shape, NAN), NONE
@@ -133,10 +138,11 @@ class Filter(Printable):
         that axis. They must all miss the same components, so that they share `cov`.
         """
         score = partial(self._score, t=t, sensor=sensor, R=R, u=u)
-        if np.ndim(y) < 2:  # type: ignore[arg-type]
+        k, (size,) = self._stream.slots.get(sensor) or self._refuse_sensor(sensor)
+        y = self._in_order(y, k, is_row=False)
+        if y is None or checks.as_array("y", y, finite=False).ndim < 2:
             return score(y)
-        k, (size,) = self._slots.get(sensor) or self._refuse_sensor(sensor)
-        candidates = checks.as_rows("y", self._in_order(y, k), size, finite=False)
+        candidates = checks.as_rows("y", y, size, finite=False)
         if (np.isnan(candidates) != np.isnan(candidates[:1])).any():
             raise ValueError("the candidates in y must all miss the same components")
         each = [score(candidate) for candidate in candidates]
@@ -156,11 +162,12 @@ class Filter(Printable):
         """Estimate each row's state from the data up to it, starting from the prior.
 
         data: shape (T,) or (T, m) with all sensors' outputs side by side, (N, T, m) for N series,
-            or a DataFrame, from which outputs and inputs are taken by name. NaN is missing.
+            or a table (pandas, polars, Arrow, xarray and so on) or a list of equally long ones,
+            from which outputs and inputs are taken by name. NaN is missing.
         time: T times, or a column's name. A DatetimeIndex serves without it; failing both, rows
             are one step apart.
         u: shape (T, inputs). u[k] is held from row k to row k + 1.
-        by: the column that tells the series of a pandas or Dask DataFrame apart.
+        by: the column that tells the series of a table apart.
         steps: whether to keep every prediction and innovation, in `Result.steps`.
         errors: "skip" leaves a series that fails as NaN, and keeps the others.
         n_jobs: how many threads share the series; all cores by default.
@@ -190,6 +197,8 @@ class Filter(Printable):
             return many.run(call, data, time, u, by)
         before = self._fresh()
         read = before._read(data, time, u)
+        if steps:
+            sizes.check_steps(len(read.rows.time), before._stream.layout.length)
         records, loglik, after = before._smooth(read)
         kept = before._steps(read.rows) if steps else None
         return self._review(Result(records, loglik, read, (before, after), kept))
@@ -201,7 +210,9 @@ class Filter(Printable):
     def _advance(self, data: Any, time: Any, u: Any, steps: bool) -> Result:
         stream = self._stream
         read = self._read(data, time, u)
-        if time is None and math.isnan(stream.t) and stream.has_begun():
+        if steps:
+            sizes.check_steps(len(read.rows.time), stream.layout.length)
+        if time is None and stream.has_begun():
             stream.start_clock()  # an update with no time was the row at zero
         before = self._detached(stream)
         length, first = len(read.rows.time), stream.rows_to_remember(read.rows.time)
@@ -234,22 +245,13 @@ class Filter(Printable):
 
     @property
     def _origin(self) -> Any:
-        """The datetime at which t is zero. Asking does not set up the stream."""
+        """What the clock counts from, if not zero. Asking does not set up the stream."""
         return self._stream.origin if "_stream" in vars(self) else self._first_origin
 
     @_origin.setter
     def _origin(self, origin: Any) -> None:
         if origin is not self._origin:
             self._stream.origin = origin
-
-    @cached_property
-    def _slots(self) -> dict[str | None, tuple[int, tuple[int]]]:
-        """By sensor name: its index, and the shape of its measurement."""
-        system = self.model._system
-        slots: dict[str | None, tuple[int, tuple[int]]] = {
-            name: (k, (system.sensors[k].size,)) for k, name in enumerate(self.model._sensors)
-        }
-        return {**slots, None: (0 if len(slots) == 1 else ALL_SENSORS, (system.outputs,))}
 
     def _refuse_sensor(self, name: Any) -> tuple[int, tuple[int]]:
         raise ValueError(
@@ -344,25 +346,22 @@ class Filter(Printable):
     def _as_time(self, name: str, t: Any) -> tuple[float, Any]:
         """Seconds, and the origin that they count from."""
         stream = self._stream
-        if isinstance(t, float) and math.isfinite(t):
+        is_exact = math.isfinite(t) if isinstance(t, float) else type(t) is int and abs(t) < EXACT
+        if is_exact and type(stream.origin) is not int:
             return float(t), stream.origin
-        seconds, origin = rows.as_seconds(name, t, stream.origin)
-        reading.check_calendar(name, stream.origin, origin, stream.t)
+        seconds, origin = reading.as_seconds(self.model, name, t, stream.origin, stream.t)
         return checks.as_number(name, seconds), origin
 
-    def _in_order(self, y: Any, sensor: int) -> Any:
-        if not rows.is_pandas(y, "Series", "DataFrame"):
-            return y
-        where = slice(None) if sensor == ALL_SENSORS else self.model._system.columns(sensor)
-        return rows.by_name(y, self.model.outputs[where])
+    def _in_order(self, y: Any, sensor: int, *, is_row: bool = True) -> Any:
+        chosen = None if sensor == ALL_SENSORS else sensor
+        return reading.in_order(self.model, y, chosen, is_row=is_row)
 
     def _as_input(self, u: ArrayLike) -> Array:
         system = self.model._system
         if not system.inputs:
             raise ValueError("u was given, but the model has no inputs")
-        held = checks.as_vector(
-            "u", rows.by_name(u, system.inputs), len(system.inputs), finite=False
-        )
+        u = labels.inputs_in_order(u, system.inputs, is_row=True)
+        held = checks.as_vector("u", u, len(system.inputs), finite=False)
         if not math.isfinite(held.dot(held)):
             # Whether a sensor that needs a NaN input is silent shows when it is used.
             rows.as_inputs(held[None], system, np.full((1, system.outputs), NAN))
@@ -371,13 +370,18 @@ class Filter(Printable):
     def _as_noise(self, R: ArrayLike, sensor: int, size: int) -> Array:
         if sensor == ALL_SENSORS:
             raise ValueError("R goes with one sensor; name it with sensor=")
+        if type(R) not in (float, ARRAY):  # then it may have labels
+            model = self.model
+            is_unnamed = list(model._sensors.values())[sensor].outputs is None
+            names = model.outputs[model._system.columns(sensor)]
+            R = axes.square_in_order("R", R, names, is_unnamed=is_unnamed)
         return as_matrix("R", R, size)
 
 
 def _as_duration(name: str, value: Any) -> float:
     if type(value) is float and 0 <= value < INF:
         return value
-    seconds, origin = rows.as_seconds(name, value, None)
+    seconds, origin = times.as_seconds(name, value, None)
     if origin is not None:
         raise TypeError(f"{name} must be a length of time, got {checks.brief(value)}")
     return checks.as_number(name, seconds, least=0)

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from statlin import checks, rules
 from statlin.checks import Array
+from statlin.engine import times
 from statlin.engine.engine import Records
 from statlin.engine.state import Layout
 from statlin.estimators import data as reading
@@ -88,7 +89,7 @@ class GaussianFilter(Filter):
     def changed_at(self) -> float | None:
         """When adapt="weights" last noticed a change in the plant, if it has."""
         t = self._stream.layout.split(self._stream.snapshot).changed_at.item()
-        return None if math.isnan(t) else t
+        return None if math.isnan(t) else times.as_given(t, self._origin)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.model!r}, rule={self.rule!r}, form={self.form!r})"

@@ -61,8 +61,8 @@ class Stepper:
         self.measuring = engine.new_run(
             stop=1, time=cells[:1], gap=cells[1:], y=self.y[None], reporting=-1
         )
-        self.move = bound(driver.drive.entry, self.moving)
-        self.measure = bound(driver.drive.entry, self.measuring)
+        self.move = engine.bound(self.moving)
+        self.measure = engine.bound(self.measuring)
         self.is_alone = len(system.sensors) == 1
         self.may_open = len(engine.plans) > 1  # whether the belief can be diffuse
         self.patience = WORTH_SPECIALISING  # counts down with each measurement
@@ -140,7 +140,7 @@ class Stepper:
 
     def _measure_with(self, sensor: int, R: Array) -> None:
         with self.engine.noise_of(sensor, R):  # which swaps stages that `measure` may take as fixed
-            self.finish(driver.drive(self.measuring), self.measuring)
+            self.finish(self.engine.call(driver.drive.entry, self.measuring), self.measuring)
 
     def finish(self, code: int, run: driver.Run) -> None:
         if code:

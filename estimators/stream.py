@@ -19,6 +19,7 @@ from statlin.estimators.innovation import Innovation
 from statlin.estimators.stepper import NAN, Event, Stepper, row_of
 from statlin.gaussian import Gaussian
 from statlin.kernels.driver import Clock
+from statlin.models.state_space import StateSpace
 
 if TYPE_CHECKING:
     from pandas import Timestamp
@@ -31,7 +32,7 @@ IN_USE = (
 )
 # The kernels' own refusals. Any other exception may have left the engine half set up.
 _ORDERLY = (ValueError, checks.StepError)
-_SETTINGS = ("core", "t0", "max_delay", "lag", "remembers", "counter", "_period")
+_SETTINGS = ("core", "t0", "max_delay", "lag", "remembers", "counter", "slots", "_period")
 _COPIED = (*_SETTINGS, "layout", "snapshot", "t", "slack", "origin", "marks", "history")
 _USUAL_GAP = Clock.layout["usual_gap"].offset
 
@@ -48,7 +49,7 @@ class Stream:
     __slots__ = (*_COPIED, "_is_busy", "_stepper")
 
     def __init__(
-        self, core: Core, t0: float, origin: "Timestamp | None", max_delay: float, lag: int
+        self, core: Core, t0: float, origin: "Timestamp | int | None", max_delay: float, lag: int
     ) -> None:
         system = core.model._system
         self.core = core
@@ -57,12 +58,13 @@ class Stream:
         self.lag = lag
         self.remembers = max_delay > 0 or lag > 0
         self.counter = RowCounter(system) if system.varies_by_row else None
+        self.slots = _slots(core.model)
         self._period = system.period
 
         self.layout, self.snapshot = core.start(t0)
         self.t = t0
         self.slack = 0.0  # the rounding that adding up steps has put into t
-        self.origin = origin  # the datetime at which t is zero
+        self.origin = origin  # the datetime, or large whole number, at which t is zero
         # They count only once the clock says that the row is measured; see `counting`.
         self.marks = self.counter.full if self.counter else b""
         self.history = History([])
@@ -94,7 +96,7 @@ class Stream:
         sensor: int,
         R: Array | None,
         arrival: Arrival,
-        origin: "Timestamp | None",
+        origin: "Timestamp | int | None",
     ) -> Gaussian | Innovation:
         """Run an `Event`, which moves to t or else by `gap`. With no y, return the belief.
 
@@ -109,8 +111,9 @@ class Stream:
             return self.change(Stream._insert, late, arrival)
         try:
             self._is_busy = True
-            stepper = self._stepper or self.stepper()
-            if stepper.loaded is not before:
+            stepper = self._stepper
+            if stepper is None or stepper.loaded is not before:
+                stepper = self.stepper()
                 stepper.buffer[:] = before
             stepper.loaded = None
             if origin is not first_date:
@@ -180,7 +183,7 @@ class Stream:
             raise
 
     def stepper(self) -> Stepper:
-        if self._stepper is None:
+        if self._stepper is None or self._stepper.engine.is_abandoned:
             self._stepper = Stepper(self.core.build(self.layout.flat))
         return self._stepper
 
@@ -206,12 +209,13 @@ class Stream:
         self.history = History([])
 
     def start_clock(self) -> None:
-        """Call the present time zero."""
-        self.snapshot = self.snapshot.copy()
-        self.t = self.layout.clock(self.snapshot).t = 0.0
+        """Call the present time zero, unless it has a value."""
+        if math.isnan(self.t):
+            self.snapshot = self.snapshot.copy()
+            self.t = self.layout.clock(self.snapshot).t = 0.0
 
-    def _start_calendar(self, origin: "Timestamp | None") -> None:
-        if self.origin is not None:  # another thread has, since the caller read its time
+    def _start_calendar(self, origin: "Timestamp | int | None") -> None:
+        if self.origin not in (None, origin):  # another thread has, since the caller read its time
             raise RuntimeError(IN_USE)
         self.origin = origin
 
@@ -373,3 +377,12 @@ class Stream:
         self.lag = 0
         self.remembers = False
         self.history = History([])
+
+
+def _slots(model: StateSpace) -> dict[str | None, tuple[int, tuple[int]]]:
+    """By sensor name: its index, and the shape of its measurement."""
+    system = model._system
+    slots: dict[str | None, tuple[int, tuple[int]]] = {
+        name: (k, (system.sensors[k].size,)) for k, name in enumerate(model._sensors)
+    }
+    return {**slots, None: (0 if len(slots) == 1 else ALL_SENSORS, (system.outputs,))}
