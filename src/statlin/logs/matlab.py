@@ -216,7 +216,7 @@ def _length(variables: Variables, request: Request) -> int:
     for asked in (*(request.time or ()), *(request.columns or ())):
         for name in flat:
             if matches(asked, [name]) or asked.startswith(f"{name} "):
-                return max(flat[name].shape)
+                return int(max(flat[name].shape))
     sizes: Counter[int] = Counter()
     for value in flat.values():
         sizes[max(value.shape)] += value.size
