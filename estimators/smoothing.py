@@ -135,7 +135,8 @@ def _sweep(engine: Engine, height: int, backward: Stage[Any]) -> tuple[float, Ar
             with checks.quietly():
                 engine.drive(start, stop)
         run.start, run.stop = start, stop
-        engine.entry(backward)(run.address)
+        run.has_sequel = stop < length
+        engine.perform(backward)
     return loglik, final
 
 

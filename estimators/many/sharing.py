@@ -10,7 +10,7 @@ from statlin import checks
 from statlin.backend import Indices
 from statlin.checks import Array
 from statlin.engine.engine import Engine
-from statlin.engine.plan import Stages, addresses
+from statlin.engine.plan import addresses
 from statlin.engine.rows import Rows, single_steps
 from statlin.estimators import smoothing
 from statlin.estimators.core import Core
@@ -132,8 +132,7 @@ def _lead(core: Core, t0: float, rows: Rows, inputs: int, smooths: bool) -> Lead
         records = engine.load(stepped._replace(y=stepped.y.copy()), n)
         plain, run = engine.run, _as_leading(engine.run, script)
         engine.run = run
-        boarding: Stages = [smoother.board] if smooths else []
-        run.depart, run.arrive = addresses([*boarding, sharing.depart]), addresses([sharing.arrive])
+        run.depart, run.arrive = addresses([sharing.depart]), addresses([sharing.arrive])
         engine.record_with([sharing.conclude, sharing.look_back if smooths else driver.record])
         engine.drive(0, len(stepped.time))
         engine.run = plain

@@ -8,6 +8,7 @@ import numpy as np
 from statlin import gaussian, rules
 from statlin.backend import Address, Addresses, Indices
 from statlin.backend.stages import Stage
+from statlin.engine.opening import new_ledger, twin_prediction, twin_update
 from statlin.engine.report import Report
 from statlin.engine.state import State
 from statlin.engine.system import Part, Recipe, Scope, System
@@ -18,10 +19,11 @@ from statlin.kernels import (
     dense,
     differences,
     diffuse,
-    driver,
+    flow,
     iterate,
     linalg,
     maps,
+    opening,
     relearn,
     sampling,
     sqrt,
@@ -43,6 +45,11 @@ def addresses(stages: Sequence[Stage[Any] | Address]) -> Addresses:
 
 def indices(values: Any) -> Indices:
     return np.array(values, dtype=np.int64)
+
+
+def _is_affine(step: Step, part: Part) -> bool:
+    """An integrator's steps and an angle's turn depend on where the map is evaluated."""
+    return part.is_linear and not (isinstance(step.map, flow.Integrated) or len(step.map.angles))
 
 
 class Planner:
@@ -74,14 +81,47 @@ class Planner:
     @property
     def settle(self) -> Address:
         """The stage that ends a diffuse start."""
-        return driver.settle.address if self.is_opening else 0
+        return opening.settle.address if self.is_opening else 0
 
     def plan(self, guide: Belief | None) -> Plan:
         updates = [self._update(k, guide) for k in range(len(self.system.sensors))]
         prediction = self._prediction(guide)
         for step in (prediction, *updates):
             step.precision = self.precision
+        if self.is_opening:
+            self._add_ledger(prediction, updates)
         return Plan(belief=self.belief, given=self.given, prediction=prediction, updates=updates)
+
+    def _add_ledger(self, prediction: Prediction, updates: list[Update]) -> None:
+        """Have each step of a diffuse start taken by its ledger too."""
+        recipe, system = self.recipe, self.system
+        is_linear = all(part.is_linear for part in (system.dynamics, *system.sensors))
+        # Waiting must change no result, and the opening plan knows only one rule.
+        is_patient = is_linear or recipe.rule == rules.Taylor()
+        ledger = new_ledger(self.state, self.belief, recipe.is_root, is_patient)
+        ledger.precision, count = self.precision, len(self.state.flat)
+        ledger.table = np.zeros((count, system.outputs + self.total + count))
+        for step in (prediction, *updates):
+            step.ledger = ledger
+        if not isinstance(prediction, opening.OpeningPrediction):
+            return
+        prediction.twin = twin_prediction(prediction)
+        prediction.is_affine = _is_affine(prediction, system.dynamics)
+        prediction.prepare = addresses([opening.depart, *prediction.prepare.tolist()])
+        prediction.propagate = addresses([*prediction.propagate.tolist(), opening.predict])
+        for k, step in enumerate(updates):
+            assert isinstance(step, opening.OpeningUpdate)
+            step.twin = twin_update(step, k in recipe.outliers)
+            step.is_affine = _is_affine(step, system.sensors[k])
+            step.eliminate, step.perform = step.perform, opening.update.address
+
+    @property
+    def _keeps_ledger(self) -> bool:
+        """Not where nothing is learned, or where other stages rewrite the belief."""
+        recipe = self.recipe
+        is_idle = recipe.draws or recipe.only_compares or recipe.is_free
+        is_rewritten = recipe.first_held or "weights" in recipe.adapt
+        return self.is_opening and not (is_idle or is_rewritten)
 
     def _belief(self, mean: Any, spread: Any, flat: Any) -> Belief:
         angles, size = indices(self.system.angles), self.system.size
@@ -101,7 +141,7 @@ class Planner:
         size = self.system.size if self.given.spread or not rules.compiled(self.rule) else 0
         is_shared = not self.is_root and rules.compiled(self.rule)
         cov = at.spread[:size, :size] if is_shared else np.zeros((size, size))
-        scope = Scope(self.given, self.callbacks, cov)
+        scope = Scope(self.given, self.callbacks, cov, draws=self.recipe.draws)
         step.belief, step.at, step.cov, step.scales = self.belief, at, cov, scales
         step.needs, step.may_need = indices(part.needs), part.may_need
         step.sensitivity, step.work = self.state.sensitivity, np.zeros(self.total + part.size)
@@ -177,7 +217,8 @@ class Planner:
             step.HP = np.zeros((len(step.value), self.total))
 
     def _prediction(self, guide: Belief | None) -> Prediction:
-        step, part, drift = Prediction(), self.system.dynamics, self.system.drift
+        step = opening.OpeningPrediction() if self._keeps_ledger else Prediction()
+        part, drift = self.system.dynamics, self.system.drift
         adapts = "Q" in self.recipe.adapt
         scope = self._start(
             step, part, guide or self.belief, self.state.scales[: part.noise_size], adapts
@@ -200,13 +241,14 @@ class Planner:
     def _update(self, k: int, guide: Belief | None) -> Update:
         part, recipe, columns = self.system.sensors[k], self.recipe, self.system.columns(k)
         is_iterated = recipe.iterations > 1 and not part.is_linear and guide is None
-        step = iterate.Iterated() if is_iterated else Update()
+        kind = iterate.Iterated if is_iterated else Update
+        step = opening.OpeningUpdate() if self._keeps_ledger else kind()
         at = self._spare_belief() if is_iterated else guide or self.belief
         scales = self.state.scales[self.system.dynamics.noise_size :][columns]
         scope = self._start(step, part, at, scales, "R" in recipe.adapt)
         linearizing, bringing = self._rule(step, part, scope)
         step.column = columns.start
-        if isinstance(step, iterate.Iterated):
+        if is_iterated and isinstance(step, iterate.Iterated):
             self._iterate(step, linearizing)
             step.linearize = addresses(bringing)
         else:
@@ -265,7 +307,11 @@ class Planner:
         step.compare = addresses([*comparing, update.whiten])
         conditioning = sqrt.condition if self.is_root else dense.condition
         is_blind = step.at is self.belief and not self.system.sensors[k].is_linear
-        closing = [f.condition for f in flat] + [f.check_start for f in flat if is_blind]
+        closing = [f.condition for f in flat]
+        if is_blind and isinstance(step, opening.OpeningUpdate):
+            step.check_start = diffuse.check_start.address
+        elif is_blind and self.is_opening:
+            closing.append(diffuse.check_start)
         holding: Stages = [relearn.hold] if recipe.first_held else []
         step.condition = addresses([conditioning, *holding, update.shift_mean, *closing])
         adapting = {"Q": adapt.adapt_Q, "R": adapt.adapt_R, "weights": relearn.watch}

@@ -11,6 +11,9 @@ from statlin.checks import Array
 from statlin.engine.system import Recipe, System
 from statlin.gaussian import Gaussian, Parts
 from statlin.kernels.driver import Clock
+from statlin.kernels.steps import Standing
+
+BELIEF_PARTS = 6  # how many parts at the end of a state hold its belief
 
 
 def split(buffer: Array, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
@@ -32,6 +35,9 @@ class State(NamedTuple):
     sensitivity: Array
     evidence: Array  # of a change in the plant: two sums for each output
     changed_at: Array  # when the last was noticed
+    ledger_progress: Array  # these three are empty unless the prior is diffuse; see `Ledger`
+    ledger_information: Array  # [R, q], above the terms of R
+    ledger: Array  # its belief: [mean; flat; spread]
     mean: Array
     flat: Array
     spread: Array
@@ -53,6 +59,9 @@ class Layout:
             (system.size,),
             (2 * system.outputs,),
             (1,),
+            (Standing.words if flat else 0,),
+            (2 * flat, flat + 1),
+            (1 + flat + self.total if flat else 0, self.total),
             (self.total,),
             (flat, self.total),
             (self.total, self.total),
@@ -77,16 +86,21 @@ class Layout:
     def carried_over(self, source: "Layout", buffer: Array, belief: Gaussian) -> Array:
         """A buffer with this belief, and the rest as in a buffer of another layout."""
         new = self.fresh(belief)
-        for target, old in zip(self.split(new)[:-3], source.split(buffer), strict=False):
+        for target, old in zip(self.split(new)[:-BELIEF_PARTS], source.split(buffer), strict=False):
             target[:] = old
         self.clock(new).is_diffuse = len(gaussian.flat_rows(belief)) > 0
         return new
 
     def doubled(self, source: "Layout", buffer: Array) -> Array:
         """A buffer of another layout, with a copy of its state as this one's passengers."""
-        new, n = self.carried_over(source, buffer, source.belief(buffer)), self.size
-        state = self.split(new)
-        for part in (state.mean, state.spread, state.flat):
+        new = self.carried_over(source, buffer, source.belief(buffer))
+        old, state, n = source.split(buffer), self.split(new), self.size
+        if source.clock(buffer).is_diffuse:
+            self.clock(new).is_diffuse = 1
+            state.ledger_progress[:] = old.ledger_progress
+            state.ledger_information[:] = old.ledger_information
+            state.ledger[: len(old.ledger), :n] = old.ledger
+        for part in (state.mean, state.spread, state.flat, state.ledger):
             part[..., n:] = part[..., :n]
         return new
 
@@ -103,7 +117,7 @@ class Layout:
         mean, spread, flat = state.mean[:n], state.spread[:n, :n], state.flat[:, :n]
         if flat.any():
             return Parts(mean, sources=spread, flat=flat[flat.any(axis=1)], **self.origin)
-        if self.is_root:
+        if self.is_root or self.clock(buffer).is_diffuse:
             return Parts(mean, sources=spread, **self.origin)
         return Parts(mean, cov=spread, **self.origin)
 

@@ -3,6 +3,7 @@
     maps, formulas, callbacks, flow, exact, network, unknowns    what a model computes
     rules                                                        y ≈ H x + b + e around a belief
     sqrt, dense, diffuse, update                                 one Kalman step
+    opening, ledger                                              the steps of a diffuse start
     outliers, adapt, relearn, iterate, steady                    its variants
     layers, activations, likelihoods, learning, kbnn             networks, and training them
     driver, smoother, adjoint, sampling, free_run                the walks over rows

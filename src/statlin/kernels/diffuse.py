@@ -27,12 +27,12 @@ def clean_dot(a: Vector, b: Vector, precision: float) -> float:
 
 
 @kernel
-def _clean_sum(a: float, b: float, precision: float) -> float:
+def clean_sum(a: float, b: float, precision: float) -> float:
     return 0.0 if abs(a + b) <= MARGIN * precision * (abs(a) + abs(b)) else a + b
 
 
 @kernel
-def _map_flat(step: Step, sources: Matrix, first: int) -> None:
+def map_flat(step: Step, sources: Matrix, first: int) -> None:
     """sources = [A Hᵀ, A[:, first:]] for the flat rows A."""
     flat, outputs = step.belief.flat, len(step.value)
     for k in range(len(flat)):
@@ -44,13 +44,13 @@ def _map_flat(step: Step, sources: Matrix, first: int) -> None:
 @stage
 def propagate(step: Prediction) -> int:
     """A ← A Fᵀ. It runs after the triangularisation, so `sources` is free."""
-    _map_flat(step, step.sources, len(step.value))
+    map_flat(step, step.sources, len(step.value))
     copy(step.belief.flat, step.sources)
     return OK
 
 
 @kernel
-def _column_norm(A: Matrix, j: int) -> float:
+def column_norm(A: Matrix, j: int) -> float:
     total = 0.0
     for k in range(len(A)):
         total += A[k, j] ** 2
@@ -62,14 +62,26 @@ def _best_output(step: Update) -> int:
     """The output that flat sources dominate most, which makes the safest pivot; or −1."""
     best, best_ratio = -1, 0.0
     for j in range(len(step.y)):
-        ratio = _column_norm(step.flat_sources, j) / _column_norm(step.sources, j)
+        ratio = column_norm(step.flat_sources, j) / column_norm(step.sources, j)
         if ratio > best_ratio:
             best, best_ratio = j, ratio
     return best
 
 
 @kernel
-def _gather(flat: Matrix, j: int, precision: float) -> Vector:
+def rotate_cleanly(top: Vector, row: Vector, j: int, precision: float) -> None:
+    """Rotate two flat sources so that only `top` reaches entry j."""
+    r = math.sqrt(top[j] ** 2 + row[j] ** 2)
+    cos, sin = top[j] / r, row[j] / r
+    for i in range(len(top)):
+        a, b = top[i], row[i]
+        top[i] = clean_sum(cos * a, sin * b, precision)
+        row[i] = clean_sum(cos * b, -sin * a, precision)
+    row[j] = 0.0
+
+
+@kernel
+def gather(flat: Matrix, j: int, precision: float) -> Vector:
     """Rotate the flat sources so that only one reaches output j, and return it."""
     best = 0
     for k in range(len(flat)):
@@ -77,15 +89,8 @@ def _gather(flat: Matrix, j: int, precision: float) -> Vector:
             best = k
     top: Vector = flat[best]
     for k in range(len(flat)):
-        row = flat[k]
-        if k != best and row[j] != 0.0:
-            r = math.sqrt(top[j] ** 2 + row[j] ** 2)
-            cos, sin = top[j] / r, row[j] / r
-            for i in range(len(top)):
-                a, b = top[i], row[i]
-                top[i] = _clean_sum(cos * a, sin * b, precision)
-                row[i] = _clean_sum(cos * b, -sin * a, precision)
-            row[j] = 0.0
+        if k != best and flat[k, j] != 0.0:
+            rotate_cleanly(top, flat[k], j, precision)
     return top
 
 
@@ -93,16 +98,16 @@ def _gather(flat: Matrix, j: int, precision: float) -> Vector:
 def resolve(step: Update) -> int:
     """Between stacking and triangularising: spend outputs on the flat sources that they see."""
     flat, sources, verdict = step.flat_sources, step.sources, step.verdict
-    _map_flat(step, flat, 0)
+    map_flat(step, flat, 0)
     for j in range(len(step.y)):
         for k in range(len(flat) if math.isnan(step.y[j]) else 0):
             flat[k, j] = 0.0
-        step.unbounded[j] = _column_norm(flat, j) > 0.0
+        step.unbounded[j] = column_norm(flat, j) > 0.0
     for _ in range(len(step.y)):
         j = _best_output(step)
         if j < 0:
             break
-        source, pivot = _gather(flat, j, step.precision), step.pivots[verdict.resolved]
+        source, pivot = gather(flat, j, step.precision), step.pivots[verdict.resolved]
         verdict.loglik -= 0.5 * LOG_2PI + math.log(abs(source[j]))
         assign(pivot, 1.0 / source[j], source)
         pivot[j] = 1.0

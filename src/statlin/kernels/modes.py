@@ -63,6 +63,8 @@ def _wake(bank: Bank, j: int) -> Mode:
     for k in range(len(mode.inputs)):
         run.plan.given.u[k] = given.u[mode.inputs[k]]
     fill(run.y[0], math.nan)
+    if len(run.opening.belief.flat):  # when the modes begin to mix must not depend on units
+        run.opening.prediction.ledger.patience = 0
     return mode
 
 
@@ -191,6 +193,22 @@ def pool_spreads(step: Contest) -> int:
     return OK
 
 
+@kernel
+def _have_like_ledgers(bank: Bank) -> bool:
+    """Whether every likelihood must count: a ledger's terms are only right as a whole sum.
+
+    That is fair among modes that have the same numbers of states and of flat directions.
+    """
+    first, is_needed = bank.modes[0].run.opening.belief, False
+    for j in range(len(bank.modes)):
+        plan = bank.modes[j].run.opening
+        count = len(plan.belief.flat)
+        if count == 0 or count != len(first.flat) or plan.belief.size != first.size:
+            return False
+        is_needed |= plan.prediction.ledger.progress.was_needed != 0.0
+    return is_needed
+
+
 @stage
 def reweigh(step: Contest) -> int:
     """Multiply the probabilities by the modes' likelihoods, and give the mixture's verdict."""
@@ -201,6 +219,7 @@ def reweigh(step: Contest) -> int:
         bank.logs[j] = logs[j] + own.loglik
         # A likelihood that resolves a diffuse prior has a term in its infinite variance left out.
         is_fair &= own.resolved == 0
+    is_fair |= _have_like_ledgers(bank)
     verdict.loglik = normalise(bank.logs, probabilities)
     verdict.weight, verdict.dof, verdict.nis = 1.0, 0, 0.0
     trust, total = 0.0, verdict.loglik

@@ -25,7 +25,7 @@ from statlin.backend import (
 from statlin.kernels.driver import current
 from statlin.kernels.linalg import assign, dot, fill
 from statlin.kernels.maps import Map
-from statlin.kernels.smoother import Smoothing
+from statlin.kernels.smoother import Smoothing, seat
 from statlin.kernels.status import CONTRADICTION, OK
 from statlin.kernels.steps import OVERFLOW, Step, Update
 
@@ -154,6 +154,9 @@ def _write_update(run: Leading, step: Update, mean: int) -> int:
 @stage
 def depart(run: Leading) -> int:
     run.was_diffuse = run.clock.is_diffuse
+    belief = run.opening.belief
+    if len(belief.mean) > belief.size:
+        seat(belief)
     return OK
 
 
@@ -196,6 +199,8 @@ def arrive(run: Leading) -> int:
 def conclude(run: Leading) -> int:
     """Write down the row's updates, each from the plan that made it."""
     script, status = run.script, OK
+    if len(run.opening.belief.flat) and run.opening.prediction.ledger.progress.was_needed:
+        return CONTRADICTION  # a script of eliminations would lose the digits that a ledger keeps
     mean = script.mean_at + run.at * len(run.plan.belief.mean)
     for k in range(len(run.plan.updates)):
         plan = run.opening if run.opening.updates[k].verdict.observed else run.plan

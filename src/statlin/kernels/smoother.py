@@ -7,12 +7,13 @@ covariance is inverted, so singular ones need no threshold, and every step is or
 
 import math
 
-from statlin.backend import Matrix, Vector, kernel, stage
+from statlin.backend import Matrix, Vector, call, kernel, stage
 from statlin.kernels.diffuse import clean_dot
 from statlin.kernels.driver import Run, mark_flat
 from statlin.kernels.linalg import absorb, add, assign, clear, column_dot, copy, fill, wrap
+from statlin.kernels.maps import spend
 from statlin.kernels.products import multiply
-from statlin.kernels.status import OK
+from statlin.kernels.status import INTERRUPTED, OK
 from statlin.kernels.steps import Belief
 
 
@@ -21,6 +22,7 @@ class Smoothing(Run):
 
     tape: Matrix
     tape_start: int
+    has_sequel: int  # whether later rows have been smoothed already
     latent_mean: Vector  # the smoothed (z, δ) of the row in hand
     latent_root: Matrix
     latent_flat: Matrix
@@ -45,10 +47,14 @@ def _block(run: Smoothing, row: int) -> Matrix:
     return run.tape[(row - run.tape_start) * height : (row - run.tape_start + 1) * height]
 
 
-@stage
-def board(run: Smoothing) -> int:
+@kernel
+def _has_ledger(run: Smoothing) -> bool:
+    return len(run.opening.belief.flat) > 0 and run.opening.prediction.ledger.progress.is_open != 0
+
+
+@kernel
+def seat(belief: Belief) -> None:
     """Make the passengers the present (z, δ)."""
-    belief = run.opening.belief
     n = belief.size
     fill(belief.mean[n:], 0.0)
     clear(belief.spread[:, n:])
@@ -57,17 +63,34 @@ def board(run: Smoothing) -> int:
         belief.spread[i, n + i] = 1.0
     for k in range(len(belief.flat)):
         belief.flat[k, 2 * n + k] = 1.0
-    return OK
 
 
 @stage
-def write_tape(run: Smoothing) -> int:
-    belief, block = run.opening.belief, _block(run, run.at)
+def board(run: Smoothing) -> int:
+    """While a ledger is open, (z, δ) are those of its belief, whose factor stays well scaled."""
+    if not _has_ledger(run):
+        seat(run.opening.belief)
+        return OK
+    ledger = run.opening.prediction.ledger
+    seat(ledger.belief)
+    ledger.progress.leads = 1.0
+    return call(ledger.refresh, ledger)
+
+
+@kernel
+def _write_block(run: Smoothing, row: int, belief: Belief) -> None:
+    block = _block(run, row)
     n, latent = belief.size, len(run.latent_mean)
     assign(block[0], 1.0, belief.mean)
     copy(block[1 : 1 + n], belief.spread)
     copy(block[1 + n : 1 + latent], belief.flat)
     copy(block[1 + latent :], belief.spread[n:])
+
+
+@stage
+def write_tape(run: Smoothing) -> int:
+    belief = run.opening.prediction.ledger.belief if _has_ledger(run) else run.opening.belief
+    _write_block(run, run.at, belief)
     return OK
 
 
@@ -107,7 +130,11 @@ def _store(run: Smoothing, row: int) -> None:
 @stage
 def smooth_backward(run: Smoothing) -> int:
     n, latent = run.opening.belief.size, len(run.latent_mean)
+    if _has_ledger(run) and not run.has_sequel:  # the last row must count what is known of δ
+        _write_block(run, run.stop - 1, run.opening.belief)
     for row in range(run.stop - 1, run.start - 1, -1):
+        if spend(run.plan.given, run.work):
+            return INTERRUPTED
         block = _block(run, row)
         _substitute(run, block)
         _store(run, row)

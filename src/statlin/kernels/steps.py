@@ -39,6 +39,48 @@ class Belief(Struct):
     angles: Indices
 
 
+class Standing(Struct):
+    """How far a ledger has got. It lies in the state's buffer, where zeros mean closed."""
+
+    is_open: float
+    leads: float  # whether the belief is written from the ledger
+    was_needed: float  # whether elimination alone would ever have lost digits
+    updates: float  # since it opened
+    idle: float  # updates since one saw a new direction
+    log_det: float  # of R
+    most_cancelled: float  # see `opening._is_outgrown`
+    records: float
+    reviewed: float  # see `opening._is_vague`
+    widest: float
+    is_narrowing: float
+
+
+class Ledger(Struct):
+    """A diffuse start with its flat sources δ kept in information form; see `ledger`."""
+
+    progress: Standing
+    belief: Belief  # given δ
+    equations: Matrix  # [R, q], with R δ = q + white noise
+    terms: Matrix
+    shown: Belief  # the plan's own
+    precision: float
+    limit: float  # on the condition that a covariance can take over
+    patience: int
+    refresh: Address
+    settle: Address
+    table: Matrix  # `solve` leaves [A, Rᵀ] here, for a δ whose unseen entries are in no equation,
+    root: Matrix  # that R,
+    estimate: Vector  # R⁻¹ q,
+    stds: Vector  # its deviations,
+    condition: float  # and the most that another entry's uncertainty inflates one
+    sources: Matrix
+    damped: Matrix
+    row: Vector
+    row_terms: Vector
+    departure: Vector  # the shown mean before a step
+    work: Vector
+
+
 class Linear(Struct):
     """f(x) ≈ value + H (x − at.mean) + omega·z, as a rule leaves it.
 
@@ -66,6 +108,7 @@ class Step(Linear):
     """A prediction or an update."""
 
     belief: Belief
+    ledger: Ledger  # only in the plan of a diffuse start
     prepare: Addresses  # stages that check inputs and bring the noise up to date
     linearize: Addresses
     coast: Addresses  # the whole step, for when only the mean changes; see `steady`
