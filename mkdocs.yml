@@ -33,6 +33,7 @@ nav:
       - filters.md
       - tuning.md
       - particles-ensembles-modes.md
+      - tables.md
       - many-series.md
   - Learning:
       - networks.md

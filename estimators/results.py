@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from statlin import checks, labels
 from statlin.checks import Array, Immutable
-from statlin.engine import times
+from statlin.engine import sizes, times
 from statlin.engine.engine import Records
 from statlin.estimators.data import Data
 from statlin.estimators.innovation import Innovations
@@ -144,8 +144,10 @@ class Result(Immutable, Printable):
         first step runs under the last input of the data. See `outputs` for the measurements.
         """
         after = self._after.copy()
+        count = checks.as_count("time", time) if checks.is_whole(time) else np.size(time)
+        sizes.check_forecast(count, after.model._system, self._extra("variances") is None)
         if checks.is_whole(time):
-            time = self._later(checks.as_count("time", time))
+            time = self._later(count)
         time = time if np.ndim(time) else [time]
         nothing = np.full((len(time), after.model._system.outputs), np.nan)
         return after.advance(nothing, time=time, u=u)

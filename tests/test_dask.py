@@ -1,7 +1,9 @@
 """Many series in a Dask DataFrame, against the same call on pandas data."""
 
+import re
 import time
 import uuid
+from pathlib import Path
 
 import joblib
 import numpy as np
@@ -81,6 +83,43 @@ def test_a_bad_series_is_named_when_computed_and_can_be_skipped(log):
         found, failures = result.to_frame().compute(), result.failures
     same(found, expected)
     assert list(failures) == ["car 5"]
+
+
+@pytest.mark.usefixtures("in_turn")
+@pytest.mark.parametrize(
+    "kinds",
+    [("M8[ns]", "M8[us]"), ("M8[ms]", "M8[ns]"), ("m8[ns]", "m8[ms]"), ("i4", "f8")],
+)
+def test_an_id_is_one_series_whatever_type_each_partition_gives_it(log, kinds):
+    numbers = log["id"].str[4:].astype(int)
+    ids = numbers if kinds[0] == "i4" else numbers.to_numpy().astype(kinds[0][:2] + "[D]")
+    log = log.assign(id=ids)
+    parts = [log[:150].astype({"id": kinds[0]}), log[150:].astype({"id": kinds[1]})]
+    data = dd.from_delayed([*map(dask.delayed, parts)], meta=parts[0][:0], verify_meta=False)
+    f = sl.KF(TRACKER)
+    result = f.filter(data, by="id", time="t")
+    assert len(result.ids) == 12
+    same(result.to_frame().compute(), f.filter(log, by="id", time="t").to_frame())
+
+
+@pytest.mark.usefixtures("in_turn")
+def test_the_manuals_way_to_put_estimates_beside_the_data(log, tmp_path, monkeypatch):
+    page = (Path(__file__).parents[1] / "docs/many-series.md").read_text("utf-8")
+    (recipe,) = (code for code in re.findall(r"```py\n(.*?)```", page, re.S) if "concat" in code)
+    # Dask merges small files when few of their columns are read.
+    unread = {f"z{k}": np.sin(log.index + k) for k in range(30)}
+    log = log.rename(columns={"id": "car"}).assign(y=1.0, **unread)
+    (tmp_path / "logs").mkdir()
+    for k in range(6):
+        log[50 * k : 50 * k + 50].to_parquet(tmp_path / f"logs/{k}.parquet", index=False)
+    monkeypatch.chdir(tmp_path)
+    names = {"dd": dd, "pd": pd, "kf": sl.KF(TRACKER)}
+    exec(recipe, names)
+    expected = names["kf"].smooth(log, time="t", by="car").to_frame()
+    for both in (names["both"], names["both"][["x", "est_x"]]):
+        found = both.compute()
+        np.testing.assert_array_equal(found["x"], log["x"])
+        np.testing.assert_allclose(found["est_x"], expected["x"], rtol=1e-10)
 
 
 def test_what_the_columns_show_to_be_wrong_is_refused_at_once(log):

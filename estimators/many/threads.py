@@ -12,6 +12,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from statlin import interrupts
 from statlin.backend import Indices
 
 T = TypeVar("T")
@@ -63,11 +64,15 @@ def share(work: Callable[[Iterator[T]], None], items: Iterable[T], threads: int)
             left.clear()  # after an exception, the others stop too
 
     others = range(min(threads, len(left)) - 1)
-    helpers = [_pool(os.getpid()).submit(copy_context().run, serve) for _ in others]
-    try:
-        serve()
-    finally:
-        errors = [helper.exception() for helper in helpers if not helper.cancel()]
+    with interrupts.together() as stop:
+        helpers = [_pool(os.getpid()).submit(copy_context().run, serve) for _ in others]
+        try:
+            serve()
+        except BaseException:
+            stop.set()  # the helpers end at their next pause
+            raise
+        finally:
+            errors = [interrupts.wait_for(helper) for helper in helpers if not helper.cancel()]
     for error in filter(None, errors):
         raise error
 

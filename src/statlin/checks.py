@@ -7,11 +7,13 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from statlin import interrupts
 from statlin.printable import visible
 
 Array = NDArray[np.float64]
@@ -158,12 +160,14 @@ def as_covariance(name: str, array: Array) -> Array:
     lopsided = np.abs(array - mirrored) > _ROUNDING * np.maximum(sizes, np.abs(array))
     refuse_where(name, lopsided, array, "must be symmetric")
     correlation = np.divide(array, sizes, out=np.zeros_like(array), where=sizes > 0)
+    cube = array.size * array.shape[-1]
     try:
         if np.any(array[sizes == 0]):
             raise np.linalg.LinAlgError
-        np.linalg.cholesky(correlation + _ROUNDING * np.eye(array.shape[-1]))
+        padded = correlation + _ROUNDING * np.eye(array.shape[-1])
+        interrupts.aside_numpy(partial(np.linalg.cholesky, padded), cube / 30)
     except np.linalg.LinAlgError:
-        lowest = np.linalg.eigvalsh(array)[..., 0]
+        lowest = interrupts.aside_numpy(partial(np.linalg.eigvalsh, array), cube / 3)[..., 0]
         place = f" in entry {np.argmin(lowest)}" if array.ndim == 3 else ""
         raise ValueError(
             f"{name} must be positive semidefinite, but it is indefinite: it has an eigenvalue "
