@@ -78,6 +78,9 @@ class IMM(Filter):
             copies.append(other := each._fresh())
             stream, other._origin = other._stream, self._origin
             stream.layout, stream.snapshot, stream.t = own, buffer.copy(), self._stream.t
+            stream.slack = self._stream.slack
+            if stream.counter:
+                stream.marks = self._stream.marks
             clock, inputs = own.clock(stream.snapshot), each.model.inputs
             clock.t, clock.row, clock.is_measured = now.t, now.row, now.is_measured
             held = layout.split(snapshot).u
@@ -104,16 +107,18 @@ class IMM(Filter):
             raise ValueError(f"filters must all stand at the same time, got {times}")
         stream: Any = self._stream
         sources = [each._stream for each in given]
+        # Only a filter whose matrices vary by row keeps count of the rows as a record does.
+        leader = next((source for source in sources if source.counter), sources[0])
         layout = self._core.modes._layout([source.layout for source in sources])
         snapshot = layout.joined([source.snapshot for source in sources])
         state, clock = layout.split(snapshot), layout.clock(snapshot)
-        state.clock[:] = sources[0].layout.split(sources[0].snapshot).clock
+        state.clock[:] = leader.layout.split(leader.snapshot).clock
         clock.is_diffuse = 0
         for each, source in zip(given, sources, strict=True):
             places = [self.model.inputs.index(name) for name in each.model.inputs]
             state.u[places] = source.layout.split(source.snapshot).u
         stream.layout, stream.snapshot = layout, snapshot
-        stream.t, stream.slack = sources[0].t, sources[0].slack
+        stream.t, stream.slack, stream.marks = leader.t, leader.slack, leader.marks
 
 
 def _as_probabilities(name: str, value: Any, shape: tuple[int, ...]) -> Array:

@@ -114,6 +114,21 @@ def test_large_whole_times_keep_their_steps(make):
     same(kf.smooth(both, time="t", by="id").mean[7:], expected.mean)
 
 
+def test_large_whole_times_are_streamed_and_saved(tmp_path):
+    kf, time = sl.KF(LINE, t0=EPOCH), EPOCH + TICKS
+    kf.advance(RAMP[:2], time=time[:2])
+    kf.update(RAMP[2], t=time[2])
+    sl.save(kf, tmp_path / "kf.npz")
+    kf = sl.load(tmp_path / "kf.npz")
+    kf.predict(to=int(time[3]))
+    kf.update(RAMP[3])
+    sl.save(kf.advance(RAMP[4:], time=time[4:]), tmp_path / "result.npz")
+    result = sl.load(tmp_path / "result.npz")
+    same(result.mean, sl.KF(LINE).filter(RAMP, time=TICKS).mean[4:])
+    assert kf.t == result.t[-1] == pytest.approx(float(time[-1]), abs=256, rel=0)
+    assert np.array_equal(LINE.simulate(time, seed=0)[0], LINE.simulate(TICKS, seed=0)[0])
+
+
 def test_large_whole_times_label_the_rows_exactly():
     result = sl.KF(LINE).filter(RAMP, time=EPOCH + TICKS)
     assert result.to_frame().index.tolist() == (EPOCH + TICKS).tolist()

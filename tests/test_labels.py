@@ -70,7 +70,8 @@ def test_a_table_is_read_by_name(table):
     same(kf.copy().advance(table(LOG)).mean, expected.mean)
     same(kf.smooth(table(LOG.assign(t=TIME)), time="t").mean, kf.smooth(Y, u=U).mean)
     same(expected.forecast(6, u=inputs).mean, expected.forecast(6, u=U).mean)
-    same(expected._as_truth(outputs), Y)
+    same(kf.innovation(outputs).nis, kf.innovation(Y).nis)
+    assert str(expected.diagnose(outputs)) == str(expected.diagnose(Y))
     same(MODEL.simulate(6, u=inputs, seed=0)[0], MODEL.simulate(6, u=U, seed=0)[0])
 
 
@@ -103,6 +104,14 @@ def test_wrong_names_are_refused(table):
 @each_row
 def test_a_row_is_read_by_name(row):
     z, u = row({"y": 2.0, "x": 1.0}), row({"b": 4.0, "a": 3.0})
+    named, plain = sl.KF(MODEL), sl.KF(MODEL)
+    same(named.innovation(z).residual, [1, 2])
+    same(named.update(z, u=u).residual, plain.update([1, 2], u=[3, 4]).residual)
+    same(named.predict().mean, plain.predict().mean)
+    same(named.predict(u=u).mean, plain.predict(u=[3, 4]).mean)
+    same(MODEL.linearize(z, u=u).b, MODEL.linearize([1, 2], u=[3, 4]).b)
+    with pytest.raises(ValueError, match="y has no 'x'"):
+        named.update(row({"y": 2.0, "z": 1.0}))
     for make in (Adapter(MODEL).kf, Adapter(MODEL).ukf, lambda: wrap(sl.KF(MODEL))):
         named, plain = make(), make()
         named.predict(u=u)
@@ -180,3 +189,27 @@ def test_filter_tune_and_learn_see_the_same_records(data, time, u):
     dual = sl.DualFilter(sl.augment(MODEL, {gain: sl.Gaussian(0.9, 0.1)}))
     found = dual.learn(data, time=time, u=u, passes=1)
     same(found.mean, dual.learn([Y, -Y], passes=1, **plain).mean)
+
+
+@pytest.fixture(scope="module")
+def plant():
+    u = np.random.default_rng(1).normal(size=(60, 2))
+    y = np.roll(u * [1, 50], 1, axis=0) + 0.01 * np.sin(np.arange(120)).reshape(60, 2)
+    inputs, outputs = pd.DataFrame(u, columns=["a", "b"]), pd.DataFrame(y, columns=["x", "y"])
+    halves = [TABLES["lazy"](inputs[:30]), TABLES["dicts"](inputs[["b", "a"]][30:])]
+    found = sl.identify(halves, [outputs[:30], outputs[["y", "x"]][30:]], order=2, members=1)
+    expected = sl.identify([u[:30], u[30:]], [y[:30], y[30:]], order=2, members=1)
+    return found, expected
+
+
+@each_table
+def test_a_plant_reads_tables_by_name(plant, table):
+    (found, expected), u, y = plant, table(LOG[["b", "a"]]), table(LOG[["y", "x"]])
+    same(found.predict(u, y).mean, expected.predict(U, Y).mean)
+    same(found.simulate(u, y_init=y).mean, expected.simulate(U, y_init=Y).mean)
+
+
+@each_row
+def test_a_plant_starts_from_a_named_row(plant, row):
+    found = plant[0].simulate(U, y_init=row({"y": 2.0, "x": 1.0}))
+    same(found.mean, plant[1].simulate(U, y_init=[1, 2]).mean)

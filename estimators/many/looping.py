@@ -20,8 +20,6 @@ from statlin.estimators.many.table import Found, Table
 from statlin.kernels import driver, many, smoother, status
 from statlin.kernels.maps import Given
 
-LONGEST_CALL = 40 * threads.MOST_WORK  # a longer series goes alone, where Ctrl-C is heard
-
 
 def lend(core: Core, smooths: bool) -> AbstractContextManager[Engine]:
     prior = core.model.prior
@@ -40,7 +38,7 @@ def run(
     with lend(core, smooths) as first:
         records, total = first.load(rows, len(core.model.states)), first.layout.total
         cost = 100 + total**2 * (total if first.recipe.is_root else 4)
-        longest = LONGEST_CALL // cost
+        longest = 0 if first.is_heavy else int(lengths.max())  # heavy steps must run aside
         if smooths:
             first.record_with([smoother.write_tape])
             longest = min(longest, smoothing.TAPE_NUMBERS // (_tape_height(first) * total))
@@ -80,6 +78,7 @@ def _serve(engine: Engine, loop: many.Loop, pieces: Iterator[tuple[int, int]]) -
     """Run pieces until none is left, and take the engine's warnings."""
     for loop.start, loop.stop in pieces:
         while code := many.loop(loop):
+            engine.callbacks.check_pause(code)
             with suppress(Exception):  # it is raised again when the series runs alone
                 engine.callbacks.reraise(code)
     engine.callbacks.reraise(status.OK)
