@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from statlin import labels
+from statlin import checks, labels
 from statlin.estimators.data import are_names
 from statlin.labels import is_pandas
 from statlin.models.state_space import StateSpace
@@ -102,7 +102,7 @@ def _has_columns(value: Any, records: list[Any]) -> bool:
 
 
 def _is_list(value: Any) -> bool:
-    return isinstance(value, (list, tuple)) and not hasattr(value, "_fields")
+    return isinstance(value, checks.LISTS) and not hasattr(value, "_fields")
 
 
 def _first(items: Sequence[Any]) -> Any:

@@ -1,6 +1,7 @@
 """No conversion loses anything, and nothing that we keep is the caller's."""
 
 import datetime
+from collections import deque
 
 import numpy as np
 import pandas as pd
@@ -28,6 +29,7 @@ def same(found, expected):
     [
         MASKED,
         list(MASKED),
+        deque(MASKED),
         [list(row) for row in MASKED],
         [[1, 2], None, [4, 6]],
         [[1, 2], np.ma.masked, [4, 6]],
@@ -50,6 +52,7 @@ def test_the_first_row_may_be_none():
     kf = sl.KF(sl.random_walk(["x", "y"], Qc=1, R=1, prior=sl.Gaussian([0, 0], 1)))
     expected = kf.filter(GAPPED[1:]).mean
     same(kf.filter([None, [4, 6]]).mean, expected)
+    same(kf.filter([None, None]).mean, np.zeros((2, 2)))
     same(kf.filter([[None, [4, 6]]] * 2).mean[0], expected)
 
 
@@ -82,7 +85,7 @@ def test_what_no_float_holds_is_refused(odd):
 
 
 def test_a_rounded_measurement_warns():
-    for data in ([EPOCH], pd.DataFrame({"x": [EPOCH]})):
+    for data in ([EPOCH], [0.5, EPOCH], [None, EPOCH], pd.DataFrame({"x": [EPOCH]})):
         with pytest.warns(RuntimeWarning, match="can only round"):
             sl.KF(LINE).filter(data)
 
@@ -188,6 +191,15 @@ def test_results_outlive_the_buffers_of_their_data():
         found = result.to_frame()
         same(found, expected)
         assert list(found.index) == list(expected.index)
+
+
+def test_a_tuning_is_not_changed_through_arrays_that_went_in_or_came_out():
+    R, y = np.array([[1.0]]), np.random.default_rng(0).normal(size=20)
+    model = sl.StateSpace(sl.Discrete([[0.0]], Q=0), sl.Sensor(1, R=R), prior=sl.Gaussian(0, 0))
+    tuning = sl.tune(model, y, free="R")
+    R[:] = tuning.values["R"][:] = 99.0
+    same(model.sensors.R, [[1]])
+    np.testing.assert_allclose(tuning.model.sensors.R, [[np.mean(y**2)]], rtol=1e-4)
 
 
 @pytest.mark.parametrize("kind", ["kf", "ekf"])

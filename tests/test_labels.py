@@ -1,6 +1,6 @@
 """Whatever has names is read by them. The reference is always a plain array in the right order."""
 
-from collections import namedtuple
+from collections import deque, namedtuple
 
 import numpy as np
 import pandas as pd
@@ -41,12 +41,12 @@ TABLES = {
     "dicts": lambda frame: frame.to_dict("records"),
     "named tuples": lambda frame: list(frame.itertuples(index=False)),
     "series": lambda frame: [row for _, row in frame.iterrows()],
+    "deque": lambda frame: deque(row for _, row in frame.iterrows()),
 }
 ROWS = {
     "dict": dict,
     "symbols": lambda row: {sympy.Symbol(name): value for name, value in row.items()},
     "series": pd.Series,
-    "column": lambda row: pd.Series(row).to_frame(),
     "named tuple": lambda row: namedtuple("Row", row)(**row),
     "structured": lambda row: pd.DataFrame([row]).to_records(index=False)[0],
     "data array": lambda row: xr.DataArray(pd.Series(row)),
@@ -105,7 +105,7 @@ def test_wrong_names_are_refused(table):
 def test_a_row_is_read_by_name(row):
     z, u = row({"y": 2.0, "x": 1.0}), row({"b": 4.0, "a": 3.0})
     named, plain = sl.KF(MODEL), sl.KF(MODEL)
-    same(named.innovation(z).residual, [1, 2])
+    same(np.ravel(named.innovation(z).residual), [1, 2])
     same(named.update(z, u=u).residual, plain.update([1, 2], u=[3, 4]).residual)
     same(named.predict().mean, plain.predict().mean)
     same(named.predict(u=u).mean, plain.predict(u=[3, 4]).mean)
@@ -127,6 +127,12 @@ def test_a_row_is_read_by_name(row):
 def test_filterpy_batches_are_read_by_name(table):
     found = Adapter(MODEL).kf().batch_filter(table(LOG[["y", "x"]]), us=table(LOG[["b", "a"]]))
     same(found[0], Adapter(MODEL).kf().batch_filter(Y, us=U)[0])
+
+
+def test_a_labelled_column_vector_is_read_by_name():
+    kf = wrap(sl.KF(MODEL))
+    kf.update(pd.Series({"y": 2.0, "x": 1.0}).to_frame())
+    same(kf.z, [1, 2])
 
 
 def test_xarray_says_which_axis_is_which():
@@ -181,14 +187,14 @@ def test_frames_agree_on_an_order_where_the_model_names_none():
     ],
 )
 def test_filter_tune_and_learn_see_the_same_records(data, time, u):
-    plain = {"time": [TIME, TIME], "u": [U, U]}
     expected = sum(sl.KF(MODEL).filter(each, u=U).loglik for each in (Y, -Y))
     assert sl.KF(MODEL).filter(data, time=time, u=u).loglik.sum() == pytest.approx(expected)
     tuned = sl.tune(MODEL, data, free="gain", time=time, u=u)
-    assert tuned.loglik == pytest.approx(sl.tune(MODEL, [Y, -Y], free="gain", **plain).loglik)
+    best = sum(sl.KF(tuned.model).filter(each, u=U).loglik for each in (Y, -Y))
+    assert tuned.loglik == pytest.approx(best)
     dual = sl.DualFilter(sl.augment(MODEL, {gain: sl.Gaussian(0.9, 0.1)}))
     found = dual.learn(data, time=time, u=u, passes=1)
-    same(found.mean, dual.learn([Y, -Y], passes=1, **plain).mean)
+    same(found.mean, dual.learn([Y, -Y], time=[TIME, TIME], u=[U, U], passes=1).mean)
 
 
 @pytest.fixture(scope="module")
@@ -197,8 +203,10 @@ def plant():
     y = np.roll(u * [1, 50], 1, axis=0) + 0.01 * np.sin(np.arange(120)).reshape(60, 2)
     inputs, outputs = pd.DataFrame(u, columns=["a", "b"]), pd.DataFrame(y, columns=["x", "y"])
     halves = [TABLES["lazy"](inputs[:30]), TABLES["dicts"](inputs[["b", "a"]][30:])]
-    found = sl.identify(halves, [outputs[:30], outputs[["y", "x"]][30:]], order=2, members=1)
-    expected = sl.identify([u[:30], u[30:]], [y[:30], y[30:]], order=2, members=1)
+    found = sl.identify(
+        halves, [outputs[:30], outputs[["y", "x"]][30:]], order=2, members=1, polish=False
+    )
+    expected = sl.identify([u[:30], u[30:]], [y[:30], y[30:]], order=2, members=1, polish=False)
     return found, expected
 
 

@@ -124,17 +124,21 @@ class Stacked(Split):
 def stacked(model: StateSpace, data: Any, time: Any, u: Any) -> Stacked:
     """From an array, or a list of equally long records, of which tables are read by name."""
     if type(data) is not np.ndarray and (records := several.each(model, data, time, u)):
-        if len({len(record) for record, _, _ in records}) > 1:
-            raise ValueError(
-                "the series in data must all have one shape; pad them with NaN, or use a "
-                "DataFrame with by="
-            )
         if any(labels.index_of(record) is not None for record, _, _ in records):
             return Stacked(*_from_tables(model, records))
-        data = [record for record, _, _ in records]
+        data = [checks.as_array("data", record, finite=False) for record, _, _ in records]
+        _check_shapes(data)
     if type(u) is not np.ndarray and several.are_tables(u):
         u = [_as_inputs(each, model) for each in several.as_records(u, model.inputs) or ()]
     return Stacked(data, time, u)
+
+
+def _check_shapes(series: list[Array]) -> None:
+    if len({y.shape for y in series}) > 1:
+        raise ValueError(
+            "the series in data must all have one shape; pad them with NaN, or use a "
+            "DataFrame with by="
+        )
 
 
 def _from_tables(model: StateSpace, records: list[tuple[Any, Any, Any]]) -> list[Any]:
@@ -148,6 +152,7 @@ def _from_tables(model: StateSpace, records: list[tuple[Any, Any, Any]]) -> list
             found.append((y, time, _as_inputs(u, model)))
         except (TypeError, ValueError) as error:
             raise named(k, error) from error
+    _check_shapes([y for y, _, _ in found])
     parts = []
     for name, each in zip(("data", "time", "u"), zip(*found, strict=True), strict=True):
         if len({None if part is None else part.dtype.kind in "mMO" for part in each}) > 1:

@@ -3,7 +3,7 @@
 import numbers
 import sys
 import warnings
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -20,6 +20,7 @@ Array = NDArray[np.float64]
 
 MAX_BYTES = 4 * 2**30
 EXACT = 2**53  # a float holds every whole number below this
+LISTS = (list, tuple, deque)
 _FLOATS = frozenset([float, int, np.float64])
 _IS_QUIET = ContextVar("is_quiet", default=False)
 _ROUNDING = 1e-8  # in units of a correlation, so that the checks do not depend on scale
@@ -32,7 +33,7 @@ class StepError(ValueError):
 def as_array(name: str, value: Any, *, finite: bool = True) -> Array:
     """A fresh float64 array. What is masked, None or pandas' NA becomes NaN, at any depth."""
     try:
-        raw = np.asarray(_unmasked(value))
+        raw = unrounded(_unmasked(value))
         if raw.dtype.kind not in "biufO" or value is None:
             raise TypeError
         array = np.array(_real(raw) if raw.dtype.kind == "O" else raw, dtype=np.float64, order="C")
@@ -45,9 +46,18 @@ def as_array(name: str, value: Any, *, finite: bool = True) -> Array:
     return array
 
 
+def unrounded(value: Any) -> NDArray[Any]:
+    """As `np.asarray`, which would silently round a list's large whole numbers beside a float."""
+    array = np.asarray(value)
+    is_mixed = isinstance(value, LISTS) and set(map(type, value)) != {float}
+    if is_mixed and array.dtype.kind == "f" and (np.abs(array) >= np.float64(EXACT)).any():
+        return np.array(value, dtype=object)
+    return array
+
+
 def _unmasked(value: Any) -> Any:
     """With NaN for what is masked, and a row of NaN for a row that is missing as a whole."""
-    if not isinstance(value, (list, tuple)):
+    if not isinstance(value, LISTS):
         if type(value) is np.ndarray or not hasattr(value, "filled"):
             return value
         data = np.ma.getdata(value)
@@ -110,6 +120,8 @@ def as_vector(name: str, value: Any, size: int | None = None, *, finite: bool = 
 def as_rows(name: str, value: Any, width: int | None, *, finite: bool = True) -> Array:
     """A 2-D array with time first. A 1-D array is a single column."""
     array = as_array(name, value, finite=finite)
+    if array.ndim == 1 and width and isinstance(value, LISTS) and all(row is None for row in value):
+        array = np.full((len(array), width), np.nan)
     if array.ndim == 1 and (width in (1, None) or array.size == 0):
         array = array.reshape(-1, width or 1)
     if array.ndim != 2 or width not in (None, array.shape[1]):
@@ -187,7 +199,10 @@ def check_covariance_shape(name: str, shape: tuple[int, ...], size: int) -> None
 def expand_covariance(name: str, array: Array, size: int) -> Array:
     """A scalar means scalar·I and a vector a diagonal. Matrices only have their size checked."""
     check_covariance_shape(name, array.shape, size)
-    return np.diag(np.broadcast_to(array, size)) if array.ndim < 2 else array
+    if array.ndim >= 2:
+        return array
+    check_size(f"{name} of size {size:,}", size**2, "use fewer entries")
+    return np.diag(np.broadcast_to(array, size))
 
 
 def as_name(name: str, value: Any) -> str:

@@ -85,7 +85,7 @@ def as_frame(name: str, value: Any) -> Any:
         columns = as_pairs(value) or []
         has_rows = any(np.ndim(column) for _, column in columns)
         return _from_columns(name, columns) if has_rows else None
-    if isinstance(value, (list, tuple)):
+    if isinstance(value, checks.LISTS):
         return _from_rows(name, value)
     if _is_from("pyarrow", value, "RecordBatch", "RecordBatchReader"):
         value = sys.modules["pyarrow"].table(value)

@@ -25,12 +25,12 @@ def as_times(name: str, time: Any) -> Any:
     time = labels.as_column(time)
     if isinstance(time, np.ma.MaskedArray):
         time = _with_gaps(time)
-    elif isinstance(time, (list, tuple)) and any(map(_has_mask, set(map(type, time)))):
+    elif isinstance(time, checks.LISTS) and any(map(_has_mask, set(map(type, time)))):
         time = [_with_gaps(item) if _has_mask(type(item)) else item for item in time]
     if is_pandas(time, "Series", "Index") and hasattr(time.array, "to_timestamp"):
         return time.dt.to_timestamp() if is_pandas(time, "Series") else time.to_timestamp()
     is_typed = is_pandas(time, "Series", "Index") and time.dtype.kind != "O"
-    values = time if is_typed else np.asarray(time)
+    values = time if is_typed else checks.unrounded(time)
     if values.ndim != 1 or values.dtype.kind not in "OUS":
         return values
     found = _from_objects(name, values)
