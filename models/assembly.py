@@ -9,10 +9,10 @@ from statlin import gaussian, rules
 from statlin.checks import Array
 from statlin.engine.plan import indices
 from statlin.engine.system import Part, Scope
-from statlin.kernels import exact, flow, linalg, maps, network
+from statlin.kernels import differences, exact, flow, linalg, maps, network
 from statlin.kernels import unknowns as composite
 from statlin.kernels.linalg import Covariance
-from statlin.models.parts import Continuous, Piece
+from statlin.models.parts import Continuous, Piece, Sensor
 from statlin.models.unknowns import Group, Term, Unknown, places
 from statlin.models.writings import Formulas, Matrices, Names, Writing
 
@@ -43,6 +43,8 @@ class Assembly:
         hidden: Hidden,
         in_inputs: bool = False,
     ) -> None:
+        outputs = (piece.outputs or ()) if isinstance(piece, Sensor) else names.states
+        names = names._replace(outputs=tuple(outputs))
         self.piece, self.writing, self.position = piece, writing, position
         self.base, self.hidden, self.name = names, hidden, "h" if position else "f"
         learned, frozen, states = hidden.learned, hidden.frozen, len(names.states)
@@ -105,7 +107,7 @@ class Assembly:
             f = self._composite(scope, size)
             physics = f.physics
         if self.is_flow:
-            f = self._flow(scope, f, noise)
+            f = self._flow(scope, f, physics, noise)
             noise = f.Q
         else:
             physics.angles = indices(angles)
@@ -187,7 +189,7 @@ class Assembly:
             **fields,
         )
 
-    def _flow(self, scope: Scope, rate: maps.Map, Qc: Covariance) -> exact.Flow:
+    def _flow(self, scope: Scope, rate: maps.Map, physics: maps.Map, Qc: Covariance) -> exact.Flow:
         width, moving, extra = len(rate.x), self.moving, maps.noise_columns(rate)
         drift = np.zeros(moving)
         for k, name in enumerate(self.names.variables[len(rate.value) : moving], len(rate.value)):
@@ -204,6 +206,8 @@ class Assembly:
         assert isinstance(self.piece, Continuous)
         scope.wants_std, columns = True, 1 + width + extra + moving
         fields |= {name: np.zeros((moving, columns)) for name in ("Z", "trial", "error")}
+        if isinstance(physics, differences.Differenced):
+            fields |= {"physics": physics, "gauge": physics.gauge, "noise": physics.noise}
         return flow.Integrated(
             evaluate=flow.evaluate.address,
             expand=flow.expand.address,

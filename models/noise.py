@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from statlin import checks
+from statlin import checks, returns
 from statlin.checks import Array
 from statlin.engine.system import Scope
 from statlin.kernels import maps
@@ -62,13 +62,18 @@ class Noise:
                 evaluate=maps.table.address, given=scope.given, values=values, **arrays
             )
         assert isinstance(writing, Python)
-        f = maps.Map(given=scope.given, **maps.buffers(len(names.variables), size * size))
+        f = maps.Map(
+            given=scope.given, **maps.buffers(len(names.variables), size * size, has_slope=False)
+        )
         function, x, target = writing.bind(names, scope.given), f.x, f.value.reshape(size, size)
 
         def evaluate() -> None:
-            target[:] = as_matrix(f"what {name} returns", function(x), size)
+            result = returns.as_numbers(name, function(x), (names.outputs, names.outputs))
+            target[:] = as_matrix(f"what {name} returns", result, size)
 
-        f.evaluate = scope.callbacks.stage(evaluate)
+        f.evaluate = scope.callbacks.stage(
+            evaluate if scope.draws else returns.repeating(name, evaluate, target)
+        )
         return f
 
 

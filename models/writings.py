@@ -26,6 +26,7 @@ class Names(NamedTuple):
     extras: tuple[str, ...]
     inputs: tuple[str, ...]
     params: Mapping[str, Any]
+    outputs: tuple[str, ...] = ()  # what it returns, where that has names
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -54,6 +55,7 @@ class Writing:
     symbols: frozenset[str] = frozenset()  # the names that it mentions
     takes: frozenset[str] = frozenset()  # which of u, t, dt and p it takes whole
     varies_by_row = False
+    may_be_random = False  # true for the step of samples, which can carry its noise
     has_slope = True  # false for samples, which need none
     holds_weights = False  # whether the state is a network's weights
 
@@ -151,21 +153,24 @@ class Formulas(Writing):
         return all(formulas.is_affine(item, variables) for item in self.expressions)
 
     def build(self, name: str, names: Names, size: int, scope: Scope) -> maps.Map:
-        from statlin.kernels import formulas
+        from statlin.kernels import formulas, precise
 
         params = tuple(sorted(self.symbols & names.params.keys()))
         symbols = names.variables, names.inputs, params
         code = formulas.compile_formulas(self.expressions, symbols, self.has_slope)
         arrays = maps.buffers(len(names.variables), size, has_slope=self.has_slope)
-        f = maps.Formula(given=scope.given, **arrays)
+        f = formulas.Rescued(given=scope.given, **arrays)
         f.params = np.array([names.params[param] for param in params], dtype=np.float64)
         f.evaluate, f.expand = (
             code.address("evaluate"),
             code.address("expand") if self.has_slope else 0,
         )
+        rescue = precise.Rescue(f, self.expressions, symbols)
+        f.rescue_evaluate = scope.callbacks.stage(rescue.values, is_rare=True)
+        f.rescue_expand = scope.callbacks.stage(rescue.slopes, is_rare=True)
         read = [k for k, name in enumerate(names.variables, 1) if name in self.symbols]
         f.unread = len(names.variables) - max(read, default=0)
-        f.keep(code)
+        f.keep(code, scope.callbacks)
         return f
 
 
@@ -210,7 +215,15 @@ class Python(Writing):
         )
         sizes = len(names.variables), len(names.states), size
         return functions.callable_map(
-            name, function, jacobian, sizes, scope.given, scope.callbacks, self.has_slope
+            name,
+            function,
+            jacobian,
+            sizes,
+            scope.given,
+            scope.callbacks,
+            self.has_slope,
+            labels=(names.outputs, names.states),
+            may_be_random=self.may_be_random or scope.draws,
         )
 
 

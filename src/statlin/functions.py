@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from statlin import checks, gaussian
+from statlin import checks, gaussian, returns, roughness
 from statlin.backend import Address, Struct, call
 from statlin.checks import Array, StepError
 from statlin.gaussian import Gaussian
@@ -14,19 +14,52 @@ from statlin.kernels import differences, linalg, maps, status
 from statlin.kernels.callbacks import Callbacks
 
 
-def store(name: str, target: Array, result: Any) -> None:
-    """Write what a user's function returned, which must have the target's shape.
+class Explorer:
+    """Calls a map's function at points of our own choosing, to learn about its noise."""
 
-    Only axes of length one may be left out, as in a number for a single output.
-    """
-    array = np.asarray(result)
-    if array.dtype.kind not in "fiub":
-        raise TypeError(f"{name} must return real numbers, got {checks.brief(result)}")
-    if array.shape != target.shape:
-        if array.ndim > target.ndim or array.squeeze().shape != target.squeeze().shape:
-            raise ValueError(f"{name} must return shape {target.shape}, got shape {array.shape}")
-        array = array.reshape(target.shape)
-    target[...] = array
+    def __init__(self, f: differences.Differenced, evaluate: Callable[[], None]) -> None:
+        self.f, self.evaluate = f, evaluate
+
+    def explore(self) -> None:
+        try:
+            with np.errstate(all="ignore"):
+                self.evaluate()
+        except Exception:  # the point is ours, and may lie outside the function's domain
+            self.f.value[:] = np.nan
+
+    def _change(self, move: Array) -> Array:
+        f = self.f
+        np.add(f.origin, move, out=f.x)
+        self.explore()
+        f.x[:] = f.origin
+        change: Array = f.value - f.centre
+        for k in f.angles:
+            change[k] = linalg.wrapped(change[k])
+        return change
+
+    def _measure(self, reach: Array, wanted: roughness.Flags) -> tuple[Array, Array]:
+        f, moved = self.f, np.flatnonzero(reach)
+        farthest = max(differences.remote_of(f.origin[j], reach[j]) / reach[j] for j in moved)
+        rounding = 10 * differences.ROUNDING * np.abs(f.centre)
+        return roughness.measure(self._change, reach, farthest, rounding, wanted)
+
+    def mend(self) -> None:
+        f = self.f
+        with np.errstate(all="ignore"):
+            noise, at = self._measure(f.reach, f.doubted > 0)
+            if noise.any():
+                roughness.mend(self._change, f.origin, f.centre, f.reach, f.slope, noise, at)
+        np.maximum(f.noise, noise, out=f.noise)
+
+    def gauge(self) -> None:
+        """Measure the noise of every output, about the last x."""
+        f = self.f
+        self.explore()
+        f.origin[:], f.centre[:] = f.x, f.value
+        reach = np.array([differences.reach_of(f.x[j], f.std[j], j) for j in range(len(f.x))])
+        with np.errstate(all="ignore"):
+            noise, _ = self._measure(reach, np.isfinite(f.centre))
+        np.maximum(f.noise, noise, out=f.noise)
 
 
 def callable_map(
@@ -37,15 +70,31 @@ def callable_map(
     given: maps.Given,
     callbacks: Callbacks,
     has_slope: bool = True,
+    labels: returns.Labels = (),
+    may_be_random: bool = False,
 ) -> maps.Map:
     """A map from Python. `sizes` counts variables, those that `jacobian` covers, and outputs."""
     variables, known, outputs = sizes
     f = differences.differenced(variables, outputs, given, has_slope)
     x, value, slope = f.x, f.value, f.slope[:, :known]
-    f.evaluate = callbacks.stage(lambda: store(name, value, function(x)))
+
+    def evaluate() -> None:
+        returns.store(name, value, function(x), labels)
+
+    watched = evaluate if may_be_random else returns.repeating(name, evaluate, value)
+    explorer = Explorer(f, evaluate)
+    f.evaluate = callbacks.stage(watched)
+    f.explore = callbacks.stage(explorer.explore)
+    f.mend = callbacks.stage(explorer.mend)
+    f.gauge = callbacks.stage(explorer.gauge)
     if jacobian is not None:
+        title = f"the jacobian of {name}"
+
+        def differentiate() -> None:
+            returns.store(title, slope, jacobian(x), labels)
+
         f.known = known
-        f.jacobian = callbacks.stage(lambda: store(f"the jacobian of {name}", slope, jacobian(x)))
+        f.jacobian = callbacks.stage(returns.repeating(title, differentiate, slope))
     return f
 
 
@@ -122,6 +171,7 @@ def as_map_function(f: Any, x: Array) -> MapFunction:
         raise TypeError(f"f must be a function of a vector, got {checks.brief(f)}")
     slope, callbacks = getattr(f, "jacobian", None), Callbacks()
     sizes = len(x), len(x), np.size(f(x.copy()))
+    checks.check_size(f"a linearization of {sizes[2]:,} outputs", 3 * sizes[2] ** 2, "use fewer")
     jacobian = None if slope is None else lambda x: slope(x.copy())
     compiled = callable_map("f", lambda x: f(x.copy()), jacobian, sizes, maps.Given(), callbacks)
     return MapFunction("f", compiled, callbacks, np.zeros((0, 0)))

@@ -41,6 +41,8 @@ class CompiledRule:
     def linearize(self, f: Callable[[Array], ArrayLike], at: Gaussian) -> Linearization:
         """Linearize f, a function of a vector, around `at`. `f.jacobian` is used if f has one."""
         at = gaussian.as_belief("at", at)
+        size = len(at.mean)
+        checks.check_size(f"a linearization of {size:,} entries", 8 * size**2, "use fewer")
         function = as_map_function(f, at.mean)
         rule = self if np.isfinite(at.std).all() else Taylor()
         linear = Linear(map=function.map, at=as_struct(at))
@@ -175,7 +177,11 @@ class GaussHermite(SigmaRule):
     def _prepare(self, linear: Linear) -> tuple[Address, int]:
         outputs = len(linear.map.value)
         linear.nodes, linear.weights = normal_grid(self.order)
-        linear.changes = np.zeros((int(self.order) ** len(linear.map.x), outputs))
+        points = int(self.order) ** len(linear.map.x)
+        checks.check_size(
+            f"{points:,} points of {outputs:,} outputs", points * outputs, "use Unscented"
+        )
+        linear.changes = np.zeros((points, outputs))
         linear.residue = np.zeros((outputs, outputs))
         return rules.gauss_hermite.address, outputs
 

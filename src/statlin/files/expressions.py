@@ -13,18 +13,11 @@ from statlin import checks
 from statlin.files import limits
 from statlin.files.limits import Refusal
 from statlin.files.objects import NEWER, Fields, register, spend
+from statlin.kernels.operations import OPERATIONS, operation_of, sympy_class
 
 CONSTANTS = (
     *("Pi", "Exp1", "EulerGamma", "GoldenRatio", "Catalan", "Infinity", "NegativeInfinity"),
     *("NaN", "true", "false"),
-)
-OPERATIONS = (
-    *("Add", "Mul", "Pow", "Mod", "Abs", "Max", "Min", "sign", "floor", "ceiling", "frac"),
-    *("exp", "log", "erf", "erfc", "gamma", "loggamma", "Heaviside", "sinc"),
-    *("sin", "cos", "tan", "sec", "csc", "cot", "asin", "acos", "atan", "atan2"),
-    *("sinh", "cosh", "tanh", "sech", "coth", "asinh", "acosh", "atanh"),
-    *("Equality", "Unequality", "LessThan", "StrictLessThan", "GreaterThan", "StrictGreaterThan"),
-    *("And", "Or", "Not", "ITE", "Piecewise"),
 )
 
 
@@ -54,7 +47,7 @@ def _write(expression: Any) -> Fields:
             entry = ["Float", (-1) ** sign * int(mantissa), int(exponent), node._prec]
         elif node in constants:
             entry = [constants[node]]
-        elif name in OPERATIONS and type(node) is getattr(sympy, name):
+        elif operation_of(node):
             pairs = node.args if name == "Piecewise" else [node]
             entry = [name, *(place(item, depth + 1) for pair in pairs for item in pair.args)]
         else:
@@ -73,7 +66,7 @@ def _read(nodes: list[list[Any]]) -> Any:
     A model will work it out, though, and 9^9^9 would never finish. So a copy is worked out here
     too, from the leaves up, with each step checked before it is taken.
     """
-    from statlin.kernels.formulas import REWRITTEN, real_symbol
+    from statlin.kernels.formulas import real_symbol
 
     _measure(nodes)
     exact: list[Any] = []
@@ -82,7 +75,8 @@ def _read(nodes: list[list[Any]]) -> Any:
         if name in OPERATIONS:
             operands = [worked[k] for k in rest]
             _check_step(name, operands)
-            value = REWRITTEN[name](*operands) if name in REWRITTEN else _apply(name, operands)
+            rewrite = OPERATIONS[name].rewrite
+            value = rewrite(*operands) if rewrite else _apply(name, operands)
             exact.append(_apply(name, [exact[k] for k in rest], evaluate=False))
         else:
             exact.append(leaf := _leaf(name, *rest))
@@ -131,11 +125,9 @@ def _leaf(name: Any, *rest: Any) -> Any:
 
 
 def _apply(name: str, operands: list[Any], **options: bool) -> Any:
-    import sympy
-
     if name == "Piecewise":
         operands = list(zip(operands[::2], operands[1::2], strict=True))
-    return getattr(sympy, name)(*operands, **options)
+    return sympy_class(name)(*operands, **options)
 
 
 def _bits(number: Any) -> int:
@@ -159,7 +151,7 @@ def _check_step(name: str, operands: list[Any]) -> None:
         limits.check("the root of an exact number", math.lcm(*roots), limits.POWER)
     if name in ("gamma", "loggamma") and operands[0].is_Rational:
         limits.check(f"the argument of {name}", abs(operands[0]), limits.POWER)
-    if name in ("Pow", "exp"):
+    if name in ("Pow", "exp", "expm1"):
         base, exponent = operands if name == "Pow" else (sympy.E, *operands)
         for factor in sympy.Mul.make_args(base):
             inner, power = factor.as_base_exp()

@@ -14,17 +14,15 @@ class Callbacks:
     def __init__(self) -> None:
         self._alive: list[object] = []
         self._raised: list[BaseException] = []
+        self.are_used = False  # whether an ordinary row runs any Python
 
-    def stage(self, function: Callable[[], None]) -> Address:
+    def stage(self, function: Callable[[], None], *, is_rare: bool = False) -> Address:
+        self.are_used |= not is_rare
         server = _serve(function, self._raised)
         next(server)
         callback = SIGNATURE(server.send)
         self._alive.append(callback)
         return ctypes.c_void_p.from_buffer(callback).value or 0
-
-    @property
-    def are_used(self) -> bool:
-        return bool(self._alive)
 
     def reraise(self, status: int) -> None:
         """If the status says that a callback raised, raise that, with its traceback."""

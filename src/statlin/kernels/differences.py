@@ -1,7 +1,9 @@
 """Slopes by central differences, with a step that each column finds for itself.
 
 The step starts from the belief's own units. It shrinks where the function bends, and grows where
-the change is lost in the rounding of the function's value.
+the change is lost in the rounding of the function's value. Such short steps are misled by a
+function with noise in it, so one to three further calls check the slopes across the belief. Outputs
+that fail go to `statlin.roughness`.
 """
 
 import math
@@ -9,12 +11,13 @@ import math
 import numpy as np
 
 from statlin.backend import Address, Fixed, Vector, call, kernel, stage
-from statlin.kernels.linalg import assign, dot, fill
+from statlin.kernels.linalg import assign, dot, fill, wrap
 from statlin.kernels.maps import Given, Map, buffers, probe
 from statlin.kernels.status import OK, OUT_OF_DOMAIN
 
 ERROR = 1e-9  # a bound on the rounding in such a slope, as a share of its size
 ROUNDING = 1e-15  # of the function's value
+NEAR, NUDGE = 2.0**-8, 2.0**-14  # shares of the reach
 
 
 class Differenced(Map):
@@ -25,6 +28,15 @@ class Differenced(Map):
     centre: Vector
     ahead: Vector
     behind: Vector
+    explore: Address  # `evaluate` away from the mean, where any failure only gives NaN
+    mend: Address  # takes the slopes of the `doubted` outputs again
+    gauge: Address  # measures the noise of every output
+    noise: Vector  # the most that was measured since it was last cleared, for an integrator
+    origin: Vector
+    reach: Vector  # the move over which slopes are checked
+    curve: Vector  # what the bends seen so far would add over that move
+    far: Vector  # what the slopes miss over it
+    doubted: Vector  # 1 for each output that has not passed the check
 
 
 @kernel
@@ -90,6 +102,8 @@ def _is_lost(f: Differenced, j: int, step: float, share: float) -> bool:
 def _difference(f: Differenced, j: int) -> int:
     std = f.std[j]
     status, step = _shrink(f, j, max(6e-6 * abs(f.x[j]), 1e-5 * (std or 1.0)))
+    for i in range(len(f.centre)):
+        f.curve[i] += 0.5 * (f.ahead[i] + f.behind[i]) * (f.reach[j] / step) ** 2
     for _ in range(5):
         if status or 0.0 < std <= step or not _is_lost(f, j, step, 1e-7 if std else 1e-4):
             break
@@ -105,21 +119,126 @@ def _difference(f: Differenced, j: int) -> int:
     return status
 
 
+@kernel
+def reach_of(x: float, std: float, j: int) -> float:
+    """A std or a few, and uneven, so that the errors of two columns do not cancel."""
+    reach = max(std, min(10.0 * std, 0.02 * abs(x))) or 0.05 * max(abs(x), 1.0)
+    return reach * (1.0 - 0.4 * (0.618034 * j % 1.0))
+
+
+@kernel
+def remote_of(x: float, reach: float) -> float:
+    """How far to look for the next stair of an output that seems flat."""
+    return max(30.0 * reach, 0.3 * max(abs(x), 1.0))
+
+
+@kernel
+def _miss(f: Differenced, share: float, missed: Vector) -> int:
+    """What the slopes miss over that share of the reach. An infinite share is a remote move."""
+    for j in range(f.known, len(f.x)):
+        f.x[j] += share * f.reach[j] if share < math.inf else remote_of(f.x[j], f.reach[j])
+    status = call(f.explore, f)
+    for i in range(len(missed)):
+        missed[i] = f.value[i] - f.centre[i]
+        for j in range(f.known, len(f.x)):
+            missed[i] -= f.slope[i, j] * (f.x[j] - f.origin[j])
+    wrap(missed, f.angles)
+    assign(f.x, 1.0, f.origin)
+    return status
+
+
+@kernel
+def _slack(f: Differenced, i: int) -> float:
+    """A miss that is too small to matter, or that float64's own rounding could cause."""
+    rise, size = 0.0, abs(f.centre[i])
+    for j in range(f.known, len(f.x)):
+        rise += abs(f.slope[i, j]) * f.reach[j]
+        size += abs(f.slope[i, j] * f.x[j])
+    return 1e-5 * rise + ROUNDING / NEAR**2 * size
+
+
+@kernel
+def _clear_curved(f: Differenced) -> bool:
+    """Clear the outputs whose miss is their curve. Returns whether any doubt is left."""
+    for i in range(len(f.centre)):
+        slack = _slack(f, i)
+        if abs(f.far[i]) <= slack or abs(f.far[i] - f.curve[i]) <= 0.3 * abs(f.curve[i]) + slack:
+            f.doubted[i] = 0.0
+    return dot(f.doubted, f.doubted) > 0.0
+
+
+@kernel
+def _check(f: Differenced) -> int:
+    """Doubt each output until a curve or a kink accounts for what its slopes miss."""
+    fill(f.doubted, 1.0)
+    share = 1.0
+    status = _miss(f, share, f.far)
+    while not status and share > NEAR and not math.isfinite(dot(f.far, f.far)):
+        share /= 8.0  # the domain ends within reach
+        assign(f.reach, 1.0 / 8.0, f.reach)
+        assign(f.curve, 1.0 / 64.0, f.curve)
+        status = _miss(f, 1.0, f.far)
+    if status or not _clear_curved(f):
+        return status
+    status = _miss(f, NEAR, f.ahead)  # this sees the terms that mix two variables too
+    assign(f.curve, NEAR**-2, f.ahead)
+    if status or not _clear_curved(f):
+        return status
+    status = _miss(f, 1.0 - NUDGE, f.behind)
+    for i in range(len(f.centre)):
+        # What a continuous function has gained on its curve, it is still gaining. Stairs are not.
+        turn = (f.far[i] - f.behind[i]) / NUDGE
+        gained, gaining = abs(f.far[i] - f.curve[i]), abs(turn - 2.0 * f.curve[i])
+        is_right_nearby = abs(f.curve[i]) <= 4.0 * max(abs(f.far[i]), abs(turn))
+        if is_right_nearby and 0.3 * gained <= gaining <= 50.0 * gained:
+            f.doubted[i] = 0.0
+    return status
+
+
+@kernel
+def _is_flat(f: Differenced, i: int) -> bool:
+    row = f.slope[i][f.known :]
+    return f.doubted[i] == 0.0 and dot(row, row) == 0.0
+
+
+@kernel
+def _check_flat(f: Differenced) -> int:
+    """An output that nothing moves may rest on a stair that is wider than the belief."""
+    is_any_flat = False
+    for i in range(len(f.centre)):
+        is_any_flat |= _is_flat(f, i)
+    if not is_any_flat:
+        return OK
+    status = _miss(f, math.inf, f.far)
+    for i in range(len(f.centre)):
+        if _is_flat(f, i) and f.far[i] != 0.0:
+            f.doubted[i] = 1.0
+    return status
+
+
 @stage
 def differentiate(f: Differenced) -> int:
     status = call(f.evaluate, f)
     assign(f.centre, 1.0, f.value)
     if f.jacobian:
         status = status or call(f.jacobian, f)
-    if math.isfinite(dot(f.centre, f.centre)):
+    if f.known < len(f.x) and math.isfinite(dot(f.centre, f.centre)):
+        assign(f.origin, 1.0, f.x)
+        fill(f.curve, 0.0)
         for j in range(f.known, len(f.x)):
+            f.reach[j] = reach_of(f.x[j], f.std[j], j)
             status = status or _difference(f, j)
+        status = status or _check(f) or _check_flat(f)
+        if not status and dot(f.doubted, f.doubted) > 0.0:
+            status = call(f.mend, f)
     assign(f.value, 1.0, f.centre)
     return status
 
 
 def differenced(variables: int, outputs: int, given: Given, has_slope: bool) -> Differenced:
-    """A map that lacks only its `evaluate`."""
-    probes = {name: np.zeros(outputs) for name in ("centre", "ahead", "behind")}
+    """A map that lacks only its stages in Python."""
+    by_output = ("centre", "ahead", "behind", "curve", "far", "doubted", "noise")
+    probes = {name: np.zeros(outputs) for name in by_output}
+    probes |= {name: np.zeros(variables) for name in ("origin", "reach")}
     arrays = buffers(variables, outputs, has_slope=has_slope)
     return Differenced(expand=differentiate.address, given=given, **arrays, **probes)

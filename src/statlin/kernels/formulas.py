@@ -4,41 +4,36 @@ No source text is generated, so no name from a model can become code, and a mode
 milliseconds. This module imports SymPy, so it is itself imported on first use.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache, reduce
 from typing import Any
 
 import sympy
 from llvmlite import ir
 
-from statlin.backend import Struct, native
+from statlin.backend import Address, Struct, native
 from statlin.kernels.maps import Formula, Given
+from statlin.kernels.operations import OPERATIONS, Operation, operation_of
+from statlin.kernels.precise import Names
 
-Names = tuple[tuple[str, ...], tuple[str, ...], tuple[str, ...]]
 DOUBLE, WORD = ir.DoubleType(), ir.IntType(64)
-LIBRARY = {
-    **{name: name for name in ("tan", "asin", "acos", "atan", "atan2", "exp", "log")},
-    **{name: name for name in ("sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "erf", "erfc")},
-    "sin": "llvm.sin.f64",  # as intrinsics, the two of one angle become one call
-    "cos": "llvm.cos.f64",
-    "Abs": "llvm.fabs.f64",
-    "floor": "llvm.floor.f64",
-    "ceiling": "llvm.ceil.f64",
-    "gamma": "tgamma",
-    "loggamma": "lgamma",
-    "Max": "llvm.maximum.f64",
-    "Min": "llvm.minimum.f64",
-}
-REWRITTEN: dict[str, Callable[..., Any]] = {
-    "sec": lambda x: 1 / sympy.cos(x),
-    "csc": lambda x: 1 / sympy.sin(x),
-    "cot": lambda x: sympy.Pow(sympy.tan(x), -1),
-    "sech": lambda x: 1 / sympy.cosh(x),
-    "coth": lambda x: sympy.Pow(sympy.tanh(x), -1),
-    "Mod": lambda x, y: x - y * sympy.floor(x / y),
-    "frac": lambda x: x - sympy.floor(x),
-    "sinc": lambda x: sympy.Piecewise((1 - x**2 / 6, x**2 < 1e-8), (sympy.sin(x) / x, True)),
-}
+STAGE = ir.FunctionType(WORD, [WORD.as_pointer()])
+JUMPS = (sympy.sign, sympy.floor, sympy.ceiling, sympy.Heaviside)
+
+
+class Rescued(Formula):
+    """A formula that calls one of these stages when an entry comes out NaN or infinite."""
+
+    rescue_evaluate: Address
+    rescue_expand: Address
+
+
+class Mod(sympy.Function):  # type: ignore[misc]
+    """SymPy's own has no slope. This one has the same name, so that it prints the same."""
+
+    def fdiff(self, argindex: int = 1) -> Any:
+        x, y = self.args
+        return sympy.S.One if argindex == 1 else (self - x) / y
 
 
 def normalise(expression: Any) -> Any:
@@ -46,9 +41,13 @@ def normalise(expression: Any) -> Any:
     expression = sympy.sympify(expression, strict=True)
     real = {symbol: real_symbol(symbol.name) for symbol in expression.free_symbols}
     return expression.xreplace(real).replace(
-        lambda node: type(node).__name__ in REWRITTEN,
-        lambda node: REWRITTEN[type(node).__name__](*node.args),
+        _rewrite_of, lambda node: _rewrite_of(node)(*node.args)
     )
+
+
+def _rewrite_of(node: Any) -> Any:
+    operation = operation_of(node)
+    return operation and operation.rewrite
 
 
 def real_symbol(name: str) -> Any:
@@ -71,8 +70,7 @@ class _Jump(sympy.Function):  # type: ignore[misc]
 
 @lru_cache(maxsize=4096)
 def derivative(expression: Any, name: str) -> Any:
-    jumps = (sympy.sign, sympy.floor, sympy.ceiling, sympy.Heaviside)
-    marked = expression.replace(lambda node: isinstance(node, jumps), _Jump)
+    marked = expression.replace(lambda node: isinstance(node, JUMPS), _Jump)
     slope = marked.replace(sympy.Abs, _RealAbs).diff(real_symbol(name))
     return slope.replace(_RealAbs, sympy.Abs).replace(_Jump, lambda inner: inner)
 
@@ -94,10 +92,11 @@ class _Writer:
     """Writes one function of a `Formula`. Equal subexpressions are computed once."""
 
     def __init__(self, module: Any, name: str) -> None:
-        function = ir.Function(module, ir.FunctionType(WORD, [WORD.as_pointer()]), name)
+        function = ir.Function(module, STAGE, name)
         self.builder = ir.IRBuilder(function.append_basic_block())
         self.struct = function.args[0]
         self.known: dict[Any, Any] = {}
+        self.stored: dict[Any, Any] = {}  # the results that are not constants
 
     def field(self, struct: Any, kind: type[Struct], name: str, as_type: Any) -> Any:
         word = self.builder.gep(struct, [WORD(kind.layout[name].offset)])
@@ -121,6 +120,18 @@ class _Writer:
     def store(self, name: str, expressions: Sequence[Any]) -> None:
         for k, expression in enumerate(expressions):
             self.builder.store(self.write(expression), self.entry(name, k))
+            if not expression.is_Number:
+                self.stored[expression] = self.write(expression)
+
+    def finish(self, rescue: str) -> None:
+        """Return, by way of the stage in that field if some result is not finite."""
+        builder = self.builder
+        total = reduce(builder.fadd, self.stored.values(), DOUBLE(0))
+        is_lost = builder.fcmp_unordered("!=", builder.fsub(total, total), DOUBLE(0))
+        with builder.if_then(is_lost, likely=False):
+            stage = self.field(self.struct, Rescued, rescue, STAGE.as_pointer())
+            builder.ret(builder.call(stage, [self.struct]))
+        builder.ret(WORD(0))
 
     def write(self, node: Any) -> Any:
         if node not in self.known:
@@ -151,6 +162,32 @@ class _Writer:
             result = self.builder.select(chosen, value, result)
         return result
 
+    def _divided(self, node: Any) -> Any:
+        """With true divisions. 49·(1/49) falls short of 1, and so on the wrong side of a jump."""
+        if node.is_Add:
+            return reduce(self.builder.fadd, map(self._divided, node.args))
+        if not node.is_Mul:
+            return self.write(node)
+        top, bottom = (
+            reduce(self.builder.fmul, map(self._divided, sympy.Mul.make_args(part)))
+            for part in sympy.fraction(node, exact=True)
+        )
+        return self.builder.fdiv(top, bottom)
+
+    def _remainder(self, x: Any, y: Any) -> Any:
+        """C's is exact, but has the sign of x where Python's has that of y."""
+        builder = self.builder
+        rest = self._call(OPERATIONS["Mod"].library, x, y)
+        signs = [builder.fcmp_ordered("<", each, DOUBLE(0)) for each in (rest, y)]
+        is_across = builder.and_(builder.xor(*signs), builder.fcmp_ordered("!=", rest, DOUBLE(0)))
+        return builder.fadd(rest, builder.select(is_across, y, DOUBLE(0)))
+
+    def _apply(self, operation: Operation, args: list[Any]) -> Any:
+        if operation.inverts_argument:  # adding zero turns −0 into 0, whose acot is +π/2
+            args = [self.builder.fdiv(DOUBLE(1), self.builder.fadd(args[0], DOUBLE(0)))]
+        result = self._call(operation.library, *args)
+        return self.builder.fdiv(DOUBLE(1), result) if operation.inverts_result else result
+
     def _write_new(self, node: Any) -> Any:
         builder, name = self.builder, type(node).__name__
         if node in (sympy.true, sympy.false):
@@ -164,7 +201,10 @@ class _Writer:
             for value, condition in reversed(node.args):
                 result = builder.select(self.write(condition), self.write(value), result)
             return result
-        args = [self.write(argument) for argument in node.args]
+        is_jump = node.is_Relational or isinstance(node, (*JUMPS, Mod))
+        args = list(map(self._divided if is_jump else self.write, node.args))
+        if isinstance(node, Mod):
+            return self._remainder(*args)
         folds = {"Add": builder.fadd, "Mul": builder.fmul, "And": builder.and_, "Or": builder.or_}
         if name in folds:
             return reduce(folds[name], args)
@@ -177,15 +217,15 @@ class _Writer:
         if name == "Heaviside":
             return self._jump(args[0], DOUBLE(0), args[1])
         if name in ("Max", "Min"):
-            return reduce(lambda a, b: self._call(LIBRARY[name], a, b), args)
-        if name in LIBRARY and not isinstance(node, sympy.core.function.AppliedUndef):
-            return self._call(LIBRARY[name], *args)
+            return reduce(lambda a, b: self._apply(OPERATIONS[name], [a, b]), args)
+        if (operation := operation_of(node)) and operation.library:
+            return self._apply(operation, args)
         raise ValueError(f"cannot compile {node}; write this part of the model as a callable")
 
 
 @lru_cache(maxsize=256)
 def compile_formulas(expressions: tuple[Any, ...], names: Names, slope: bool) -> native.Code:
-    """Code for a `Formula` whose (x, u, params) have these names: "evaluate", and "expand"."""
+    """Code for a `Rescued` whose (x, u, params) have these names: "evaluate", and "expand"."""
     module = ir.Module()
     exports = {"evaluate", "expand"} if slope else {"evaluate"}
     for export in exports:
@@ -194,5 +234,5 @@ def compile_formulas(expressions: tuple[Any, ...], names: Names, slope: bool) ->
         writer.store("value", expressions)
         if export == "expand":
             writer.store("slope", [derivative(e, name) for e in expressions for name in names[0]])
-        writer.builder.ret(WORD(0))
+        writer.finish(f"rescue_{export}")
     return native.Code(native.assemble([str(module)], exports))
