@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from statlin import checks, returns
+from statlin import axes, checks, returns
 from statlin.checks import Array
 from statlin.engine.system import Scope
 from statlin.kernels import maps
@@ -67,9 +67,11 @@ class Noise:
         )
         function, x, target = writing.bind(names, scope.given), f.x, f.value.reshape(size, size)
 
+        what = f"what {name} returns"
+
         def evaluate() -> None:
-            result = returns.as_numbers(name, function(x), (names.outputs, names.outputs))
-            target[:] = as_matrix(f"what {name} returns", result, size)
+            result = axes.square_in_order(what, function(x), names.outputs, is_unnamed=True)
+            target[:] = as_matrix(what, result, size)
 
         f.evaluate = scope.callbacks.stage(
             evaluate if scope.draws else returns.repeating(name, evaluate, target)

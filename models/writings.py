@@ -166,8 +166,8 @@ class Formulas(Writing):
             code.address("expand") if self.has_slope else 0,
         )
         rescue = precise.Rescue(f, self.expressions, symbols)
-        f.rescue_evaluate = scope.callbacks.stage(rescue.values, is_rare=True)
-        f.rescue_expand = scope.callbacks.stage(rescue.slopes, is_rare=True)
+        f.rescue_evaluate = scope.callbacks.rare_stage(rescue.values)
+        f.rescue_expand = scope.callbacks.rare_stage(rescue.slopes)
         read = [k for k, name in enumerate(names.variables, 1) if name in self.symbols]
         f.unread = len(names.variables) - max(read, default=0)
         f.keep(code, scope.callbacks)

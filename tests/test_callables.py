@@ -74,7 +74,7 @@ def test_labelled_answers_are_read_by_name():
     )
     plain = model_with(np.diag([1, 0.5]), [[2, 1], [0, 1]], Q=[1, 2], R=[[3, 1], [1, 4]])
     np.testing.assert_allclose(sl.EKF(labelled).filter(Y).mean, sl.KF(plain).filter(Y).mean)
-    with pytest.raises(ValueError, match="labels"):
+    with pytest.raises(ValueError, match="must have the names"):
         sl.EKF(model_with(h=lambda x: pd.Series({"q": x[0], "r": x[1]}))).filter(Y)
 
 

@@ -56,7 +56,7 @@ def test_a_rounded_term_is_seen_beside_an_exact_one():
 @pytest.mark.parametrize("std", [0, 0.01, 1, 100])
 def test_map_coordinates_cast_to_float32(std):
     for x in POINTS:
-        offset = x + [300, 400]
+        offset = x + np.array([300, 400])
         found = slope_of(single(lambda x: np.hypot(*(x - NORTH))), NORTH + offset, std)
         np.testing.assert_allclose(found[0], offset / np.hypot(*offset), atol=1e-2)
 
@@ -128,7 +128,7 @@ def test_a_noisy_rate_is_integrated(make, spoil):
 
 def test_a_parameter_is_learned_through_float32():
     found, expected = (
-        sl.EKF(pendulum(spoil, sl.Discrete).augment(g=sl.Gaussian(3, 1))).smooth(SWING)
+        sl.EKF(sl.augment(pendulum(spoil, sl.Discrete), {"g": sl.Gaussian(3, 1)})).smooth(SWING)
         for spoil in (np.float32, exact)
     )
     np.testing.assert_allclose(found.mean, expected.mean, atol=1e-3)

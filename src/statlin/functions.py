@@ -2,16 +2,19 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from statlin import checks, gaussian, returns, roughness
+from statlin import checks, gaussian, interrupts, returns, roughness
 from statlin.backend import Address, Struct, call
 from statlin.checks import Array, StepError
 from statlin.gaussian import Gaussian
 from statlin.kernels import differences, linalg, maps, status
 from statlin.kernels.callbacks import Callbacks
+
+store = returns.store
 
 
 class Explorer:
@@ -134,11 +137,13 @@ class MapFunction:
         self.run(address, self.map)
 
     def run(self, address: Address, struct: Struct) -> None:
-        code, given = call(address, struct), self.map.given
+        # A user's callable stays on the user's thread, where it hears Ctrl-C by itself.
+        work = 0 if self.callbacks.are_used else 40 * len(self.map.x) ** 3
+        code = interrupts.aside(partial(call, address, struct), work)
         self.callbacks.reraise(code)
         if code or not np.isfinite(self.map.value).all():
             raise StepError(f"{self.name} {status.REASONS[code or status.NOT_FINITE]}")
-        warn(given)
+        warn(self.map.given)
 
     def finite(self, H: Array, width: int) -> Array:
         """A checked slope, with zero columns for the states that the map ignores."""

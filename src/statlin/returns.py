@@ -1,15 +1,15 @@
 """Takes in what a user's function returns, with nothing lost or misread."""
 
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from statlin import checks
+from statlin import axes, checks
 from statlin.checks import Array
 
-Labels = Sequence[tuple[str, ...]]  # the names along each axis, as far as there are any
+Labels = Sequence[tuple[str, ...]]  # the names of a function's outputs and states, if it has any
+PLAIN = frozenset([float, int, np.float64, np.float32])
 CHECK_EVERY = 256  # calls
 RANDOM = (
     "{name} gave two different answers to the same arguments, so it is random or keeps a state, "
@@ -17,33 +17,26 @@ RANDOM = (
 )
 
 
-def as_numbers(name: str, result: Any, labels: Labels = ()) -> Array:
-    """Masked and missing entries become NaN, and what pandas has labelled is put in order."""
-    if type(result) is np.ndarray and result.dtype.kind in "fiub":
-        return result
+def _is_plain(result: Any) -> bool:
+    """Whether it is surely real numbers, with no names and nothing masked."""
+    if type(result) is np.ndarray:
+        return result.dtype.kind in "fiub"
     items = result if type(result) in (list, tuple) else (result,)
-    if all(isinstance(item, (float, int, np.floating)) for item in items):
-        return np.asarray(result, dtype=np.float64)
-    pandas = sys.modules.get("pandas")
-    if pandas and isinstance(result, (pandas.Series, pandas.DataFrame)):
-        places = [_places(name, *pair) for pair in zip(result.axes, labels, strict=False)]
-        result = result.iloc[tuple(places)].to_numpy(na_value=np.nan)
+    return PLAIN.issuperset(map(type, items))
+
+
+def _as_numbers(name: str, result: Any, shape: tuple[int, ...], labels: Labels) -> Array:
+    """Masked and missing entries become NaN, and those with our names are put in our order."""
+    if labels and (found := axes.read(f"what {name} returns", result)) is not None:
+        what, (outputs, states) = f"what {name} returns", labels
+        if found.values.ndim > 1:
+            found = found.with_rows(what, outputs, is_unnamed=True)
+        is_across = found.values.ndim > 1 or (len(shape) > 1 and shape[1] > 1)
+        result = found.with_columns(what, states if is_across else outputs, is_unnamed=True).values
     try:
         return checks.as_array(name, result, finite=False)
     except TypeError:
         raise TypeError(f"{name} must return real numbers, got {checks.brief(result)}") from None
-
-
-def _places(name: str, axis: Any, names: tuple[str, ...]) -> list[int]:
-    """Where each name is among an axis's labels. Labels that name nothing of ours keep order."""
-    found = [getattr(label, "name", label) for label in axis]
-    if set(found).isdisjoint(names):
-        return list(range(len(found)))
-    if len(found) != len(names) or set(found) != set(names):
-        raise ValueError(
-            f"{name} must return the labels {checks.listed(names)}, got {checks.listed(found)}"
-        )
-    return [found.index(each) for each in names]
 
 
 def store(name: str, target: Array, result: Any, labels: Labels = ()) -> None:
@@ -51,9 +44,8 @@ def store(name: str, target: Array, result: Any, labels: Labels = ()) -> None:
 
     Only axes of length one may be left out, as in a number for a single output.
     """
-    if target.ndim == 2 and len(target) == 1 and labels and np.ndim(result) == 1:
-        labels = labels[1:]
-    array = as_numbers(name, result, labels)
+    is_plain = _is_plain(result)
+    array = np.asarray(result) if is_plain else _as_numbers(name, result, target.shape, labels)
     if array.shape != target.shape:
         if array.ndim > target.ndim or array.squeeze().shape != target.squeeze().shape:
             raise ValueError(f"{name} must return shape {target.shape}, got shape {array.shape}")

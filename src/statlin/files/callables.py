@@ -82,7 +82,7 @@ def _answer(
     function = found.writing.bind(model._names, given, of_jacobian=argument == "jacobian")
     try:
         with np.errstate(all="ignore"):
-            return np.array(function(x), dtype=np.float64).ravel()
+            return checks.as_array(argument, function(x), finite=False).ravel()
     except Exception:  # the point is ours, and may lie outside the function's domain
         return None
 

@@ -16,8 +16,12 @@ class Callbacks:
         self._raised: list[BaseException] = []
         self.are_used = False  # whether an ordinary row runs any Python
 
-    def stage(self, function: Callable[[], None], *, is_rare: bool = False) -> Address:
-        self.are_used |= not is_rare
+    def stage(self, function: Callable[[], None]) -> Address:
+        self.are_used = True
+        return self.rare_stage(function)
+
+    def rare_stage(self, function: Callable[[], None]) -> Address:
+        """For a fallback of our own, which leaves the engine counting as compiled."""
         server = _serve(function, self._raised)
         next(server)
         callback = SIGNATURE(server.send)
