@@ -148,21 +148,19 @@ def _miss(f: Differenced, share: float, missed: Vector) -> int:
 
 
 @kernel
-def _slack(f: Differenced, i: int) -> float:
-    """A miss that is too small to matter, or that float64's own rounding could cause."""
-    rise, size = 0.0, abs(f.centre[i])
-    for j in range(f.known, len(f.x)):
-        rise += abs(f.slope[i, j]) * f.reach[j]
-        size += abs(f.slope[i, j] * f.x[j])
-    return 1e-5 * rise + ROUNDING / NEAR**2 * size
+def _clear_curved(f: Differenced, gentle: float) -> bool:
+    """Clear the outputs whose miss is slight, or is a curve of no more than `gentle` of their rise.
 
-
-@kernel
-def _clear_curved(f: Differenced) -> bool:
-    """Clear the outputs whose miss is their curve. Returns whether any doubt is left."""
+    Returns whether any doubt is left.
+    """
     for i in range(len(f.centre)):
-        slack = _slack(f, i)
-        if abs(f.far[i]) <= slack or abs(f.far[i] - f.curve[i]) <= 0.3 * abs(f.curve[i]) + slack:
+        rise, size = 0.0, abs(f.centre[i])
+        for j in range(f.known, len(f.x)):
+            rise += abs(f.slope[i, j]) * f.reach[j]
+            size += abs(f.slope[i, j] * f.x[j])
+        slack = 1e-5 * rise + ROUNDING / NEAR**2 * size
+        is_curve = abs(f.far[i] - f.curve[i]) <= 0.3 * abs(f.curve[i]) + slack
+        if abs(f.far[i]) <= slack or (is_curve and not abs(f.curve[i]) > gentle * rise):
             f.doubted[i] = 0.0
     return dot(f.doubted, f.doubted) > 0.0
 
@@ -171,18 +169,18 @@ def _clear_curved(f: Differenced) -> bool:
 def _check(f: Differenced) -> int:
     """Doubt each output until a curve or a kink accounts for what its slopes miss."""
     fill(f.doubted, 1.0)
-    share = 1.0
-    status = _miss(f, share, f.far)
-    while not status and share > NEAR and not math.isfinite(dot(f.far, f.far)):
-        share /= 8.0  # the domain ends within reach
+    status = _miss(f, 1.0, f.far)
+    for _ in range(3):  # the domain may end within reach
+        if status or math.isfinite(dot(f.far, f.far)):
+            break
         assign(f.reach, 1.0 / 8.0, f.reach)
         assign(f.curve, 1.0 / 64.0, f.curve)
         status = _miss(f, 1.0, f.far)
-    if status or not _clear_curved(f):
+    if status or not _clear_curved(f, 0.05):  # a strong curve could hide a wrong slope
         return status
     status = _miss(f, NEAR, f.ahead)  # this sees the terms that mix two variables too
     assign(f.curve, NEAR**-2, f.ahead)
-    if status or not _clear_curved(f):
+    if status or not _clear_curved(f, math.inf):
         return status
     status = _miss(f, 1.0 - NUDGE, f.behind)
     for i in range(len(f.centre)):
