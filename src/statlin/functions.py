@@ -24,16 +24,19 @@ class Explorer:
         self.f, self.evaluate = f, evaluate
 
     def explore(self) -> None:
+        with np.errstate(all="ignore"):
+            self._try()
+
+    def _try(self) -> None:
         try:
-            with np.errstate(all="ignore"):
-                self.evaluate()
+            self.evaluate()
         except Exception:  # the point is ours, and may lie outside the function's domain
             self.f.value[:] = np.nan
 
     def _change(self, move: Array) -> Array:
         f = self.f
         np.add(f.origin, move, out=f.x)
-        self.explore()
+        self._try()
         f.x[:] = f.origin
         change: Array = f.value - f.centre
         for k in f.angles:

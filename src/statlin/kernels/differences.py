@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from statlin.backend import Address, Fixed, Vector, call, kernel, stage
-from statlin.kernels.linalg import assign, dot, fill, wrap
+from statlin.kernels.linalg import add, assign, dot, fill, wrap
 from statlin.kernels.maps import Given, Map, buffers, probe
 from statlin.kernels.status import OK, OUT_OF_DOMAIN
 
@@ -36,7 +36,8 @@ class Differenced(Map):
     reach: Vector  # the move over which slopes are checked
     curve: Vector  # what the bends seen so far would add over that move
     far: Vector  # what the slopes miss over it
-    doubted: Vector  # 1 for each output that has not passed the check
+    stalled: Vector  # 1 for each output that stopped moving as a step shrank, as on a stair
+    doubted: Vector  # positive for each output that has not passed the check
 
 
 @kernel
@@ -78,6 +79,8 @@ def _shrink(f: Differenced, j: int, step: float) -> tuple[int, float]:
             is_settled &= _is_straight(f, i) and (
                 f.std[j] > 0.0 or _agrees(f, i, j, span, span, 1e-6)
             )
+            if attempt > 0 and f.slope[i, j] != 0.0 and f.ahead[i] == f.behind[i] == 0.0:
+                f.stalled[i] = 1.0
         if is_settled and f.std[j] == 0.0:
             return status, 100 * step
         for i in range(len(f.centre)):
@@ -223,10 +226,12 @@ def differentiate(f: Differenced) -> int:
     if f.known < len(f.x) and math.isfinite(dot(f.centre, f.centre)):
         assign(f.origin, 1.0, f.x)
         fill(f.curve, 0.0)
+        fill(f.stalled, 0.0)
         for j in range(f.known, len(f.x)):
             f.reach[j] = reach_of(f.x[j], f.std[j], j)
             status = status or _difference(f, j)
         status = status or _check(f) or _check_flat(f)
+        add(f.doubted, 1.0, f.stalled)
         if not status and dot(f.doubted, f.doubted) > 0.0:
             status = call(f.mend, f)
     assign(f.value, 1.0, f.centre)
@@ -235,7 +240,7 @@ def differentiate(f: Differenced) -> int:
 
 def differenced(variables: int, outputs: int, given: Given, has_slope: bool) -> Differenced:
     """A map that lacks only its stages in Python."""
-    by_output = ("centre", "ahead", "behind", "curve", "far", "doubted", "noise")
+    by_output = ("centre", "ahead", "behind", "curve", "far", "stalled", "doubted", "noise")
     probes = {name: np.zeros(outputs) for name in by_output}
     probes |= {name: np.zeros(variables) for name in ("origin", "reach")}
     arrays = buffers(variables, outputs, has_slope=has_slope)
