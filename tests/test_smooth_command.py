@@ -14,7 +14,7 @@ import pytest
 
 import statlin as sl
 from statlin.cli import main, reading, smooth, writing
-from statlin.estimators import trend
+from statlin.estimators import trend, trend_fit
 
 T = np.arange(400.0)
 NOISE = np.random.default_rng(1).standard_normal(len(T))
@@ -94,8 +94,8 @@ def test_devices_that_take_turns_are_pointed_out(run):
 
 
 def test_a_step_between_the_fitted_stretches_is_noticed(monkeypatch):
-    monkeypatch.setattr(trend, "STRETCH", 40)
-    monkeypatch.setattr(trend, "STRETCHES", 2)
+    monkeypatch.setattr(trend_fit, "STRETCH", 40)
+    monkeypatch.setattr(trend_fit, "STRETCHES", 2)
     truth = 100.0 * (np.abs(T - 220) < 10)
     assert np.abs(trend.smooth(T, truth + NOISE, "auto").mean[:, 0] - truth).max() < 10
 

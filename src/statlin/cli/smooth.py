@@ -13,6 +13,8 @@ from statlin.checks import Array
 from statlin.cli import angles, common, reading, writing
 from statlin.cli.reading import Log
 from statlin.estimators import trend
+from statlin.estimators.spikes import SIGMAS
+from statlin.estimators.trend_fit import MODELS
 from statlin.logs.layout import distinct
 from statlin.logs.order import series_of
 from statlin.models.ready import SUFFIXES
@@ -60,7 +62,7 @@ def register(commands: Any) -> None:
     add(
         "--model",
         type=lambda text: text.replace("-", "_"),
-        choices=list(trend.MODELS),
+        choices=list(MODELS),
         default="auto",
         metavar="MODEL",
         help="auto (the default), random_walk, constant_velocity or constant_acceleration",
@@ -104,7 +106,7 @@ def run(options: argparse.Namespace) -> None:
     with progress_bar("Smoothing") as show:
         for k, name in enumerate(names):
             values = log.numbers([name], may_be_missing=True)[:, 0]
-            mean, std = np.empty((2, len(values), len(trend.MODELS[options.model])))
+            mean, std = np.empty((2, len(values), len(MODELS[options.model])))
             circle = None if options.no_angles else angles.find(log, name, series, name in told)
             found[name] = column = Smoothed(mean, std, np.empty(len(values), bool), [], circle)
             for j, (label, rows) in enumerate(zip(labels, series, strict=True)):
@@ -187,11 +189,18 @@ def _facts(one: trend.Trend, values: Array) -> dict[str, Any]:
         return float(value) if math.isfinite(value) else None
 
     infinite = np.isinf(values).sum()
-    remarks = [one.remark, f"{infinite} infinite, taken as missing" if infinite else ""]
+    remarks = [
+        f"{one.regimes} regimes, of which this is the longest" if one.regimes > 1 else "",
+        one.remark,
+        f"{one.breaks:,} break(s)" if one.breaks else "",
+        f"{infinite} infinite, taken as missing" if infinite else "",
+    ]
     return {
         "model": _model_of(one),
         "values": int(np.isfinite(values).sum()),
         "outliers": int(one.is_outlier.sum()),
+        "breaks": one.breaks,
+        "regimes": one.regimes,
         "noise_std": finite(one.noise),
         "Qc": [finite(root * root) for root in one.drive],
         "last": finite(one.mean[-1, 0]),
@@ -269,8 +278,8 @@ def _in_words(report: dict[str, Any], options: argparse.Namespace) -> str:
     lines += [
         "",
         f"Smoothed each {each} with its noise fitted by maximum likelihood.",
-        f"Spikes beyond {trend.SIGMAS:g} standard deviations are outliers, and were left out."
-        + rates * (len(trend.MODELS[report["model"]]) > 1),
+        f"Spikes beyond {SIGMAS:g} standard deviations are outliers, and were left out."
+        + rates * (len(MODELS[report["model"]]) > 1),
         "",
     ]
     table: list[tuple[str, ...]] = [
