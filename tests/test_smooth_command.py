@@ -259,6 +259,7 @@ def test_a_command_can_tell_gaps_and_uneven_rows(tmp_path):
     assert "line 5: the time step is 2 s, but usually 1 s" in log.unevenness()
     with pytest.raises(ValueError, match="line 3: column 'y' needs a number in every row"):
         log.numbers(["u", "y"])
-    log = reading.read(path, parser.parse_args([]), ["t", "u"])
+    with pytest.warns(RuntimeWarning, match="--sample-time"):
+        log = reading.read(path, parser.parse_args([]), ["t", "u"])
     assert (log.is_timed, log.unevenness()) == (False, None)
     assert log.numbers(["U", "t"]).tolist() == [[1, 0], [3, 1], [5, 2], [7, 4]]

@@ -7,6 +7,7 @@ from matplotlib.patches import Ellipse
 
 from statlin import checks
 from statlin.checks import Array
+from statlin.engine.times import calendar
 from statlin.estimators.results import Result
 from statlin.printable import visible
 
@@ -77,7 +78,7 @@ def panels(axes: Any, count: int, height: float, width: float = 8) -> Any:
 
 
 def _times(result: Result) -> Any:
-    origin = result._data.origin
+    origin = calendar(result._data.origin)
     if origin is None:
         return result.t
     import pandas as pd

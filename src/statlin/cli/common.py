@@ -10,7 +10,7 @@ from typing import Any
 from statlin import destinations
 from statlin.printable import visible
 
-NOT_CSV = (".xlsx", ".xls", ".parquet", ".tsv", ".gz", ".png", ".json")
+NOT_CSV = (".xlsx", ".xls", ".parquet", ".mat", ".tsv", ".gz", ".png", ".json")
 
 
 def at_least(least: int) -> Callable[[str], int]:

@@ -22,8 +22,8 @@ from statlin.printable import visible
 from statlin.progress import progress_bar
 
 DESCRIPTION = """\
-Smooth the numeric columns of a log: text, .xlsx or Parquet. The noise of each column
-is fitted by maximum likelihood, and its outliers are left out."""
+Smooth the numeric columns of a log: text, .xlsx, .mat or Parquet. The noise of each
+column is fitted by maximum likelihood, and its outliers are left out."""
 EXAMPLES = """\
 examples:
   statlin smooth log.csv
