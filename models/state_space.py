@@ -151,7 +151,8 @@ class StateSpace(Immutable, Printable):
         dynamics, system = self.dynamics, self._system
         is_stepped = isinstance(dynamics, Continuous) and not system.dynamics.is_linear
         step = getattr(dynamics, "max_step", None) if is_stepped else system.period
-        return simulation.simulate(system, self.prior, time, u, step or 0.0, seed)
+        times = simulation.as_times(system, time, self._uses_time)
+        return simulation.simulate(system, self.prior, times, u, step or 0.0, seed)
 
     def linearize(
         self,
@@ -295,6 +296,14 @@ class StateSpace(Immutable, Printable):
     @property
     def _steps_vary_by_row(self) -> bool:
         return self._writings[0].varies_by_row or self.dynamics._noise.varies_by_row
+
+    @property
+    def _uses_time(self) -> bool:
+        """Whether it matters to the model where time starts."""
+        return any(
+            self._assembly(k).uses("t") or piece._noise.writing.uses("t")
+            for k, piece in enumerate(self._pieces)
+        )
 
     @property
     def _holds_weights(self) -> bool:

@@ -11,6 +11,7 @@ from statlin.engine import rows, sizes
 from statlin.engine.engine import Engine
 from statlin.engine.plan import addresses
 from statlin.engine.system import Recipe, System
+from statlin.engine.times import as_seconds, large_origin
 from statlin.gaussian import Gaussian
 from statlin.kernels import sampling, status
 from statlin.kernels.maps import MOST_STEPS_IN_A_GAP
@@ -19,12 +20,11 @@ PIECE = 1_000_000  # numbers drawn at a time, so that a long gap takes no memory
 
 
 def simulate(
-    system: System, prior: Gaussian, time: Any, u: Any, step: float, seed: Any
+    system: System, prior: Gaussian, times: Array, u: Any, step: float, seed: Any
 ) -> tuple[Array, Array]:
     """Noise is drawn after every `step`, where there is one, and not only at the rows."""
     recipe, rng = Recipe(draws=True), np.random.default_rng(seed)
     sizes.check_filter(system, recipe)
-    times = _as_times(system, time)
     y, states = np.zeros((len(times), system.outputs)), np.empty((len(times), len(system.states)))
     data = rows.Rows(times, np.arange(len(times)), rows.as_inputs(u, system, y), y)
     places = _places(times, step)
@@ -48,13 +48,15 @@ def simulate(
     return states, y
 
 
-def _as_times(system: System, time: Any) -> Array:
+def as_times(system: System, time: Any, uses_time: bool) -> Array:
+    """From a count of rows, or from their times."""
     advice = "simulate fewer rows"
     if checks.is_whole(time):
         count = checks.as_count("time", time)
         sizes.check_result(count, 0, system, advice)
         return np.arange(count, dtype=np.float64) * (system.period or 1.0)
-    times = checks.as_vector("time", rows.as_seconds("time", time, None)[0])
+    origin = None if uses_time else large_origin("time", time)
+    times = checks.as_vector("time", as_seconds("time", time, origin)[0])
     sizes.check_result(len(times), 0, system, advice)
     rows.check_order(times, np.nan)
     return times
