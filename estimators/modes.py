@@ -40,7 +40,8 @@ class Modes:
         plain = _union(model._names.states for model in models)  # a truth may leave out the rest
         is_leading = plain == self.states[: len(plain)]
         self._names = Names(plain if is_leading else self.states, (), self.inputs, {})
-        self._places = [[self.states.index(name) for name in model.states] for model in models]
+        place = {name: k for k, name in enumerate(self.states)}
+        self._places = [[place[name] for name in model.states] for model in models]
         self._steps_vary_by_row = any(model._steps_vary_by_row for model in models)
         self._sensing = max(models, key=_named_sensors)
         self._sensors = self._sensing._sensors

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from statlin import axes, checks
+from statlin import axes, checks, gaussian
 from statlin.axes import Labelled
 from statlin.checks import Immutable
 from statlin.models.bnn import BNN
@@ -28,6 +28,7 @@ class Piece(Immutable):
 
     def _unlabel(self, name: str, value: Any) -> Any:
         """The plain values of a matrix. Its names are kept until the model's are known."""
+        gaussian.check_matrix_size(name, value)
         found = None if value is None or is_callable(value) else axes.read(name, value)
         others = {key: item for key, item in self._labelled.items() if key != name}
         self._set(_labelled=others if found is None else {**others, name: found})

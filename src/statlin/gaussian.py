@@ -56,6 +56,7 @@ class Gaussian(Immutable, Printable):
     _names: axes.Axis = None  # of the entries, if they came with any
 
     def __init__(self, mean: ArrayLike, cov: ArrayLike) -> None:
+        check_matrix_size("cov", cov)
         mean, names = _without_names(mean)
         if (labelled := axes.read("cov", cov)) is not None:
             labelled = labelled.with_both("cov", names or labelled.names)
@@ -139,6 +140,13 @@ class Gaussian(Immutable, Printable):
     def __repr__(self) -> str:
         with np.printoptions(precision=4, threshold=12):
             return f"Gaussian(mean={self.mean}, std={self.std})"
+
+
+def check_matrix_size(name: str, value: Any) -> None:
+    """Refuse to copy a huge matrix. A broadcast or mapped one has cost its owner nothing yet."""
+    if len(shape := getattr(value, "shape", ())) > 1:
+        rows, columns = shape[-2:]
+        checks.check_size(f"{name} of shape {shape}", rows * columns, "use fewer entries")
 
 
 def _without_names(mean: Any) -> tuple[Any, axes.Axis]:

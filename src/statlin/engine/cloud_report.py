@@ -44,6 +44,7 @@ class CloudReport(Report):
 
     def gain(self, head: Array) -> Array:
         """Pxy S⁻¹, from the samples. An ensemble's mean moves by it; for particles it is a fit."""
+        checks.check_size("the gain", self.size * self.outputs, "use fewer states or outputs")
         S, anomalies = self.cov(head), self.fields(head).anomalies
         seen, gain = np.flatnonzero(np.diagonal(S) > 0), np.zeros((self.size, self.outputs))
         std = np.sqrt(np.diagonal(S)[seen])

@@ -19,8 +19,12 @@ def filter_numbers(system: System, recipe: Recipe) -> int:
 
 def check_filter(system: System, recipe: Recipe) -> None:
     kind = "smoother" if recipe.passengers else "simulation" if recipe.draws else "filter"
-    what = f"a {kind} of {system.size:,} states and {system.outputs:,} outputs"
+    what = f"a {kind} of {_counted(system.size, 'state')} and {_counted(system.outputs, 'output')}"
     checks.check_size(what, filter_numbers(system, recipe), "use fewer")
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"one {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def check_squares(what: str, size: int) -> None:
