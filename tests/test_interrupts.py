@@ -132,3 +132,30 @@ def test_a_heavy_filter_calls_back_on_the_callers_thread(monkeypatch):
     monkeypatch.setattr(interrupts, "HEAVY", 0)
     assert np.array_equal(run(), expected)
     assert threads == {threading.current_thread()}
+
+
+def test_many_series_stop_on_every_thread():
+    f, y = sl.EKF(integrated()), np.zeros((2000, 2, 1))
+    expected = f.filter(y, time=[0, 2], n_jobs=3).mean
+    with interrupted():
+        f.filter(y, time=[0, HUGE], n_jobs=3)
+    assert np.array_equal(f.filter(y, time=[0, 2], n_jobs=3).mean, expected)
+
+
+@pytest.mark.parametrize("kind", FILTERS)
+def test_a_stream_goes_on_after_a_heavy_step_is_abandoned(kind, monkeypatch):
+    untouched = FILTERS[kind]()
+    untouched.update(0.3, t=0)
+    monkeypatch.setattr(interrupts, "HEAVY", 0)
+    f = FILTERS[kind]()
+    f.update(0.3, t=0)
+    with interrupted():
+        f.update(1.0, t=HUGE, R=2.0)
+    assert f.update(0.2, t=5).loglik == untouched.update(0.2, t=5).loglik
+
+
+def test_tuning_is_interrupted():
+    y = [0.0, 1.0, 0.5, 2.0, 1.0]
+    sl.KF(stepped()).filter(y)
+    with interrupted():
+        sl.tune(stepped(), y, time=[0, 1, 2, 3, HUGE])
