@@ -1,5 +1,6 @@
 """Which row of the data a streamed call belongs to. Matrices that vary by row need to know."""
 
+import math
 from enum import Enum
 
 import numpy as np
@@ -44,5 +45,5 @@ class RowCounter:
         if sensor == ALL_SENSORS:
             is_blank = np.logical_and.reduceat(np.isnan(y), self._columns)
             return bytes(np.where(is_blank, BLANK, GIVEN).tolist())
-        mark = MISSING if np.isnan(y).all() else GIVEN
+        mark = MISSING if all(map(math.isnan, y.tolist())) else GIVEN  # quicker than NumPy
         return marks[:sensor] + bytes([mark]) + marks[sensor + 1 :]

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from statlin import checks, functions, gaussian
+from statlin import checks, gaussian, returns
 from statlin.checks import Array
 from statlin.engine.cloud_plan import Method
 from statlin.engine.cloud_state import as_key
@@ -164,7 +164,7 @@ class Likelihood:
 
         def score() -> None:
             found = self.function(samples.T.copy(), **{name: readers[name]() for name in self.asks})
-            functions.store("log_likelihood", scores, found)
+            returns.store("log_likelihood", scores, found)
             if not (scores < np.inf).all():
                 hint = "; y has missing components" if np.isnan(measured).any() else ""
                 raise checks.StepError(f"log_likelihood returned NaN or +inf{hint}")
