@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,23 @@ class StepError(ValueError):
 
 def as_array(name: str, value: Any, *, finite: bool = True) -> Array:
     """A fresh float64 array. What is masked, None or pandas' NA becomes NaN, at any depth."""
+    array = np.array(value, np.float64, order="C") if _is_simple(value) else _converted(name, value)
+    if finite:
+        refuse_where(name, ~np.isfinite(array), array, "must be finite")
+    return array
+
+
+def _is_simple(value: Any) -> bool:
+    """Whether nothing can be lost. Streams mostly pass such values, and cannot wait."""
+    kind = type(value)
+    if kind is list or kind is tuple:
+        return _FLOATS.issuperset(map(type, value)) and max(map(abs, value), default=0) < EXACT
+    if kind is int:
+        return bool(abs(value) < EXACT)
+    return kind in _FLOATS or (kind is np.ndarray and value.dtype.kind == "f")
+
+
+def _converted(name: str, value: Any) -> Array:
     try:
         raw = unrounded(_unmasked(value))
         if raw.dtype.kind not in "biufO" or value is None:
@@ -41,8 +59,6 @@ def as_array(name: str, value: Any, *, finite: bool = True) -> Array:
         raise TypeError(f"{name} must be real numbers, got {brief(value)}") from None
     if raw.dtype.kind in "iuO":
         warn_of_rounding(name, raw, array)
-    if finite:
-        refuse_where(name, ~np.isfinite(array), array, "must be finite")
     return array
 
 
@@ -64,7 +80,8 @@ def _unmasked(value: Any) -> Any:
         if data.dtype.kind not in "biufO" or not np.ma.is_masked(value):
             return data
         return np.where(np.ma.getmaskarray(value), np.nan, data)
-    if _FLOATS.issuperset(map(type, value)):
+    is_nested = set(map(type, value)) == {list}
+    if _FLOATS.issuperset(map(type, chain.from_iterable(value) if is_nested else value)):
         return value
     items = [None if item is np.ma.masked else _unmasked(item) for item in value]
     if not any(item is None for item in items):

@@ -137,6 +137,8 @@ def _from_library(name: str, value: Any) -> Any:
 
 def as_column(value: Any) -> Any:
     """Another library's single column as a pandas Series. Anything else is returned as it is."""
+    if is_plain(value):
+        return value
     if _is_from("xarray", value, "DataArray") and value.ndim == 1:
         return value.to_series()
     if _is_from("pyarrow", value, "Array"):

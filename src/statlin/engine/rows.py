@@ -66,11 +66,11 @@ def subdivided(rows: Rows, step: float) -> tuple[Rows, Indices]:
     """Rows with empty ones between them, a step apart. Also where the originals now stand."""
     if not step:
         return rows, np.arange(len(rows.time))
-    counts = np.ones(len(rows.time))
-    counts[:-1] = np.maximum(np.round(np.diff(rows.time) / step), 1)
-    numbers = float(counts.sum()) * (4 + rows.y.shape[1] + rows.u.shape[1])
+    steps = np.ones(len(rows.time))
+    steps[:-1] = np.maximum(np.round(np.diff(rows.time) / step), 1)
+    numbers = float(steps.sum()) * (4 + rows.y.shape[1] + rows.u.shape[1])
     checks.check_size("the steps between these rows", numbers, "use shorter gaps")
-    counts = counts.astype(np.int64)
+    counts = steps.astype(np.int64)
     places = np.cumsum(counts) - counts
     source = np.repeat(np.arange(len(counts)), counts)
     time = rows.time[source] + step * (np.arange(len(source)) - places[source])

@@ -22,6 +22,8 @@ def as_times(name: str, time: Any) -> Any:
 
     In one dimension, periods and Python's own datetimes become pandas' datetimes.
     """
+    if type(time) is np.ndarray and time.dtype.kind not in "OUS":
+        return time
     time = labels.as_column(time)
     if isinstance(time, np.ma.MaskedArray):
         time = _with_gaps(time)
@@ -81,6 +83,12 @@ def _from_objects(name: str, objects: Any) -> Any:
 
 def as_seconds(name: str, time: Any, origin: Any) -> tuple[Array, Any]:
     """Times as floats, and the origin that they count from, which a first datetime sets."""
+    if type(time) is datetime.datetime or is_pandas(time, "Timestamp"):
+        import pandas as pd
+
+        stamp = pd.Timestamp(time)  # a stream's, which should not wait for an Index
+        if is_pandas(origin, "Timestamp") and (stamp.tz is None) == (origin.tz is None):
+            return np.array((stamp - origin) / pd.Timedelta(seconds=1)), origin
     values = as_times(name, time)
     flat = values if values.ndim == 1 else as_times(name, values.ravel())
     if flat.dtype.kind not in "mM":
