@@ -93,19 +93,11 @@ def as_seconds(
     is_new = math.isnan(now)
     if is_new and origin is None:
         large = times.large_origin(name, time)
-        origin = None if large is None or uses_time(model) else large
+        origin = None if large is None or model._uses_time else large
     seconds, found = times.as_seconds(name, time, origin)
     if origin is None and found is not None and not is_new:
         raise TypeError(f"{name} is a datetime, but the filter's clock was started with a number")
     return seconds, found
-
-
-def uses_time(model: StateSpace) -> bool:
-    """Whether it matters to the model where time starts."""
-    return any(
-        model._assembly(k).uses("t") or piece._noise.writing.uses("t")
-        for k, piece in enumerate(model._pieces)
-    )
 
 
 def in_order(model: StateSpace, y: Any, sensor: int | None, *, is_row: bool) -> Any:
@@ -130,11 +122,6 @@ def warn_of_unused_times(model: StateSpace, data: Any) -> None:
             checks.warn(
                 f"rows were taken as {step:g} apart; for the log's times, give time={name!r}"
             )
-
-
-def check_calendar(name: str, origin: Any, found: Any, now: float) -> None:
-    if origin is None and found is not None and not math.isnan(now):
-        raise TypeError(f"{name} is a datetime, but the filter's clock was started with a number")
 
 
 def from_frame(

@@ -129,6 +129,7 @@ def test_large_whole_times_are_streamed_and_saved(tmp_path):
     result = sl.load(tmp_path / "result.npz")
     same(result.mean, sl.KF(LINE).filter(RAMP, time=TICKS).mean[4:])
     assert kf.t == result.t[-1] == pytest.approx(float(time[-1]), abs=256, rel=0)
+    assert np.array_equal(LINE.simulate(time, seed=0)[0], LINE.simulate(TICKS, seed=0)[0])
 
 
 def test_large_whole_times_label_the_rows_exactly():

@@ -80,7 +80,7 @@ def test_records_as_frames_keep_their_index():
     with pytest.raises(ValueError, match="in record 1, the data have no input column 'u'"):
         f.learn([frame, frame[["y"]]])
     with pytest.raises(ValueError, match="an entry for each of the 2 records"):
-        f.learn([y, y], u=inputs)
+        f.learn([y, y], u=[inputs] * 3)
 
 
 @pytest.mark.parametrize("writing", ["sympy", "callable"])

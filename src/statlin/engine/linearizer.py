@@ -6,17 +6,19 @@ import numpy as np
 
 from statlin import checks, gaussian, labels, rules
 from statlin.checks import Array
+from statlin.engine.listening import Listening
 from statlin.engine.system import Part, Scope, System
 from statlin.functions import MapFunction
 from statlin.gaussian import Gaussian
 from statlin.kernels import maps
-from statlin.kernels.callbacks import Callbacks
 from statlin.rules import Linearization, Rule
 
 
 def as_function(part: Part, given: maps.Given, moments_of: int = 0) -> MapFunction:
     """A part's map. Its networks can take moments of a belief of `moments_of` entries."""
-    scope = Scope(given, Callbacks(), np.zeros((moments_of, moments_of)))
+    callbacks = Listening()
+    callbacks.listen(given)
+    scope = Scope(given, callbacks, np.zeros((moments_of, moments_of)))
     f, _ = part.build(scope, gaussian.factorised(np.zeros((part.noise_size, part.noise_size))))
     return MapFunction(part.label, f, scope.callbacks, scope.cov)
 

@@ -9,8 +9,6 @@ from statlin import checks, labels
 from statlin.backend import Indices
 from statlin.checks import Array
 from statlin.engine.system import System
-from statlin.engine.times import as_seconds as as_seconds
-from statlin.labels import is_pandas as is_pandas
 
 
 class Rows(NamedTuple):
@@ -24,7 +22,7 @@ class Rows(NamedTuple):
 
 def by_name(value: Any, names: Sequence[Any]) -> Any:
     """A DataFrame's columns, or a Series' entries, in the order of `names` if it has them all."""
-    is_labelled = is_pandas(value, "DataFrame", "Series") and len(names)
+    is_labelled = labels.is_pandas(value, "DataFrame", "Series") and len(names)
     return value[list(names)] if is_labelled and set(names) <= set(value.keys()) else value
 
 
