@@ -31,8 +31,9 @@ def find(t: Array, y: Array, until: Array, model: str) -> Mask:
         if not (size := np.ptp(y[rows])):
             is_suspect &= y != y[rows[0]]
             break
-        part = trend_fit.rows_in(trend_fit.stretches(len(rows)), rows)
         jumps = breaks.obvious(t[rows], y[rows] / size) if model == "auto" else UNBROKEN
+        share = 1 / 3 if len(jumps.start) else 1.0  # a fit with jumps costs three times as much
+        part = trend_fit.rows_in(trend_fit.stretches(len(rows), share), rows)
         fit = trend_fit.best(t[part], y[part] / size, model, jumps)
         is_suspect &= off > 0.7 * SIGMAS * fit.noise * size  # most need no smoothing to be cleared
         if not is_suspect.any():
