@@ -15,20 +15,24 @@ from scipy import linalg
 from scipy.linalg import blas
 from threadpoolctl import ThreadpoolController
 
-from statlin import gaussian
+from statlin import checks, gaussian
 from statlin.checks import Array, StepError
+from statlin.estimators.guard import weigh_each
+from statlin.estimators.inverse import invert
 from statlin.estimators.passes import inflations
 from statlin.estimators.trainer import Samples, Trainer
 from statlin.estimators.weights import new_site
-from statlin.kernels import likelihoods, network
-from statlin.kernels.learning import SMALLEST_R
-from statlin.models.architecture import Architecture, run_batch
+from statlin.kernels import likelihoods
+from statlin.kernels.learning import LARGEST_NIS_UNDER_A_RULE, SMALLEST_R
+from statlin.models.architecture import Architecture, run_batch, run_forward
+from statlin.pieces import pieces
 
 KEPT = {"gaussian": 0.6, "bernoulli": 0.7, "categorical": 0.7}  # of the information, by each pass
 BATCH, FIRST_BATCH = 32, 8  # rows that share a linearization
 MANY_ROWS = 5000  # beyond which each row matters less, and batches double
 WORK = 3e11  # rows × outputs × weights² over all passes, beyond which there are fewer by default
 QUICK_WORK = 1.4e10  # the same, for a fit of a few seconds
+BRIEF_WORK = 5e9  # multiplications in one product, during which Ctrl-C is not heard
 
 Advance = Callable[[float], None]
 
@@ -58,6 +62,14 @@ def tempered(
         )
 
 
+def _sandwich(A: Array, B: Array) -> Array:
+    """A B Aᵀ."""
+    product = np.empty((len(A), len(A)))
+    for rows in pieces(len(A), first=1 + int(BRIEF_WORK / B.size)):
+        product[rows] = A[rows] @ B @ A.T
+    return product
+
+
 class DenseFit:
     def __init__(self, trainer: Trainer, samples: Samples, learn_prior: bool) -> None:
         self.trainer, self.samples, self.net = trainer, samples, trainer.run.learner.network
@@ -73,6 +85,8 @@ class DenseFit:
         neuron = np.repeat(np.arange(len(fan_ins)), fan_ins)
         self.above, self.is_last = np.nonzero(np.triu(neuron[:, None] == neuron, 1)), False
         self.pending: list[Array] = []  # rows yet to be squared into G, which is faster in bulk
+        what = f"many passes over {len(samples.X)} rows of {self.shape.outputs} outputs"
+        checks.check_size(what, 4 * len(samples.X) * trainer.R.size, "use passes=1")
         self.noise = np.tile(trainer.R, (len(samples.X), 1, 1))
 
     def run(self, passes: int, rng: np.random.Generator, advance: Advance) -> None:
@@ -89,7 +103,8 @@ class DenseFit:
                 (FIRST_BATCH if number == 1 else BATCH) * (1 + (rows > MANY_ROWS)),
             )
             self.is_last = number == passes
-            size = max(min(size, 256 // self.shape.outputs), 1)
+            most = min(256, int(BRIEF_WORK / self.G.size))
+            size = max(min(size, most // self.shape.outputs), 1)
             for start in range(0, rows, size):
                 self._take(order[start : start + size], 1.0 if number == 1 else 1 - kept)
             determined = 1 - np.divide(
@@ -125,7 +140,12 @@ class DenseFit:
         flat = H.reshape(-1, len(self.m))
         HP = blas.dsymm(1.0, self.P.T, flat.T).T
         if self.likelihood == "gaussian":
-            C = np.linalg.inv(np.linalg.cholesky((self.noise[rows] + omegas) / weight))
+            spreads = HP.reshape(H.shape) @ H.swapaxes(1, 2)
+            noises, _, is_rejected = weigh_each(
+                self.trainer.run.guard, Y - means, spreads, self.noise[rows] + omegas
+            )
+            C = np.linalg.inv(np.linalg.cholesky(noises / weight))
+            C[is_rejected > 0] = 0.0
             pulls = np.einsum("nji,njk,nk->ni", C, C, Y - means)
         else:
             C, pulls = self._sites(Samples(X, Y, trials), means, omegas, HP @ flat.T, weight)
@@ -136,7 +156,8 @@ class DenseFit:
         pull = pulls.ravel() @ flat
         self.eta += pull + (CH @ self.m) @ CH
         self.pending += [CH] * (not self.is_last)
-        if len(self.pending) == 16:
+        waiting = len(self.pending) * len(CH)
+        if len(self.pending) == 16 or waiting * self.G.size > BRIEF_WORK:
             self._add_pending()
         root, has_failed = linalg.lapack.dpotrf(CHP @ CH.T + np.eye(len(CH)))
         if has_failed:
@@ -170,16 +191,26 @@ class DenseFit:
     def _learn_noise(self, determined: float, order: Any) -> float:
         """R = Σ e²/(N − the weights that the data determine). Returns what G is to be scaled by."""
         trainer, (X, Y, _) = self.trainer, self.samples
-        means = np.empty_like(Y)
-        batch = network.Batch(network=self.net, X=X, means=means)
-        trainer.callbacks.reraise(network.run_forward(batch))
-        squares = (Y - means) ** 2 * len(X) / max(len(X) - determined / Y.shape[1], 1.0)
+        squares = self._limited_squares(Y - run_forward(self.net, X), order)
+        squares *= len(X) / max(len(X) - determined / Y.shape[1], 1.0)
         trainer.R[:] = np.diag(np.maximum(squares.mean(axis=0), SMALLEST_R))
         if trainer.noise is not None:
             trainer.refit_noise(X[order], squares[order])
         before, self.noise = self.noise, trainer.noise_at(X)
         ratios = np.diagonal(before, axis1=1, axis2=2) / np.diagonal(self.noise, axis1=1, axis2=2)
         return float(np.exp(np.log(ratios).mean()))
+
+    def _limited_squares(self, residuals: Array, order: Any) -> Array:
+        """Squared errors, in which the wilder a row is, the less it counts."""
+        guard = self.trainer.run.guard
+        wildness = np.empty(len(residuals))
+        noises = self.noise[order]
+        wildness[order] = weigh_each(guard, residuals[order], np.zeros_like(noises), noises)[1]
+        squares: Array = (residuals / wildness[:, None]) ** 2
+        if self.trainer.setup.outliers is None:
+            return squares
+        variances = np.diagonal(self.noise, axis1=1, axis2=2)
+        return np.asarray(np.minimum(squares, LARGEST_NIS_UNDER_A_RULE * variances))
 
     def _learn_variances(self, determined: Array) -> None:
         """One variance for the weights that leave each unit, and one for each output's."""
@@ -196,13 +227,10 @@ class DenseFit:
         """The posterior from the prior and (G, η) alone."""
         G, U, std = self.G, self.U, np.sqrt(self.variances)
         scales = np.outer(std, std)
-        precision = G * scales if U is None else U @ (G + np.triu(G, 1).T) @ U.T
+        precision = G * scales if U is None else _sandwich(U, G + np.triu(G, 1).T)
         precision[np.diag_indices_from(precision)] += 1 + 1e-14 * np.diag(precision)
-        factor = linalg.cholesky(precision.T, lower=True, overwrite_a=True, check_finite=False)
-        inverse = linalg.lapack.dpotri(factor, lower=True, overwrite_c=True)[0]
-        inverse = inverse + inverse.T
-        inverse[np.diag_indices_from(inverse)] /= 2
-        self.P[:] = inverse * scales if U is None else U.T @ inverse @ U
+        inverse = invert(precision)
+        self.P[:] = inverse * scales if U is None else _sandwich(U.T, inverse)
         self.m[:] = self.m0 + self.P @ (self.eta - blas.dsymv(1.0, G.T, self.m0, lower=True))
 
     def _add_pending(self) -> None:

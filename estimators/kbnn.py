@@ -8,11 +8,13 @@ from numpy.typing import ArrayLike
 
 from statlin import checks, gaussian
 from statlin.checks import Array
-from statlin.estimators.innovation import Innovation, from_fields
-from statlin.estimators.learner import as_noise
-from statlin.estimators.weights import Weights, choose_form
+from statlin.estimators.guard import new_guard, usual_at_first
+from statlin.estimators.innovation import Innovation
+from statlin.estimators.learner import as_noise, named_targets, of_unusual
+from statlin.estimators.weights import Backup, Weights, choose_form
 from statlin.gaussian import Gaussian, Parts
-from statlin.kernels import kbnn
+from statlin.kernels import guard, kbnn
+from statlin.models import architecture, columns
 from statlin.models.bnn import BNN
 from statlin.printable import Printable
 from statlin.rules import Moments
@@ -34,48 +36,92 @@ class KBNN(Printable):
         shape = bnn._architecture
         if not shape.is_plain:
             raise ValueError("KBNN cannot train Conv or AvgPool layers; use BNNLearner")
+        form = choose_form("neuron", shape, drifts=False)
         noise = as_noise(R, shape.outputs)
         if np.count_nonzero(noise) > len(noise):
             raise ValueError("R must be diagonal: KBNN takes its outputs as independent")
-        self._weights = Weights(bnn, choose_form("neuron", shape, drifts=False))
+        self._weights = Weights(bnn, form)
         self._R, self._sequential = np.diag(noise).copy(), sequential
+        self._usual = usual_at_first()
+        self._input_names = bnn._input_names
+        self._target_names: columns.Names = ()
 
     @property
     def bnn(self) -> BNN:
-        return self._weights.bnn._with(self._weights.belief(), Moments())
+        return self._weights.bnn._with(self._weights.belief(), Moments())._named(self._input_names)
 
     def update(self, x: ArrayLike, y: ArrayLike) -> Innovation:
         """Learn from one sample, and return how it compared with the prediction made before."""
-        X, run, outputs = self._weights.bnn._as_input(x)[None], self._run, len(self._R)
-        run.y[:] = checks.as_vector("y", y, outputs)
-        (mean,), (variance,) = self._forward(run, X)
-        is_risky = outputs > 1 and not self._sequential
-        before = self.bnn if is_risky else None
-        for first in range(outputs if self._sequential else 1):
-            if first:
-                self._forward(run, X)
-            run.first, run.last = first, first + 1 if self._sequential else outputs
-            kbnn.backward(run)
-        if before is not None and not self._is_definite():
-            self._weights = Weights(before, "neuron")
-            del self._run
-            raise ValueError(
-                "fusing the outputs at once made a covariance indefinite; use sequential=True"
-            )
-        residual = run.y - mean
-        loglik = -0.5 * np.sum(np.log(2 * np.pi * variance) + residual**2 / variance)
-        return from_fields(residual, np.diag(variance), None, float(loglik))
+        x, input_names = self._weights.bnn._as_input(x, self._input_names)
+        y, target_names = named_targets(y, self._target_names, is_row=True)
+        targets = checks.as_vector("y", y, len(self._R))
+        before = self._input_names, self._target_names
+        self._backup.take()
+        try:
+            self._input_names, self._target_names = input_names, target_names
+            return self._learn(x[None], targets)
+        except BaseException:
+            self._input_names, self._target_names = before
+            self._backup.restore()
+            raise
 
     def predict(self, X: ArrayLike) -> Gaussian:
         """N beliefs about new targets, R included, with the outputs taken as independent."""
-        means, variances = self._forward(self._run, self._weights.bnn._architecture.as_inputs(X))
+        inputs = self._weights.bnn._as_inputs(X, self._input_names)[0]
+        architecture.check_prediction_size(len(inputs), len(self._R))
+        means, spreads = self._forward(inputs)
+        variances = spreads + self._R
         return gaussian.assemble(Parts(means, cov=variances[:, :, None] * np.eye(len(self._R))))
 
     def __repr__(self) -> str:
         return f"KBNN({self._weights.bnn!r})"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_run"}
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if name not in ("_run", "_guard", "_backup")
+        }
+
+    def _learn(self, X: Array, y: Array) -> Innovation:
+        (mean,), (spread,) = self._forward(X)
+        residual = y - mean
+        is_accepted = False
+        if not guard.is_out_of_reach(self._guard.usual, X[0]):
+            judge = self._guard
+            judge.residual[:] = residual
+            np.fill_diagonal(judge.spread, spread)
+            guard.weigh(judge)
+            is_accepted = not judge.is_changed
+            R = self._R if is_accepted else self._R + np.diag(judge.added)
+            self._fuse(X, y.clip(-guard.LARGEST_TARGET, guard.LARGEST_TARGET), R)
+        variance = spread + self._R
+        with np.errstate(over="ignore"):
+            loglik = -0.5 * np.sum(np.log(2 * np.pi * variance) + residual**2 / variance)
+        return of_unusual(residual, np.diag(variance), None, float(loglik), is_accepted)
+
+    def _fuse(self, X: Array, y: Array, R: Array) -> None:
+        run, outputs = self._run, len(y)
+        run.y, run.R = y, R
+        for first in range(outputs if self._sequential else 1):
+            if first:
+                self._forward(X)
+            run.first, run.last = first, first + 1 if self._sequential else outputs
+            kbnn.backward(run)
+        if outputs > 1 and not self._sequential and not self._is_definite():
+            raise ValueError(
+                "fusing the outputs at once made a covariance indefinite; use sequential=True"
+            )
+
+    @cached_property
+    def _backup(self) -> Backup:
+        return Backup([self._usual, self._weights.mean, *self._weights.spreads()])
+
+    @cached_property
+    def _guard(self) -> guard.Guard:
+        judge = new_guard(None, len(self._R), self._usual)
+        np.fill_diagonal(judge.noise, self._R)
+        return judge
 
     @cached_property
     def _run(self) -> kbnn.Kbnn:
@@ -83,16 +129,18 @@ class KBNN(Printable):
         net = shape.build(self._weights.mean, self._weights.P, wants_H=False)
         net.spread, widest = 1.0, max(shape.inputs, *(layer.units for layer in shape.layers))
         g, h = np.zeros((2, len(shape.layers) + 1, widest))
-        return kbnn.Kbnn(network=net, y=np.zeros(shape.outputs), R=self._R, g=g, h=h)
+        return kbnn.Kbnn(network=net, g=g, h=h)
 
-    def _forward(self, run: kbnn.Kbnn, X: Array) -> tuple[Array, Array]:
-        run.X, (run.means, run.variances) = X, np.zeros((2, len(X), len(self._R)))
-        kbnn.forward(run)
-        bad = ~np.isfinite(run.means + run.variances)
-        checks.refuse_where(
-            "the network's output", bad, run.means, "must be finite, with its variance"
-        )
-        return run.means, run.variances + self._R
+    def _forward(self, X: Array) -> tuple[Array, Array]:
+        """The outputs' means, and their variances without the noise."""
+        run = self._run
+        means, spreads = np.zeros((2, len(X), len(self._R)))
+        for rows in architecture.brief_pieces(run.network, len(X)):
+            run.X, run.means, run.variances = X[rows], means[rows], spreads[rows]
+            kbnn.forward(run)
+        bad = ~np.isfinite(means + spreads)
+        checks.refuse_where("the network's output", bad, means, "must be finite, with its variance")
+        return means, spreads
 
     def _is_definite(self) -> bool:
         spectra = [

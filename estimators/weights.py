@@ -32,6 +32,8 @@ def choose_form(form: str | None, shape: Architecture, drifts: bool) -> str:
     numbers = {"dense": 4 * shape.weights**2, "neuron": in_blocks, "kronecker": in_factors}
     advice = f'use form="{lighter if lighter != form else "diagonal"}"'
     checks.check_size(f"the {form} form for {shape.weights} weights", numbers.get(form, 0), advice)
+    what = f"a learner of {shape.outputs} outputs"
+    checks.check_size(what, 20 * shape.outputs**2, "share the outputs among several networks")
     return form
 
 
@@ -54,6 +56,21 @@ def new_site(likelihood: Any, size: int, net: network.Network | None = None) -> 
     if net is not None:
         site.mean, site.S, site.omega = net.value, net.S, net.omega
     return site
+
+
+class Backup:
+    """Room for a copy of the arrays that training changes in place."""
+
+    def __init__(self, arrays: list[Array]) -> None:
+        self._pairs = [(array, np.empty_like(array)) for array in arrays if array.size]
+
+    def take(self) -> None:
+        for array, spare in self._pairs:
+            spare[...] = array
+
+    def restore(self) -> None:
+        for array, spare in self._pairs:
+            array[...] = spare
 
 
 class Weights:
@@ -88,6 +105,12 @@ class Weights:
         return Block(
             np.diag(variances.mean(axis=0)), np.diag(by_neuron / (by_neuron.mean() or 1.0))
         )
+
+    def spreads(self) -> list[Array]:
+        """The covariance; or layer by layer its variances, its neurons' blocks, or C and then B."""
+        held = [self.P] if isinstance(self.P, np.ndarray) else self.P
+        parts = [part for item in held for part in (item if isinstance(item, Block) else [item])]
+        return [part for part in parts if part is not None]
 
     def belief(self, copied: bool = True) -> Gaussian:
         mean, P = copy.deepcopy((self.mean, self.P)) if copied else (self.mean, self.P)

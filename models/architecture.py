@@ -1,6 +1,7 @@
 """The shape of a network, and its struct for the kernels."""
 
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,20 +14,25 @@ from statlin.kernels import activations, layers, maps, network
 from statlin.kernels.callbacks import Callbacks
 from statlin.kernels.layers import Layer
 from statlin.models.writings import Formulas, Names
+from statlin.pieces import pieces
 from statlin.rules import Rule, network_settings
 
 Activation = str | Formulas | None
+BRIEF_WORK = 10**8  # rows × outputs × weights², which no network takes long over
 
 
 def as_activation(name: str, value: Any) -> Activation:
     if value is None or (isinstance(value, str) and value == "identity"):
         return None
+    if isinstance(value, str) and value == "logistic":  # scikit-learn's name
+        return "sigmoid"
     if isinstance(value, str) and value in activations.BY_NAME:
         return value
     if len(getattr(value, "free_symbols", ())) == 1:
         return Formulas(name, [value])
+    names = [*activations.BY_NAME, "logistic", "identity"]
     raise ValueError(
-        f"{name} must be one of {checks.listed([*activations.BY_NAME, 'identity'])} or a SymPy "
+        f"{name} must be one of {checks.listed(names)} or a SymPy "
         f"expression in one symbol, got {checks.brief(value)}"
     )
 
@@ -67,6 +73,12 @@ class Architecture(NamedTuple):
     def is_plain(self) -> bool:
         return all(layer.patches is None for layer in self.layers)
 
+    @property
+    def is_linear(self) -> bool:
+        """Whether the outputs are linear in the weights, so that no linearization goes stale."""
+        weighted = [layer for layer in self.layers if layer.neurons]
+        return len(weighted) == 1 and weighted[0].activation is None
+
     def by_layer(self, vector: Array) -> list[Array]:
         """Views of a vector over the weights, each as (neurons, fan_in)."""
         parts = np.split(vector, np.cumsum([s.neurons * s.fan_in for s in self.layers])[:-1])
@@ -77,6 +89,7 @@ class Architecture(NamedTuple):
     ) -> network.Network:
         """A network on these arrays, which it shares. Without P it is only ever run at the mean."""
         outputs, is_dense = self.outputs, isinstance(P, np.ndarray)
+        self._check_size(is_dense, is_correlated, wants_H)
         is_correlated, forward = is_correlated and is_dense, network.independent.address
         net = network.Network(w=w, plain=forward, backward=network.backward.address)
         net.forward = network.correlated.address if is_correlated else forward
@@ -109,6 +122,15 @@ class Architecture(NamedTuple):
         net.layers, net.value = built, built[-1].out[:outputs]
         return net
 
+    def _check_size(self, is_dense: bool, is_correlated: bool, wants_H: bool) -> None:
+        units = sum(layer.units for layer in self.layers)
+        numbers = self.outputs * (self.inputs + units + 2 * self.outputs) + 5 * units
+        if wants_H or is_dense:
+            numbers += self.outputs * self.weights
+        if is_correlated and is_dense:
+            numbers += (self.inputs + units) * self.weights
+        checks.check_size("the network's working arrays", numbers, "use fewer outputs or units")
+
     def _port(self, size: int, with_covariances: bool) -> tuple[Array, ...]:
         """Between two layers: z with its 1, its variance, the slope in it, Czz and Czw."""
         rows = (size + 1) * with_covariances
@@ -117,6 +139,8 @@ class Architecture(NamedTuple):
 
     def neuron_blocks(self, belief: Gaussian) -> list[Block]:
         """A copy of each neuron's own block of the covariance."""
+        numbers = sum(layer.neurons * layer.fan_in**2 for layer in self.layers)
+        checks.check_size("the neurons' covariances", numbers, "use narrower layers")
         held, blocks, start = self.covariance(belief), [], 0
         for k, shape in enumerate(self.layers):
             entries = start + np.arange(shape.neurons * shape.fan_in).reshape(
@@ -141,6 +165,8 @@ class Architecture(NamedTuple):
             raise ValueError("a network's weights must have finite variances")
         parts = belief._parts
         if parts.variances is not None:
+            numbers = sum(s.neurons * s.fan_in**2 for s in self.layers if s.patches is not None)
+            checks.check_size("the filters' covariances", numbers, "use smaller kernels")
             pairs = zip(self.by_layer(parts.variances), self.layers, strict=True)
             return [
                 v if s.patches is None else Block(v[:, :, None] * np.eye(s.fan_in))
@@ -164,7 +190,8 @@ class Architecture(NamedTuple):
 
     def as_inputs(self, X: Any) -> Array:
         """X as (N, inputs). An X in the shape of one input is one sample."""
-        shape, array = np.shape(X), checks.as_array("X", X, finite=False)
+        array = checks.as_array("X", X, finite=False)
+        shape = array.shape
         if self.inputs > 1 and shape in ((self.inputs,), self.input_shape):
             array = array.reshape(1, -1)
         elif (
@@ -174,22 +201,48 @@ class Architecture(NamedTuple):
         return checks.as_rows("X", np.atleast_1d(array), self.inputs)
 
 
+def brief_pieces(net: network.Network, rows: int) -> Iterator[slice]:
+    """The rows, cut up so that Ctrl-C is heard while this network works through them."""
+    work = len(net.value) * len(net.w) ** 2
+    return pieces(rows, first=min(1 + BRIEF_WORK // work, 64))
+
+
+def check_prediction_size(rows: int, outputs: int) -> None:
+    what = f"the covariances of {rows} rows of {outputs} outputs"
+    checks.check_size(what, 3 * rows * outputs**2, "predict fewer rows at a time")
+
+
+def run_forward(net: network.Network, X: Array) -> Array:
+    """The mean for each row of X."""
+    means = np.empty((len(X), len(net.value)))
+    for rows in brief_pieces(net, len(X)):
+        if code := network.run_forward(network.Batch(network=net, X=X[rows], means=means[rows])):
+            vars(net)["callbacks"].reraise(code)
+    return means
+
+
 def run_batch(net: network.Network, X: Array, *, wants_H: bool) -> tuple[Array, Array, Array]:
     """For each row of X: the mean, Omega, and either H or H P Hᵀ."""
-    (outputs, weights), rows = net.H.shape, len(X)
-    means, omegas = np.zeros((rows, outputs)), np.zeros((rows * outputs, outputs))
-    last = np.empty((rows * outputs, weights if wants_H else outputs))
-    batch = network.Batch(network=net, X=X, means=means, omegas=omegas)
-    if wants_H:
-        batch.Hs = last
-    else:
-        batch.covs, net.output_cov = last, network.output_cov.address
-    if code := network.run_batch(batch):  # only a rule written in Python can fail
-        vars(net)["callbacks"].reraise(code)
-    return means, omegas.reshape(rows, outputs, outputs), last.reshape(rows, outputs, last.shape[1])
+    outputs, weights = net.H.shape
+    width = weights if wants_H else outputs
+    means = np.zeros((len(X), outputs))
+    omegas = np.zeros((len(X), outputs, outputs))
+    last = np.empty((len(X), outputs, width))
+    for rows in brief_pieces(net, len(X)):
+        batch = network.Batch(network=net, X=X[rows], means=means[rows])
+        batch.omegas = omegas[rows].reshape(-1, outputs)
+        if wants_H:
+            batch.Hs = last[rows].reshape(-1, width)
+        else:
+            batch.covs = last[rows].reshape(-1, width)
+            net.output_cov = network.output_cov.address
+        if code := network.run_batch(batch):  # only a rule written in Python can fail
+            vars(net)["callbacks"].reraise(code)
+    return means, omegas, last
 
 
 def predict(net: network.Network, X: Array) -> Gaussian:
+    check_prediction_size(len(X), len(net.value))
     means, omegas, covs = run_batch(net, X, wants_H=False)
     bad = ~np.isfinite(means + (covs + omegas).sum(axis=2))
     checks.refuse_where("the network's output", bad, means, "must be finite, with its variance")

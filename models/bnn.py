@@ -8,12 +8,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from statlin import checks, gaussian, rules
+from statlin import checks, gaussian, labels, rules
 from statlin.checks import Array, Immutable
 from statlin.gaussian import Gaussian, Parts
 from statlin.kernels.network import Network
-from statlin.models import convolution, priors
-from statlin.models.architecture import Architecture, Shape, as_activation, predict, run_batch
+from statlin.models import columns, convolution, priors
+from statlin.models.architecture import (
+    Architecture,
+    Shape,
+    as_activation,
+    check_prediction_size,
+    predict,
+    run_batch,
+)
 from statlin.models.convolution import AvgPool, Conv
 from statlin.printable import Printable
 from statlin.rules import Linearization, Moments, Rule
@@ -27,9 +34,9 @@ class BNN(Immutable, Printable):
 
     sizes: inputs, the units of each hidden layer, and outputs. With `input_shape`, `Conv` and
         `AvgPool` layers may come first, and the count of inputs may be left out.
-    activation: "relu", "tanh", "sigmoid", "erf" (scaled to unit slope), "gelu", "identity", a
-        SymPy expression in one symbol, or a list of those with one for each hidden layer that has
-        weights.
+    activation: "relu", "tanh", "sigmoid" or "logistic", "erf" (scaled to unit slope), "gelu",
+        "identity", a SymPy expression in one symbol, or a list of those with one for each hidden
+        layer that has weights.
     prior_var: one variance for every weight and for the draw of its mean. By default, with D a
         hidden layer's fan-in plus one and U the output layer's fan-in, hidden weights have 1/D,
         hidden biases 4/D, output weights 4/U and output biases 1.
@@ -45,6 +52,7 @@ class BNN(Immutable, Printable):
     _architecture: "LaidOut"
     _rule: Rule
     _has_default_prior: bool
+    _input_names: columns.Names = ()  # of the labelled data that it learned from
     _is_joint = False  # whether a joint filter learned the weights, counting their correlations
 
     def __init__(
@@ -60,10 +68,10 @@ class BNN(Immutable, Printable):
         listed = checks.as_items(sizes)
         if input_shape is not None and listed and not checks.is_whole(listed[0]):
             listed.insert(0, math.prod(convolution.first_grid(input_shape, None)))
-        architecture, rng = (
-            lay_out(listed, input_shape, activation, output_activation),
-            np.random.default_rng(seed),
-        )
+        architecture = lay_out(listed, input_shape, activation, output_activation)
+        what = f"a network of {architecture.weights:,} weights"
+        checks.check_size(what, 8 * architecture.weights, "use fewer units")  # to draw its prior
+        rng = np.random.default_rng(seed)
         if prior_var is None:
             weights = priors.default(architecture, rng)
         else:
@@ -84,13 +92,19 @@ class BNN(Immutable, Printable):
         network._set(weights=belief, _rule=rule, _is_joint=is_joint, _has_default_prior=False)
         return network
 
+    def _named(self, names: columns.Names) -> "BNN":
+        network = copy.copy(self)
+        network._set(_input_names=names)
+        return network
+
     def predict(self, X: ArrayLike) -> Gaussian:
         """N beliefs about the outputs, for X of shape (N, inputs). They hold no sensor noise."""
-        inputs, at = self._architecture.as_inputs(X), self.weights
+        inputs, at = self._as_inputs(X, self._input_names)[0], self.weights
         if rules.has_closed_form(self._rule):
             return predict(
                 self._architecture.at(at, self._rule, is_correlated=self._is_joint), inputs
             )
+        check_prediction_size(len(inputs), self._architecture.outputs)
         found, outputs = [self.linearize(x, at) for x in inputs], self._architecture.outputs
         means = np.reshape([H @ at.mean + b for H, b, _ in found], (-1, outputs))
         covs = np.reshape(
@@ -106,7 +120,8 @@ class BNN(Immutable, Printable):
         to that filter's moments, which count every correlation.
         """
         rule, shape = self._rule if rule is None else rules.as_rule(rule), self._architecture
-        x, at = self._as_input(x), gaussian.as_belief("at", at, shape.weights)
+        x = self._as_input(x, self._input_names)[0]
+        at = gaussian.as_belief("at", at, shape.weights)
         if not rules.has_closed_form(rule):
             return rules.checked(rule.linearize(_InWeights(shape, x), at), at, shape.outputs)
         value, Omega, H = _run(shape.at(at, rule, is_correlated=self._is_joint, wants_H=True), x)
@@ -122,10 +137,18 @@ class BNN(Immutable, Printable):
 
         return weight_space(self, R, checks.as_number("drift", drift, least=0))
 
-    def _as_input(self, x: Any) -> Array:
+    def _as_input(self, x: Any, known: columns.Names) -> tuple[Array, columns.Names]:
+        """One sample's inputs, and their names. An image's axes are not read by name."""
         shape = self._architecture
-        is_shaped = np.ndim(x) > 1 and np.shape(x) == shape.input_shape
-        return checks.as_vector("x", np.ravel(x) if is_shaped else x, shape.inputs)
+        if len(shape.input_shape) > 1 and np.shape(x) == shape.input_shape:
+            return checks.as_array("x", x).ravel(), known
+        x, known = columns.named("x", x, known, is_row=True)
+        return checks.as_vector("x", x, shape.inputs), known
+
+    def _as_inputs(self, X: Any, known: columns.Names) -> tuple[Array, columns.Names]:
+        is_row = not labels.is_plain(X) and labels.as_frame("X", X) is None
+        X, known = columns.named("X", X, known, is_row=is_row)
+        return self._architecture.as_inputs(X), known
 
     def __repr__(self) -> str:
         return f"BNN({list(self.sizes)}, {self._architecture.weights} weights)"

@@ -1,5 +1,6 @@
 """Convolution and pooling layers, as the patches of their input that each position reads."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -64,6 +65,11 @@ def slide(
         raise ValueError(
             f"{layer} does not fit an input of (channels, *axes) = {grid}; see input_shape"
         )
+    read = math.prod(grid)
+    if isinstance(layer, Conv):
+        places = math.prod(size - width + 1 for size, width in zip(grid[1:], window, strict=True))
+        read += 2 * grid[0] * places * math.prod(window)
+    checks.check_size(f"the patches of {layer}", read, "use a smaller input or kernel")
     entries = np.arange(np.prod(grid), dtype=np.int64).reshape(grid)
     views = sliding_window_view(entries, window, axis=tuple(range(1, 1 + axes)))
     if isinstance(layer, AvgPool):

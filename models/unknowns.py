@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from statlin import checks, gaussian
+from statlin import checks, gaussian, labels
 from statlin.checks import Array, Immutable
-from statlin.engine.rows import by_name
 from statlin.gaussian import Gaussian, Parts
 from statlin.models.architecture import Activation, Architecture, Shape, as_activation, predict
 from statlin.models.bnn import BNN
@@ -49,6 +48,7 @@ class UnknownFunction(Immutable):
         if not arguments:
             raise ValueError("arguments must not be empty; for an unknown constant give a Gaussian")
         hidden, d = checks.as_count("hidden", hidden), len(arguments) + 1
+        checks.check_size(f"a function of {hidden} units", 4 * hidden * d, "lower hidden")
         W = np.random.default_rng(seed).standard_normal((hidden, d))
         W[:, :-1] /= np.sqrt(d)
         self._set(
@@ -156,6 +156,15 @@ class Group(NamedTuple):
         return Group(unknowns, belief, self.start).only(lambda _: True)
 
 
+def _argument_names(term: Term) -> list[str]:
+    """The arguments as the user wrote them. The term holds them divided by their scales."""
+    import sympy
+
+    assert term.arguments is not None
+    scaled = zip(term.arguments.expressions, term.input_scale, strict=True)
+    return [str(sympy.nsimplify(item * float(scale), rational=True)) for item, scale in scaled]
+
+
 class FunctionBelief(Immutable):
     """What has been learned about an unknown function."""
 
@@ -183,12 +192,12 @@ class FunctionBelief(Immutable):
     def predict(self, X: ArrayLike) -> Gaussian:
         """N beliefs about the parameter, nominal value included.
 
-        X has a column per argument. A DataFrame that has the arguments' names is read by name.
+        X has a column per argument. A table with column names must have the arguments' names.
         """
         term, chosen = self._term, self._outputs
-        if term.arguments and hasattr(X, "columns"):
-            names = [str(item.as_coeff_Mul()[1]) for item in term.arguments.expressions]
-            X = by_name(X, names)
+        if term.arguments and not labels.is_plain(X):
+            is_row = labels.as_frame("X", X) is None
+            X = labels.in_order("X", X, _argument_names(term), is_row=is_row)
         net = term.architecture.at(self._weights, self._rule, is_correlated=True)
         raw = predict(net, term.architecture.as_inputs(X) / term.input_scale)
         mean, cov = (

@@ -17,6 +17,8 @@ from scipy.spatial import KDTree
 from statlin import checks, plots
 from statlin.checks import Array
 from statlin.gaussian import Gaussian
+from statlin.models import columns
+from statlin.pieces import pieces
 from statlin.scaling import Scaling
 
 __all__ = ["Curve", "Regions", "Trace", "coverage", "curve", "local_test", "trace_weights"]
@@ -102,6 +104,11 @@ def _standardised(prediction: Any, y: ArrayLike) -> Array:
     mean, std = (
         (prediction.mean, prediction.std) if isinstance(prediction, Gaussian) else prediction
     )
+    names: columns.Names = ()
+    if np.ndim(mean) == 2 and np.shape(mean)[1] > 1:  # one column has no order to get wrong
+        mean, names = columns.named("mean", mean, names)
+        std, names = columns.named("std", std, names)
+    y = columns.named("y", y, names)[0]
     mean, std, y = (
         checks.as_rows(name, a, None) for name, a in (("mean", mean), ("std", std), ("y", y))
     )
@@ -118,11 +125,11 @@ def _confidence(prediction: Any, y: ArrayLike) -> tuple[Array, Array]:
     p = checks.as_rows("prediction", prediction, None)
     if not len(p) or p.min() < 0 or not np.allclose(p.sum(axis=1), 1):
         raise ValueError("prediction must be a Gaussian, (mean, std), or rows of probabilities")
-    labels = checks.as_vector("y", y, len(p))
+    classes = checks.as_vector("y", y, len(p))
     checks.refuse_where(
-        "y", ~np.isin(labels, np.arange(p.shape[1])), labels, "must hold class indices"
+        "y", ~np.isin(classes, np.arange(p.shape[1])), classes, "must hold class indices"
     )
-    return p.max(axis=1), (p.argmax(axis=1) == labels).astype(np.float64)
+    return p.max(axis=1), (p.argmax(axis=1) == classes).astype(np.float64)
 
 
 def _as_level(level: float) -> float:
@@ -141,6 +148,7 @@ def coverage(prediction: Any, y: ArrayLike, level: float = 0.95) -> float:
 def curve(prediction: Any, y: ArrayLike, *, bins: int = 10) -> Curve:
     """Coverage against level; or for classes, accuracy against confidence."""
     bins = checks.as_count("bins", bins)
+    checks.check_size(f"{bins} bins", 8 * bins, "use fewer")
     if not _is_classes(prediction):
         levels = (np.arange(bins) + 0.5) / bins
         observed = np.array([coverage(prediction, y, level) for level in levels])
@@ -174,17 +182,27 @@ def local_test(
     count of mistakes against its expectation. Distance is in standardised inputs. A point has no
     data if its nearest sample is further off than the samples' own neighbourhoods typically reach.
     """
+    X, names = columns.named("X", X, ())
+    at = columns.named("at", at, names)[0]
     inputs, k = checks.as_rows("X", X, None), checks.as_count("neighbours", neighbours, least=2)
     points = inputs if at is None else checks.as_rows("at", at, inputs.shape[1])
     if len(inputs) != len(np.atleast_1d(y)) or len(inputs) < k:
         raise ValueError(
             f"X must have a row for each y, and at least {k} of them, got {len(inputs)}"
         )
+    size = max(np.size(y) // len(inputs), 1)
+    what = f"{k} neighbours of {len(points)} points"
+    checks.check_size(what, (1 + 2 * size) * k * len(points), "use fewer, or give fewer as at=")
     scaling = Scaling(inputs.shape[1])
-    scaling.add(inputs)
+    scaling.add_tame(inputs)
     tree = KDTree(inputs / scaling.scale)
-    distances, nearest = tree.query(points / scaling.scale, k)
-    has_data = distances[:, 0] <= np.median(tree.query(tree.data, [k])[0])
+    nearest = np.empty((len(points), k), dtype=np.intp)
+    closest = np.empty(len(points))
+    for rows in pieces(len(points)):
+        distances, nearest[rows] = tree.query(points[rows] / scaling.scale, k)
+        closest[rows] = distances[:, 0]
+    reaches = [tree.query(tree.data[rows], [k])[0] for rows in pieces(len(inputs))]
+    has_data = closest <= np.median(np.concatenate(reaches))
     if _is_classes(prediction):
         confidence, is_right = (part[nearest] for part in _confidence(prediction, y))
         excess, variance = (
@@ -208,11 +226,14 @@ def trace_weights(learner: Any, X: ArrayLike, Y: ArrayLike, weights: Any) -> Tra
         [checks.as_count("weights", k, least=0) for k in checks.as_items(weights)],
     )
     shape = learner.bnn._architecture
-    inputs, targets = shape.as_inputs(X), checks.as_rows("Y", Y, None)
+    inputs = learner.bnn._as_inputs(X, learner._input_names)[0]
+    targets = checks.as_rows("Y", columns.named("Y", Y, learner._target_names)[0], None)
     if not chosen or max(chosen) >= shape.weights or len(inputs) != len(targets):
         raise ValueError(
             f"weights must be indices below {shape.weights}, and X and Y of one length"
         )
+    what = f"a trace of {len(chosen)} weights over {len(inputs)} rows"
+    checks.check_size(what, 4 * len(chosen) * len(inputs), "follow fewer weights")
     rows = []
     for k in range(len(inputs) + 1):
         if k:

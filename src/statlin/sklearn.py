@@ -1,8 +1,8 @@
 """Bayesian networks as scikit-learn estimators, with scaling and priors built in."""
 
-import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -17,11 +17,13 @@ except ImportError as error:
         'statlin.sklearn needs scikit-learn 1.6 or newer: pip install ".[sklearn]"'
     ) from error
 
-from statlin import checks
+from statlin import checks, labels, scaling
 from statlin.checks import Array
-from statlin.estimators.learner import BNNLearner
+from statlin.estimators.learner import BNNLearner, named_targets
+from statlin.estimators.memory import Memory
 from statlin.estimators.parallel import each_result
-from statlin.models import priors
+from statlin.estimators.scaled import ScaledLearners, Scales
+from statlin.models import columns, priors
 from statlin.models.bnn import BNN
 from statlin.progress import progress_bar
 from statlin.scaling import Scaling
@@ -32,11 +34,34 @@ __all__ = ["BNNClassifier", "BNNRegressor"]
 def _fit(
     learner: BNNLearner, X: Array, y: Array, passes: int | None, progress: Any = None
 ) -> BNNLearner:
-    return learner.fit(X, y, passes=passes, progress=progress)
+    learner.fit(X, y, passes=passes, progress=progress)
+    learner._memory = None  # the estimator keeps the rows, unscaled
+    return learner
+
+
+def _refuse_masked(name: str, value: Any) -> None:
+    """scikit-learn would read the values under a mask. Here no entry may be missing."""
+    items = value if isinstance(value, (list, tuple)) else [value]
+    for item in items:
+        if isinstance(item, (list, tuple)):
+            _refuse_masked(name, item)
+        elif np.ma.isMaskedArray(item) and np.ma.is_masked(item):
+            raise ValueError(f"{name} has masked entries; leave those rows out, or fill them")
+
+
+def _refuse_huge(name: str, values: Array) -> None:
+    is_huge = np.abs(values) > scaling.LARGEST
+    checks.refuse_where(name, is_huge, values, f"must lie within ±{scaling.LARGEST:g}")
 
 
 class _Networks(BaseEstimator):  # type: ignore[misc]
     """What the two estimators share. `learners_[member][target]` is a `BNNLearner`."""
+
+    # What a classifier lacks, or an estimator from a file of the first release.
+    _targets: Scaling | None = None
+    _target_names: columns.Names = ()
+    _held: Scales | None = None
+    _memory: Memory | None = None
 
     def __init__(
         self,
@@ -63,6 +88,10 @@ class _Networks(BaseEstimator):  # type: ignore[misc]
         return "learners_" in vars(self)
 
     def _read(self, X: Any, y: Any = "no_validation", *, reset: bool, **options: Any) -> Any:
+        _refuse_masked("X", X)
+        _refuse_masked("y", y)
+        if (frame := labels.as_frame("X", X)) is not None:  # scikit-learn knows fewer kinds
+            X = frame
         found = validate_data(
             self, X, y, reset=reset, dtype=np.float64, ensure_all_finite=False, **options
         )
@@ -71,12 +100,24 @@ class _Networks(BaseEstimator):  # type: ignore[misc]
         return found
 
     @contextmanager
-    def _all_or_nothing(self) -> Iterator[None]:
+    def _all_or_nothing(self, *, starts_afresh: bool) -> Iterator[None]:
         before = dict(vars(self))
+        undo: list[Callable[[], None]] = []
+        if not starts_afresh:
+            for trainer in (each._trainer for member in self.learners_ for each in member):
+                trainer.settle()
+                for backup in (trainer.light_backup, trainer.weights_backup):
+                    backup.take()
+                    undo.append(backup.restore)
+        elif not checks.is_whole(self.random_state):
+            source = check_random_state(self.random_state)
+            undo.append(partial(source.set_state, source.get_state(legacy=False)))
         try:
             yield
         except BaseException:
             self.__dict__ = before
+            for step in undo:
+                step()
             raise
 
     def _start(self, outputs: int, targets: int, is_streaming: bool, **options: Any) -> None:
@@ -88,39 +129,58 @@ class _Networks(BaseEstimator):  # type: ignore[misc]
             bnn = BNN(sizes, activation=self.activation, seed=rng)
             if is_streaming and is_classifier:
                 bnn = bnn.with_weights(priors.for_one_pass_of_classes(bnn._architecture, rng, 1.0))
-            return BNNLearner(bnn, form=self.form, drift=self.drift, seed=rng, **options)
+            made = BNNLearner(bnn, form=self.form, drift=self.drift, seed=rng, **options)
+            made._memory = None
+            return made
 
-        members = range(checks.as_count("members", self.members))
-        self.learners_ = [[learner() for _ in range(targets)] for _ in members]
+        members = checks.as_count("members", self.members)
+        learners = [learner()]
+        held = learners[0]._trainer.weights
+        numbers = 2 * (held.mean.size + sum(part.size for part in held.spreads())) + 1000
+        what = f"{members * targets} networks"
+        checks.check_size(what, members * targets * numbers, "use fewer members, or smaller layers")
+        learners += [learner() for _ in range(members * targets - 1)]
+        self.learners_ = [learners[k : k + targets] for k in range(0, len(learners), targets)]
         self._scaling = Scaling(self.n_features_in_, tames_rare=is_classifier)
+        self._held = None
+        self._memory = Memory(self.n_features_in_ + targets, targets)
 
-    def _fit_all(self, X: Array, Y: Array) -> None:
-        self._scaling.add(X)
-        inputs, pairs = self._scaling(X), (zip(m, Y.T, strict=True) for m in self.learners_)
-        tasks = [(learner, inputs, y, self.passes) for member in pairs for learner, y in member]
+    @property
+    def _scales(self) -> Scales:
+        return self._held or Scales(self._scaling, self._targets)
+
+    @contextmanager
+    def _scaled_learners(self, X: Array) -> Iterator[ScaledLearners]:
+        """They work on copies of the scales and the memory, which are taken up on success."""
+        _refuse_huge("X", X)
+        running = Scales(self._scaling, self._targets).copy()
+        memory = self._memory and self._memory.copy()
+        scaled = ScaledLearners(self.learners_, running, self._held, memory)
+        yield scaled
+        self.learners_ = scaled.learners
+        self._scaling, self._targets = scaled.running
+        self._held = scaled.held
+        self._memory = scaled.memory
+
+    def _fit_each(self, X: Array, Y: Array) -> list[BNNLearner]:
+        pairs = (zip(member, Y.T, strict=True) for member in self.learners_)
+        tasks = [(learner, X, y, self.passes) for member in pairs for learner, y in member]
         with progress_bar("Fitting", enabled=bool(self.verbose), always=True) as show:
             if len(tasks) == 1:
-                fitted = [_fit(*tasks[0], show)]
-            else:  # SciPy's BLAS holds the GIL
-                fitted = each_result(_fit, tasks, self.n_jobs, show, "processes")
-        self.learners_ = [fitted[k : k + Y.shape[1]] for k in range(0, len(fitted), Y.shape[1])]
+                return [_fit(*tasks[0], show)]
+            return each_result(_fit, tasks, self.n_jobs, show, "processes")  # BLAS holds the GIL
+
+    def _fit_all(self, X: Array, Y: Array) -> None:
+        with self._scaled_learners(X) as scaled:
+            scaled.fit(X, Y, self._fit_each)
 
     def _stream(self, X: Array, Y: Array) -> None:
-        """Row by row, so that the result does not depend on how the rows are split into calls."""
-        self._scaling = copy.copy(self._scaling)
-        for x, y in zip(X[:, None], Y[:, None], strict=True):
-            self._scaling.add(x)
-            inputs, targets = self._scaling(x)[0], self._streamed_targets(y)[0]
-            for member in self.learners_:
-                for learner, target in zip(member, targets, strict=True):
-                    learner.update(inputs, target)
-
-    def _streamed_targets(self, y: Array) -> Array:
-        return y
+        with self._scaled_learners(X) as scaled:
+            scaled.stream(X, Y)
 
     def _inputs(self, X: Any) -> Array:
         check_is_fitted(self)
-        return self._scaling(self._read(X, reset=False))
+        return self._scales.inputs(self._read(X, reset=False))
 
 
 class BNNRegressor(RegressorMixin, _Networks):  # type: ignore[misc]
@@ -168,34 +228,32 @@ class BNNRegressor(RegressorMixin, _Networks):  # type: ignore[misc]
         return tags
 
     def _begin(self, X: Any, y: Any, is_first: bool, is_streaming: bool) -> tuple[Array, Array]:
+        y, self._target_names = named_targets(y, () if is_first else self._target_names)
         X, y = self._read(X, y, reset=is_first, multi_output=True, y_numeric=True)
         Y = checks.as_rows("y", y, None if is_first else len(self.learners_[0]))
+        _refuse_huge("y", Y)
         if is_first:
             self._start(1, Y.shape[1], is_streaming, R="by_input" if self.noise_by_input else None)
             self._targets, self._is_flat = Scaling(Y.shape[1]), y.ndim == 1
         return X, Y
 
     def fit(self, X: Any, y: Any) -> Self:
-        with self._all_or_nothing():
-            X, Y = self._begin(X, y, is_first=True, is_streaming=False)
-            self._targets.add(Y)
-            self._fit_all(X, self._targets(Y))
+        with self._all_or_nothing(starts_afresh=True):
+            self._fit_all(*self._begin(X, y, is_first=True, is_streaming=False))
         return self
 
     def partial_fit(self, X: Any, y: Any) -> Self:
-        with self._all_or_nothing():
-            X, Y = self._begin(X, y, is_first=not self.__sklearn_is_fitted__(), is_streaming=True)
-            self._targets = copy.copy(self._targets)
-            self._stream(X, Y)
+        is_first = not self.__sklearn_is_fitted__()
+        with self._all_or_nothing(starts_afresh=is_first):
+            self._stream(*self._begin(X, y, is_first, is_streaming=True))
         return self
-
-    def _streamed_targets(self, y: Array) -> Array:
-        self._targets.add(y)
-        return self._targets(y)
 
     def _moments(self, X: Any) -> list[Array]:
         """The mixture's mean, its variance from the weights, and from the noise."""
-        inputs, scale = self._inputs(X), self._targets.scale
+        inputs = self._inputs(X)
+        targets = self._scales.targets
+        assert targets is not None
+        scale = targets.scale
         trainers = [[learner._trainer for learner in member] for member in self.learners_]
         found = [[trainer.outputs(inputs) for trainer in member] for member in trainers]
         means = np.array([[belief.mean[:, 0] for belief in member] for member in found])
@@ -203,7 +261,7 @@ class BNNRegressor(RegressorMixin, _Networks):  # type: ignore[misc]
         noise = np.array(
             [[trainer.noise_at(inputs)[:, 0, 0] for trainer in member] for member in trainers]
         )
-        mean = self._targets.mean + self._targets.varies * scale * means.mean(axis=0).T
+        mean = targets.mean + targets.varies * scale * means.mean(axis=0).T
         parts = (
             mean,
             scale**2 * (own.mean(axis=0) + means.var(axis=0)).T,
@@ -249,15 +307,16 @@ class BNNClassifier(ClassifierMixin, _Networks):  # type: ignore[misc]
         return np.asarray(np.searchsorted(self.classes_, y), dtype=np.float64)[:, None]
 
     def fit(self, X: Any, y: Any) -> Self:
-        with self._all_or_nothing():
+        with self._all_or_nothing(starts_afresh=True):
             X, y = self._labelled(X, y, reset=True)
             self._begin(y, is_streaming=False)
             self._fit_all(X, self._indices(y))
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
-        with self._all_or_nothing():
-            is_first = not self.__sklearn_is_fitted__()
+        is_first = not self.__sklearn_is_fitted__()
+        with self._all_or_nothing(starts_afresh=is_first):
+            _refuse_masked("classes", classes)
             X, y = self._labelled(X, y, reset=is_first)
             if is_first and classes is None:
                 raise ValueError("classes must be given on the first call to partial_fit")

@@ -61,6 +61,12 @@ def things():
     for name, kf in filters.items():
         for k in range(1 if name == "GaussianFilter" else 5):  # that one is still diffuse
             kf.update(Y[k], t=0.5 * k, u=X[k, 0] if kf.model.inputs else None)
+    H = np.cos(np.arange(40.0)).reshape(40, 1, 1)
+    by_row = sl.StateSpace(sl.Continuous(-0.3, Qc=1), sl.Sensor(H, R=1), prior=sl.Gaussian(0, 1))
+    filters["KF-by-row"] = sl.KF(by_row, max_delay=1)
+    for k in range(4):
+        filters["KF-by-row"].predict(dt=0.1)
+        filters["KF-by-row"].update(Y[k])
     small = sl.BNN([2, 2, 1], seed=0)
     layers = [sl.Conv(2, 2), sl.AvgPool(2), 1]
     learners = {
@@ -69,11 +75,14 @@ def things():
     }
     learners["BNNLearner"] = sl.BNNLearner(small, R="by_input", drift="auto", seed=0)
     learners["KBNN"] = sl.KBNN(small, R=0.1)
+    learners["BNNLearner-outliers"] = sl.BNNLearner(small, outliers=sl.Huber(0.1), seed=0)
     for learner in learners.values():
         for x, y in zip(X, Y, strict=True):
             learner.update(x, y)
     days = pd.date_range("2024-03-25", periods=12, tz="Europe/Oslo", name="day")
     frame, seed = pd.DataFrame(X, columns=["p", "q"]), np.random.RandomState(0)
+    learners["BNNLearner-outliers"].update({"p": 0.5, "q": 0.1}, 50.0)
+    ramp = pd.DataFrame({"p": np.linspace(-2, 2, 100), "q": np.cos(np.arange(100))})
     return {
         **filters,
         **learners,
@@ -89,6 +98,7 @@ def things():
         "JointModel": joint,
         "BNN": sl.BNN(layers, input_shape=(5,), activation=a / (1 + abs(a)), seed=0),
         "BNNRegressor": BNNRegressor((2,), passes=2, random_state=seed).fit(frame, Y),
+        "BNNRegressor-sorted": BNNRegressor((4,), random_state=0).partial_fit(ramp, ramp.p**2),
         "BNNClassifier": BNNClassifier((2,), passes=2, random_state=0).fit(X, Y > -0.5),
         "Result": sl.KF(sl.random_walk("x", Qc=1e-6, R=0.5)).smooth(pd.Series(Y, days), steps=True),
         "ManyResult": sl.KF(track).smooth(pd.DataFrame({"x": Y, "id": list("abb") * 4}), by="id"),

@@ -10,25 +10,21 @@ from statlin import checks, rules
 from statlin.checks import Array
 from statlin.estimators.kbnn import KBNN
 from statlin.estimators.learner import BNNLearner
+from statlin.estimators.memory import Memory
+from statlin.estimators.scaled import Scales
 from statlin.estimators.trainer import Trainer
 from statlin.estimators.weights import Weights
 from statlin.files import calendar
+from statlin.files.networks import read_names
 from statlin.files.objects import Fields, refuse_unknown, register, shaped
-from statlin.gaussian import Block
+from statlin.kernels.guard import Usual
 from statlin.kernels.learning import Progress
 from statlin.models.bnn import BNN
 from statlin.scaling import Scaling
 
 
-def _spreads(weights: Weights) -> list[Array]:
-    """The covariance; or layer by layer its variances, its neurons' blocks, or C and then B."""
-    held = [weights.P] if isinstance(weights.P, np.ndarray) else weights.P
-    parts = [part for item in held for part in (item if isinstance(item, Block) else [item])]
-    return [part for part in parts if part is not None]
-
-
 def _write_weights(weights: Weights) -> Fields:
-    return {"mean": weights.mean, "prior_variances": weights.prior, "spreads": _spreads(weights)}
+    return {"mean": weights.mean, "prior_variances": weights.prior, "spreads": weights.spreads()}
 
 
 def _fill(name: str, target: Array, value: Any) -> None:
@@ -38,7 +34,7 @@ def _fill(name: str, target: Array, value: Any) -> None:
 def _fill_weights(weights: Weights, mean: Any, prior_variances: Any, spreads: Any) -> None:
     _fill("mean", weights.mean, mean)
     _fill("prior_variances", weights.prior, prior_variances)
-    for target, value in zip(_spreads(weights), spreads, strict=True):
+    for target, value in zip(weights.spreads(), spreads, strict=True):
         _fill("spreads", target, value)
 
 
@@ -53,6 +49,41 @@ def _check_room(bnn: Any, form: str, spreads: Any) -> None:
     }
     if sum(part.size for part in spreads) < least.get(form, 0):
         raise ValueError(f"the covariance is too small for {shape.weights} weights")
+
+
+def _write_usual(numbers: Array) -> Fields:
+    usual = Usual(numbers)
+    return {"surprise": usual.surprise, "reach": usual.reach, "rejections": usual.rejections}
+
+
+def _fill_usual(numbers: Array, surprise: float, reach: float, rejections: int) -> None:
+    usual = Usual(numbers)
+    usual.surprise = checks.as_number("surprise", surprise, least=1)
+    usual.reach = checks.as_number("reach", reach, above=0)
+    usual.rejections = checks.as_count("rejections", rejections, least=0)
+
+
+def _write_memory(memory: Memory) -> Fields:
+    names = ("rows", "errors", "seen", "reviewed", "recent")
+    return {name: getattr(memory, name) for name in names}
+
+
+def _read_memory(rows: Any, errors: Any, seen: int, reviewed: int, recent: Any) -> Memory:
+    width = shaped("rows", rows, None, None).shape[1]
+    memory = Memory(width, shaped("errors", errors, len(rows), None).shape[1])
+    if len(rows) != min(checks.as_count("seen", seen, least=0), memory.room):
+        raise ValueError(f"rows must hold all {seen} rows seen, or {memory.room} of them")
+    memory.fill(checks.as_array("rows", rows), checks.as_array("errors", errors), seen)
+    memory.reviewed = checks.as_count("reviewed", reviewed, least=0)
+    _fill("recent", memory.recent, recent)
+    return memory
+
+
+def _check_memory(memory: Any, width: int, errors: int) -> None:
+    if memory is not None:
+        checks.check_type("memory", memory, Memory)
+        shaped("the memory's rows", memory.rows, None, width)
+        shaped("the memory's errors", memory.errors, None, errors)
 
 
 def _write_learner(learner: BNNLearner) -> Fields:
@@ -75,6 +106,11 @@ def _write_learner(learner: BNNLearner) -> Fields:
         "samples": progress.count,
         "drift_sensitivity": trainer.sensitivity,
         "drift_score_variance": progress.score_variance,
+        "outliers": setup.outliers,
+        "usual": _write_usual(trainer.usual),
+        "memory": learner._memory,
+        "input_names": learner._input_names,
+        "target_names": learner._target_names,
     }
 
 
@@ -95,9 +131,21 @@ def _read_learner(
     samples: int,
     drift_sensitivity: Any,
     drift_score_variance: float,
+    outliers: Any = None,
+    usual: Fields | None = None,
+    memory: Memory | None = None,
+    input_names: Any = (),
+    target_names: Any = (),
 ) -> BNNLearner:
     _check_room(bnn, form, weights["spreads"])
-    learner = BNNLearner(bnn, R=R, likelihood=likelihood, form=form, rule=rule, drift=drift)
+    learner = BNNLearner(
+        bnn, R=R, likelihood=likelihood, form=form, rule=rule, drift=drift, outliers=outliers
+    )
+    shape = bnn._architecture
+    _check_memory(memory, shape.inputs + shape.outputs + 1, 1)
+    learner._memory = memory
+    learner._input_names = read_names("input_names", input_names, shape.inputs)
+    learner._target_names = read_names("target_names", target_names, shape.outputs)
     if noise_bnn is not None:
         _check_room(noise_bnn, "dense", noise_weights["spreads"])
         if (noise_bnn.sizes[0], noise_bnn.sizes[-1]) != (bnn.sizes[0], bnn.sizes[-1]):
@@ -110,6 +158,8 @@ def _read_learner(
         _fill_weights(trainer.noise, **noise_weights)
     _fill("present_R", trainer.R, present_R)
     _fill("drift_sensitivity", trainer.sensitivity, drift_sensitivity)
+    if usual is not None:
+        _fill_usual(trainer.usual, **usual)
     progress = Progress(trainer.numbers)
     progress.count = checks.as_count("samples", samples, least=0)
     progress.drift = checks.as_number("present_drift", present_drift, least=0)
@@ -117,21 +167,44 @@ def _read_learner(
     return learner
 
 
-def _read_kbnn(bnn: BNN, R: Any, sequential: bool) -> KBNN:
+def _write_kbnn(kbnn: KBNN) -> Fields:
+    return {
+        "bnn": kbnn.bnn,
+        "R": kbnn._R,
+        "sequential": bool(kbnn._sequential),
+        "usual": _write_usual(kbnn._usual),
+        "target_names": kbnn._target_names,
+    }
+
+
+def _read_kbnn(
+    bnn: BNN, R: Any, sequential: bool, usual: Fields | None = None, target_names: Any = ()
+) -> KBNN:
     _check_room(bnn, "neuron", [block.C for block in bnn.weights._parts.blocks or ()])
-    return KBNN(bnn, R=R, sequential=bool(sequential))
+    kbnn = KBNN(bnn, R=R, sequential=bool(sequential))
+    kbnn._target_names = read_names("target_names", target_names, bnn._architecture.outputs)
+    if usual is not None:
+        _fill_usual(kbnn._usual, **usual)
+    return kbnn
 
 
 def _write_scaling(scaling: Scaling) -> Fields:
-    names = ("count", "tames_rare", "mean", "squares", "low", "high")
+    names = ("count", "tames_rare", "mean", "squares", "low", "high", "patience")
     return {name: getattr(scaling, name) for name in names}
 
 
 def _read_scaling(
-    count: int, tames_rare: bool, mean: Any, squares: Any, low: Any, high: Any
+    count: int,
+    tames_rare: bool,
+    mean: Any,
+    squares: Any,
+    low: Any,
+    high: Any,
+    patience: float = 1.0,
 ) -> Scaling:
     scaling = Scaling(len(mean), bool(tames_rare))
     scaling.count = checks.as_count("count", count)
+    scaling.patience = checks.as_number("patience", patience, least=1)
     for name, value in {"mean": mean, "squares": squares, "low": low, "high": high}.items():
         _fill(name, getattr(scaling, name), value)
     return scaling
@@ -146,15 +219,20 @@ FITTED = {
     "input_scaling": "_scaling",
     "target_scaling": "_targets",
     "one_target": "_is_flat",
+    "target_names": "_target_names",
+    "held_scales": "_held",
+    "memory": "_memory",
 }
 
 
 def _write_estimator(estimator: Any) -> Fields:
     fields = {"params": estimator.get_params()}
     for name, attribute in FITTED.items():
-        if (value := getattr(estimator, attribute, None)) is not None:
+        if (value := vars(estimator).get(attribute)) is not None:
             is_text = getattr(value, "dtype", None) == np.dtype(object)
             fields[name] = {"labels": calendar.write_labels(value)} if is_text else value
+    if estimator._held:
+        fields["held_scales"] = list(estimator._held)
     return fields
 
 
@@ -167,6 +245,8 @@ def _read_estimator(cls: str, /, params: Fields, **fitted: Any) -> Any:
         if name.endswith("scaling"):
             checks.check_type(name, value, Scaling)
         setattr(estimator, FITTED[name], value)
+    if "learners" in fitted:
+        _check_stream(estimator)
     for member in fitted.get("learners", ()):
         for learner in member:
             checks.check_type("each of learners", learner, BNNLearner)
@@ -175,6 +255,17 @@ def _read_estimator(cls: str, /, params: Fields, **fitted: Any) -> Any:
             if "classes" in fitted and estimator.classes_.shape != classes:
                 raise ValueError(f"classes must have shape {classes}")
     return estimator
+
+
+def _check_stream(estimator: Any) -> None:
+    inputs, targets = len(estimator._scaling.mean), len(estimator.learners_[0])
+    _check_memory(estimator._memory, inputs + targets, targets)
+    estimator._target_names = read_names("target_names", estimator._target_names, targets)
+    if estimator._held is not None:
+        estimator._held = Scales(*estimator._held)
+        shaped("the held inputs' mean", estimator._held.inputs.mean, inputs)
+        if estimator._targets is not None:
+            shaped("the held targets' mean", estimator._held.targets.mean, targets)
 
 
 def _is_estimator(cls: str, thing: Any) -> bool:
@@ -197,12 +288,8 @@ def _read_random_state(key: Any, pos: int, spare_normal: float | None) -> np.ran
 
 
 register("BNNLearner", BNNLearner, _write_learner, _read_learner)
-register(
-    "KBNN",
-    KBNN,
-    lambda kbnn: {"bnn": kbnn.bnn, "R": kbnn._R, "sequential": bool(kbnn._sequential)},
-    _read_kbnn,
-)
+register("KBNN", KBNN, _write_kbnn, _read_kbnn)
+register("Memory", Memory, _write_memory, _read_memory, is_part=True)
 register("Scaling", Scaling, _write_scaling, _read_scaling, is_part=True)
 register(
     "RandomState", np.random.RandomState, _write_random_state, _read_random_state, is_part=True

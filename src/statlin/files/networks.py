@@ -50,15 +50,25 @@ def _write_bnn(bnn: BNN) -> Fields:
         "rule": bnn._rule,
         "joint": bnn._is_joint,
         "default_prior": bnn._has_default_prior,
+        "input_names": bnn._input_names,
     }
 
 
-def _read_bnn(weights: Any, rule: Any, joint: bool, default_prior: bool, **layers: Any) -> BNN:
+def _read_bnn(
+    weights: Any, rule: Any, joint: bool, default_prior: bool, input_names: Any = (), **layers: Any
+) -> BNN:
     shape = _read_layers(**layers)
     belief = gaussian.as_belief("weights", weights, shape.weights)  # before BNN draws that many
     bnn = BNN(**layers, seed=0)._with(belief, rules.as_rule(rule), bool(joint))
     bnn._set(_has_default_prior=bool(default_prior))
-    return bnn
+    return bnn._named(read_names("input_names", input_names, shape.inputs))
+
+
+def read_names(name: str, value: Any, count: int) -> tuple[str, ...]:
+    names = checks.as_names(name, value)
+    if len(names) not in (0, count):
+        raise ValueError(f"{name} must be {count} names or none")
+    return names
 
 
 def write_function(term: Term) -> Fields:

@@ -4,14 +4,19 @@ import math
 
 from statlin.backend import Address, Fixed, Matrix, Struct, Vector, call, kernel, stage
 from statlin.kernels.dense import downdate
+from statlin.kernels.guard import DEFAULT, LARGEST_TARGET, Guard, is_out_of_reach
 from statlin.kernels.layers import Layer, block
 from statlin.kernels.likelihoods import LARGEST_NIS, Site, soften
-from statlin.kernels.linalg import add, assign, clear, copy, dot
+from statlin.kernels.linalg import add, assign, clear, copy, dot, fill
 from statlin.kernels.network import Network, add_product, filter_slope, linearize
+from statlin.kernels.outliers import MANY_REJECTIONS
 from statlin.kernels.products import multiply
 from statlin.kernels.status import OK
 
 SMALLEST_R = 1e-6
+FAST_GROWTH = 1.1  # of a Kronecker factor in one step, beyond which it is checked
+LARGEST_LOG_RATIO = 50.0  # of R(x) to R
+LARGEST_NIS_UNDER_A_RULE = 9.0  # so that many outliers cannot raise R until they look usual
 
 
 class Learner(Struct):
@@ -51,6 +56,13 @@ class Training(Struct):
     sensitivity: Vector  # of the weights to the gain; empty unless the drift tunes itself
     has_noise_model: Fixed
     noise_model: Learner  # of log(R(x)/R)
+    guard: Guard
+    is_gaussian: Fixed
+    is_accepted: int  # of the last sample: not rejected, nor wild where no rule deals with that
+    is_usual: int  # and neither rejected nor wild
+    is_locked_out: int  # whether a gate has rejected many in a row
+    defers: int  # whether to leave a sample's step on the weights to `settle`
+    deferred: int  # the count at which one was left
 
 
 @kernel
@@ -115,6 +127,23 @@ def _condition_variances(learner: Learner, layer: Layer) -> None:
 
 
 @kernel
+def _room_to_grow(learner: Learner, layer: Layer) -> float:
+    """The factor that would take the layer's total variance to twice the prior's.
+
+    To stay a Kronecker product, a step raises the variances that it says nothing about. After a
+    very precise sample that makes the next step raise them more, without end.
+    """
+    prior, of_neurons, of_inputs = 0.0, 0.0, 0.0
+    for j in range(len(layer.W) * layer.fan_in):
+        prior += learner.prior[layer.start + j]
+    for i in range(len(layer.B)):
+        of_neurons += layer.B[i, i]
+    for j in range(layer.fan_in):
+        of_inputs += layer.C[j, j]
+    return 2 * prior / max(of_neurons * of_inputs, 1e-300)
+
+
+@kernel
 def _condition_kronecker(learner: Learner, layer: Layer) -> None:
     """The nearest step within B ⊗ C. With u = C z, s = zᵀu, S = J B Jᵀ and a = tr(T S)/units:
 
@@ -140,8 +169,11 @@ def _condition_kronecker(learner: Learner, layer: Layer) -> None:
     soften(site, D, site.pull, S)
     multiply(learner.W[:, :units], D, JB)
     downdate(layer.B, learner.W[:, :units])
+    growth = 1 + a * s / layer.fan_in
+    if growth > FAST_GROWTH:
+        growth = min(growth, max(_room_to_grow(learner, layer), 1.0))
     for i in range(units):
-        assign(layer.B[i], 1 + a * s / layer.fan_in, layer.B[i])
+        assign(layer.B[i], growth, layer.B[i])
 
 
 @kernel
@@ -201,13 +233,19 @@ def _tune_drift(run: Training) -> None:
 
 
 @kernel
+def _limited_nis(run: Training, i: int) -> float:
+    site = run.learner.site
+    largest = LARGEST_NIS if run.guard.rule == DEFAULT else LARGEST_NIS_UNDER_A_RULE
+    return float(min(site.residual[i] ** 2 / site.cov[i, i], largest))
+
+
+@kernel
 def _learn_noise(run: Training) -> None:
     """R ← R [1 + rate (e²/S − 1)]. The rate falls with the count, but not to zero under drift."""
-    site, R = run.learner.site, run.R
+    R = run.R
     rate = max(6 / (run.progress.count + 20), 0.005 if run.progress.drift else 0.0)
     for i in range(len(R)):
-        nis = min(site.residual[i] ** 2 / site.cov[i, i], LARGEST_NIS)
-        R[i, i] = max(R[i, i] * (1 + rate * (nis - 1)), SMALLEST_R)
+        R[i, i] = max(R[i, i] * (1 + rate * (_limited_nis(run, i) - 1)), SMALLEST_R)
 
 
 @kernel
@@ -217,32 +255,93 @@ def _prepare(learner: Learner, x: Vector) -> int:
 
 
 @kernel
-def _take_sample(run: Training, k: int) -> int:
-    learner, noise = run.learner, run.noise_model
-    site = learner.site
+def _weigh_target(site: Site, guard: Guard) -> int:
+    """Match again if the guard adds noise. What is reported stays that of the plain match."""
+    assign(guard.residual, 1.0, site.residual)
+    copy(guard.spread, site.S)
+    for i in range(len(site.R)):
+        assign(guard.noise[i], 1.0, site.R[i])
+        add(guard.noise[i], 1.0, site.omega[i])
+    call(guard.weigh, guard)
+    if not guard.is_changed:
+        return OK
+    loglik = site.loglik
+    copy(guard.spread, site.cov)
+    for i in range(len(site.R)):
+        add(site.R[i], 1.0, guard.added[i])
+    status = call(site.match, site)
+    site.loglik = loglik
+    copy(site.cov, guard.spread)
+    return status
+
+
+@kernel
+def _match_sample(run: Training, k: int) -> int:
+    noise, site = run.noise_model, run.learner.site
     copy(site.R, run.R)
     if run.has_noise_model:
         _prepare(noise, run.X[k])
         for i in range(len(site.R)):
-            site.R[i, i] = max(
-                site.R[i, i] * math.exp(noise.site.mean[i] + noise.site.S[i, i] / 2), SMALLEST_R
-            )
-    assign(site.y, 1.0, run.Y[k])
+            log_ratio = min(noise.site.mean[i] + noise.site.S[i, i] / 2, LARGEST_LOG_RATIO)
+            site.R[i, i] = max(site.R[i, i] * math.exp(log_ratio), SMALLEST_R)
+    for i in range(len(site.y)):
+        site.y[i] = min(max(run.Y[k, i], -LARGEST_TARGET), LARGEST_TARGET)
     site.trials = run.trials[k]
-    status = _prepare(learner, run.X[k]) or call(site.match, site)
+    return _prepare(run.learner, run.X[k]) or call(site.match, site)
+
+
+@kernel
+def _settle(run: Training) -> None:
+    """Take the deferred step, unless its sample has been withdrawn by putting the count back."""
+    if run.deferred and run.deferred == run.progress.count:
+        call(run.learner.condition, run.learner)
+    run.deferred = 0
+
+
+@stage
+def settle(run: Training) -> int:
+    _settle(run)
+    return OK
+
+
+@kernel
+def _take_sample(run: Training, k: int) -> int:
+    learner, noise, guard = run.learner, run.noise_model, run.guard
+    site = learner.site
+    _settle(run)
+    status = _match_sample(run, k)
     if status:
         return status
+    if run.has_noise_model:
+        for i in range(len(site.R)):
+            noise.site.y[i] = _limited_nis(run, i)
+            noise.site.R[i, i] = site.R[i, i] / site.cov[i, i]
+    is_wild = is_rejected = is_out_of_reach(guard.usual, run.X[k])
+    if run.is_gaussian and not is_wild:
+        status = _weigh_target(site, guard)
+        if status:
+            return status
+        is_wild = guard.wildness > 1.0
+        is_rejected = guard.is_rejected != 0
+        if guard.usual.rejections == MANY_REJECTIONS:
+            run.is_locked_out = True
+    run.is_usual = not (is_rejected or is_wild)
+    run.is_accepted = run.is_usual if guard.rule == DEFAULT else not is_rejected
+    if is_rejected:  # the step below then only adds the drift
+        fill(site.g, 0.0)
+        clear(site.D)
+        clear(site.root)
     run.progress.count += 1
     if len(run.sensitivity):
         _tune_drift(run)
     learner.drift = run.progress.drift
-    call(learner.condition, learner)
-    if run.learns_R:
+    if run.defers:
+        run.deferred = run.progress.count
+    else:
+        call(learner.condition, learner)
+    if run.learns_R and not is_wild:
         _learn_noise(run)
-    if run.has_noise_model:
-        for i in range(len(site.R)):
-            noise.site.y[i] = site.residual[i] ** 2 / site.cov[i, i]
-            noise.site.R[i, i] = site.R[i, i] / site.cov[i, i]
+    if run.has_noise_model and not is_wild:
         noise.drift = run.progress.drift
         if call(noise.site.match, noise.site) == OK:
             call(noise.condition, noise)
