@@ -3,10 +3,11 @@
 import numpy as np
 
 from statlin.checks import Array
-from statlin.estimators.outliers import Gate, Huber, OutlierRule
+from statlin.estimators.outliers import Gate, Huber, OutlierRule, StudentT
 from statlin.kernels import guard, linalg
 
 FIRST_REACH = 3.0  # of standardised inputs
+CODES = {Gate: guard.GATE, Huber: guard.HUBER, StudentT: guard.STUDENT}
 
 
 def usual_at_first() -> Array:
@@ -22,7 +23,7 @@ def new_guard(rule: OutlierRule | None, outputs: int, usual: Array) -> guard.Gua
     made.spread, made.noise, made.added = np.zeros((3, outputs, outputs))
     made.total = linalg.covariance(np.zeros((outputs, outputs)))
     if rule is not None:
-        made.rule = {Gate: guard.GATE, Huber: guard.HUBER}.get(type(rule), guard.STUDENT)
+        made.rule = next(code for kind, code in CODES.items() if isinstance(rule, kind))
         made.threshold = rule._weighing(outputs).thresholds[outputs]
     return made
 

@@ -9,6 +9,7 @@ import copy
 
 import numpy as np
 
+from statlin.backend import Indices
 from statlin.checks import Array
 
 MOST_ROWS = 2000
@@ -63,7 +64,7 @@ class Memory:
         other.table = np.array(self.table)
         return other
 
-    def choose(self, count: int) -> Array:
+    def choose(self, count: int) -> Indices:
         """Which of a whole training set's rows to `fill` with."""
         return np.sort(np.random.default_rng(0).permutation(count)[: self.room])
 

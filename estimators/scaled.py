@@ -81,7 +81,7 @@ class ScaledLearners:
                 continue
             if self.memory.seen == OPENING and self.running.inputs.count <= OPENING:
                 self._check_opening(self.memory)
-            elif self.learners[0][0]._can_forget:
+            elif self.learners[0][0].drift == 0:
                 self._review(self.memory)
 
     def _split(self, rows: Array) -> tuple[Array, Array]:

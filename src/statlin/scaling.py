@@ -51,11 +51,11 @@ class Scaling:
 
     def add_tame(self, rows: Array) -> NDArray[np.bool_]:
         """Add the rows that hold no wild value, and say which those are."""
-        is_tame = ~far_out(rows).any(axis=1)
+        is_tame = np.asarray(~far_out(rows).any(axis=1))
         if 2 * is_tame.sum() <= len(rows):  # few rows of many columns: too few to judge by
             is_tame[:] = True
         self.add(rows[is_tame])
-        return np.asarray(is_tame)
+        return is_tame
 
     def add_if_tame(self, row: Array) -> None:
         """Each wild row doubles the patience, so that a real change gets through."""
