@@ -67,7 +67,7 @@ def things():
     for k in range(4):
         filters["KF-by-row"].predict(dt=0.1)
         filters["KF-by-row"].update(Y[k])
-    filters["GaussianFilter-nanoseconds"] = sl.GaussianFilter(finite)
+    filters["GaussianFilter-nanoseconds"] = sl.GaussianFilter(finite, rule=sl.Taylor())
     filters["GaussianFilter-nanoseconds"].advance(Y[:3], time=2**60 + 1 + 1024 * np.arange(3))
     small = sl.BNN([2, 2, 1], seed=0)
     layers = [sl.Conv(2, 2), sl.AvgPool(2), 1]
