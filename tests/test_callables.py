@@ -40,6 +40,11 @@ def test_a_callable_that_turns_random_later_warns():
         sl.EKF(model).filter(np.ones((30, 2)))
 
 
+def test_a_simulation_may_draw_its_own_noise():
+    states, _ = model_with(f=jitter, Q=0).simulate(np.arange(300), seed=0)
+    assert np.diff(states, axis=0).std() == pytest.approx(0.01, rel=0.15)
+
+
 def test_samples_may_draw_their_own_step_but_not_their_measurement():
     result = sl.EnKF(model_with(f=jitter), members=200, seed=0).filter(Y)
     np.testing.assert_allclose(result.mean, sl.KF(model_with()).filter(Y).mean, atol=0.4)

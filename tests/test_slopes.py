@@ -5,6 +5,7 @@ import pytest
 from scipy.integrate import odeint
 
 import statlin as sl
+from statlin.estimators import search
 from statlin.filterpy import Adapter
 
 W = np.array([[0.9, -0.4], [0.3, 0.8]])
@@ -53,7 +54,7 @@ def test_a_rounded_term_is_seen_beside_an_exact_one():
         np.testing.assert_allclose(found, np.eye(2) + 0.1 * wave_slope(x), atol=1e-3)
 
 
-@pytest.mark.parametrize("std", [0, 0.01, 1, 100])
+@pytest.mark.parametrize("std", [0, 0.01, 1, 10, 100])
 def test_map_coordinates_cast_to_float32(std):
     for x in POINTS:
         offset = x + np.array([300, 400])
@@ -145,3 +146,15 @@ def test_a_noisy_slope_does_not_depend_on_what_came_before():
     ekf = sl.EKF(model)
     ekf.filter(SWING[::-1])
     np.testing.assert_array_equal(ekf.filter(SWING).mean, sl.EKF(model).filter(SWING).mean)
+
+
+def test_the_search_in_tune_steps_above_a_likelihoods_noise():
+    summit, std = np.array([0.7, -1.2]), np.array([0.1, 0.3])
+
+    def loglik(point):
+        return -0.5 * np.sum(((point - summit) / std) ** 2) + 1e-3 * np.sin(1e9 * point @ [1, 0.37])
+
+    found = search.maximise(loglik, np.zeros(2), np.zeros(2, dtype=bool), 100)
+    assert found.converged
+    np.testing.assert_allclose((found.point - summit) / std, 0, atol=0.1)
+    np.testing.assert_allclose(np.sqrt(np.diag(found.cov)), std, rtol=0.05)
