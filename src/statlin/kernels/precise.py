@@ -65,7 +65,7 @@ class Rescue:
         return context
 
     def values(self) -> None:
-        for i in np.flatnonzero(~np.isfinite(self.value)):
+        for i in np.flatnonzero(~np.isfinite(self.value)).tolist():
             with suppress(ArithmeticError, ValueError):
                 expression = self.expressions[i]
                 self.value[i] = float(self._evaluate(expression, self._point(expression)))
