@@ -14,8 +14,6 @@ from statlin.gaussian import Gaussian
 from statlin.kernels import differences, linalg, maps, status
 from statlin.kernels.callbacks import Callbacks
 
-store = returns.store
-
 
 class Explorer:
     """Calls a map's function at points of our own choosing, to learn about its noise."""
