@@ -144,7 +144,8 @@ class Gaussian(Immutable, Printable):
 
 def check_matrix_size(name: str, value: Any) -> None:
     """Refuse to copy a huge matrix. A broadcast or mapped one has cost its owner nothing yet."""
-    if len(shape := getattr(value, "shape", ())) > 1:
+    shape: tuple[int, ...] = getattr(value, "shape", ())
+    if len(shape) > 1:
         rows, columns = shape[-2:]
         checks.check_size(f"{name} of shape {shape}", rows * columns, "use fewer entries")
 
