@@ -135,6 +135,23 @@ def test_a_labelled_column_vector_is_read_by_name():
     same(kf.z, [1, 2])
 
 
+@pytest.mark.parametrize("kind", ["kf", "ekf", "ukf", "wrap"])
+def test_filterpy_states_and_covariances_are_read_by_name(kind):
+    named, plain = (
+        wrap(sl.KF(MODEL)) if kind == "wrap" else getattr(Adapter(MODEL), kind)() for _ in range(2)
+    )
+    cov = pd.DataFrame([[9.0, 1], [1, 2]], ["y", "x"], ["y", "x"])
+    ordered = np.array([[2.0, 1], [1, 9]])
+    for kf, mean, matrix in ((named, cov["y"], cov), (plain, ordered[1], ordered)):
+        kf.x, kf.P = mean, matrix
+        if kind != "wrap":
+            kf.Q = matrix
+        kf.predict(u=[3, 4])
+        kf.update([1, 2], R=matrix)
+    same(named.x, plain.x)
+    same(named.P, plain.P)
+
+
 def test_xarray_says_which_axis_is_which():
     kf = sl.KF(sl.constant_velocity(["x", "y"], Qc=1, R=1))
     stamps = pd.date_range("2024", periods=6, freq="10s")

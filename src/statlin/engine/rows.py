@@ -1,6 +1,5 @@
 """Rows of data as the driver takes them."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,12 +17,6 @@ class Rows(NamedTuple):
     numbers: Indices
     u: Array
     y: Array
-
-
-def by_name(value: Any, names: Sequence[Any]) -> Any:
-    """A DataFrame's columns, or a Series' entries, in the order of `names` if it has them all."""
-    is_labelled = labels.is_pandas(value, "DataFrame", "Series") and len(names)
-    return value[list(names)] if is_labelled and set(names) <= set(value.keys()) else value
 
 
 def check_order(time: Array, start: float) -> None:

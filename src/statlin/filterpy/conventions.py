@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from statlin import checks, labels
+from statlin import axes, checks, labels
 from statlin.checks import Array
 from statlin.estimators import data as reading
 from statlin.models.state_space import StateSpace
@@ -28,6 +28,16 @@ def flat_state(model: StateSpace, name: str, x: Any) -> Any:
 def flat_outputs(model: StateSpace, z: Any, sensor: str | None = None) -> Any:
     k = None if sensor is None or labels.is_plain(z) else model._sensor_index(sensor)
     return flat("z", reading.in_order(model, z, k, is_row=True))
+
+
+def square(model: StateSpace, name: str, matrix: Any) -> Any:
+    """R in the order of the outputs, or P or Q in that of the states, if it has names."""
+    if labels.is_plain(matrix):
+        return matrix
+    if name == "R":
+        is_unnamed = all(sensor.outputs is None for sensor in model._sensors.values())
+        return axes.square_in_order(name, matrix, model.outputs, is_unnamed)
+    return axes.square_in_order(name, matrix, model.states, labels.are_numbered(model.states, "x"))
 
 
 def like(x: Any, vector: Array) -> Array:

@@ -15,7 +15,7 @@ except ImportError as error:
 from statlin import checks, gaussian, labels
 from statlin.checks import Array
 from statlin.estimators import data as reading
-from statlin.filterpy.conventions import flat_outputs, like, step_input
+from statlin.filterpy.conventions import flat_outputs, like, square, step_input
 from statlin.filterpy.maps import PartMap
 from statlin.gaussian import Gaussian
 from statlin.models.noise import as_matrix
@@ -59,6 +59,8 @@ class Host:
     def _follow(self, name: str, value: Array) -> Array:
         """A matrix that changes is replaced, never written, since the user may have kept it."""
         held = getattr(self, name)
+        if name in ("Q", "R"):
+            held = square(self._adapter.model, name, held)
         if name in self._ours and np.array_equal(held, self._ours[name]):
             if not np.array_equal(held, value):
                 self._ours[name] = value.copy()
@@ -78,6 +80,10 @@ class Host:
                 self._refuse(name)
 
     def _mean(self) -> Array:
+        """Every step starts here, so filterpy never sees an x or P that was assigned with names."""
+        self.P = square(self._adapter.model, "P", self.P)
+        if not labels.is_plain(self.x):
+            self.x = like(self.x, self._adapter._state(self.x))
         if not np.isfinite(self.P).all():
             raise ValueError(
                 "filterpy needs a finite P; assign one, or give the model such a prior"
@@ -85,7 +91,8 @@ class Host:
         return self._adapter._state(self.x)
 
     def _belief(self) -> Gaussian:
-        P = as_matrix("P", self.P, len(x := self._mean()))
+        x = self._mean()
+        P = as_matrix("P", self.P, len(x))
         return gaussian.assemble(gaussian.Parts(x, cov=(P + P.T) / 2))
 
     def _dynamics(self, u: Any, dt: Any) -> tuple[PartMap, Any]:
@@ -94,12 +101,13 @@ class Host:
 
     def _process_noise(self, Q: Any, dynamics: PartMap) -> Array:
         if Q is not None and Q is not self.Q:
-            return as_matrix("Q", Q, len(self.x))
+            return as_matrix("Q", square(self._adapter.model, "Q", Q), len(self.x))
         return self._follow("Q", self._adapter._step_noise(self._adapter._state(self.x), dynamics))
 
     def _sensor_noise(self, R: Any, sensors: list[PartMap]) -> Array:
         if R is not None and R is not self.R:
-            return as_matrix("R", R, len(self._adapter.model.outputs))
+            model = self._adapter.model
+            return as_matrix("R", square(model, "R", R), len(model.outputs))
         x = self._adapter._state(self.x)
         return self._follow("R", block_diag(*(sensor.noise(x) for sensor in sensors)))
 

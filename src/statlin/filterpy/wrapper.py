@@ -10,7 +10,14 @@ import numpy as np
 from statlin import checks, gaussian
 from statlin.checks import Array
 from statlin.estimators.filters import GaussianFilter
-from statlin.filterpy.conventions import flat_input, flat_outputs, flat_state, like, step_input
+from statlin.filterpy.conventions import (
+    flat_input,
+    flat_outputs,
+    flat_state,
+    like,
+    square,
+    step_input,
+)
 from statlin.gaussian import Gaussian
 
 OF_THE_MODEL = ("F", "B", "H", "Q", "R", "alpha")
@@ -90,6 +97,7 @@ class Wrapped:
         """What was not edited stays as the filter holds it, so a factor keeps its precision."""
         x = checks.as_vector("x", flat_state(self.filter.model, "x", self.x), self.dim_x)
         now = self.filter.state
+        self.P = square(self.filter.model, "P", self.P)
         is_moved = not np.array_equal(x, self._shown.mean)
         mean = x if is_moved else now.mean
         if not np.array_equal(self.P, self._shown.cov):
