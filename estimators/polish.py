@@ -7,11 +7,11 @@ record's first state, in coordinates in which their prior is white.
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from statlin import checks, gaussian
+from statlin import checks, gaussian, interrupts
 from statlin.backend import Indices
 from statlin.checks import Array, StepError
 from statlin.engine.engine import Engine
@@ -23,6 +23,8 @@ from statlin.estimators.passes import Record, unknowns_in
 from statlin.gaussian import Gaussian, Parts
 from statlin.kernels import free_run
 from statlin.rules import Taylor
+
+T = TypeVar("T")
 
 STRETCH = 512  # rows whose slopes are held at once
 TRIALS = 12  # of one step, each with more damping
@@ -94,7 +96,7 @@ class _Coordinates:
         size = np.linalg.norm(self.basis, axis=0)
         size[size == 0] = 1.0
         scaled = (self.basis / size).T, (x - self.mean) / size
-        return np.asarray(np.linalg.lstsq(*scaled, rcond=None)[0])
+        return np.asarray(_cubic(lambda: np.linalg.lstsq(*scaled, rcond=None), len(x))[0])
 
     def at(self, xi: Array) -> Array:
         return np.asarray(self.mean + xi @ self.basis)
@@ -177,7 +179,7 @@ class Polisher:
                 b += errors[rows].ravel() @ lines
                 kept[rows] = J[: len(kept)]
             basis, where = self._basis(k)
-            found.curvature[np.ix_(where, where)] += basis @ A @ basis.T
+            found.curvature[np.ix_(where, where)] += _in_basis(A, basis)
             found.pull[where] += basis @ b
             found.slopes.extend([kept.reshape(-1, len(state))] * int(is_kept))
         if not np.isfinite(found.curvature).all():
@@ -204,8 +206,8 @@ class Polisher:
         """A damped step that follows the valley's curve (Transtrum's geodesic acceleration), and
         the gain that it promises. None if the curve is too tight for a step of this length."""
         damped: Any = linear.curvature + np.diag(damping)
-        move: Any = np.linalg.solve(damped, linear.pull)
-        turn = np.linalg.solve(damped, self._bend(linear, move)) / 2
+        move = _solve(damped, linear.pull)
+        turn = _solve(damped, self._bend(linear, move)) / 2
         if not damping @ turn**2 <= TIGHTEST**2 * (damping @ move**2):
             return None
         return move + turn, float(move @ (linear.pull + damping * move))
@@ -246,9 +248,12 @@ class Polisher:
         prior, block = np.diag(self.ridge), self.blocks[0]
         curvature = prior + (curvature - prior) / max(self.share * persistence(self.fit), 1.0)
         size = np.sqrt(np.diagonal(curvature)) + 1e-300
-        values, vectors = np.linalg.eigh(curvature / np.outer(size, size))
+        values, vectors = _cubic(
+            lambda: np.linalg.eigh(curvature / np.outer(size, size)), len(size)
+        )
         root = (vectors / np.sqrt(values.clip(1e-15)) / size[:, None])[self.places[0]]
-        parts = Parts(self.fit.values, sources=root.T @ block.basis, rule=Taylor())
+        sources = _cubic(lambda: root.T @ block.basis, len(root))
+        parts = Parts(self.fit.values, sources=sources, rule=Taylor())
         return gaussian.assemble(parts)
 
 
@@ -257,3 +262,16 @@ def persistence(fit: Fit) -> float:
     correlation = autocorrelation(np.nan_to_num(np.vstack(fit.residuals)))
     lasting = np.cumprod(correlation > 0, axis=0)
     return float(max(np.max(2 * np.sum(correlation * lasting, axis=0) - 1), 1.0))
+
+
+def _cubic(algebra: Callable[[], T], size: int) -> T:
+    """On thousands of weights such algebra takes seconds, during which Ctrl-C must be heard."""
+    return interrupts.aside_numpy(algebra, size**3 / 2)
+
+
+def _solve(A: Array, b: Array) -> Array:
+    return np.asarray(_cubic(lambda: np.linalg.solve(A, b), len(b)))
+
+
+def _in_basis(A: Array, basis: Array) -> Array:
+    return _cubic(lambda: basis @ A @ basis.T, len(A))
