@@ -54,7 +54,9 @@ def design(name):
     if name == "powers":
         X = np.vander(t / 400, 10, increasing=True)
     elif name == "raw powers":
-        X = np.vander(t + 1, 6)
+        X = np.vander(t + 1, 9)
+    elif name == "bumps":  # whose tails are as small as numbers get
+        X = np.exp(-(((t[:, None] - np.linspace(0, 400, 20)) / 18) ** 2))
     elif name == "seasons":
         X = seasons(t, (365.25, 29.5), 5)
     elif name == "collinear at first":
@@ -71,6 +73,7 @@ def design(name):
 DESIGNS = [
     "powers",
     "raw powers",
+    "bumps",
     "seasons",
     "collinear at first",
     "faint at first",
@@ -84,7 +87,7 @@ def test_regression_is_least_squares(form, name):
     f, fit = sl.KF(regression(X), form=form), least_squares(X, y)
     filtered, smoothed = f.filter(y), f.smooth(y)
     agree(filtered.mean[-1], filtered.cov[-1], fit)
-    agree(filtered.mean[299], filtered.cov[299], least_squares(X[:300], y[:300]))
+    agree(filtered.mean[379], filtered.cov[379], least_squares(X[:380], y[:380]))
     agree(smoothed.mean, smoothed.cov, fit)
     assert [filtered.loglik, smoothed.loglik] == pytest.approx([fit.loglik] * 2, abs=1e-5)
     assert np.nansum(filtered.nis) == pytest.approx(np.nansum((y - X @ fit.mean) ** 2), abs=1e-5)
@@ -235,6 +238,17 @@ def test_modes(form):
     found, logliks = bank.filter(y), [least_squares(X, y, R).loglik for R in noises]
     assert -np.diff(np.log(found.modes[-1])) == pytest.approx(-np.diff(logliks), abs=1e-5)
     assert found.loglik == pytest.approx(np.logaddexp(*logliks) - math.log(2), abs=1e-5)
+
+
+def test_modes_after_a_burst_of_tiny_steps():
+    time, y = TIMES["burst"], np.random.default_rng(8).normal(size=24)
+    prior = sl.Gaussian(np.zeros(5), np.inf)
+    model = sl.StateSpace(
+        sl.Continuous(np.eye(5, k=1), Qc=0), sl.Sensor(np.eye(5)[0], R=1), prior=prior
+    )
+    found = sl.IMM([sl.KF(model)] * 2, transition=[[0.9, 0.1], [0.2, 0.8]]).filter(y, time=time)
+    X = np.vander(time - time[-1], 5, increasing=True) / [1, 1, 2, 6, 24]
+    agree(found.mean[-1], found.cov[-1], least_squares(X, y))
 
 
 def test_tuning_finds_the_unbiased_variance():

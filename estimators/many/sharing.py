@@ -9,6 +9,7 @@ import numpy as np
 from statlin import checks
 from statlin.backend import Indices
 from statlin.checks import Array
+from statlin.engine import sizes
 from statlin.engine.engine import Engine
 from statlin.engine.plan import addresses
 from statlin.engine.rows import Rows, single_steps
@@ -112,7 +113,10 @@ def _followers(core: Core, t0: float, table: Table, leader: int, smooths: bool) 
 
 def _lead(core: Core, t0: float, rows: Rows, inputs: int, smooths: bool) -> Lead | None:
     model, (length, outputs) = core.model, rows.y.shape
-    stepped, places = single_steps(rows, t0, model._system.period)
+    period = model._system.period
+    if period and rows.time[-1] - np.fmin(t0, rows.time[0]) > MOST_STEPS * period:
+        return None
+    stepped, places = single_steps(rows, t0, period)
     with looping.lend(core, smooths) as engine:
         n, total = engine.layout.size, engine.layout.total
         each = (
@@ -154,7 +158,8 @@ def _as_leading(run: smoother.Smoothing, script: sharing.Script) -> sharing.Lead
 def _follow(lead: Lead, table: Table, y: Array, chosen: Indices, n_jobs: int | None) -> Found:
     split, script, n = table.split, lead.script, lead.covs.shape[1]
     count, rows, lanes = len(table.suspects), len(table.y), min(LANES, len(chosen) + 3 & -4)
-    checks.check_size(f"a result of {rows} rows", rows * n / 4, "take fewer series at a time")
+    advice = "take fewer series at a time"
+    checks.check_size(f"a result of {rows:,} rows", rows * (n + 1), advice, sizes.RESULT_BYTES)
     # One block, which the allocator keeps for the next call. New pages cost more than filtering.
     block = np.empty(rows * (n + 1))
     means, nis = block[rows:].reshape(rows, n), block[:rows]

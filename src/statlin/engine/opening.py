@@ -20,6 +20,7 @@ def _addresses(*stages: Stage[Update] | Stage[Step] | Stage[Prediction]) -> Addr
 def new_ledger(state: State, shown: Belief, is_root: bool, is_patient: bool) -> Ledger:
     """The ledger that lies in this state. `is_root` is the form that takes over from it."""
     count, total = state.flat.shape
+    limit = ROOT_LIMIT if is_root else DENSE_LIMIT
     belief = Belief(size=shown.size, is_root=True, mean=state.ledger[0])
     belief.flat = state.ledger[1 : 1 + count]
     belief.spread = state.ledger[1 + count :]
@@ -29,11 +30,13 @@ def new_ledger(state: State, shown: Belief, is_root: bool, is_patient: bool) -> 
         shown=shown,
         equations=state.ledger_information[:count],
         terms=state.ledger_information[count:, :count],
-        limit=ROOT_LIMIT if is_root else DENSE_LIMIT,
+        limit=limit,
+        vagueness=limit,
         patience=PATIENCE if is_patient else 0,
         refresh=ledger.refresh.address,
         settle=driver.settle.address,
         root=np.zeros((count, count)),
+        targets=np.zeros(count),
         estimate=np.zeros(count),
         stds=np.zeros(count),
         sources=np.zeros((count, total)),

@@ -13,6 +13,7 @@ from statlin.kernels.status import FAR_START, OK, OUT_OF_DOMAIN
 from statlin.kernels.steps import Prediction, Step, Update
 from statlin.kernels.update import LOG_2PI
 
+FAINT = 1e-75  # a smaller effect on an output is none, since dividing by it could overflow
 MARGIN = 100.0  # a sum has cancelled if it is within this many times the precision of its terms
 
 
@@ -71,7 +72,7 @@ def _best_output(step: Update) -> int:
 @kernel
 def rotate_cleanly(top: Vector, row: Vector, j: int, precision: float) -> None:
     """Rotate two flat sources so that only `top` reaches entry j."""
-    r = math.sqrt(top[j] ** 2 + row[j] ** 2)
+    r = math.hypot(top[j], row[j])
     cos, sin = top[j] / r, row[j] / r
     for i in range(len(top)):
         a, b = top[i], row[i]
@@ -100,8 +101,9 @@ def resolve(step: Update) -> int:
     flat, sources, verdict = step.flat_sources, step.sources, step.verdict
     map_flat(step, flat, 0)
     for j in range(len(step.y)):
-        for k in range(len(flat) if math.isnan(step.y[j]) else 0):
-            flat[k, j] = 0.0
+        for k in range(len(flat)):
+            if math.isnan(step.y[j]) or abs(flat[k, j]) < FAINT:
+                flat[k, j] = 0.0
         step.unbounded[j] = column_norm(flat, j) > 0.0
     for _ in range(len(step.y)):
         j = _best_output(step)

@@ -8,7 +8,7 @@ ordinary size, and least squares equations R δ ≈ q, to which a weak row only 
 import math
 
 from statlin.backend import Matrix, Vector, kernel, stage
-from statlin.kernels.diffuse import MARGIN, clean_sum, gather, rotate_cleanly
+from statlin.kernels.diffuse import FAINT, MARGIN, clean_sum, gather, rotate_cleanly
 from statlin.kernels.linalg import (
     RESIDUE,
     UNDERFLOW,
@@ -26,6 +26,8 @@ from statlin.kernels.linalg import (
 )
 from statlin.kernels.status import OK
 from statlin.kernels.steps import Ledger
+
+WIDEST = 1e60  # the largest deviation that is shown, so that no step can overflow
 
 
 @kernel
@@ -49,7 +51,7 @@ def enter(ledger: Ledger) -> float:
         if abs(row[k]) < UNDERFLOW:
             continue
         if top[k] == 0.0:
-            if abs(row[k]) <= MARGIN * ledger.precision * row_terms[k]:
+            if abs(row[k]) <= max(MARGIN * ledger.precision * row_terms[k], FAINT):
                 continue
             assign(top[k:], math.copysign(1.0, row[k]), row[k:])
             assign(top_terms[k:], 1.0, row_terms[k:])
@@ -122,41 +124,59 @@ def _separate(ledger: Ledger) -> None:
 
 
 @kernel
-def solve(ledger: Ledger) -> float:
-    """Fill in `root`, `estimate`, `stds` and `condition`, and return log det R."""
-    _separate(ledger)
-    root, count, log_det = ledger.root, len(ledger.root), 0.0
+def _estimate(ledger: Ledger) -> bool:
+    """Solve `root` δ = `targets`, and say whether every deviation is in range."""
+    root, count, is_in_range = ledger.root, len(ledger.root), True
     column = ledger.row[:count]
     ledger.condition = 0.0
     for k in range(count):
-        ledger.estimate[k] = ledger.equations[k, count]
         fill(column, 0.0)
         column[k] = 1.0
         solve_lower(root[k:, k:], column[k:])
         ledger.stds[k] = math.sqrt(dot(column, column))
-        if root[k, k] != 0.0:
-            log_det += math.log(abs(root[k, k]))
-            inflation = ledger.stds[k] * math.sqrt(column_dot(root, k, k))
-            ledger.condition = max(ledger.condition, inflation)
+        is_in_range &= ledger.stds[k] < WIDEST
+        inflation = ledger.stds[k] * math.sqrt(column_dot(root, k, k))
+        ledger.condition = max(ledger.condition, inflation)
+    assign(ledger.estimate, 1.0, ledger.targets)
     solve_upper(root, ledger.estimate)
-    return log_det
+    return is_in_range
 
 
 @kernel
 def damp(ledger: Ledger, share: float) -> None:
-    """After `solve`: shrink the estimate where R is weaker than that share of its columns."""
+    """Solve again with a faint prior on what has been seen: that share of each column of R.
+
+    The ledger's own equations stay as they are.
+    """
     root, damped, row, count = ledger.root, ledger.damped, ledger.row, len(ledger.root)
     for k in range(count):
         assign(damped[k][:count], 1.0, root[k])
-        damped[k, count] = ledger.equations[k, count]
+        damped[k, count] = ledger.targets[k]
     damped[count, count] = 0.0
     for k in range(count):
-        fill(row, 0.0)
-        row[k] = share * math.sqrt(column_dot(root, k, k))
-        absorb(damped, row, row[:0])
+        if root[k, k] != 0.0:
+            fill(row, 0.0)
+            row[k] = share * math.sqrt(column_dot(root, k, k)) + 1 / WIDEST
+            absorb(damped, row, row[:0])
+    copy(root, damped)
     for k in range(count):
-        ledger.estimate[k] = damped[k, count]
-    solve_upper(damped[:count, :count], ledger.estimate)
+        ledger.targets[k] = damped[k, count]
+    _estimate(ledger)
+
+
+@kernel
+def solve(ledger: Ledger) -> float:
+    """Fill in `root`, `estimate`, `stds` and `condition`, and return log det R."""
+    _separate(ledger)
+    root, log_det = ledger.root, 0.0
+    for k in range(len(root)):
+        ledger.targets[k] = ledger.equations[k, len(root)]
+        if root[k, k] != 0.0:
+            log_det += math.log(abs(root[k, k]))
+    if not _estimate(ledger):
+        damp(ledger, 0.0)
+        ledger.condition = math.inf
+    return log_det
 
 
 @kernel

@@ -11,6 +11,9 @@ from statlin.kernels.status import OK, UNMIXED
 from statlin.kernels.steps import Prediction, Update, run_all
 
 PATIENCE = 100  # rows, beyond one for each state, that a diffuse prior may take to be resolved
+VAGUENESS = (
+    1e12  # waiting delays the mixing, so modes wait only when nearly all digits are at stake
+)
 
 
 class Mode(Struct):
@@ -63,8 +66,8 @@ def _wake(bank: Bank, j: int) -> Mode:
     for k in range(len(mode.inputs)):
         run.plan.given.u[k] = given.u[mode.inputs[k]]
     fill(run.y[0], math.nan)
-    if len(run.opening.belief.flat):  # when the modes begin to mix must not depend on units
-        run.opening.prediction.ledger.patience = 0
+    if len(run.opening.belief.flat):
+        run.opening.prediction.ledger.vagueness = VAGUENESS
     return mode
 
 

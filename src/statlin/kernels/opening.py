@@ -23,12 +23,26 @@ from statlin.kernels.ledger import (
     solve,
     take_out,
 )
-from statlin.kernels.linalg import add, assign, clear, dot, fill, sum_of_squares, wrap, wrapped
+from statlin.kernels.linalg import (
+    UNDERFLOW,
+    add,
+    assign,
+    clear,
+    dot,
+    fill,
+    sum_of_squares,
+    wrap,
+    wrapped,
+)
 from statlin.kernels.status import OK
 from statlin.kernels.steps import Ledger, Prediction, Step, Update, run_all, variance
 from statlin.kernels.update import LOG_2PI
 
 DAMPING = 1e-4  # keeps a point to linearize about within 1e4 noise deviations of the data's range
+UNREVIEWED = 1e300  # finite, as a saved state must be
+LOG_2 = math.log(2)
+TANGLED = 30.0  # a condition number that a quadratic trend stays under
+STEEP = 5.0  # extra bits in det R from doubling the rows; a polynomial of degree p gains p(p + 1)/2
 MOST_CANCELLED = 1e7  # the ratio of a state's terms in δ to its deviation that the ledger can bear
 
 
@@ -202,24 +216,53 @@ def _fuse(twin: TwinUpdate) -> None:
 
 
 @kernel
+def _widest(ledger: Ledger) -> float:
+    widest = 0.0
+    for k in range(len(ledger.stds)):
+        widest = max(widest, ledger.stds[k])
+    return widest
+
+
+@kernel
+def _review(ledger: Ledger) -> None:
+    """Whenever the updates have doubled, note whether δ gained more than the usual factor of √2."""
+    progress, count = ledger.progress, len(ledger.stds)
+    if progress.idle == 0:  # a new direction, so there is nothing to compare with
+        progress.narrowing = progress.sharpening = UNREVIEWED
+    elif progress.updates >= 2 * progress.reviewed:
+        progress.narrowing = progress.widest / max(_widest(ledger), UNDERFLOW)
+        progress.sharpening = (progress.log_det - progress.reviewed_log_det) / LOG_2 - count / 2
+    else:
+        return
+    progress.reviewed = progress.updates
+    progress.reviewed_log_det = progress.log_det
+    progress.widest = _widest(ledger)
+
+
+@kernel
 def _is_vague(twin: TwinUpdate) -> bool:
     """Whether δ is known far less well than the outputs, in the model's own units.
 
     That is harmless unless later rows see δ far more strongly, as after a burst of tiny steps.
-    It only prolongs the start, so no result depends on those units.
+    It only prolongs the start, so a single filter's results do not depend on those units.
     """
-    ledger, progress, noise, widest = twin.ledger, twin.ledger.progress, math.inf, 0.0
+    ledger, progress, noise = twin.ledger, twin.ledger.progress, math.inf
     for j in range(len(twin.y)):
         if twin.joint[j, j] != 0.0:
             noise = min(noise, twin.joint[j, j])
-    for k in range(len(ledger.stds)):
-        widest = max(widest, ledger.stds[k])
-    if progress.updates >= 2 * progress.reviewed:
-        # Twice as many rows of the same kind would narrow δ by only √2.
-        progress.is_narrowing = 1.0 if 2 * widest < progress.widest else 0.0
-        progress.reviewed, progress.widest = progress.updates, widest
-    may_wait = progress.updates < ledger.patience or progress.is_narrowing != 0.0
-    return bool(ledger.patience > 0 and may_wait and widest > ledger.limit * noise)
+    may_wait = progress.updates < ledger.patience or progress.narrowing > 2.0
+    return bool(ledger.patience > 0 and may_wait and _widest(ledger) > ledger.vagueness * noise)
+
+
+@kernel
+def _is_sharpening(ledger: Ledger) -> bool:
+    """Whether a smoother's later rows will shrink δ by many digits, as for a high polynomial.
+
+    Its backward pass would lose those digits in the early rows.
+    """
+    is_smoothed = len(ledger.shown.mean) > ledger.shown.size
+    is_steep = ledger.condition > TANGLED and ledger.progress.sharpening > STEEP
+    return bool(ledger.patience > 0 and is_smoothed and is_steep)
 
 
 @kernel
@@ -253,7 +296,7 @@ def _may_close(ledger: Ledger, is_vague: bool) -> bool:
     shown = ledger.shown
     if _is_outgrown(ledger):
         return True
-    if is_vague:
+    if is_vague or _is_sharpening(ledger):
         return False
     is_sound = ledger.condition <= ledger.limit
     if ledger.progress.idle > 2 * len(ledger.stds) + 10:  # the rest may never be seen
@@ -292,7 +335,7 @@ def _open(ledger: Ledger) -> None:
     clear(ledger.terms)
     progress.is_open = 1.0
     progress.leads = progress.updates = progress.idle = progress.log_det = 0.0
-    progress.most_cancelled = progress.records = progress.reviewed = progress.widest = 0.0
+    progress.most_cancelled = progress.records = progress.reviewed = 0.0
 
 
 @kernel
@@ -306,20 +349,24 @@ def _follow(step: OpeningUpdate) -> int:
     status = run_all(twin.condition, twin)
     log_det = solve(ledger)
     find_sources(ledger)
+    log_det_change = log_det - progress.log_det
+    progress.log_det = log_det
+    progress.updates += 1
+    progress.idle = 0.0 if twin.verdict.resolved else progress.idle + 1
+    _review(ledger)
     is_vague = _is_vague(twin)
+    if _is_sharpening(ledger) and progress.sharpening < UNREVIEWED:
+        progress.was_needed = 1.0
     disagrees = twin.verdict.resolved != step.verdict.resolved
     if is_vague or disagrees or ledger.condition > ledger.limit:
         progress.leads = progress.was_needed = 1.0
     if progress.leads:
         show(ledger)
         if step.verdict.weight == 1.0:  # else the verdict is about another noise than was used
-            _report(step, log_det - progress.log_det)
+            _report(step, log_det_change)
     if step.check_start and step.verdict.resolved:
         status = status or _check_start(step)
     _turn_together(ledger)
-    progress.log_det = log_det
-    progress.updates += 1
-    progress.idle = 0.0 if twin.verdict.resolved else progress.idle + 1
     if _may_close(ledger, is_vague):
         progress.is_open = 0.0
     return status

@@ -50,9 +50,11 @@ class Standing(Struct):
     log_det: float  # of R
     most_cancelled: float  # see `opening._is_outgrown`
     records: float
-    reviewed: float  # see `opening._is_vague`
-    widest: float
-    is_narrowing: float
+    reviewed: float  # `updates` at the last review; see `opening._review`
+    reviewed_log_det: float
+    widest: float  # δ's largest deviation then
+    narrowing: float  # the factor by which that had shrunk since the review before
+    sharpening: float  # and the bits that det R had gained beyond the usual
 
 
 class Ledger(Struct):
@@ -65,11 +67,13 @@ class Ledger(Struct):
     shown: Belief  # the plan's own
     precision: float
     limit: float  # on the condition that a covariance can take over
-    patience: int
+    vagueness: float  # δ's deviation, over the noise's, from which a start waits for stronger rows
+    patience: int  # and for how many updates
     refresh: Address
     settle: Address
     table: Matrix  # `solve` leaves [A, Rᵀ] here, for a δ whose unseen entries are in no equation,
     root: Matrix  # that R,
+    targets: Vector  # q,
     estimate: Vector  # R⁻¹ q,
     stds: Vector  # its deviations,
     condition: float  # and the most that another entry's uncertainty inflates one
