@@ -103,7 +103,9 @@ def test_a_state_part_that_a_file_predates_starts_afresh(edited, monkeypatch):
 
     with pytest.raises(ValueError, match="'u'"):
         edited("UKF", without_input)
-    monkeypatch.setattr(streams, "OPTIONAL", {"u"})  # as if it had been added since
+    monkeypatch.setattr(
+        streams, "OPTIONAL", {*streams.OPTIONAL, "u"}
+    )  # as if it had been added since
     older, whole = edited("UKF", without_input), sl.load(SAVED / "UKF.npz")
     with pytest.raises(ValueError, match="push"):  # no input is held
         older.predict()

@@ -263,12 +263,12 @@ def test_a_callable_sensor():
     n = X.shape[1]
     model = sl.StateSpace(
         sl.Discrete(np.eye(n), Q=0),
-        sl.Sensor(lambda x, u: [u @ x], R=1),
+        sl.Sensor(lambda x, u: [u @ x], R=1, jacobian=lambda x, u: [u]),
         prior=sl.Gaussian(np.zeros(n), np.inf),
         inputs=[f"u{k}" for k in range(n)],
     )
     found = sl.EKF(model).smooth(y, u=X)
-    agree(found.mean, found.cov, least_squares(X, y), 1e-3)
+    agree(found.mean, found.cov, least_squares(X, y))
 
 
 @pytest.mark.parametrize("rule", [sl.Gate(0.9999), sl.Huber(0.99), sl.StudentT(4)])

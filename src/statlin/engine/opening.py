@@ -1,5 +1,7 @@
 """Gives the steps of a diffuse start their ledger, and their twins that work on it."""
 
+from typing import Any
+
 import numpy as np
 
 from statlin.backend import Addresses
@@ -13,7 +15,7 @@ ROOT_LIMIT, DENSE_LIMIT = 1e5, 1e3
 PATIENCE = 1000  # updates for which a vague start waits for stronger rows
 
 
-def _addresses(*stages: Stage[Update] | Stage[Step] | Stage[Prediction]) -> Addresses:
+def _addresses(*stages: Stage[Any]) -> Addresses:
     return np.array([stage.address for stage in stages], dtype=np.int64)
 
 
