@@ -94,7 +94,7 @@ def _mismatches(t: Array, y: Array, fit: Fit, unit: float, is_free: Mask, roundi
     and that of the rate.
     """
     chain, mirrored = Chain(t, fit, unit), Chain(-t[::-1], fit, unit)
-    added = chain.free * is_free
+    added = np.where(is_free, chain.free, 0.0)
     closed = trend_fit.closed_up(y, is_free)
     before = chain.filter(added, chain.free).filter(closed)
     after = mirrored.filter(added[::-1], chain.free).filter(closed[::-1])

@@ -50,7 +50,7 @@ def smooth(t: Array, values: Array, model: str) -> Trend:
 
 
 def _can_fit(t: Array, order: int) -> bool:
-    return len(t) >= order + 2 and np.count_nonzero(np.diff(t)) >= order
+    return len(t) >= order + 2 and int(np.count_nonzero(np.diff(t))) >= order
 
 
 def _copies(t: Array, y: Array) -> Mask:

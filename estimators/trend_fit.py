@@ -194,7 +194,9 @@ def _at(t: Array, y: Array, shape: Shape, pace: float, breaks: Breaks) -> Fit:
     if len(breaks.start):
         chain = Chain(t, Fit(math.nan, shape, pace, 1.0), usual_step(t))
         is_free = breaks.variances(t) > 0
-        result = chain.filter(chain.free * is_free, chain.free).filter(closed_up(y, is_free))
+        result = chain.filter(np.where(is_free, chain.free, 0.0), chain.free).filter(
+            closed_up(y, is_free)
+        )
         unknowns = _unknowns(chain.F[:, 0, 1], is_free)
         widening = unknowns / 2 * math.log(chain.free)
     else:
