@@ -11,6 +11,7 @@ from statlin.checks import Array
 from statlin.estimators.guard import new_guard, usual_at_first
 from statlin.estimators.innovation import Innovation
 from statlin.estimators.learner import as_noise, named_targets, of_unusual
+from statlin.estimators.memory import Memory
 from statlin.estimators.weights import Backup, Weights, choose_form
 from statlin.gaussian import Gaussian, Parts
 from statlin.kernels import guard, kbnn
@@ -43,6 +44,8 @@ class KBNN(Printable):
         self._weights = Weights(bnn, form)
         self._R, self._sequential = np.diag(noise).copy(), sequential
         self._usual = usual_at_first()
+        self._prior = bnn
+        self._memory = None if shape.is_linear else Memory(shape.inputs + shape.outputs, 1)
         self._input_names = bnn._input_names
         self._target_names: columns.Names = ()
 
@@ -57,12 +60,20 @@ class KBNN(Printable):
         targets = checks.as_vector("y", y, len(self._R))
         before = self._input_names, self._target_names
         self._backup.take()
+        mark = self._memory and self._memory.mark()
         try:
             self._input_names, self._target_names = input_names, target_names
-            return self._learn(x[None], targets)
+            innovation = self._learn(x[None], targets)
+            if self._memory and innovation.accepted:
+                self._memory.add(np.append(x, targets), np.abs(innovation.residual).mean())
+                if self._memory.review():
+                    self._recall(self._memory)
+            return innovation
         except BaseException:
             self._input_names, self._target_names = before
             self._backup.restore()
+            if self._memory and mark:
+                self._memory.go_back(mark)
             raise
 
     def predict(self, X: ArrayLike) -> Gaussian:
@@ -99,6 +110,26 @@ class KBNN(Printable):
         with np.errstate(over="ignore"):
             loglik = -0.5 * np.sum(np.log(2 * np.pi * variance) + residual**2 / variance)
         return of_unusual(residual, np.diag(variance), None, float(loglik), is_accepted)
+
+    def _recall(self, memory: Memory) -> None:
+        """If the kept samples have been forgotten, learn them again."""
+        X, Y = np.hsplit(memory.rows, [self._prior._architecture.inputs])
+        errors = self._errors(X, Y)
+        if not memory.is_forgotten(errors):
+            return
+        fresh = KBNN(self._prior, R=self._R)
+        fresh._usual[:] = self._usual
+        for k in np.random.default_rng(0).permutation(len(X)):
+            fresh._learn(X[k : k + 1], Y[k])
+        if (new_errors := fresh._errors(X, Y)).mean() < errors.mean():
+            errors = new_errors
+            self._weights.mean[:] = fresh._weights.mean
+            for ours, new in zip(self._weights.spreads(), fresh._weights.spreads(), strict=True):
+                ours[:] = new
+        memory.set_errors(errors)
+
+    def _errors(self, X: Array, Y: Array) -> Array:
+        return np.asarray(np.abs(Y - self._forward(X)[0]).mean(axis=1, keepdims=True))
 
     def _fuse(self, X: Array, y: Array, R: Array) -> None:
         run, outputs = self._run, len(y)

@@ -14,7 +14,8 @@ from statlin.checks import Array
 
 MOST_ROWS = 2000
 MOST_NUMBERS = 1_000_000
-FIRST_REVIEW = 64
+FIRST_REVIEW = 32
+FEWEST_NEW = 8  # rows between reviews
 WORSE = 1.2  # the growth in the kept rows' mean error that counts as forgetting
 
 
@@ -76,7 +77,8 @@ class Memory:
     def review(self) -> bool:
         """Whether a review is due, and finds the latest rows unlike the kept ones."""
         count = self.seen - self.reviewed
-        if count < 16 or self.seen < FIRST_REVIEW or count < min(self.seen, 2 * self.room) / 20:
+        due = max(FEWEST_NEW, min(self.seen, 2 * self.room) / 20)
+        if count < due or self.seen < FIRST_REVIEW:
             return False
         rows = self.rows
         shift = np.abs(self.recent / count - rows.mean(axis=0))

@@ -123,7 +123,9 @@ class ScaledLearners:
         if not memory.review() and not (memory.seen % 64 == 0 and self._is_stale()):
             return
         errors = self._errors(self.learners, self.scales, memory.rows)
-        if self._is_stale() or memory.is_forgotten(errors):
+        # While every row is kept, nothing is lost by starting again under scales that hold still.
+        should_hold = not self.held and memory.seen <= memory.room
+        if should_hold or self._is_stale() or memory.is_forgotten(errors):
             scales = self.running.copy()
             fresh = [
                 [learner._restarted(kept) for learner, kept in member]

@@ -141,10 +141,28 @@ def test_sorted_rows_end_with_a_good_fit(way):
     assert covered > 0.85
 
 
+def test_kbnn_does_as_well_on_sorted_rows():
+    X, y = wave(500)
+    order = np.argsort(X[:, 0])
+    error, covered = scores(updated(kbnn(), X[order], y[order]))
+    assert error < 1.5 * scores(updated(kbnn(), X, y))[0]
+    assert covered > 0.85
+
+
 def test_sorted_targets_do_not_blow_up_the_kronecker_form():
     X, y = wave(1500)
     order = np.argsort(y)
     assert scores(updated(learner(form="kronecker"), X[order], y[order]))[0] < 0.3
+
+
+def test_a_linear_model_keeps_up_with_its_scaling():
+    X, y = wave(500)
+    order = np.argsort(X[:, 1])
+    plane = np.linalg.lstsq(np.c_[X, np.ones(500)], y, rcond=None)[0]
+    model = BNNRegressor((), random_state=0).partial_fit(X[order], y[order])
+    fitted = X @ plane[:2] + plane[2]
+    at_a_corner = np.std(y - fitted) * np.sqrt(7 / 500)  # the plane's own standard error
+    assert np.abs(model.predict(X) - fitted).max() < 2 * at_a_corner
 
 
 def test_sorted_chunks_give_the_same_through_a_file(tmp_path):

@@ -173,15 +173,30 @@ def _write_kbnn(kbnn: KBNN) -> Fields:
         "R": kbnn._R,
         "sequential": bool(kbnn._sequential),
         "usual": _write_usual(kbnn._usual),
+        "prior": kbnn._prior,
+        "memory": kbnn._memory,
         "target_names": kbnn._target_names,
     }
 
 
 def _read_kbnn(
-    bnn: BNN, R: Any, sequential: bool, usual: Fields | None = None, target_names: Any = ()
+    bnn: BNN,
+    R: Any,
+    sequential: bool,
+    usual: Fields | None = None,
+    target_names: Any = (),
+    prior: BNN | None = None,
+    memory: Memory | None = None,
 ) -> KBNN:
     _check_room(bnn, "neuron", [block.C for block in bnn.weights._parts.blocks or ()])
     kbnn = KBNN(bnn, R=R, sequential=bool(sequential))
+    if prior is not None:
+        checks.check_type("prior", prior, BNN)
+        if prior.sizes != bnn.sizes:
+            raise ValueError("prior must have the sizes of bnn")
+        kbnn._prior = prior
+    _check_memory(memory, bnn._architecture.inputs + bnn._architecture.outputs, 1)
+    kbnn._memory = memory
     kbnn._target_names = read_names("target_names", target_names, bnn._architecture.outputs)
     if usual is not None:
         _fill_usual(kbnn._usual, **usual)
