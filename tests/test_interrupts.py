@@ -159,3 +159,10 @@ def test_tuning_is_interrupted():
     sl.KF(stepped()).filter(y)
     with interrupted():
         sl.tune(stepped(), y, time=[0, 1, 2, 3, HUGE])
+
+
+def test_linearizing_a_long_step_is_interrupted():
+    model = integrated()
+    model.linearize([0.1], dt=2)
+    with interrupted():
+        model.linearize([0.1], dt=HUGE)

@@ -151,3 +151,9 @@ def test_a_model_shares_nothing_with_its_caller():
     dynamics = sl.Discrete(1, Q=noise)
     noise[0][0] = 0
     assert dynamics.Q[0][0] == sympy.Symbol("dt")
+
+
+def test_an_xarray_matrix_is_read_by_name():
+    xarray = pytest.importorskip("xarray")
+    labelled = model(B=xarray.DataArray(frame(B, STATES, INPUTS)))
+    np.testing.assert_allclose(means(labelled), means(model()), rtol=1e-12)
