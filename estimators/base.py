@@ -4,13 +4,14 @@ import copy
 import math
 from collections.abc import Iterator
 from contextvars import ContextVar, copy_context
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from statlin import axes, checks, labels
+from statlin.caching import cached_property
 from statlin.checks import EXACT, Array
 from statlin.engine import rows, sizes, times
 from statlin.engine.engine import Records

@@ -2,10 +2,10 @@
 
 import dataclasses
 from contextlib import AbstractContextManager
-from functools import cached_property
 from typing import Any
 
 from statlin import gaussian
+from statlin.caching import cached_property
 from statlin.checks import Array
 from statlin.engine import sizes
 from statlin.engine.engine import Engine, Pool

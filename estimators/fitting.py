@@ -7,7 +7,7 @@ the noise and the prior's variances are re-estimated by MacKay's evidence update
 """
 
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from scipy.linalg import blas
 from threadpoolctl import ThreadpoolController
 
 from statlin import checks, gaussian
+from statlin.caching import cached_property
 from statlin.checks import Array, StepError
 from statlin.estimators.guard import weigh_each
 from statlin.estimators.inverse import invert

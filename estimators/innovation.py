@@ -1,11 +1,11 @@
 """How a measurement compared with its prediction."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any, SupportsIndex
 
 import numpy as np
 
+from statlin.caching import cached_property
 from statlin.checks import Array, Immutable, listed, read_only
 from statlin.engine.report import Report
 from statlin.kernels.steps import Verdict

@@ -1,12 +1,12 @@
 """The layer-by-layer algorithm, under its own name."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from statlin import checks, gaussian
+from statlin.caching import cached_property
 from statlin.checks import Array
 from statlin.estimators.guard import new_guard, usual_at_first
 from statlin.estimators.innovation import Innovation

@@ -3,12 +3,12 @@
 import dataclasses
 import math
 from collections.abc import Iterable
-from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
 
 from statlin import checks, gaussian
+from statlin.caching import cached_property
 from statlin.checks import Array
 from statlin.engine import sizes
 from statlin.engine.bank import BankEngine, BankLayout

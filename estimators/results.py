@@ -1,12 +1,12 @@
 """What `filter`, `smooth` and `advance` return."""
 
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from statlin import checks, labels
+from statlin.caching import cached_property
 from statlin.checks import Array, Immutable
 from statlin.engine import sizes, times
 from statlin.engine.engine import Records

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from statlin.backend import native, specialise
+from statlin.backend import specialise
 from statlin.backend.stages import bound
 from statlin.checks import Array
 from statlin.engine.engine import WORTH_SPECIALISING, Engine
@@ -158,8 +158,7 @@ class Stepper:
             if sys.platform == "linux":  # where priorities are by thread
                 with suppress(OSError):
                     os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), 19)
-            with native.LOCK:  # so that only the first of many like streams compiles
-                entries = [order() for order in orders]
+            entries = [order() for order in orders]
             self.move, self.measure = map(partial(bound, is_brief=True), entries, runs)
 
         with suppress(RuntimeError):  # no thread can start, as when Python is ending

@@ -2,12 +2,12 @@
 
 import copy
 import threading
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from statlin import checks, gaussian
+from statlin.caching import cached_property
 from statlin.checks import Array, StepError
 from statlin.estimators.guard import new_guard, usual_at_first
 from statlin.estimators.outliers import OutlierRule

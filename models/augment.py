@@ -2,14 +2,12 @@
 
 import dataclasses
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from statlin import checks, gaussian, rules
 from statlin.checks import Array
-from statlin.engine.system import System
 from statlin.gaussian import Gaussian
 from statlin.models.state_space import StateSpace
 from statlin.models.unknowns import FunctionBelief, Group, Term, Unknown, UnknownFunction, names_of
@@ -21,11 +19,10 @@ REOPENED = 0.1  # the share of its prior variance that an unknown regains when t
 class JointModel(StateSpace):
     """What `augment` returns. Its state is [states; constants; weights]."""
 
-    @cached_property
-    def _system(self) -> System:
+    def _reopening(self) -> Array:
         reopening = REOPENED * self.prior.std**2
         reopening[: len(self._names.states)] = 0.0
-        return super()._system._replace(reopening=reopening)
+        return reopening
 
     def _group(self, at: Gaussian) -> tuple[Group, rules.Rule]:
         at = gaussian.as_belief("at (a result's .final)", at, len(self.prior.mean))

@@ -1,8 +1,8 @@
 """The state-space model: dynamics, sensors and a prior, with the names that join them."""
 
+import difflib
 import inspect
-from collections.abc import Mapping
-from functools import cached_property
+from collections.abc import Iterable, Mapping
 from types import MappingProxyType
 from typing import Any, Self, TypeVar
 
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from statlin import checks, gaussian, labels, rules
+from statlin.caching import cached_property
 from statlin.checks import Array, Immutable
 from statlin.engine import simulation, sizes
 from statlin.engine.linearizer import Linearizer
@@ -222,11 +223,12 @@ class StateSpace(Immutable, Printable):
             group = model._hidden.learned.plus(*[rest] * bool(rest.unknowns))
         if self._labels and not model._labels and model._names.states == names.states:
             model._set(_labels=self._labels)
-        model._warn_of_unread(changed.keys() - names.params.keys())
+        added = changed.keys() - names.params.keys()
+        model._warn_of_unread({name for name in added if _resembles(name, names.params)})
         return model._inheriting(type(self), hidden._replace(learned=group), set(changed))
 
     def _warn_of_unread(self, added: set[str]) -> None:
-        """A new parameter that nothing reads is most likely a misspelt old one."""
+        """A new parameter that nothing reads, and that resembles an old one, is a misspelling."""
         writings = [*self._writings, *(piece._noise.writing for piece in self._pieces)]
         if unread := sorted(name for name in added if not any(w.uses(name) for w in writings)):
             checks.warn(f"no dynamics or sensor reads the new params {checks.listed(unread)}")
@@ -395,6 +397,9 @@ class StateSpace(Immutable, Printable):
     def _parts_in_inputs(self) -> list[Part]:
         return [self._part(k, True) for k in range(len(self._pieces))]
 
+    def _reopening(self) -> Array:
+        return np.zeros(0)
+
     @cached_property
     def _system(self) -> System:
         learned, dynamics, (moving, *sensors) = self._hidden.learned, self.dynamics, self._parts
@@ -419,6 +424,7 @@ class StateSpace(Immutable, Printable):
             needs_even_times=isinstance(dynamics, Discrete) and not knows_time,
             dynamics=moving,
             sensors=tuple(sensors),
+            reopening=self._reopening(),
         )
 
 
@@ -430,3 +436,7 @@ def _defaulted(function: Any) -> set[str]:
         return set()
     bound = getattr(function, "keywords", ())
     return {p.name for p in rest if p.default is not p.empty and p.name not in bound}
+
+
+def _resembles(name: str, others: Iterable[str]) -> bool:
+    return bool(difflib.get_close_matches(name.lower(), [other.lower() for other in others]))

@@ -118,7 +118,7 @@ def test_errors_are_one_line(tmp_path, monkeypatch, capsys, content, more, messa
     monkeypatch.chdir(tmp_path)
     if content is not None:
         (tmp_path / "log.csv").write_bytes(content)
-    assert main(f"identify log.csv --input u --output y --json {more}".split()) == 1
+    assert main(f"identify log.csv --input u --output y --no-time --json {more}".split()) == 1
     out, err = capsys.readouterr()
     assert (out, err.count("\n")) == ("", 1)
     assert message in err

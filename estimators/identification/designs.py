@@ -1,12 +1,12 @@
 """A design is a linear model, the networks to add to it, and how to train them."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from statlin import checks, gaussian
+from statlin.caching import cached_property
 from statlin.checks import Array, StepError
 from statlin.estimators import passes
 from statlin.estimators.identification import linear

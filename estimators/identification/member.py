@@ -1,12 +1,12 @@
 """Runs one fitted model: finding its state, running it free, and looking some steps ahead."""
 
 import math
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from statlin import checks
+from statlin.caching import cached_property
 from statlin.checks import Array, StepError
 from statlin.engine.engine import Engine, Records
 from statlin.estimators.core import Core

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from statlin import checks, gaussian, labels
+from statlin.caching import cached_property
 from statlin.checks import Array, Immutable, StepError
 from statlin.estimators.identification.designs import start
 from statlin.estimators.identification.logs import Log, Units, as_columns

@@ -7,7 +7,7 @@ as pandas data, and sent back to where they stood. Dask does all the scheduling 
 import dataclasses
 import threading
 from collections.abc import Mapping
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from types import MappingProxyType
 from typing import Any, NamedTuple, NoReturn
 
@@ -18,6 +18,7 @@ import numpy as np
 import pandas as pd
 
 from statlin import checks
+from statlin.caching import cached_property
 from statlin.checks import Array
 from statlin.estimators import data as reading
 from statlin.estimators.many import local, splits
@@ -100,7 +101,7 @@ class LazyResult(Several):
         return checks.read_only(self._summary["loglik"].to_numpy())
 
     @cached_property
-    def loglik(self) -> float:  # type: ignore[override]
+    def loglik(self) -> float:
         return float(np.nansum(self.logliks))
 
     @property

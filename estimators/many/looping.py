@@ -1,6 +1,5 @@
 """Takes each series through the ordinary drivers, in a compiled loop on every thread."""
 
-import ctypes
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from statlin import functions, gaussian
-from statlin.backend import Indices, native
+from statlin.backend import Indices
 from statlin.backend.stages import Stage
 from statlin.checks import Array
 from statlin.engine.engine import Engine, Records
@@ -120,6 +119,4 @@ def _prepare(engine: Engine, lengths: Indices, smooths: bool) -> many.Loop:
 
 def _address(engine: Engine, stage: Stage[Any]) -> int:
     """The engine's own entry, which it keeps alive."""
-    with native.LOCK:  # so that only the first thread compiles it
-        entry: Any = engine.entry(stage)
-    return ctypes.c_void_p.from_buffer(entry).value or 0
+    return engine.entry(stage).address

@@ -1,7 +1,6 @@
 """The result for many series."""
 
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
 from types import MappingProxyType
 from typing import Any, NoReturn
 
@@ -9,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from statlin import checks, gaussian, labels
+from statlin.caching import cached_property
 from statlin.checks import Array, read_only
 from statlin.engine.times import as_times
 from statlin.estimators import several
@@ -96,11 +96,11 @@ class ManyResult(Several):
         return MappingProxyType({names[k]: error for k, error in failed.items()})
 
     @cached_property
-    def t(self) -> Array:  # type: ignore[override]
+    def t(self) -> Array:
         return self._arranged(self._found.time)
 
     @cached_property
-    def mean(self) -> Array:  # type: ignore[override]
+    def mean(self) -> Array:
         return self._arranged(self._found.means)
 
     @cached_property
@@ -115,11 +115,11 @@ class ManyResult(Several):
         return self._arranged(np.sqrt(np.diagonal(covs, axis1=1, axis2=2)))
 
     @cached_property
-    def nis(self) -> Array:  # type: ignore[override]
+    def nis(self) -> Array:
         return self._arranged(self._found.nis)
 
     @cached_property
-    def final(self) -> Gaussian:  # type: ignore[override]
+    def final(self) -> Gaussian:
         found, split, model = self._found, self._split, self._call.model
         if found.covs is None or len(model.prior.mean) > found.means.shape[1]:
             finals = self._of_each(lambda one: one.final)
@@ -151,7 +151,7 @@ class ManyResult(Several):
         return gaussian.assemble(Parts(means, cov=covs))
 
     @cached_property
-    def steps(self) -> Any:  # type: ignore[override]
+    def steps(self) -> Any:
         if not self._call.steps:
             return None
         each, split = self._of_each(lambda one: one.steps), self._split

@@ -1,13 +1,13 @@
 """Tells the series in an array or a DataFrame apart."""
 
 import copy
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from statlin import checks, labels
 from statlin.backend import Indices
+from statlin.caching import cached_property
 from statlin.checks import Array
 from statlin.engine import times
 from statlin.estimators import data as reading

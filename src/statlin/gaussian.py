@@ -1,13 +1,14 @@
 """The Gaussian belief."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from statlin import axes, checks, interrupts
+from statlin.caching import cached_property
 from statlin.checks import Array, Immutable, read_only
 from statlin.kernels import linalg
 from statlin.printable import Printable

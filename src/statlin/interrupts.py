@@ -74,7 +74,8 @@ def aside(function: Callable[[], T], work: float, is_daemon: bool = True) -> T:
 
     Once interrupted, it runs on until it next calls `heed`. Leave alone whatever it works on.
     """
-    if work < HEAVY or threading.current_thread() is not threading.main_thread():
+    main = threading.main_thread()
+    if work < HEAVY or threading.current_thread() is not main or not main.is_alive():
         return function()
     requests: Requests = SimpleQueue()
     outcome: Future[T] = Future()

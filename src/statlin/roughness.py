@@ -31,7 +31,7 @@ POOR = 3e-3  # and one with more than this is worth more points
 def _leftover(degree: int) -> Array:
     """Rows that take from values at the nodes what no polynomial of this degree explains."""
     basis = np.linalg.svd(np.vander(NODES, degree + 1))[0]
-    return np.array(basis[:, degree + 1 :].T) / np.sqrt(len(NODES) - degree - 1)
+    return np.array(basis[:, degree + 1 :].T / np.sqrt(len(NODES) - degree - 1))
 
 
 PAST_CUBIC, PAST_QUADRATIC = _leftover(3), _leftover(2)
@@ -87,7 +87,8 @@ def _is_noise(scatter: Array, slopes: Array, bends: Array) -> Flags:
     shown `bends` of its size.
     """
     expected = np.linalg.norm(PAST_QUADRATIC @ slopes, axis=0)
-    return (expected < scatter) | ((expected > 300 * scatter) & (scatter > 10 * bends))
+    is_far_off = (expected > 300 * scatter) & (scatter > 10 * bends)
+    return np.asarray((expected < scatter) | is_far_off)
 
 
 def mend(

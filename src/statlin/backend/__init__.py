@@ -1,19 +1,36 @@
 """How kernels become machine code. Nothing here knows about filtering.
 
 A kernel is plain Python over `Vector`s, `Matrix`es and `Struct`s. A `stage` is a kernel that
-takes one struct and is compiled by numba, cached on disk and called by its address. For long runs
-`specialise` compiles the same stages again with one struct's sizes as constants.
+takes one struct and is compiled by numba, cached on disk and called by its address.
+
+    structs                      the records that Python and machine code share
+    stages                       marking functions, and calling them
+    compiler, lowering, lanes    from Python to LLVM's source, through numba
+    native, disk                 from that to machine code, and the cache of both
+    specialise                   the same stages again, with one struct's sizes as constants
+    interpreter                  the same stages as plain Python, with no compiler
 """
 
-from statlin.backend.stages import call, four, kernel, prefetch, stage, wide
-from statlin.backend.structs import Address, Addresses, Fixed, Indices, Matrix, Struct, Vector
+from statlin.backend.stages import Stage, call, four, kernel, prefetch, stage, wide
+from statlin.backend.structs import (
+    OPTIONAL,
+    Address,
+    Addresses,
+    Fixed,
+    Indices,
+    Matrix,
+    Struct,
+    Vector,
+)
 
 __all__ = [
+    "OPTIONAL",
     "Address",
     "Addresses",
     "Fixed",
     "Indices",
     "Matrix",
+    "Stage",
     "Struct",
     "Vector",
     "call",

@@ -78,8 +78,18 @@ define i64 @{name}(ptr %struct, ptr %shadow) alwaysinline {{
 """
 
 
+def _check_numba() -> None:
+    """An override of a method that numba has renamed would be passed over in silence."""
+    if numba.config.DISABLE_JIT:
+        raise RuntimeError("numba's DISABLE_JIT is set")
+    for hook in ("_optimize_functions", "_optimize_final_module", "_finalize_specific"):
+        if not hasattr(JITCodeLibrary, hook):
+            raise RuntimeError(f"numba {numba.__version__} has no {hook}")
+
+
 def translate(function: Callable[..., int], takes: type[Struct], name: str) -> str:
     """LLVM source that defines `function` as name(struct, shadow)."""
+    _check_numba()
     for kernels, options in ((KERNELS, PLAIN_OPTIONS), (WIDE_KERNELS, WIDE_OPTIONS)):
         while kernels:
             register_jitable(**options)(kernels.pop())

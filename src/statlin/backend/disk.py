@@ -1,13 +1,12 @@
 """The compile cache: object files and LLVM source, each behind its checksum.
 
 numba's own cache goes stale when a callee in another file changes, and needs numba imported.
-This one is keyed on the source of all the kernels that a stage can reach. It is only ever a
-shortcut: a missing, damaged or read-only cache costs a compile and nothing else.
+This one is keyed on the source of all the kernels. It is only ever a shortcut: a missing, damaged
+or read-only cache costs a compile and nothing else.
 """
 
 import hashlib
 import os
-import re
 import sys
 import uuid
 from collections.abc import Callable
@@ -18,28 +17,32 @@ from pathlib import Path
 import llvmlite
 import platformdirs
 
-from statlin.backend.native import host
+from statlin.backend import native
 
 CHECK_BOUNDS = bool(os.environ.get("STATLIN_CHECK_BOUNDS"))
 _DIGEST_SIZE = hashlib.sha256().digest_size
 _PACKAGE = Path(__file__).parent.parent
-_IMPORT = re.compile(rb"^from statlin\.kernels(?:\.(\w+) | import (\([^)]*|.*))", re.MULTILINE)
+_KERNELS = f"{_PACKAGE.name}.kernels."
 
 
-@cache
-def fingerprint(module: str) -> str:
-    """A digest of a module of kernels, and of those that it imports."""
-    source = (_PACKAGE / "kernels" / f"{module.rpartition('.')[2]}.py").read_bytes()
-    lines = (re.sub(rb" as \w+", b"", one + many) for one, many in _IMPORT.findall(source))
-    others = [fingerprint(name) for line in lines for name in re.findall(r"\w+", line.decode())]
-    return hashlib.sha256(source + "".join(others).encode()).hexdigest()[:16]
+def covers(module: str) -> bool:
+    """Whether a change to that module changes the cache's key."""
+    return module.startswith(_KERNELS)
+
+
+def fingerprint(package: Path) -> str:
+    """A digest of every source that machine code is made from, wherever it lies in the tree."""
+    digest = hashlib.sha256()
+    for source in sorted([*package.glob("backend/**/*.py"), *package.glob("kernels/**/*.py")]):
+        digest.update(source.relative_to(package).as_posix().encode())
+        digest.update(source.read_bytes())
+    return digest.hexdigest()
 
 
 @cache
 def _folder() -> Path:
-    key = hashlib.sha256(repr((host(), llvmlite.__version__, CHECK_BOUNDS)).encode())
-    for source in sorted(_PACKAGE.glob("backend/*.py")):
-        key.update(source.read_bytes())
+    facts = (native.host(), llvmlite.__version__, CHECK_BOUNDS, fingerprint(_PACKAGE))
+    key = hashlib.sha256(repr(facts).encode())
     if chosen := os.environ.get("STATLIN_CACHE_DIR"):
         root = Path(chosen)
     elif shared := os.environ.get("NUMBA_CACHE_DIR"):
@@ -49,13 +52,20 @@ def _folder() -> Path:
     return root / key.hexdigest()[:20]
 
 
-def cached(name: str, make: Callable[[], bytes]) -> bytes:
+def cached(name: str | None, make: Callable[[], bytes]) -> bytes:
     """What was stored under this name, or else what `make` makes, which is then stored."""
-    content = _read(name)
-    if content is None:
-        _announce()
-        _write(name, content := make())
-    return content
+    if name is None:
+        return native.aside(make)
+
+    def fill() -> bytes:
+        content = _read(name)  # another thread may have made it while this one waited
+        if content is None:
+            _announce()
+            content = make()
+            _write(name, content)
+        return content
+
+    return _read(name) or native.aside(fill)
 
 
 @cache
@@ -71,7 +81,8 @@ def _read(name: str) -> bytes | None:
         content = (_folder() / name).read_bytes()
     except OSError:
         return None
-    digest, binary = content[:_DIGEST_SIZE], content[_DIGEST_SIZE:]
+    digest = content[:_DIGEST_SIZE]
+    binary = content[_DIGEST_SIZE:]
     return binary if hashlib.sha256(binary).digest() == digest else None
 
 

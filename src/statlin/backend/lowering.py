@@ -31,7 +31,7 @@ class StructType(types.Type):  # type: ignore[misc]
 
     def __init__(self, struct: type[Struct]) -> None:
         self.struct = struct
-        super().__init__(struct.__name__)
+        super().__init__(f"{struct.__module__}.{struct.__qualname__}")  # numba compares names
 
 
 class ViewType(types.Type):  # type: ignore[misc]

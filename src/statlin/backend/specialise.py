@@ -5,27 +5,40 @@ LLVM unrolls them. The arithmetic and its order stay the same, and so does every
 """
 
 import hashlib
+import warnings
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
-from statlin.backend import disk, native
-from statlin.backend.stages import LOADED, SIGNATURE, Stage
+from statlin.backend import disk, interpreter, native
+from statlin.backend.native import Entry
+from statlin.backend.stages import LOADED, Stage, describe_failure
 from statlin.backend.structs import UNKNOWN, WORDS, Field, Struct
 
 LONGEST = 64  # longer lengths, such as counts of rows, stay variable
 
 
-def specialise(stage: Stage[Any], struct: Struct) -> Callable[[int], int]:
+def specialise(stage: Stage[Any], struct: Struct) -> Entry:
     """An entry like the stage's own. It serves while the struct's `signature` stays the same."""
     return order(stage, struct)()
 
 
-def order(stage: Stage[Any], struct: Struct) -> Callable[[], Callable[[int], int]]:
+def order(stage: Stage[Any], struct: Struct) -> Callable[[], Entry]:
     """The slow half of `specialise`, for any thread to do. It no longer reads the struct."""
+    if interpreter.is_on:
+        return lambda: stage.entry
     writer = _Writer()
     entry = writer.clone(stage, struct)
-    return partial(_load, "\n".join(writer.lines), tuple(writer.stages), entry)
+
+    def deliver() -> Entry:
+        try:
+            return _load("\n".join(writer.lines), tuple(writer.stages), entry)
+        except Exception as error:  # the general code is loaded already, and only slower
+            text = f"long runs of statlin stay slower, because {describe_failure(error)}"
+            warnings.warn(text, RuntimeWarning, stacklevel=2)
+            return stage.entry
+
+    return deliver
 
 
 def signature(struct: Struct) -> tuple[Any, ...]:
@@ -46,17 +59,16 @@ def _size(length: int) -> int:
 
 
 @lru_cache(maxsize=64)
-def _load(shadows: str, stages: tuple[Stage[Any], ...], entry: str) -> Callable[[int], int]:
+def _load(shadows: str, stages: tuple[Stage[Any], ...], entry: str) -> Entry:
     def build() -> bytes:
         declarations = "".join(f"declare i64 @{stage.name}_body(ptr, ptr)\n" for stage in stages)
         bodies = [stage.source().replace(" optsize", "") for stage in stages]
         return native.assemble([declarations + shadows, *bodies], {entry}, native.FOR_SIZES)
 
-    key = hashlib.sha256("".join([shadows, *(stage.key for stage in stages)]).encode())
-    code = native.Code(disk.cached(f"for_{key.hexdigest()[:32]}", build))
-    function: Any = SIGNATURE(code.address(entry))
-    function.code = code
-    return function  # type: ignore[no-any-return]
+    names = "".join(stage.name for stage in stages)
+    digest = hashlib.sha256((shadows + names).encode()).hexdigest()[:32]
+    key = f"for_{digest}" if all(stage.key for stage in stages) else None
+    return native.Code(disk.cached(key, build)).entry(entry)
 
 
 class _Writer:
@@ -98,7 +110,8 @@ class _Writer:
         return f"ptr @{self.clone(stage, struct)}" if stage and is_ours else "ptr null"
 
     def _words(self, struct: Struct, name: str, field: Field) -> list[str]:
-        value, first = vars(struct).get(name), struct.ints[field.offset]
+        value = vars(struct).get(name)
+        first = struct.ints[field.offset]
         if field.kind == "address":
             return [self._stage(first, struct)]
         if field.kind in ("int", "float", "fixed"):

@@ -17,8 +17,11 @@ Fixed = Annotated[int, "fixed"]  # a count or flag that never changes once set
 NUMBERS = ("float", "int", "fixed", "address")
 WORDS = dict.fromkeys((*NUMBERS, "struct"), 1) | {"matrix": 4}
 WORDS |= dict.fromkeys(("vector", "indices", "addresses", "list"), 2)
-_FLOAT, _INT = np.dtype(np.float64), np.dtype(np.int64)
-_WORD_AT, _DATA = ctypes.c_ssize_t.from_address, object.__basicsize__
+_FLOAT = np.dtype(np.float64)
+_INT = np.dtype(np.int64)
+_WORD_AT = ctypes.c_ssize_t.from_address
+_DATA = object.__basicsize__  # where an array's object holds the address of its entries
+OPTIONAL: Any = object()  # as a field's default: it may stay unset, so kernels look at it first
 UNKNOWN = -1  # in a shadow: read this word from the struct itself
 
 
@@ -44,7 +47,8 @@ class _Number:
     """Reads a number from the shared memory, since a kernel may have changed it."""
 
     def __init__(self, field: Field) -> None:
-        self.offset, self.is_float = field.offset, field.kind == "float"
+        self.offset = field.offset
+        self.is_float = field.kind == "float"
 
     def __get__(self, struct: "Struct", owner: type) -> Any:
         return (struct.floats if self.is_float else struct.ints)[self.offset]
@@ -54,13 +58,18 @@ class Struct:
     """A record whose annotated fields a kernel reads and writes by name.
 
     A field is an `int`, a `float`, one of the kinds above, a struct or a list of structs. Arrays
-    and structs are shared, not copied, and live as long as their holder. Fields left out are zero
-    or empty. A subclass appends fields, so it can stand in for its base. A kernel may point an
-    array field elsewhere, but must keep its shape.
+    and structs are shared, not copied, and live as long as their holder. A subclass appends
+    fields, so it can stand in for its base. A kernel may point a vector elsewhere, but must keep
+    its length.
+
+    Numbers start at zero. Every array and struct must be set before a kernel runs, unless its
+    default is `OPTIONAL`: then an array left out is empty. `require_complete` checks that.
     """
 
     layout: ClassVar[dict[str, Field]] = {}
     words: ClassVar[int] = 0
+    required: ClassVar[frozenset[str]] = frozenset()
+    links: ClassVar[frozenset[str]] = frozenset()  # the fields that hold other structs
     floats: Any
     ints: Any
     address: int
@@ -72,6 +81,12 @@ class Struct:
             cls.words += WORDS[field.kind]
             if field.kind in NUMBERS:
                 setattr(cls, name, _Number(field))
+            elif name in vars(cls):
+                delattr(cls, name)  # the mark OPTIONAL
+            else:
+                cls.required |= {name}
+            if field.kind in ("struct", "list"):
+                cls.links |= {name}
 
     def __init__(self, memory: Vector | None = None, /, **fields: Any) -> None:
         """`memory` places a struct of numbers inside a larger buffer."""
@@ -95,6 +110,25 @@ class Struct:
             words = (value.address,) if kind == "struct" else _array_words(name, kind, value)
             for k, word in enumerate(words, offset):
                 self.ints[k] = word
+
+    def require_complete(self) -> None:
+        """Refuse a field that was forgotten, here or in a struct that this one reaches.
+
+        Machine code would follow its null pointer, and the process would die without a word.
+        """
+        reached = {self}
+        waiting = [self]
+        while waiting:
+            struct = waiting.pop()
+            fields = vars(struct)
+            if missing := struct.required - fields.keys():
+                names = ", ".join(sorted(missing))
+                raise TypeError(f"{type(struct).__name__} was never given its {names}")
+            for name in struct.links & fields.keys():
+                held = fields[name]
+                new = set(held if isinstance(held, list) else [held]) - reached
+                reached |= new
+                waiting += new
 
     def keep(self, *owners: object) -> None:
         """Keep alive whatever owns the code that this struct's addresses point to."""

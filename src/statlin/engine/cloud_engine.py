@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from statlin import checks, interrupts
+from statlin.caching import cached_property
 from statlin.checks import Array
 from statlin.engine import sizes
 from statlin.engine.cloud_plan import CloudPlanner, Method, Sampled

@@ -10,6 +10,7 @@ import numpy as np
 
 from statlin import checks, functions, interrupts
 from statlin.backend import Struct, specialise
+from statlin.backend.native import Entry
 from statlin.backend.stages import Stage, bound
 from statlin.checks import Array
 from statlin.engine import failures, sizes
@@ -57,7 +58,7 @@ class Engine:
         # Relaying a callback is slow, except beside this much algebra.
         self.callbacks = Listening(relays=self.work > interrupts.HEAVY / 10)
         self._rows_taken = 0
-        self._entries: dict[object, Callable[[int], int]] = {}
+        self._entries: dict[object, Entry] = {}
         planner = FreePlanner if recipe.is_free else Planner
         self.planners = [
             planner(system, recipe, self.state, self.callbacks, is_opening)
@@ -147,7 +148,7 @@ class Engine:
         """Run a stage over the loaded rows, when only Ctrl-C can make it fail."""
         self.callbacks.reraise(self.call(self.entry(stage), self.run))
 
-    def call(self, entry: Callable[[int], int], struct: Struct) -> int:
+    def call(self, entry: Entry, struct: Struct) -> int:
         """A stage's status. Pauses come too seldom in a heavy engine, so there it runs aside."""
         if not self.is_heavy:
             return entry(struct.address)
@@ -156,7 +157,7 @@ class Engine:
         self.is_abandoned = False
         return code
 
-    def _call_here(self, entry: Callable[[int], int], struct: Struct) -> int:
+    def _call_here(self, entry: Entry, struct: Struct) -> int:
         """A method, so that the thread keeps this engine's memory alive."""
         return entry(struct.address)
 
@@ -181,7 +182,7 @@ class Engine:
         is_small = self.system.size <= SMALL and not self.planners[0].has_networks
         return is_small and not (self.callbacks.are_used or self.is_heavy)
 
-    def entry(self, stage: Stage[Any]) -> Callable[[int], int]:
+    def entry(self, stage: Stage[Any]) -> Entry:
         """A driver's entry: one made for these sizes, once there is enough work to repay it."""
         is_long = self._rows_taken >= WORTH_SPECIALISING and len(self.run.time) > specialise.LONGEST
         if not (is_long and self.gains_by_specialising):

@@ -1,9 +1,8 @@
 """Plans a run with no noise and no feedback, whose residuals are fitted by least squares."""
 
-from functools import cached_property
-
 import numpy as np
 
+from statlin.caching import cached_property
 from statlin.checks import Array
 from statlin.engine.plan import Planner, Stages, addresses
 from statlin.engine.system import Part, Scope

@@ -1,12 +1,12 @@
 """A model as filterpy's filters call it."""
 
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from statlin import checks, gaussian, rules
+from statlin.caching import cached_property
 from statlin.checks import Array
 from statlin.filterpy.conventions import flat_outputs, flat_state, like
 from statlin.filterpy.maps import PartMap

@@ -4,7 +4,8 @@ import ctypes
 from collections.abc import Callable, Generator
 
 from statlin.backend import Address
-from statlin.backend.stages import SIGNATURE
+from statlin.backend.native import SIGNATURE
+from statlin.backend.stages import ESCAPED
 from statlin.kernels.status import OK, OUT_OF_DOMAIN, RAISED
 
 
@@ -33,7 +34,7 @@ class Callbacks:
         raised = self._raised[:]
         self._raised.clear()
         if status in (RAISED, OUT_OF_DOMAIN):
-            raise raised[0]
+            raise raised[0] if raised else ESCAPED.pop()
 
 
 def _serve(function: Callable[[], None], raised: list[BaseException]) -> Generator[int, int, None]:

@@ -9,7 +9,6 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cached_property
 from typing import Any
 
 import mpmath
@@ -17,6 +16,7 @@ import numpy as np
 import sympy
 
 from statlin.backend import Vector
+from statlin.caching import cached_property
 from statlin.kernels.maps import Formula
 
 Names = tuple[tuple[str, ...], tuple[str, ...], tuple[str, ...]]  # of x, u and the params
