@@ -71,7 +71,7 @@ def _size(block: Block) -> int:
 
 
 register("Gaussian", Gaussian, write_gaussian, read_gaussian)
-register_plain(rules.Taylor)
-register_plain(rules.Unscented, "alpha", "beta", "kappa")
-register_plain(rules.GaussHermite, "order")
-register_plain(rules.Moments, "spread", "omega_scale")
+register_plain("Taylor", rules.Taylor)
+register_plain("Unscented", rules.Unscented, "alpha", "beta", "kappa")
+register_plain("GaussHermite", rules.GaussHermite, "order")
+register_plain("Moments", rules.Moments, "spread", "omega_scale")

@@ -75,8 +75,11 @@ def _read(
     return kf
 
 
-for _cls in (GaussianFilter, KF, EKF, UKF, DualFilter):
-    register(_cls.__name__, _cls, _write, partial(_read, _cls))
-register_plain(Gate, "probability")
-register_plain(Huber, "probability")
-register_plain(StudentT, "dof")
+register("GaussianFilter", GaussianFilter, _write, partial(_read, GaussianFilter))
+register("KF", KF, _write, partial(_read, KF))
+register("EKF", EKF, _write, partial(_read, EKF))
+register("UKF", UKF, _write, partial(_read, UKF))
+register("DualFilter", DualFilter, _write, partial(_read, DualFilter))
+register_plain("Gate", Gate, "probability")
+register_plain("Huber", Huber, "probability")
+register_plain("StudentT", StudentT, "dof")

@@ -244,5 +244,5 @@ def _write(model: StateSpace) -> Fields:
     return _describe(model) | {"probes": callables.probes(model)}
 
 
-for _cls in (StateSpace, JointModel):
-    register(_cls.__name__, _cls, _write, partial(_read, _cls))
+register("StateSpace", StateSpace, _write, partial(_read, StateSpace))
+register("JointModel", JointModel, _write, partial(_read, JointModel))

@@ -49,11 +49,9 @@ def register(
     KINDS[name] = Kind(name, fits, write, read, is_part)
 
 
-def register_plain(cls: type, *names: str) -> None:
+def register_plain(name: str, cls: type, *names: str) -> None:
     """A part that is made from these arguments, and keeps them as attributes."""
-    register(
-        cls.__name__, cls, lambda thing: {n: getattr(thing, n) for n in names}, cls, is_part=True
-    )
+    register(name, cls, lambda thing: {n: getattr(thing, n) for n in names}, cls, is_part=True)
 
 
 def kind_of(thing: Any) -> Kind | None:
