@@ -13,7 +13,7 @@ import sympy
 from harness import describe, use_examples
 
 import statlin as sl
-from statlin import pendulum
+from statlin.cli.demo import pendulum
 
 NARROW = sl.Moments(spread=0.1, omega_scale=0.25)
 

@@ -18,8 +18,8 @@ from sklearn.metrics import log_loss
 from sklearn.model_selection import train_test_split
 
 import statlin as sl
-from statlin.scaling import Scaling
 from statlin.sklearn import BNNClassifier
+from statlin.support.scaling import Scaling
 
 
 def timed(call, *arguments, **options):

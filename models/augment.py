@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from statlin import checks, gaussian, rules
-from statlin.checks import Array
+from statlin import gaussian, rules
 from statlin.gaussian import Gaussian
+from statlin.models.functions import ByName, Formulas
 from statlin.models.state_space import StateSpace
 from statlin.models.unknowns import FunctionBelief, Group, Term, Unknown, UnknownFunction, names_of
-from statlin.models.writings import ByName, Formulas
+from statlin.support import checks
+from statlin.support.checks import Array
 
 REOPENED = 0.1  # the share of its prior variance that an unknown regains when the plant changes
 

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from statlin import checks
-from statlin.models.bnn import BNN
-from statlin.models.parts import Piece, Sensor
-from statlin.models.writings import RESERVED, Names
+from statlin.models.components import Piece, Sensor
+from statlin.models.functions import RESERVED, Names
+from statlin.models.networks.bnn import BNN
+from statlin.support import checks
 
 LONE_SENSOR = "sensor"
 

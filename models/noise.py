@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from statlin import axes, checks, returns
-from statlin.checks import Array
+from statlin.callables import returns
 from statlin.engine.system import Scope
 from statlin.kernels import maps
-from statlin.models.writings import Formulas, Names, Python, Writing, is_callable, symbolic_array
+from statlin.models.functions import Formulas, Names, Python, Writing, is_callable, symbolic_array
+from statlin.support import axes, checks
+from statlin.support.checks import Array
 
 
 class Noise:
@@ -63,7 +64,8 @@ class Noise:
             )
         assert isinstance(writing, Python)
         f = maps.Map(
-            given=scope.given, **maps.buffers(len(names.variables), size * size, has_slope=False)
+            given=scope.given,
+            **maps.buffers(len(names.variables), size * size, has_slope=False),
         )
         function, x, target = writing.bind(names, scope.given), f.x, f.value.reshape(size, size)
 

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from statlin import checks, labels
-from statlin.axes import read as read_labelled
-from statlin.axes import square_in_order
 from statlin.engine import sizes
 from statlin.gaussian import Gaussian
-from statlin.models.parts import Continuous, Discrete, Sensor
+from statlin.models.components import Continuous, Discrete, Sensor
 from statlin.models.state_space import StateSpace
+from statlin.support import checks, labels
+from statlin.support.axes import read as read_labelled
+from statlin.support.axes import square_in_order
 
 SUFFIXES = ("", "_rate", "_acceleration")
 

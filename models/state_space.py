@@ -9,22 +9,23 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from statlin import checks, gaussian, labels, rules
-from statlin.caching import cached_property
-from statlin.checks import Array, Immutable
+from statlin import gaussian, rules
 from statlin.engine import simulation, sizes
 from statlin.engine.linearizer import Linearizer
 from statlin.engine.system import Part, System
 from statlin.gaussian import Gaussian
 from statlin.kernels import maps
 from statlin.models import naming
-from statlin.models.assembly import Assembly, Hidden
-from statlin.models.bnn import BNN
-from statlin.models.parts import Continuous, Discrete, Piece, Sensor
+from statlin.models.building.assembly import Assembly, Hidden
+from statlin.models.components import Continuous, Discrete, Piece, Sensor
+from statlin.models.functions import ByName, Names, Python, Writing
+from statlin.models.networks.bnn import BNN
 from statlin.models.unknowns import Group, Term, Unknown, places
-from statlin.models.writings import ByName, Names, Python, Writing
-from statlin.printable import Printable
 from statlin.rules import Linearization, Rule
+from statlin.support import checks, labels
+from statlin.support.caching import cached_property
+from statlin.support.checks import Array, Immutable
+from statlin.support.printable import Printable
 
 Model = TypeVar("Model", bound="StateSpace")
 

@@ -7,13 +7,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from statlin import checks, gaussian, labels
-from statlin.checks import Array, Immutable
+from statlin import gaussian
 from statlin.gaussian import Gaussian, Parts
-from statlin.models.architecture import Activation, Architecture, Shape, as_activation, predict
-from statlin.models.bnn import BNN
-from statlin.models.writings import Formulas
+from statlin.models.functions import Formulas
+from statlin.models.networks.architecture import (
+    Activation,
+    Architecture,
+    Shape,
+    as_activation,
+    predict,
+)
+from statlin.models.networks.bnn import BNN
 from statlin.rules import Rule
+from statlin.support import checks, labels
+from statlin.support.checks import Array, Immutable
 
 
 class UnknownFunction(Immutable):
@@ -62,7 +69,7 @@ class UnknownFunction(Immutable):
 
     def _as_term(self, names: tuple[str, ...]) -> tuple["Term", Gaussian]:
         """The term for these parameters, and the prior of its weights [W; L; V]."""
-        from statlin.kernels.formulas import real_symbol
+        from statlin.kernels.maps.formulas import real_symbol
 
         (U, d), k = self._W.shape, len(names)
         symbols = [real_symbol(a) if isinstance(a, str) else a for a in self.arguments]

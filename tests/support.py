@@ -1,13 +1,20 @@
 """The variants that tests range over, and oracles that share no code with the library."""
 
+import os
+import subprocess
+import sys
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import sympy
+from scipy import special
 from scipy.linalg import block_diag
 from scipy.stats import multivariate_normal
 
 import statlin as sl
+
+ROOT = Path(__file__).parents[1]
 
 
 class OwnRule:
@@ -159,3 +166,29 @@ def swing(writing="sympy", dt=0.1, **changes):
 
 def swing_step(x):
     return np.array([x[0] + 0.1 * x[1], x[1] - 0.981 * np.sin(x[0])])
+
+
+def python(*arguments, stderr=None, cwd=None, **environment):
+    command, env = [sys.executable, *map(str, arguments)], os.environ | environment
+    return subprocess.run(
+        command, env=env, cwd=cwd, stdout=subprocess.PIPE, stderr=stderr, text=True, check=True
+    ).stdout
+
+
+CURVES = {
+    "relu": lambda a: np.maximum(a, 0),
+    "tanh": np.tanh,
+    "sigmoid": special.expit,
+    "erf": lambda a: special.erf(np.sqrt(np.pi) * a / 2),
+    "gelu": lambda a: a * special.ndtr(a),
+}
+
+
+def forward(sizes, curve, w, x):
+    """The network for each row of w, from the documented order of weights."""
+    z, start = np.broadcast_to(x, (len(w), sizes[0])), 0
+    for k, units in enumerate(sizes[1:], 2):
+        W = w[:, start : (start := start + units * (z.shape[1] + 1))].reshape(len(w), units, -1)
+        z = np.einsum("sij,sj->si", W[..., :-1], z) + W[..., -1]
+        z = curve(z) if k < len(sizes) else z
+    return z

@@ -5,20 +5,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from statlin import checks, gaussian
-from statlin.caching import cached_property
-from statlin.checks import Array, StepError
-from statlin.estimators import passes
-from statlin.estimators.identification import linear
-from statlin.estimators.identification.linear import Linear
-from statlin.estimators.identification.logs import Log, Units, length
-from statlin.estimators.polish import Polisher, persistence
-from statlin.estimators.presets import EKF
+from statlin import gaussian
+from statlin.estimators.dual import tempering
+from statlin.estimators.dual.polish import Polisher, persistence
+from statlin.estimators.filters.presets import EKF
+from statlin.estimators.identification import linear_models as linear
+from statlin.estimators.identification.linear_models import Linear
+from statlin.estimators.identification.plant_records import Log, Units, length
 from statlin.gaussian import Gaussian
 from statlin.models.augment import augment
-from statlin.models.parts import Discrete, Sensor
+from statlin.models.components import Discrete, Sensor
 from statlin.models.state_space import StateSpace
 from statlin.models.unknowns import UnknownFunction
+from statlin.support import checks
+from statlin.support.caching import cached_property
+from statlin.support.checks import Array, StepError
 
 SLACK = 1e-4  # Q over R. Any more, and the result predicts one step well but cannot simulate
 FEWEST_PASSES = 4
@@ -143,17 +144,17 @@ def train(
     """One member after its passes, and after polishing if `steps` allows. None if it diverged."""
     joint, found = design.joint(rng), list[StateSpace | None]()
     core, at_rest = EKF(joint)._core, design.linear.at_rest
-    records = [passes.Record(log.rows(), start(at_rest, design.outputs, log.y)) for log in logs]
+    records = [tempering.Record(log.rows(), start(at_rest, design.outputs, log.y)) for log in logs]
 
     def keep(unknowns: Gaussian) -> None:
         whole = gaussian.stacked([design.physics.prior, unknowns])
         found.append(joint.freeze(gaussian.assemble(whole._parts._replace(rule=core.recipe.rule))))
 
     fewer = most_passes * 1000 // length(logs)  # beyond 1,000 rows, the work stays the same
-    alphas = passes.inflations(int(np.clip(fewer, FEWEST_PASSES, most_passes)))
+    alphas = tempering.inflations(int(np.clip(fewer, FEWEST_PASSES, most_passes)))
     try:
         with checks.quietly():
-            unknowns = passes.temper(core, records, alphas, lambda: None)
+            unknowns = tempering.temper(core, records, alphas, lambda: None)
             keep(unknowns)
             if steps:
                 polisher = Polisher(core, records, unknowns.mean)

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from statlin import checks
-from statlin.checks import Array
 from statlin.estimators.identification import designs
 from statlin.estimators.identification.designs import Design
-from statlin.estimators.identification.logs import Log, fold, length, read, sample
 from statlin.estimators.identification.plant import Plant
+from statlin.estimators.identification.plant_records import Log, fold, length, read, sample
 from statlin.estimators.identification.scoring import assemble, free_errors, rms
-from statlin.estimators.parallel import each_result
+from statlin.estimators.running.jobs import each_result
 from statlin.models.state_space import StateSpace
+from statlin.support import checks
+from statlin.support.checks import Array
 
 TRIAL_ROWS, MEMBER_ROWS, SCORED_ROWS = 8000, 10_000, 6000  # longer records are sampled
 TRIAL_PASSES, PASSES = 15, 40

@@ -5,17 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from statlin import checks
-from statlin.caching import cached_property
-from statlin.checks import Array, StepError
-from statlin.engine.engine import Engine, Records
-from statlin.estimators.core import Core
-from statlin.estimators.identification.logs import Log
-from statlin.estimators.polish import residuals
-from statlin.estimators.presets import EKF
+from statlin.engine.kalman_engine import Engine, Records
+from statlin.estimators.dual.polish import residuals
+from statlin.estimators.filters.presets import EKF
+from statlin.estimators.identification.plant_records import Log
+from statlin.estimators.running.setup import Core
 from statlin.gaussian import Gaussian
-from statlin.kernels import driver, free_run
+from statlin.kernels.kalman import driver
+from statlin.kernels.runs import free_run
 from statlin.models.state_space import StateSpace
+from statlin.support import checks
+from statlin.support.caching import cached_property
+from statlin.support.checks import Array, StepError
 
 OPENING = 50  # rows on which starting points are compared
 NARROW = 0.25  # the variance of each of them

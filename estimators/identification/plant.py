@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from statlin import checks, gaussian, labels
-from statlin.caching import cached_property
-from statlin.checks import Array, Immutable, StepError
+from statlin import gaussian
 from statlin.estimators.identification.designs import start
-from statlin.estimators.identification.logs import Log, Units, as_columns
 from statlin.estimators.identification.member import Member
+from statlin.estimators.identification.plant_records import Log, Units, as_columns
 from statlin.gaussian import Gaussian, Parts
 from statlin.models.state_space import StateSpace
-from statlin.printable import Printable
+from statlin.support import checks, labels
+from statlin.support.caching import cached_property
+from statlin.support.checks import Array, Immutable, StepError
+from statlin.support.printable import Printable
 
 RUNAWAY = 20.0  # a member has diverged once it goes this many times further than the records did
 STRAYED = 3.0  # and a simulation is doubtful from here

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from statlin.checks import Array, StepError
 from statlin.estimators.identification.designs import Design, start
-from statlin.estimators.identification.logs import Log
 from statlin.estimators.identification.member import Member, certain
 from statlin.estimators.identification.plant import Plant
+from statlin.estimators.identification.plant_records import Log
 from statlin.models.state_space import StateSpace
+from statlin.support.checks import Array, StepError
 
 DIVERGED = 3.0  # standard deviations of the output; no score is worse
 TUNING_ROWS = 1500

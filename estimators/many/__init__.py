@@ -4,8 +4,8 @@ import sys
 from typing import Any
 
 from statlin.estimators.many.call import Call
-from statlin.estimators.results import Result
-from statlin.estimators.several import are_tables
+from statlin.estimators.results.result import Result
+from statlin.estimators.running.records import are_tables
 
 __all__ = ["Call", "is_many", "run"]
 
@@ -20,7 +20,7 @@ def run(call: Call, data: Any, time: Any, u: Any, by: Any) -> Result:
     from statlin.estimators.many import local
 
     if _is_dask(data):
-        from statlin.estimators.many.cluster import LazyResult
+        from statlin.estimators.many.on_dask import LazyResult
 
         return LazyResult(call, data, time, u, by)
     return local.run(call, data, time, u, by)

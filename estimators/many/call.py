@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from statlin import checks
-from statlin.estimators.results import Result
+from statlin.estimators.results.result import Result
+from statlin.support import checks
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from statlin.estimators.data import warn_of_unused_times
-from statlin.estimators.filters import GaussianFilter
-from statlin.estimators.many import looping, sharing, table, threads
+from statlin.estimators.filters.kalman import GaussianFilter
+from statlin.estimators.many import looping, replay, series_table, threads
 from statlin.estimators.many.call import Call
-from statlin.estimators.many.results import ManyResult, Outcome, blank, place
+from statlin.estimators.many.many_result import ManyResult, Outcome, blank, place
+from statlin.estimators.many.series_table import Found, Table
 from statlin.estimators.many.splits import Grouped, Split, stacked
-from statlin.estimators.many.table import Found, Table
+from statlin.estimators.running.data import warn_of_unused_times
 
 
 def run(call: Call, data: Any, time: Any, u: Any, by: Any) -> ManyResult:
@@ -39,7 +39,7 @@ def _names(split: Split, places: list[int]) -> list[Any]:
 
 def _compiled(call: Call, split: Split) -> Found | None:
     core, t0, smooths = call.estimator._core, call.estimator._t0, call.method == "smooth"
-    read = table.read(split, core.model, t0, call.estimator._first_origin)
+    read = series_table.read(split, core.model, t0, call.estimator._first_origin)
     is_iterated = core.recipe.iterations > 1 and core.model._nonlinear_part()
     if smooths and (is_iterated or core.model._system.is_joint):
         return None  # Python steers these smoothers, and is a small part of their cost
@@ -52,7 +52,7 @@ def _compiled(call: Call, split: Split) -> Found | None:
 def _run_table(call: Call, read: Table) -> Found:
     core, t0, smooths = call.estimator._core, call.estimator._t0, call.method == "smooth"
     split = read.split
-    shared = sharing.run(core, t0, read, smooths, call.n_jobs)
+    shared = replay.run(core, t0, read, smooths, call.n_jobs)
     left = np.flatnonzero(~(read.suspects if shared is None else read.suspects | shared.is_done))
     if shared and not len(left):
         return shared

@@ -6,18 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from statlin import functions, gaussian
+from statlin import gaussian
 from statlin.backend import Indices
 from statlin.backend.stages import Stage
-from statlin.checks import Array
-from statlin.engine.engine import Engine, Records
+from statlin.callables import map_functions
+from statlin.engine.kalman_engine import Engine, Records
 from statlin.engine.plan import addresses
-from statlin.estimators import smoothing
-from statlin.estimators.core import Core
+from statlin.estimators.filters import smoothing
 from statlin.estimators.many import threads
-from statlin.estimators.many.table import Found, Table
-from statlin.kernels import driver, many, smoother, status
+from statlin.estimators.many.series_table import Found, Table
+from statlin.estimators.running.setup import Core
+from statlin.kernels.basics import status
+from statlin.kernels.kalman import driver
 from statlin.kernels.maps import Given
+from statlin.kernels.runs import series_loop
+from statlin.kernels.smoothers import rts
+from statlin.support.checks import Array
 
 
 def lend(core: Core, smooths: bool) -> AbstractContextManager[Engine]:
@@ -39,7 +43,7 @@ def run(
         cost = 100 + total**2 * (total if first.recipe.is_root else 4)
         longest = 0 if first.is_heavy else int(lengths.max())  # heavy steps must run aside
         if smooths:
-            first.record_with([smoother.write_tape])
+            first.record_with([rts.write_tape])
             longest = min(longest, smoothing.TAPE_NUMBERS // (_tape_height(first) * total))
         chosen = chosen[lengths[chosen] <= longest]
         lengths, recording = lengths[chosen], _recording(first, records)
@@ -68,15 +72,15 @@ def run(
             threads.share(work, threads.pieces(lengths, cost, workers), workers)
     for bits in used:
         warned.warnings |= bits
-    functions.warn(warned)
+    map_functions.warn(warned)
     means, covs, nis, is_done = records.means, records.covs, records.nis, statuses == status.OK
     return Found(table.time, means, covs, nis, logliks, is_done, records.weights)
 
 
-def _serve(engine: Engine, loop: many.Loop, pieces: Iterator[tuple[int, int]]) -> list[int]:
+def _serve(engine: Engine, loop: series_loop.Loop, pieces: Iterator[tuple[int, int]]) -> list[int]:
     """Run pieces until none is left, and take the engine's warnings."""
     for loop.start, loop.stop in pieces:
-        while code := many.loop(loop):
+        while code := series_loop.loop(loop):
             engine.callbacks.check_pause(code)
             with suppress(Exception):  # it is raised again when the series runs alone
                 engine.callbacks.reraise(code)
@@ -101,19 +105,19 @@ def _tape_height(engine: Engine) -> int:
     return 1 + engine.layout.total + engine.layout.flat
 
 
-def _prepare(engine: Engine, lengths: Indices, smooths: bool) -> many.Loop:
+def _prepare(engine: Engine, lengths: Indices, smooths: bool) -> series_loop.Loop:
     """The loop for an engine that stands at the prior."""
-    run, changing, loop = engine.run, [engine.buffer], many.Loop(run=engine.run)
+    run, changing, loop = engine.run, [engine.buffer], series_loop.Loop(run=engine.run)
     engine._rows_taken += int(lengths.sum())
     if smooths:
         smoothing._prepare_latent(engine)
         run.tape = np.empty((lengths.max() * _tape_height(engine), engine.layout.total))
-        run.depart = addresses([smoother.board])
+        run.depart = addresses([rts.board])
         changing += [run.latent_mean, run.latent_root, run.latent_flat]
-        loop.backward = _address(engine, smoother.smooth_backward)
+        loop.backward = _address(engine, rts.smooth_backward)
     loop.forward = _address(engine, driver.drive)
     words = [array.reshape(-1).view(np.int64) for array in changing]
-    loop.resets = [many.Reset(live=live, fresh=live.copy()) for live in words]
+    loop.resets = [series_loop.Reset(live=live, fresh=live.copy()) for live in words]
     return loop
 
 

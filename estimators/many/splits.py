@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from statlin import checks, labels
 from statlin.backend import Indices
-from statlin.caching import cached_property
-from statlin.checks import Array
-from statlin.engine import times
-from statlin.estimators import data as reading
-from statlin.estimators import several
+from statlin.engine import timestamps
 from statlin.estimators.many.call import named
-from statlin.labels import copied, is_pandas
+from statlin.estimators.running import data as reading
+from statlin.estimators.running import records as several
 from statlin.models.state_space import StateSpace
+from statlin.support import checks, labels
+from statlin.support.caching import cached_property
+from statlin.support.checks import Array
+from statlin.support.labels import copied, is_pandas
 
 
 class Split:
@@ -97,7 +97,7 @@ class Stacked(Split):
         import pandas as pd
 
         given = t if self.time is None else np.asarray(self.time)
-        is_dated = given.dtype.kind in "MO" or times.large_origin("time", given) is not None
+        is_dated = given.dtype.kind in "MO" or timestamps.large_origin("time", given) is not None
         return pd.Index(np.broadcast_to(given if is_dated else t, self.shape).ravel(), name="t")
 
     def one(self, k: int) -> tuple[Any, Any, Any]:
@@ -148,7 +148,7 @@ def _from_tables(model: StateSpace, records: list[tuple[Any, Any, Any]]) -> list
         try:
             y, time, u = reading.unpacked(model, *record)
             y = checks.as_rows("data", y, model._system.outputs, finite=False)
-            time = None if time is None else np.asarray(times.as_times("time", time))
+            time = None if time is None else np.asarray(timestamps.as_times("time", time))
             found.append((y, time, _as_inputs(u, model)))
         except (TypeError, ValueError) as error:
             raise named(k, error) from error
@@ -244,7 +244,7 @@ def _as_inputs(u: Any, model: StateSpace) -> Array | None:
 
 
 def _own_times(time: Any) -> Any:
-    return None if time is None else copied(times.as_times("time", time))
+    return None if time is None else copied(timestamps.as_times("time", time))
 
 
 def _own_inputs(u: Any) -> Any:

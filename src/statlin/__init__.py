@@ -6,21 +6,21 @@ Around a belief, every model becomes  y ≈ H x + b + noise,  and one Kalman ste
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from statlin.estimators.filters import GaussianFilter
+from statlin.estimators.filters.kalman import GaussianFilter
+from statlin.estimators.filters.presets import EKF, KF, UKF, DualFilter
 from statlin.estimators.identification.identify import identify
 from statlin.estimators.identification.plant import Plant
-from statlin.estimators.innovation import Innovation
-from statlin.estimators.kbnn import KBNN
-from statlin.estimators.learner import BNNLearner
-from statlin.estimators.outliers import Gate, Huber, StudentT
-from statlin.estimators.presets import EKF, KF, UKF, DualFilter
-from statlin.estimators.results import Result
-from statlin.estimators.tune import Tuning, tune
+from statlin.estimators.networks.kbnn import KBNN
+from statlin.estimators.networks.learner import BNNLearner
+from statlin.estimators.results.result import Result
+from statlin.estimators.running.innovation import Innovation
+from statlin.estimators.running.outlier_rules import Gate, Huber, StudentT
+from statlin.estimators.tuning.tune import Tuning, tune
 from statlin.gaussian import Gaussian
 from statlin.models.augment import augment
-from statlin.models.bnn import BNN
-from statlin.models.convolution import AvgPool, Conv
-from statlin.models.parts import Continuous, Discrete, Sensor
+from statlin.models.components import Continuous, Discrete, Sensor
+from statlin.models.networks.bnn import BNN
+from statlin.models.networks.convolution import AvgPool, Conv
 from statlin.models.ready import (
     constant_acceleration,
     constant_velocity,
@@ -34,9 +34,9 @@ from statlin.models.unknowns import UnknownFunction
 from statlin.rules import GaussHermite, Linearization, Moments, Taylor, Unscented
 
 if TYPE_CHECKING:
-    from statlin.estimators.ensemble import EnKF
-    from statlin.estimators.imm import IMM
-    from statlin.estimators.particles import ParticleFilter
+    from statlin.estimators.filters.enkf import EnKF
+    from statlin.estimators.filters.imm import IMM
+    from statlin.estimators.filters.particle import ParticleFilter
     from statlin.files import load, save
     from statlin.logs import read_log
 
@@ -44,9 +44,9 @@ __version__ = "0.1.0"
 
 # These load on first use, to keep the start short.
 _LATER = {
-    "EnKF": "estimators.ensemble",
-    "IMM": "estimators.imm",
-    "ParticleFilter": "estimators.particles",
+    "EnKF": "estimators.filters.enkf",
+    "IMM": "estimators.filters.imm",
+    "ParticleFilter": "estimators.filters.particle",
     "load": "files",
     "read_log": "logs",
     "save": "files",

@@ -14,12 +14,13 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import special
 from scipy.spatial import KDTree
 
-from statlin import checks, plots
-from statlin.checks import Array
+from statlin.display import plots
 from statlin.gaussian import Gaussian
-from statlin.models import columns
-from statlin.pieces import pieces
-from statlin.scaling import Scaling
+from statlin.models.networks import columns
+from statlin.support import checks
+from statlin.support.checks import Array
+from statlin.support.pieces import pieces
+from statlin.support.scaling import Scaling
 
 __all__ = ["Curve", "Regions", "Trace", "coverage", "curve", "local_test", "trace_weights"]
 

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from statlin import axes, checks, interrupts
-from statlin.caching import cached_property
-from statlin.checks import Array, Immutable, read_only
-from statlin.kernels import linalg
-from statlin.printable import Printable
+from statlin import interrupts
+from statlin.kernels.basics import linalg
+from statlin.support import axes, checks
+from statlin.support.caching import cached_property
+from statlin.support.checks import Array, Immutable, read_only
+from statlin.support.printable import Printable
 
 
 class Block(NamedTuple):

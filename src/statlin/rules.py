@@ -8,14 +8,17 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
-from statlin import checks, gaussian
+from statlin import gaussian
 from statlin.backend import Address
-from statlin.checks import Array
-from statlin.functions import MapFunction, as_map_function
+from statlin.callables.map_functions import MapFunction, as_map_function
 from statlin.gaussian import Gaussian
-from statlin.kernels import linalg, maps, rules
-from statlin.kernels.activations import normal_grid
-from statlin.kernels.steps import Belief, Linear
+from statlin.kernels import maps
+from statlin.kernels.basics import linalg
+from statlin.kernels.kalman import linearize as rules
+from statlin.kernels.kalman.steps import Belief, Linear
+from statlin.kernels.networks.activations import normal_grid
+from statlin.support import checks
+from statlin.support.checks import Array
 
 MAX_POINTS = 1_000_000
 

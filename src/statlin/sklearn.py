@@ -17,16 +17,16 @@ except ImportError as error:
         'statlin.sklearn needs scikit-learn 1.6 or newer: pip install ".[sklearn]"'
     ) from error
 
-from statlin import checks, labels, scaling
-from statlin.checks import Array
-from statlin.estimators.learner import BNNLearner, named_targets
-from statlin.estimators.memory import Memory
-from statlin.estimators.parallel import each_result
-from statlin.estimators.scaled import ScaledLearners, Scales
-from statlin.models import columns, priors
-from statlin.models.bnn import BNN
-from statlin.progress import progress_bar
-from statlin.scaling import Scaling
+from statlin.estimators.networks.forgetting import Memory
+from statlin.estimators.networks.learner import BNNLearner, named_targets
+from statlin.estimators.networks.standardised import ScaledLearners, Scales
+from statlin.estimators.running.jobs import each_result
+from statlin.models.networks import columns, priors
+from statlin.models.networks.bnn import BNN
+from statlin.support import checks, labels, scaling
+from statlin.support.checks import Array
+from statlin.support.progress import progress_bar
+from statlin.support.scaling import Scaling
 
 __all__ = ["BNNClassifier", "BNNRegressor"]
 

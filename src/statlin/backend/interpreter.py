@@ -78,13 +78,13 @@ class View:
 
 def view(kind: Any, address: int) -> Any:
     """The `Struct` of that class at that address."""
-    return _view(_view_class(kind), address, kind.words)
+    return _view(kind, address)
 
 
 # A view owns no memory, and is the same for the same numbers, so a cached one is never stale.
 @lru_cache(maxsize=4096)
-def _view(kind: Any, address: int, words: int) -> Any:
-    return kind(address, words)
+def _view(kind: Any, address: int) -> Any:
+    return _view_class(kind)(address, kind.words)
 
 
 @lru_cache(maxsize=4096)

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from statlin import destinations
-from statlin.printable import visible
+from statlin.support import destinations
+from statlin.support.printable import visible
 
 NOT_CSV = (".xlsx", ".xls", ".parquet", ".mat", ".tsv", ".gz", ".png", ".json")
 

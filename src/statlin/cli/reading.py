@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from statlin import checks
-from statlin.checks import Array
-from statlin.estimators.identification.logs import EVEN
+from statlin.estimators.identification.plant_records import EVEN
 from statlin.logs import cells, reader
 from statlin.logs.request import ORDERS, TIME_UNITS, Request
-from statlin.progress import progress_bar
+from statlin.support import checks
+from statlin.support.checks import Array
+from statlin.support.progress import progress_bar
 
 PASSED_ON = (
     *("missing", "valid", "dayfirst", "order", "time_unit", "time_format", "timezone"),

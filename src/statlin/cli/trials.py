@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import statlin as sl
-from statlin import checks, destinations
-from statlin.checks import Array
 from statlin.cli import common, reading
 from statlin.logs.request import matches
+from statlin.support import checks, destinations
+from statlin.support.checks import Array
 
 KEYS = {"free": "{}rmse", "linear": "linear_{}rmse", "ahead": "{}ahead_rmse"}
 MOST_PANELS = 12
@@ -137,7 +137,7 @@ def in_words(found: Scores, role: str, steps: int | None) -> list[str]:
 
 
 def figure(titled: list[tuple[str, Trial]]) -> Any:
-    from statlin.plots import band, plain
+    from statlin.display.plots import band, plain
 
     shown = [(role, trial, k) for role, trial in titled for k in range(trial.record.y.shape[1])]
     if len(shown) > MOST_PANELS:

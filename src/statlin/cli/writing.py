@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from statlin import destinations
-from statlin.printable import visible
+from statlin.support import destinations
+from statlin.support.printable import visible
 
 CHUNK = 200_000  # cells formatted at once
 

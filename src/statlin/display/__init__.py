@@ -7,7 +7,7 @@ from html import escape
 from typing import Any
 
 from statlin.display.cards import card_of
-from statlin.printable import visible
+from statlin.support.printable import visible
 
 # MathJax would otherwise typeset whatever a user's name has between two dollar signs.
 NO_MATH = "tex2jax_ignore mathjax_ignore"

@@ -10,18 +10,18 @@ import numpy as np
 from statlin import Plant
 from statlin.display import equations, notation
 from statlin.display.notation import MOST, Math, count, listing, number
-from statlin.engine.times import calendar
-from statlin.estimators.filters import GaussianFilter
-from statlin.estimators.kbnn import KBNN
-from statlin.estimators.learner import BNNLearner
-from statlin.estimators.results import Result
-from statlin.estimators.tune import Tuning
+from statlin.engine.timestamps import calendar
+from statlin.estimators.filters.kalman import GaussianFilter
+from statlin.estimators.networks.kbnn import KBNN
+from statlin.estimators.networks.learner import BNNLearner
+from statlin.estimators.results.result import Result
+from statlin.estimators.tuning.tune import Tuning
 from statlin.gaussian import Gaussian
-from statlin.models.bnn import BNN
-from statlin.models.parts import Continuous
+from statlin.models.components import Continuous
+from statlin.models.functions import Formulas
+from statlin.models.networks.bnn import BNN
 from statlin.models.state_space import StateSpace
 from statlin.models.unknowns import Unknown
-from statlin.models.writings import Formulas
 
 Rows = list[tuple[str, ...]]
 STD_DIGITS = 3

@@ -7,11 +7,11 @@ import numpy as np
 
 from statlin.display import notation
 from statlin.display.notation import MOST, Math, name
-from statlin.models.bnn import BNN
+from statlin.models.components import Continuous
+from statlin.models.functions import Formulas, Matrices, Python
+from statlin.models.networks.bnn import BNN
 from statlin.models.noise import Noise
-from statlin.models.parts import Continuous
 from statlin.models.state_space import StateSpace
-from statlin.models.writings import Formulas, Matrices, Python
 
 
 def of_part(model: StateSpace, k: int) -> list[Math]:

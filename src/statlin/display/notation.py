@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from statlin.printable import visible
+from statlin.support.printable import visible
 
 MOST = 12  # items in a list, rows in a table, or terms in a sum
 LONGEST = 300  # nodes in an expression

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from statlin.checks import StepError, listed
 from statlin.engine.system import Part
-from statlin.kernels import status
-from statlin.kernels.steps import Step
+from statlin.kernels.basics import status
+from statlin.kernels.kalman.steps import Step
+from statlin.support.checks import StepError, listed
 
 HUGE = 1e50
 # Failures that no other parameters would avoid.

@@ -4,14 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from statlin import checks, gaussian, labels, rules
-from statlin.checks import Array
+from statlin import gaussian, rules
+from statlin.callables.map_functions import MapFunction
 from statlin.engine.listening import Listening
 from statlin.engine.system import Part, Scope, System
-from statlin.functions import MapFunction
 from statlin.gaussian import Gaussian
 from statlin.kernels import maps
 from statlin.rules import Linearization, Rule
+from statlin.support import checks, labels
+from statlin.support.checks import Array
 
 
 def as_function(part: Part, given: maps.Given, moments_of: int = 0) -> MapFunction:

@@ -6,9 +6,9 @@ from functools import partial
 
 from statlin import interrupts
 from statlin.backend import Address
-from statlin.kernels import status
-from statlin.kernels.callbacks import Callbacks
+from statlin.kernels.basics import status
 from statlin.kernels.maps import Given
+from statlin.kernels.maps.callbacks import Callbacks
 
 INTERVAL = 0.05  # seconds between pauses
 FIRST_CREDIT, MOST_CREDIT = 10_000.0, 200_000_000.0  # multiplications between pauses

@@ -7,8 +7,9 @@ import numpy as np
 from statlin.backend import Addresses
 from statlin.backend.stages import Stage
 from statlin.engine.state import State
-from statlin.kernels import diffuse, driver, ledger, opening, sqrt, update
-from statlin.kernels.steps import Belief, Ledger, Prediction, Standing, Step, Update, Verdict
+from statlin.kernels.diffuse import elimination, ledger, opening_steps
+from statlin.kernels.kalman import driver, sqrt, update
+from statlin.kernels.kalman.steps import Belief, Ledger, Prediction, Standing, Step, Update, Verdict
 
 # The condition numbers that each form can take over. The dense one works with their squares.
 ROOT_LIMIT, DENSE_LIMIT = 1e5, 1e3
@@ -63,20 +64,20 @@ def twin_prediction(step: Prediction) -> Prediction:
     twin = Prediction(drifting=step.drifting, drift=step.drift, joint=step.ledger.belief.spread)
     _share(twin, step)
     twin.propagate = _addresses(
-        sqrt.project, sqrt.stack_prediction, sqrt.triangularise, diffuse.propagate
+        sqrt.project, sqrt.stack_prediction, sqrt.triangularise, elimination.propagate
     )
     return twin
 
 
-def twin_update(step: Update, is_weighed: bool) -> opening.TwinUpdate:
-    twin, outputs = opening.TwinUpdate(y=step.y, verdict=Verdict()), len(step.value)
+def twin_update(step: Update, is_weighed: bool) -> opening_steps.TwinUpdate:
+    twin, outputs = opening_steps.TwinUpdate(y=step.y, verdict=Verdict()), len(step.value)
     _share(twin, step)
     for name in ("joint", "floor", "residual", "whitened", "carried", "before", "flat_sources"):
         setattr(twin, name, np.zeros_like(getattr(step, name)))
     twin.row_terms = np.zeros((outputs, len(step.flat_sources)))
     twin.shown_UH = step.UH if is_weighed else step.UH[:0]
     twin.compare = _addresses(
-        sqrt.project, update.find_floor, sqrt.stack_update, opening.widen, sqrt.triangularise
+        sqrt.project, update.find_floor, sqrt.stack_update, opening_steps.widen, sqrt.triangularise
     )
-    twin.condition = _addresses(sqrt.condition, update.shift_mean, diffuse.condition)
+    twin.condition = _addresses(sqrt.condition, update.shift_mean, elimination.condition)
     return twin

@@ -8,33 +8,23 @@ import numpy as np
 from statlin import gaussian, rules
 from statlin.backend import Address, Addresses, Indices
 from statlin.backend.stages import Stage
+from statlin.callables.map_functions import MapFunction
 from statlin.engine.opening import new_ledger, twin_prediction, twin_update
 from statlin.engine.report import Report
 from statlin.engine.state import State
 from statlin.engine.system import Part, Recipe, Scope, System
-from statlin.functions import MapFunction
 from statlin.gaussian import Parts
-from statlin.kernels import (
-    adapt,
-    dense,
-    differences,
-    diffuse,
-    flow,
-    iterate,
-    linalg,
-    maps,
-    opening,
-    relearn,
-    sampling,
-    sqrt,
-    steady,
-    steps,
-    update,
-)
-from statlin.kernels import rules as rule_stages
-from statlin.kernels.callbacks import Callbacks
-from statlin.kernels.driver import Plan
-from statlin.kernels.steps import Belief, Prediction, Step, Update, Verdict
+from statlin.kernels import maps
+from statlin.kernels.basics import linalg
+from statlin.kernels.diffuse import elimination, opening_steps
+from statlin.kernels.kalman import dense, sqrt, steady, steps, update
+from statlin.kernels.kalman import linearize as rule_stages
+from statlin.kernels.kalman.driver import Plan
+from statlin.kernels.kalman.steps import Belief, Prediction, Step, Update, Verdict
+from statlin.kernels.maps import differences, ode
+from statlin.kernels.maps.callbacks import Callbacks
+from statlin.kernels.runs import simulate
+from statlin.kernels.variants import adapt_noise, adapt_weights, iterate
 
 Stages = list[Stage[Any] | Address]
 
@@ -49,7 +39,7 @@ def indices(values: Any) -> Indices:
 
 def _is_affine(step: Step, part: Part) -> bool:
     """An integrator's steps and an angle's turn depend on where the map is evaluated."""
-    return part.is_linear and not (isinstance(step.map, flow.Integrated) or len(step.map.angles))
+    return part.is_linear and not (isinstance(step.map, ode.Integrated) or len(step.map.angles))
 
 
 class Planner:
@@ -81,7 +71,7 @@ class Planner:
     @property
     def settle(self) -> Address:
         """The stage that ends a diffuse start."""
-        return opening.settle.address if self.is_opening else 0
+        return opening_steps.settle.address if self.is_opening else 0
 
     def plan(self, guide: Belief | None) -> Plan:
         updates = [self._update(k, guide) for k in range(len(self.system.sensors))]
@@ -103,17 +93,17 @@ class Planner:
         ledger.table = np.zeros((count, system.outputs + self.total + count))
         for step in (prediction, *updates):
             step.ledger = ledger
-        if not isinstance(prediction, opening.OpeningPrediction):
+        if not isinstance(prediction, opening_steps.OpeningPrediction):
             return
         prediction.twin = twin_prediction(prediction)
         prediction.is_affine = _is_affine(prediction, system.dynamics)
-        prediction.prepare = addresses([opening.depart, *prediction.prepare.tolist()])
-        prediction.propagate = addresses([*prediction.propagate.tolist(), opening.predict])
+        prediction.prepare = addresses([opening_steps.depart, *prediction.prepare.tolist()])
+        prediction.propagate = addresses([*prediction.propagate.tolist(), opening_steps.predict])
         for k, step in enumerate(updates):
-            assert isinstance(step, opening.OpeningUpdate)
+            assert isinstance(step, opening_steps.OpeningUpdate)
             step.twin = twin_update(step, k in recipe.outliers)
             step.is_affine = _is_affine(step, system.sensors[k])
-            step.eliminate, step.perform = step.perform, opening.update.address
+            step.eliminate, step.perform = step.perform, opening_steps.update.address
 
     @property
     def _keeps_ledger(self) -> bool:
@@ -217,7 +207,7 @@ class Planner:
             step.HP = np.zeros((len(step.value), self.total))
 
     def _prediction(self, guide: Belief | None) -> Prediction:
-        step = opening.OpeningPrediction() if self._keeps_ledger else Prediction()
+        step = opening_steps.OpeningPrediction() if self._keeps_ledger else Prediction()
         part, drift = self.system.dynamics, self.system.drift
         adapts = "Q" in self.recipe.adapt
         scope = self._start(
@@ -233,8 +223,8 @@ class Planner:
         stages: Stages = (
             [sqrt.stack_prediction, sqrt.triangularise] if self.is_root else [dense.propagate]
         )
-        stages += [diffuse.propagate] if self.is_opening else []
-        stages += [adapt.carry_sensitivity] if adapts else []
+        stages += [elimination.propagate] if self.is_opening else []
+        stages += [adapt_noise.carry_sensitivity] if adapts else []
         step.propagate = addresses(stages)
         return step
 
@@ -242,7 +232,7 @@ class Planner:
         part, recipe, columns = self.system.sensors[k], self.recipe, self.system.columns(k)
         is_iterated = recipe.iterations > 1 and not part.is_linear and guide is None
         kind = iterate.Iterated if is_iterated else Update
-        step = opening.OpeningUpdate() if self._keeps_ledger else kind()
+        step = opening_steps.OpeningUpdate() if self._keeps_ledger else kind()
         at = self._spare_belief() if is_iterated else guide or self.belief
         scales = self.state.scales[self.system.dynamics.noise_size :][columns]
         scope = self._start(step, part, at, scales, "R" in recipe.adapt)
@@ -293,10 +283,10 @@ class Planner:
         self._sources(step, self.total if is_weighed else 0, width)
 
     def _update_stages(self, step: Update, k: int) -> None:
-        recipe, flat = self.recipe, [diffuse] if self.is_opening else []
+        recipe, flat = self.recipe, [elimination] if self.is_opening else []
         if recipe.draws:
             step.compare = addresses([sqrt.stack_update, sqrt.triangularise])
-            step.condition = addresses([sampling.draw_measurement])
+            step.condition = addresses([simulate.draw_measurement])
             return
         rooted: Stages = [sqrt.stack_update, *(f.resolve for f in flat), sqrt.triangularise]
         comparing = rooted if self.is_root else [dense.compare]
@@ -308,13 +298,17 @@ class Planner:
         conditioning = sqrt.condition if self.is_root else dense.condition
         is_blind = step.at is self.belief and not self.system.sensors[k].is_linear
         closing = [f.condition for f in flat]
-        if is_blind and isinstance(step, opening.OpeningUpdate):
-            step.check_start = diffuse.check_start.address
+        if is_blind and isinstance(step, opening_steps.OpeningUpdate):
+            step.check_start = elimination.check_start.address
         elif is_blind and self.is_opening:
-            closing.append(diffuse.check_start)
-        holding: Stages = [relearn.hold] if recipe.first_held else []
+            closing.append(elimination.check_start)
+        holding: Stages = [adapt_weights.hold] if recipe.first_held else []
         step.condition = addresses([conditioning, *holding, update.shift_mean, *closing])
-        adapting = {"Q": adapt.adapt_Q, "R": adapt.adapt_R, "weights": relearn.watch}
+        adapting = {
+            "Q": adapt_noise.adapt_Q,
+            "R": adapt_noise.adapt_R,
+            "weights": adapt_weights.watch,
+        }
         step.adapt = addresses([adapting[name] for name in recipe.adapt])
         if k in recipe.outliers:
             step.weigh, step.thresholds = (

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from statlin.checks import Array
 from statlin.engine.state import split
-from statlin.kernels.steps import Verdict
+from statlin.kernels.kalman.steps import Verdict
+from statlin.support.checks import Array
 
 
 class Fields(NamedTuple):

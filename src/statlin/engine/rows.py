@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from statlin import checks, labels
 from statlin.backend import Indices
-from statlin.checks import Array
 from statlin.engine.system import System
+from statlin.support import checks, labels
+from statlin.support.checks import Array
 
 
 class Rows(NamedTuple):

@@ -4,17 +4,19 @@ from typing import Any
 
 import numpy as np
 
-from statlin import checks, gaussian
+from statlin import gaussian
 from statlin.backend import Indices
-from statlin.checks import Array
 from statlin.engine import rows, sizes
-from statlin.engine.engine import Engine
+from statlin.engine.kalman_engine import Engine
 from statlin.engine.plan import addresses
 from statlin.engine.system import Recipe, System
-from statlin.engine.times import as_seconds, large_origin
+from statlin.engine.timestamps import as_seconds, large_origin
 from statlin.gaussian import Gaussian
-from statlin.kernels import sampling, status
+from statlin.kernels.basics import status
 from statlin.kernels.maps import MOST_STEPS_IN_A_GAP
+from statlin.kernels.runs import simulate as sampling
+from statlin.support import checks
+from statlin.support.checks import Array
 
 PIECE = 1_000_000  # numbers drawn at a time, so that a long gap takes no memory
 

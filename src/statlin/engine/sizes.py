@@ -1,7 +1,7 @@
 """What filters and results will cost. Too much memory is refused before any of it is taken."""
 
-from statlin import checks
 from statlin.engine.system import Recipe, System
+from statlin.support import checks
 
 RESULT_BYTES = 16 * 2**30
 SQUARES = 8  # about how many n × n arrays a filter of n states works with

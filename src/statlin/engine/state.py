@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from statlin import gaussian
-from statlin.checks import Array
 from statlin.engine.system import Recipe, System
 from statlin.gaussian import Gaussian, Parts
-from statlin.kernels.driver import Clock
-from statlin.kernels.steps import Standing
+from statlin.kernels.kalman.driver import Clock
+from statlin.kernels.kalman.steps import Standing
+from statlin.support.checks import Array
 
 BELIEF_PARTS = 6  # how many parts at the end of a state hold its belief
 

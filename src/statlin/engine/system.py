@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from statlin import checks
 from statlin.backend.stages import Stage
-from statlin.checks import Array
-from statlin.kernels.callbacks import Callbacks
-from statlin.kernels.linalg import Covariance
+from statlin.kernels.basics.linalg import Covariance
 from statlin.kernels.maps import Given, Map
+from statlin.kernels.maps.callbacks import Callbacks
 from statlin.rules import Rule, Taylor
+from statlin.support import checks
+from statlin.support.checks import Array
 
 
 @dataclass

@@ -4,25 +4,25 @@ import os
 from pathlib import Path
 from typing import Any
 
-from statlin import checks, destinations
-from statlin.files import (  # noqa: F401  (importing a module registers its kinds)
+from statlin.files import (  # noqa: F401
     archive,
     beliefs,
-    calendar,
     expressions,
     filters,
+    indexes,
     learners,
     models,
     networks,
     objects,
     plants,
     results,
+    sample_filters,
     series,
-    toolbox,
 )
 from statlin.files.limits import Refusal
 from statlin.models.state_space import StateSpace
-from statlin.printable import visible
+from statlin.support import checks, destinations
+from statlin.support.printable import visible
 
 __all__ = ["load", "save"]
 

@@ -12,9 +12,9 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 import statlin
-from statlin import checks, destinations
 from statlin.files import limits
 from statlin.files.limits import Refusal
+from statlin.support import checks, destinations
 
 VERSION = 1  # goes up when a file could mean something that an older release would misread
 PLAIN = "biufU"  # the kinds of dtype that a file may hold

@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from statlin import checks, gaussian, rules
+from statlin import gaussian, rules
 from statlin.files.objects import Fields, register, register_plain, shaped
 from statlin.gaussian import Block, Gaussian, Parts
+from statlin.support import checks
 
 
 def write_gaussian(belief: Gaussian) -> Fields:

@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from statlin import checks
-from statlin.checks import Array
 from statlin.files.limits import Refusal
 from statlin.files.objects import Fields, register, shaped
 from statlin.kernels import maps
+from statlin.models.functions import Python
 from statlin.models.state_space import StateSpace
-from statlin.models.writings import Python
+from statlin.support import checks
+from statlin.support.checks import Array
 
 TOLERANCE = 1e-7  # another machine's libraries may round differently
 

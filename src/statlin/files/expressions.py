@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from statlin import checks
 from statlin.files import limits
 from statlin.files.limits import Refusal
 from statlin.files.objects import NEWER, Fields, register, spend
-from statlin.kernels.operations import OPERATIONS, operation_of, sympy_class
+from statlin.kernels.maps.operations import OPERATIONS, operation_of, sympy_class
+from statlin.support import checks
 
 CONSTANTS = (
     *("Pi", "Exp1", "EulerGamma", "GoldenRatio", "Catalan", "Infinity", "NegativeInfinity"),
@@ -66,7 +66,7 @@ def _read(nodes: list[list[Any]]) -> Any:
     A model will work it out, though, and 9^9^9 would never finish. So a copy is worked out here
     too, from the leaves up, with each step checked before it is taken.
     """
-    from statlin.kernels.formulas import real_symbol
+    from statlin.kernels.maps.formulas import real_symbol
 
     _measure(nodes)
     exact: list[Any] = []

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from statlin import gaussian
-from statlin.estimators.filters import GaussianFilter
-from statlin.estimators.outliers import Gate, Huber, StudentT
-from statlin.estimators.presets import EKF, KF, UKF, DualFilter
-from statlin.files import calendar, models, streams
+from statlin.estimators.filters.kalman import GaussianFilter
+from statlin.estimators.filters.presets import EKF, KF, UKF, DualFilter
+from statlin.estimators.running.outlier_rules import Gate, Huber, StudentT
+from statlin.files import indexes, models, streams
 from statlin.files.objects import Fields, register, register_plain, shaped
 from statlin.gaussian import Parts
 
@@ -71,7 +71,7 @@ def _read(
     # This belief only gives the stream room for that many diffuse directions.
     kf._stream.restart(gaussian.assemble(Parts(np.zeros(size), np.zeros(size), flat=flat)))
     streams.resume(kf._stream, t, t_rounding, states, events)
-    kf._origin = calendar.as_origin(origin)
+    kf._origin = indexes.as_origin(origin)
     return kf
 
 

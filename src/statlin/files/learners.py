@@ -6,21 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from statlin import checks, rules
-from statlin.checks import Array
-from statlin.estimators.kbnn import KBNN
-from statlin.estimators.learner import BNNLearner
-from statlin.estimators.memory import Memory
-from statlin.estimators.scaled import Scales
-from statlin.estimators.trainer import Trainer
-from statlin.estimators.weights import Weights
-from statlin.files import calendar
+from statlin import rules
+from statlin.estimators.networks.covariance_forms import Weights
+from statlin.estimators.networks.forgetting import Memory
+from statlin.estimators.networks.kbnn import KBNN
+from statlin.estimators.networks.learner import BNNLearner
+from statlin.estimators.networks.online import Trainer
+from statlin.estimators.networks.standardised import Scales
+from statlin.files import indexes
 from statlin.files.networks import read_names
 from statlin.files.objects import Fields, refuse_unknown, register, shaped
-from statlin.kernels.guard import Usual
-from statlin.kernels.learning import Progress
-from statlin.models.bnn import BNN
-from statlin.scaling import Scaling
+from statlin.kernels.networks.guard import Usual
+from statlin.kernels.networks.training import Progress
+from statlin.models.networks.bnn import BNN
+from statlin.support import checks
+from statlin.support.checks import Array
+from statlin.support.scaling import Scaling
 
 
 def _write_weights(weights: Weights) -> Fields:
@@ -245,7 +246,7 @@ def _write_estimator(estimator: Any) -> Fields:
     for name, attribute in FITTED.items():
         if (value := vars(estimator).get(attribute)) is not None:
             is_text = getattr(value, "dtype", None) == np.dtype(object)
-            fields[name] = {"labels": calendar.write_labels(value)} if is_text else value
+            fields[name] = {"labels": indexes.write_labels(value)} if is_text else value
     if estimator._held:
         fields["held_scales"] = list(estimator._held)
     return fields
@@ -256,7 +257,7 @@ def _read_estimator(cls: str, /, params: Fields, **fitted: Any) -> Any:
     params = {k: tuple(v) if isinstance(v, list) else v for k, v in params.items()}
     estimator = getattr(import_module("statlin.sklearn"), cls)(**params)  # an optional extra
     for name, value in fitted.items():
-        value = calendar.read_labels(**value) if isinstance(value, dict) else value
+        value = indexes.read_labels(**value) if isinstance(value, dict) else value
         if name.endswith("scaling"):
             checks.check_type(name, value, Scaling)
         setattr(estimator, FITTED[name], value)

@@ -7,20 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from statlin import checks, gaussian, rules
+from statlin import gaussian, rules
 from statlin.files import callables, networks
 from statlin.files.callables import LeftOut, Mismatch
 from statlin.files.expressions import as_entry
 from statlin.files.limits import Refusal
 from statlin.files.objects import LOADING, Fields, kind_of, refuse_unknown, register, shaped
-from statlin.models.assembly import Hidden
 from statlin.models.augment import JointModel
-from statlin.models.bnn import BNN
+from statlin.models.building.assembly import Hidden
+from statlin.models.components import Continuous, Discrete, Piece, Sensor
+from statlin.models.functions import is_callable
 from statlin.models.naming import LONE_SENSOR
-from statlin.models.parts import Continuous, Discrete, Piece, Sensor
+from statlin.models.networks.bnn import BNN
 from statlin.models.state_space import StateSpace
 from statlin.models.unknowns import Group, Term, Unknown, places
-from statlin.models.writings import is_callable
+from statlin.support import checks
 
 PIECES: dict[str, tuple[Any, tuple[str, ...]]] = {
     "Discrete": (Discrete, ("f", "Q", "B", "jacobian", "dt")),

@@ -6,16 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from statlin import checks, gaussian, rules
+from statlin import gaussian, rules
 from statlin.files import limits
 from statlin.files.expressions import is_expression
 from statlin.files.objects import Fields, register, shaped, spend
-from statlin.models import convolution
-from statlin.models.bnn import BNN, LaidOut, lay_out
-from statlin.models.convolution import AvgPool, Conv
+from statlin.models.functions import Formulas
+from statlin.models.networks import convolution
+from statlin.models.networks.bnn import BNN, LaidOut, lay_out
+from statlin.models.networks.convolution import AvgPool, Conv
+from statlin.models.networks.weight_space import InWeights
 from statlin.models.unknowns import Term, UnknownFunction
-from statlin.models.weight_space import InWeights
-from statlin.models.writings import Formulas
+from statlin.support import checks
 
 
 def _write_layers(architecture: Any) -> Fields:

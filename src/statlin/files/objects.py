@@ -16,10 +16,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from statlin import checks
 from statlin.files import limits
 from statlin.files.archive import PLAIN, Arrays
 from statlin.files.limits import Refusal
+from statlin.support import checks
 
 Fields = dict[str, Any]
 NEWER = "a newer statlin may have written it"

@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from statlin import checks
-from statlin.estimators.identification.logs import Units
 from statlin.estimators.identification.plant import Plant
-from statlin.files import calendar
+from statlin.estimators.identification.plant_records import Units
+from statlin.files import indexes
 from statlin.files.objects import Fields, register, shaped
 from statlin.models.state_space import StateSpace
+from statlin.support import checks
 
 
 def _write_units(units: Units) -> Fields:
-    names = calendar.as_index(list(units.names)) if units.names else None
+    names = indexes.as_index(list(units.names)) if units.names else None
     return {"names": names, "mean": units.mean, "std": units.std, "extent": units.extent}
 
 

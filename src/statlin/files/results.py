@@ -4,21 +4,21 @@ from typing import Any
 
 import numpy as np
 
-from statlin import checks
-from statlin.engine.engine import Records
-from statlin.engine.host import extended
+from statlin.engine.base_engine import extended
+from statlin.engine.kalman_engine import Records
 from statlin.engine.rows import Rows
-from statlin.estimators.base import Filter
-from statlin.estimators.data import Data
-from statlin.estimators.innovation import Innovations, from_heads
-from statlin.estimators.results import Result, Step
-from statlin.estimators.tune import Tuning
-from statlin.files import beliefs, calendar
+from statlin.estimators.filters.base import Filter
+from statlin.estimators.results.result import Result, Step
+from statlin.estimators.running.data import Data
+from statlin.estimators.running.innovation import Innovations, from_heads
+from statlin.estimators.tuning.tune import Tuning
+from statlin.files import beliefs, indexes
 from statlin.files.objects import Fields, Ragged, as_row_numbers, refuse_unknown, register, shaped
 from statlin.gaussian import Gaussian
-from statlin.labels import is_pandas
+from statlin.models.functions import ByName
 from statlin.models.state_space import StateSpace
-from statlin.models.writings import ByName
+from statlin.support import checks
+from statlin.support.labels import is_pandas
 
 # Any field that `Records` gains needs a default, and is saved under its own name in "more".
 RECORDS = ("means", "covs", "nis", "whitened", "weights", "scales")
@@ -87,7 +87,7 @@ def _write_result(result: Result) -> Fields:
         "y": rows.y,
         "u": rows.u if len(rows.u) else None,
         "row": rows.numbers,
-        "index": None if index is None else calendar.as_index(index),
+        "index": None if index is None else indexes.as_index(index),
         "index_from_time": index is not None and not is_pandas(index, "Index"),
         "origin": result._data.origin,
         "before": result._before,
@@ -149,7 +149,7 @@ def _read_result(
     )
     if index is not None and not (is_pandas(index, "Index") and len(index) == count):
         raise ValueError(f"index must label the {count} rows")
-    data = Data(rows, index.to_series() if index_from_time else index, calendar.as_origin(origin))
+    data = Data(rows, index.to_series() if index_from_time else index, indexes.as_origin(origin))
     kept = None if steps is None else _read_steps(after, **steps)
     return Result(records, float(loglik), data, (before, after), kept)
 

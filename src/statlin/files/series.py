@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from statlin import checks
-from statlin.estimators.base import Filter
+from statlin.estimators.filters.base import Filter
 from statlin.estimators.many.call import Call
-from statlin.estimators.many.results import Forecasts, ManyResult, Outcome
+from statlin.estimators.many.many_result import Forecasts, ManyResult, Outcome
+from statlin.estimators.many.series_table import Found
 from statlin.estimators.many.splits import Grouped, Split, Stacked
-from statlin.estimators.many.table import Found
-from statlin.estimators.results import Result
-from statlin.files import calendar
+from statlin.estimators.results.result import Result
+from statlin.files import indexes as calendar
 from statlin.files.objects import Fields, register, shaped
-from statlin.labels import is_pandas
+from statlin.support import checks
+from statlin.support.labels import is_pandas
 
 
 def _write_table(table: Any) -> Fields:

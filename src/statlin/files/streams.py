@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from statlin import checks
-from statlin.checks import Array
 from statlin.engine.state import Layout
-from statlin.estimators.counting import ALL_SENSORS, GIVEN, SILENT
-from statlin.estimators.history import Entry, History
-from statlin.estimators.stepper import Event, row_of
-from statlin.estimators.stream import Stream
+from statlin.estimators.running.counting import ALL_SENSORS, GIVEN, SILENT
+from statlin.estimators.running.history import Entry, History
+from statlin.estimators.running.stepper import Event, row_of
+from statlin.estimators.running.stream import Stream
 from statlin.files.objects import Fields, Ragged, as_row_numbers, refuse_unknown, shaped
-from statlin.kernels.dice import Counter
-from statlin.kernels.driver import Clock
+from statlin.kernels.kalman.driver import Clock
+from statlin.kernels.samples.rng import Counter
+from statlin.support import checks
+from statlin.support.checks import Array
 
 LEDGER = ("ledger", "ledger_information", "ledger_progress")
 # Every part of a state, and field of its structs, is saved under the name that is given here.

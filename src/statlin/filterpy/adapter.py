@@ -5,15 +5,16 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from statlin import checks, gaussian, rules
-from statlin.caching import cached_property
-from statlin.checks import Array
+from statlin import gaussian, rules
 from statlin.filterpy.conventions import flat_outputs, flat_state, like
 from statlin.filterpy.maps import PartMap
 from statlin.gaussian import Gaussian
-from statlin.models.bnn import BNN
+from statlin.models.networks.bnn import BNN
 from statlin.models.state_space import StateSpace
 from statlin.rules import Linearization, Rule
+from statlin.support import checks
+from statlin.support.caching import cached_property
+from statlin.support.checks import Array
 
 
 class Adapter:

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from statlin import axes, checks, labels
-from statlin.checks import Array
-from statlin.estimators import data as reading
+from statlin.estimators.running import data as reading
 from statlin.models.state_space import StateSpace
+from statlin.support import axes, checks, labels
+from statlin.support.checks import Array
 
 
 def flat(name: str, value: Any) -> Any:

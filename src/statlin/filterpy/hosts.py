@@ -12,14 +12,15 @@ try:
 except ImportError as error:
     raise ImportError('these filters need filterpy: pip install ".[filterpy]"') from error
 
-from statlin import checks, gaussian, labels
-from statlin.checks import Array
-from statlin.estimators import data as reading
+from statlin import gaussian
+from statlin.estimators.running import data as reading
 from statlin.filterpy.conventions import flat_outputs, like, square, step_input
 from statlin.filterpy.maps import PartMap
 from statlin.gaussian import Gaussian
 from statlin.models.noise import as_matrix
 from statlin.rules import Rule, Taylor
+from statlin.support import checks, labels
+from statlin.support.checks import Array
 
 if TYPE_CHECKING:
     from statlin.filterpy.adapter import Adapter

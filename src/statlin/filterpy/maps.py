@@ -5,15 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from statlin import checks, gaussian, rules
-from statlin.checks import Array
+from statlin import gaussian, rules
+from statlin.callables.map_functions import MapFunction
 from statlin.engine.system import Part, Scope, System
 from statlin.filterpy.conventions import flat_input
-from statlin.functions import MapFunction
 from statlin.gaussian import Gaussian, Parts
 from statlin.kernels import maps
-from statlin.kernels.callbacks import Callbacks
+from statlin.kernels.maps.callbacks import Callbacks
 from statlin.rules import Linearization, Rule
+from statlin.support import checks
+from statlin.support.checks import Array
 
 
 class PartMap:

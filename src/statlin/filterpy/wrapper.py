@@ -7,9 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from statlin import checks, gaussian
-from statlin.checks import Array
-from statlin.estimators.filters import GaussianFilter
+from statlin import gaussian
+from statlin.estimators.filters.kalman import GaussianFilter
 from statlin.filterpy.conventions import (
     flat_input,
     flat_outputs,
@@ -19,6 +18,8 @@ from statlin.filterpy.conventions import (
     step_input,
 )
 from statlin.gaussian import Gaussian
+from statlin.support import checks
+from statlin.support.checks import Array
 
 OF_THE_MODEL = ("F", "B", "H", "Q", "R", "alpha")
 LARGEST_LOG = math.log(sys.float_info.max)

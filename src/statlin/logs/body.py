@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from statlin import checks
 from statlin.logs import cells, layout, numbers
 from statlin.logs.cells import BLANK, NUMBER, STAMP, WORD
 from statlin.logs.request import Request, Table, matches
 from statlin.logs.splitting import Row, filled_width, is_comment
+from statlin.support import checks
 
 SAMPLE = 2000  # rows that settle the layout
 CHUNK = 500_000  # cells parsed at once

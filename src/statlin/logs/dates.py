@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from statlin import checks
 from statlin.logs import spellings
 from statlin.logs.request import Request
 from statlin.logs.spellings import Date
+from statlin.support import checks
 
 Whole = NDArray[np.int64]
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from statlin import checks
-from statlin.checks import Array
 from statlin.logs.request import Request, Table
+from statlin.support import checks
+from statlin.support.checks import Array
 
 # Hardly ever measurements when they stand apart from the rest; the others may be spikes or limits.
 MARKERS = (-999, -999.9, -999.99, -999.25, -9999, -9999.9, -9999.99, -99999, -999999, -6999, -7999)

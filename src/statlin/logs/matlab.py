@@ -12,9 +12,9 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from statlin import checks
 from statlin.logs import layout, spellings
 from statlin.logs.request import Request, matches
+from statlin.support import checks
 
 MOST_BYTES = 2**29  # unpacked. Each may become a float, which takes eight.
 MATRIX, COMPRESSED = 14, 15  # the two types of element that hold others

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from statlin import checks
 from statlin.logs import cells
 from statlin.logs.request import Request, Table
+from statlin.support import checks
 
 
 def decimal_shown(sample: Iterable[str]) -> str | None:

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from statlin import checks
 from statlin.logs import markers, numbers, order, sources, spellings, time_columns, times
 from statlin.logs.request import Request, Table, matches
+from statlin.support import checks
 
 
 def read_log(

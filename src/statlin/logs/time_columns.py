@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from statlin import checks
 from statlin.logs import cells, counts, spellings
 from statlin.logs.namesakes import may_be_time, repeats, rising_share
 from statlin.logs.request import Request, Table
+from statlin.support import checks
 
 DATE, CLOCK, BOTH, SUFFIX, NUMBER = "date", "clock", "both", "suffix", "number"
 # How a spreadsheet or database ends a date.

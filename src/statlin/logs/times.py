@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from statlin import checks
 from statlin.logs import cells, counts, dates, markers, numbers, spellings
 from statlin.logs.order import series_of
 from statlin.logs.request import SECONDS, Request, Table
 from statlin.logs.time_columns import CLOCK, MIDNIGHT, fields_of, months, role
+from statlin.support import checks
 
 
 def is_untimed(table: Table, names: list[str], request: Request) -> Any:

@@ -1,0 +1,1 @@
+"""Learning a joint model's unknowns offline."""

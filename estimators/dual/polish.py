@@ -1,0 +1,278 @@
+"""Levenberg-Marquardt on a model's free-run error, with no process noise and R unknown.
+
+The cost is Σⱼ Nⱼ log(mean eⱼ²) over the outputs j, plus ξᵀξ. Here ξ holds the unknowns and each
+record's first state, in coordinates in which their prior is white.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from statlin import gaussian, interrupts
+from statlin.backend import Indices
+from statlin.engine.kalman_engine import Engine
+from statlin.engine.plan import addresses
+from statlin.engine.rows import Rows
+from statlin.estimators.dual.tempering import Record, unknowns_in
+from statlin.estimators.running.autocorrelation import autocorrelation
+from statlin.estimators.running.setup import Core
+from statlin.gaussian import Gaussian, Parts
+from statlin.kernels.runs import free_run
+from statlin.rules import Taylor
+from statlin.support import checks
+from statlin.support.checks import Array, StepError
+
+T = TypeVar("T")
+
+STRETCH = 512  # rows whose slopes are held at once
+TRIALS = 12  # of one step, each with more damping
+MOST_SLOPES = 2**25  # beyond this many, slopes are not kept, and steps go straight
+PROBE = 0.1  # the share of a step over which its curve is measured
+TIGHTEST = 0.75  # a step may turn by this share of its length
+
+
+class Fit(NamedTuple):
+    """The unknowns' values, and each record's first state and free-run residuals."""
+
+    values: Array
+    starts: list[Array]
+    residuals: list[Array]
+
+
+class _Linearized(NamedTuple):
+    """Half the cost's Gauss-Newton curvature and downhill slope, with residuals × `weights`."""
+
+    curvature: Array
+    pull: Array
+    weights: Array
+    slopes: list[Any]  # by record
+
+
+@contextmanager
+def _started(core: Core, t0: float, state: Array, traces: bool) -> Iterator[Engine]:
+    changes = {"rule": Taylor(), "is_root": False, "iterations": 1, "outliers": {}, "adapt": ()}
+    with core.lend(0, **changes, is_free=True, traces=traces) as engine, checks.quietly():
+        scale = np.nan_to_num(core.model.prior.std, posinf=0.0)
+        engine.buffer[:] = engine.layout.fresh(gaussian.assemble(Parts(state, scale**2)), t0)
+        yield engine
+
+
+def residuals(core: Core, rows: Rows, state: Array, t0: float = math.nan) -> Array:
+    """y less the outputs of a run from this whole state, with no noise and no feedback."""
+    with _started(core, t0, state, traces=False) as engine:
+        found = engine.load(rows, 0).whitened
+        engine.record_with([])
+        engine.drive(0, len(rows.time))
+    return found
+
+
+def _slopes(core: Core, record: Record, state: Array) -> Iterator[tuple[slice, Array]]:
+    """The outputs' slopes in the whole first state, stretch by stretch, as (rows, outputs, n)."""
+    length, outputs = record.rows.y.shape
+    with _started(core, record.t0, state, traces=True) as engine:
+        engine.load(record.rows)
+        run, trace = engine.run, engine.plans[0].prediction.trace
+        trace[:] = np.eye(*trace.shape)
+        run.record = addresses([free_run.write_slopes])
+        run.tape = np.empty((STRETCH * outputs, len(state)))
+        for start in range(0, length, STRETCH):
+            stop, run.tape_start = min(start + STRETCH, length), start
+            engine.drive(start, stop)
+            yield slice(start, stop), run.tape.reshape(STRETCH, outputs, -1)[: stop - start]
+
+
+class _Coordinates:
+    """x = mean + basisᵀ ξ for one prior. `ridge` is 1 where ξ is white, and 0 where it is flat."""
+
+    def __init__(self, prior: Gaussian) -> None:
+        sources, flat = gaussian.upper_root(prior), gaussian.flat_rows(prior)
+        sources = sources[sources.any(axis=1)]
+        self.mean, self.basis = prior.mean, np.vstack([sources, flat])
+        self.ridge = np.repeat([1.0, 0.0], [len(sources), len(flat)])
+
+    def of(self, x: Array) -> Array:
+        size = np.linalg.norm(self.basis, axis=0)
+        size[size == 0] = 1.0
+        scaled = (self.basis / size).T, (x - self.mean) / size
+        return np.asarray(_cubic(lambda: np.linalg.lstsq(*scaled, rcond=None), len(x))[0])
+
+    def at(self, xi: Array) -> Array:
+        return np.asarray(self.mean + xi @ self.basis)
+
+
+class Polisher:
+    """Each `step` lowers the cost."""
+
+    cost: float
+
+    def __init__(self, core: Core, records: Sequence[Record], values: Array) -> None:
+        self.core, self.records, self.damping = core, records, 1e-3
+        priors = [unknowns_in(core.model.prior, core), *(record.start for record in records)]
+        self.blocks = [_Coordinates(prior) for prior in priors]
+        ends = np.cumsum([len(block.ridge) for block in self.blocks])
+        self.places = np.split(np.arange(ends[-1]), ends[:-1])
+        self.ridge = np.concatenate([block.ridge for block in self.blocks])
+        y = np.vstack([record.rows.y for record in records])
+        self.counts = np.sum(~np.isnan(y), axis=0)
+        self.floor = 1e-28 * self._mean_square(y) + 1e-300  # a perfect fit must keep a finite cost
+        points = [values, *(record.start.mean for record in records)]
+        self.xi = np.concatenate([b.of(x) for b, x in zip(self.blocks, points, strict=True)])
+        self.fit = self._run(self.xi)
+        self.weigh(1.0)
+
+    def consider(self, starts: Sequence[Array]) -> None:
+        """Take each of these first states if its record then runs closer to the data."""
+        for k, start in enumerate(starts, 1):
+            xi = self.xi.copy()
+            xi[self.places[k]] = self.blocks[k].of(start)
+            with suppress(StepError):
+                if (cost := self._cost(xi, fit := self._run(xi))) < self.cost:
+                    self.xi, self.fit, self.cost = xi, fit, cost
+
+    def is_astray(self) -> bool:
+        """Whether some output's free run explains under half of it, which noise does not excuse."""
+        y, errors = np.vstack([record.rows.y for record in self.records]), self._variances(self.fit)
+        spread = self._mean_square(y - np.nansum(y, axis=0) / np.maximum(self.counts, 1))
+        rises = [np.diff(column[~np.isnan(column)]) for column in y.T]
+        noise = np.array([np.mean(each**2) / 2 if len(each) else np.inf for each in rises])
+        return bool(np.any((errors > spread / 2) & (errors > 4 * noise) & (spread > self.floor)))
+
+    def weigh(self, share: float) -> None:
+        """Let each row count for this much against the prior."""
+        self.share = share
+        self.cost = self._cost(self.xi, self.fit)
+
+    def _mean_square(self, rows: Array) -> Array:
+        return np.asarray(np.nansum(rows**2, axis=0) / np.maximum(self.counts, 1))
+
+    def _variances(self, fit: Fit) -> Array:
+        return self._mean_square(np.vstack(fit.residuals)) + self.floor
+
+    def _run(self, xi: Array) -> Fit:
+        values, *starts = (b.at(xi[k]) for b, k in zip(self.blocks, self.places, strict=True))
+        found = [
+            residuals(self.core, record.rows, np.append(start, values), record.t0)
+            for record, start in zip(self.records, starts, strict=True)
+        ]
+        return Fit(values, starts, found)
+
+    def _cost(self, xi: Array, fit: Fit) -> float:
+        with np.errstate(over="ignore"):
+            misfit = self.counts @ np.log(self._variances(fit))
+        return float(self.share * misfit + self.ridge @ xi**2)
+
+    def _linearize(self) -> _Linearized:
+        weights = np.sqrt(self.share / self._variances(self.fit))
+        found = _Linearized(np.diag(self.ridge), -self.ridge * self.xi, weights, [])
+        is_kept = np.sum(self.counts) * len(self.core.model.prior.mean) < MOST_SLOPES
+        for k, record in enumerate(self.records):
+            state = np.append(self.fit.starts[k], self.fit.values)
+            errors = np.nan_to_num(self.fit.residuals[k] * weights)
+            A, b = np.zeros((len(state), len(state))), np.zeros(len(state))
+            kept = np.empty((len(errors) * is_kept, len(weights), len(state)), dtype=np.float32)
+            for rows, J in _slopes(self.core, record, state):
+                J *= weights[:, None]
+                lines = J.reshape(-1, len(state))
+                A += lines.T @ lines
+                b += errors[rows].ravel() @ lines
+                kept[rows] = J[: len(kept)]
+            basis, where = self._basis(k)
+            found.curvature[np.ix_(where, where)] += _in_basis(A, basis)
+            found.pull[where] += basis @ b
+            found.slopes.extend([kept.reshape(-1, len(state))] * int(is_kept))
+        if not np.isfinite(found.curvature).all():
+            raise StepError("the free run is too sensitive to its unknowns to be polished")
+        return found
+
+    def _basis(self, k: int) -> tuple[Array, Indices]:
+        """How record k's whole first state depends on ξ, and on which of its entries."""
+        basis = gaussian.block_diagonal([self.blocks[k + 1].basis, self.blocks[0].basis])
+        return basis, np.append(self.places[k + 1], self.places[0])
+
+    def _bend(self, linear: _Linearized, move: Array) -> Array:
+        """Jᵀ times the residuals' second derivative along a move, by a difference."""
+        bend = np.zeros(len(move))
+        ahead = self._run(self.xi + PROBE * move).residuals if linear.slopes else []
+        for k, (J, residual) in enumerate(zip(linear.slopes, ahead, strict=True)):
+            basis, where = self._basis(k)
+            change = np.nan_to_num((residual - self.fit.residuals[k]) * linear.weights).ravel()
+            second = 2 / PROBE * (change / PROBE + J @ (move[where] @ basis).astype(np.float32))
+            bend[where] += basis @ (second.astype(np.float32) @ J)
+        return bend
+
+    def _try(self, linear: _Linearized, damping: Array) -> tuple[Array, float] | None:
+        """A damped step that follows the valley's curve (Transtrum's geodesic acceleration), and
+        the gain that it promises. None if the curve is too tight for a step of this length."""
+        damped: Any = linear.curvature + np.diag(damping)
+        move = _solve(damped, linear.pull)
+        turn = _solve(damped, self._bend(linear, move)) / 2
+        if not damping @ turn**2 <= TIGHTEST**2 * (damping @ move**2):
+            return None
+        return move + turn, float(move @ (linear.pull + damping * move))
+
+    def step(self) -> float:
+        """Take one step, and return how far the cost fell; zero if no step helps."""
+        with np.errstate(all="ignore"):
+            linear = self._linearize()
+            own = np.diagonal(linear.curvature) + 1e-300
+            size = np.where(self.ridge > 0, np.median(own), own)
+            for trial in range(TRIALS):
+                with suppress(StepError, np.linalg.LinAlgError):
+                    if found := self._try(linear, self.damping * size):
+                        xi, promise = self.xi + found[0], found[1]
+                        fit = self._run(xi)
+                        if (gain := self.cost - self._cost(xi, fit)) > 0:
+                            self.damping *= max(0.2, 1 - (2 * min(gain / promise, 1.0) - 1) ** 3)
+                            self.xi, self.fit, self.cost = xi, fit, self.cost - gain
+                            return gain
+                self.damping *= 2.0 ** (trial + 1)  # Nielsen's rules, here and above
+        return 0.0
+
+    def descend(self, steps: int, on_step: Callable[[], None]) -> bool:
+        """Take up to this many steps. Returns whether they have stopped gaining anything."""
+        idle = 0
+        for _ in range(steps):
+            gain = self.step()
+            idle = idle + 1 if gain < 1e-2 else 0
+            on_step()
+            if gain == 0 or idle == 3:
+                return True
+        return False
+
+    def belief(self) -> Gaussian:
+        """Laplace's approximation, counting residuals that persist as fewer independent ones."""
+        with np.errstate(all="ignore"):
+            curvature = self._linearize().curvature
+        prior, block = np.diag(self.ridge), self.blocks[0]
+        curvature = prior + (curvature - prior) / max(self.share * persistence(self.fit), 1.0)
+        size = np.sqrt(np.diagonal(curvature)) + 1e-300
+        values, vectors = _cubic(
+            lambda: np.linalg.eigh(curvature / np.outer(size, size)), len(size)
+        )
+        root = (vectors / np.sqrt(values.clip(1e-15)) / size[:, None])[self.places[0]]
+        sources = _cubic(lambda: root.T @ block.basis, len(root))
+        parts = Parts(self.fit.values, sources=sources, rule=Taylor())
+        return gaussian.assemble(parts)
+
+
+def persistence(fit: Fit) -> float:
+    """How many residuals in a row count as one: their autocorrelation, summed until it ends."""
+    correlation = autocorrelation(np.nan_to_num(np.vstack(fit.residuals)))
+    lasting = np.cumprod(correlation > 0, axis=0)
+    return float(max(np.max(2 * np.sum(correlation * lasting, axis=0) - 1), 1.0))
+
+
+def _cubic(algebra: Callable[[], T], size: int) -> T:
+    """On thousands of weights such algebra takes seconds, during which Ctrl-C must be heard."""
+    return interrupts.aside_numpy(algebra, size**3 / 2)
+
+
+def _solve(A: Array, b: Array) -> Array:
+    return np.asarray(_cubic(lambda: np.linalg.solve(A, b), len(b)))
+
+
+def _in_basis(A: Array, basis: Array) -> Array:
+    return _cubic(lambda: basis @ A @ basis.T, len(A))

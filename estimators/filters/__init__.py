@@ -1,0 +1,1 @@
+"""The filters: Kalman, particle, ensemble and multiple-model."""

@@ -1,0 +1,21 @@
+"""What a filter may adapt as the data arrive."""
+
+import numpy as np
+
+from statlin.models.state_space import StateSpace
+from statlin.support import checks
+
+
+def check_adapt(names: tuple[str, ...], model: StateSpace) -> None:
+    if not set(names) <= {"Q", "R", "weights"}:
+        raise ValueError(f'adapt takes "Q", "R" and "weights", got {checks.listed(names)}')
+    if "weights" not in names:
+        return
+    learned = model._hidden.learned
+    if not learned.unknowns:
+        raise ValueError('adapt="weights" relearns unknowns, so the model must come from augment')
+    if np.isinf(learned.belief.std[learned.start :]).any():
+        raise ValueError(
+            'adapt="weights" takes the size of a change from the unknowns\' prior, '
+            "so their variances must be finite"
+        )

@@ -1,0 +1,184 @@
+"""The records that `identify` learns from: checking them, their units, and cutting them up."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from statlin.engine.rows import Rows
+from statlin.estimators.running.records import as_records
+from statlin.support import checks, labels
+from statlin.support.checks import Array
+from statlin.support.labels import is_pandas
+
+EVEN = 0.25  # how far a time step may be from the usual one, as a share of it
+PIECE = 2000  # rows; long records are sampled in pieces of about this length
+
+
+class Log(NamedTuple):
+    u: Array
+    y: Array
+
+    def cut(self, start: int, stop: int | None) -> "Log":
+        return Log(self.u[start:stop], self.y[start:stop])
+
+    def rows(self) -> Rows:
+        numbers = np.arange(len(self.y))
+        return Rows(numbers.astype(np.float64), numbers, self.u, self.y)
+
+    def filled(self) -> "Log":
+        """With straight lines across the gaps, which is good enough for a first guess."""
+        y, k = self.y.copy(), np.arange(len(self.y))
+        for column, seen in zip(y.T, ~np.isnan(self.y.T), strict=True):
+            column[:] = np.interp(k, k[seen], column[seen]) if seen.any() else 0.0
+        return Log(self.u, y)
+
+
+class Units(NamedTuple):
+    """Each column's name if it had one, and its mean, spread and largest standardised size."""
+
+    names: tuple[Any, ...]
+    mean: Array
+    std: Array
+    extent: Array
+
+    @classmethod
+    def of(cls, name: str, names: tuple[Any, ...], records: list[Array]) -> "Units":
+        values = np.vstack(records)
+        for k, column in enumerate(values.T):
+            label = (
+                name if values.shape[1] == 1 else f"{name}'s column {names[k] if names else k!r}"
+            )
+            if np.isnan(column).all():
+                raise ValueError(f"{label} is missing throughout")
+            if np.nanstd(column) <= 1e-10 * abs(np.nanmean(column)):
+                raise ValueError(f"{label} is constant, so the record says nothing about it")
+        mean, std = np.nanmean(values, axis=0), np.nanstd(values, axis=0)
+        return cls(names, mean, std, np.nanmax(np.abs(values - mean), axis=0) / std)
+
+    def standard(self, values: Array) -> Array:
+        return (values - self.mean) / self.std
+
+    def excess(self, values: Array) -> float:
+        """How many times further these values go than the training records did; at least 1."""
+        return float(np.nanmax(np.abs(self.standard(values)) / self.extent, initial=1.0))
+
+
+def as_columns(
+    name: str, value: Any, names: tuple[Any, ...], width: int | None, gaps: bool
+) -> Array:
+    """Rows of the columns with these names, where both sides have names, or else by position."""
+    value = labels.as_pandas(name, value)
+    is_frame = is_pandas(value, "DataFrame")
+    if names and is_frame and not set(names) <= set(value.columns):
+        if set(names) & set(value.columns):
+            raise ValueError(
+                f"{name} must have the columns {checks.listed(names)}, "
+                f"got {checks.listed(value.columns)}"
+            )
+        if len(names) > 1 and all(isinstance(n, str) for n in (*names, *value.columns)):
+            checks.warn(
+                f"{name}'s columns {checks.listed(value.columns)} were taken for "
+                f"{checks.listed(names)}, in that order; rename them, or pass an array"
+            )
+    elif names and is_frame:
+        value = labels.in_order(name, value, names)
+    _check_spacing(name, value)
+    rows = checks.as_rows(name, value, width, finite=not gaps)
+    checks.refuse_where(name, np.isinf(rows), rows, "must be finite, or NaN where missing")
+    return rows
+
+
+def _check_spacing(name: str, record: Any) -> None:
+    """An index of times shows where rows are missing."""
+    if not is_pandas(record, "DataFrame", "Series") or len(record) < 3:
+        return
+    index = record.index
+    if index.dtype.kind in "Mm" or (index.dtype.kind == "f" and "notes" in record.attrs):
+        steps = np.diff(index.asi8 if index.dtype.kind in "Mm" else index)
+        usual = np.median(steps)
+        if len(odd := np.flatnonzero(np.abs(steps - usual) > EVEN * usual)):
+            checks.warn(
+                f"{name}'s rows are taken as evenly spaced, but its times are not, as at "
+                f"{index[odd[0] + 1]}; resample it, or split it into records at its gaps"
+            )
+
+
+def _check_spikes(y: Array) -> None:
+    """The fit is least squares, and every error is judged against the spread of y."""
+    for column in y.T:
+        seen = column[~np.isnan(column)]
+        near = np.median([np.roll(seen, k) for k in range(-2, 3)], axis=0)
+        is_spike = np.abs(seen - near) > 2 * np.ptp(near)
+        if np.ptp(near) and is_spike.any() and np.std(seen) > 1.2 * np.std(seen[~is_spike]):
+            checks.warn(
+                f"y has {is_spike.sum()} spike(s) such as {seen[is_spike][0]:g} that dwarf its "
+                "other values, and will spoil the fit; make them NaN unless they are the plant's"
+            )
+
+
+def _names(record: Any) -> tuple[Any, ...]:
+    if is_pandas(record, "Series") and isinstance(record.name, str):
+        return (record.name,)
+    return tuple(record.columns) if is_pandas(record, "DataFrame") else ()
+
+
+def read(u: Any, y: Any) -> tuple[list[Log], Units, Units]:
+    inputs = as_records(u) or [labels.as_pandas("u", u)]
+    outputs = as_records(y) or [labels.as_pandas("y", y)]
+    if len(inputs) != len(outputs):
+        raise ValueError(
+            f"u and y must hold the same number of records, got {len(inputs)} and {len(outputs)}"
+        )
+    columns, units = [], []
+    for name, records in (("u", inputs), ("y", outputs)):
+        names, found = next(filter(None, map(_names, records)), ()), list[Array]()
+        for k, record in enumerate(records):
+            label, width = name + f"[{k}]" * (len(records) > 1), found[0].shape[1] if k else None
+            found.append(as_columns(label, record, names, width, gaps=name == "y"))
+        if not found[0].shape[1] or not all(map(len, found)):
+            raise ValueError(f"{name} must not be empty")
+        columns.append(found)
+        units.append(Units.of(name, names, found))
+    logs = [Log(*pair) for pair in zip(*columns, strict=True)]
+    _check_spikes(np.vstack(columns[1]))
+    rows, width = logs[0].u.shape
+    if isinstance(u, (list, tuple)) and inputs[0] is u and width == logs[0].y.shape[1] > 2:
+        checks.warn(
+            f"u and y were read as one record of {rows} rows and {width} columns. If they are "
+            f"{rows} records, give each the shape ({width}, 1); if not, pass arrays"
+        )
+    for k, log in enumerate(logs):
+        if len(log.u) != len(log.y):
+            raise ValueError(
+                f"u and y must have the same number of rows, got {len(log.u)} and {len(log.y)}"
+                + f" in record {k}" * (len(logs) > 1)
+            )
+    return logs, units[0], units[1]
+
+
+def length(logs: list[Log]) -> int:
+    return sum(len(log.y) for log in logs)
+
+
+def sample(logs: list[Log], rows: int, phase: float = 0.5) -> list[Log]:
+    """About this many rows, in pieces spread evenly. `phase`, from 0 to 1, shifts them along."""
+    if length(logs) <= 1.25 * rows:
+        return logs
+    pieces = [
+        Log(*parts)
+        for log in logs
+        for parts in zip(*(np.array_split(a, -(-len(a) // PIECE)) for a in log), strict=True)
+    ]
+    count = max(round(len(pieces) * rows / length(logs)), 1)
+    return [pieces[int((k + phase) * len(pieces) / count)] for k in range(count)]
+
+
+def fold(logs: list[Log], first: float, last: float) -> tuple[list[Log], list[Log]]:
+    """The rest, and the part between these shares of all the rows."""
+    rest, part, total, done = [], [], length(logs), 0
+    for log in logs:
+        start, stop = (max(round(share * total) - done, 0) for share in (first, last))
+        rest += [log.cut(0, start), log.cut(stop, None)]
+        part.append(log.cut(start, stop))
+        done += len(log.y)
+    return [log for log in rest if len(log.y)], [log for log in part if len(log.y)]

@@ -1,0 +1,1 @@
+"""Training a network on its own, by Kalman steps."""

@@ -1,0 +1,110 @@
+"""Notices when rows that come in order have made a network forget the earlier ones.
+
+Each sample's information is about the weights as they were linearized then. When the inputs sweep
+through their range, the units move on to serve the newest rows and the old linearizations go
+stale, but the covariance does not know. The cure is to learn some kept rows again, shuffled.
+"""
+
+import copy
+
+import numpy as np
+
+from statlin.backend import Indices
+from statlin.support.checks import Array
+
+MOST_ROWS = 2000
+MOST_NUMBERS = 1_000_000
+FIRST_REVIEW = 32
+FEWEST_NEW = 8  # rows between reviews
+WORSE = 1.2  # the growth in the kept rows' mean error that counts as forgetting
+
+
+def is_ordered(rows: Array) -> bool:
+    """Whether some column follows its own last value more closely than chance allows."""
+    centred = rows - rows.mean(axis=0)
+    centred /= np.abs(centred).max(axis=0) + 1e-300
+    following = np.sum(centred[1:] * centred[:-1], axis=0)
+    least = max(0.6, 5 / np.sqrt(len(rows)))
+    return bool(np.any(following > least * np.sum(centred**2, axis=0)))
+
+
+Mark = tuple[int, int, Array, Array, int, Array]
+
+
+class Memory:
+    """An even sample of the rows seen, each with the errors that were made on it when learned."""
+
+    def __init__(self, width: int, errors: int) -> None:
+        self.width = width
+        self.room = max(min(MOST_ROWS, MOST_NUMBERS // width), FIRST_REVIEW)
+        self.table = np.zeros((1, width + errors))  # it doubles as it fills
+        self.seen = 0
+        self.reviewed = 0  # `seen` at the last review
+        self.recent = np.zeros(width)  # the sum of the rows since then
+
+    @property
+    def rows(self) -> Array:
+        return self.table[: min(self.seen, self.room), : self.width]
+
+    @property
+    def errors(self) -> Array:
+        return self.table[: min(self.seen, self.room), self.width :]
+
+    def add(self, row: Array, errors: Array | float) -> None:
+        slot = self._slot()
+        if len(self.table) <= slot < self.room:
+            self.table = np.resize(self.table, (min(2 * slot, self.room), self.table.shape[1]))
+        if slot < self.room:
+            self.table[slot, : self.width] = row
+            self.table[slot, self.width :] = errors
+        self.recent = self.recent + row
+        self.seen += 1
+
+    def copy(self) -> "Memory":
+        other = copy.copy(self)
+        other.table = np.array(self.table)
+        return other
+
+    def choose(self, count: int) -> Indices:
+        """Which of a whole training set's rows to `fill` with."""
+        return np.sort(np.random.default_rng(0).permutation(count)[: self.room])
+
+    def fill(self, rows: Array, errors: Array, seen: int) -> None:
+        if len(rows):
+            self.table = np.hstack([rows, errors])
+        self.seen = self.reviewed = seen
+
+    def review(self) -> bool:
+        """Whether a review is due, and finds the latest rows unlike the kept ones."""
+        count = self.seen - self.reviewed
+        due = max(FEWEST_NEW, min(self.seen, 2 * self.room) / 20)
+        if count < due or self.seen < FIRST_REVIEW:
+            return False
+        rows = self.rows
+        shift = np.abs(self.recent / count - rows.mean(axis=0))
+        self.reviewed = self.seen
+        self.recent = np.zeros(self.width)
+        rounding = 1e-9 * np.abs(rows).max(axis=0)
+        return bool(np.any(shift > max(0.5, 4 / np.sqrt(count)) * rows.std(axis=0) + rounding))
+
+    def is_forgotten(self, errors: Array) -> bool:
+        """Given the errors that are made on the kept rows at present."""
+        return bool(np.any(errors.mean(axis=0) > WORSE * self.errors.mean(axis=0)))
+
+    def set_errors(self, errors: Array) -> None:
+        self.table = np.hstack([self.rows, errors])
+
+    def mark(self) -> Mark:
+        """What `go_back` needs to undo one `add`, and any review after it."""
+        slot = min(self._slot(), len(self.table) - 1)
+        return self.seen, self.reviewed, self.recent, self.table, slot, self.table[slot].copy()
+
+    def go_back(self, mark: Mark) -> None:
+        self.seen, self.reviewed, self.recent, self.table, slot, row = mark
+        self.table[slot] = row
+
+    def _slot(self) -> int:
+        """Reservoir sampling. Multiples of the golden ratio stand in for random numbers."""
+        if self.seen < self.room:
+            return self.seen
+        return int((self.seen * 0.6180339887498949) % 1 * (self.seen + 1))

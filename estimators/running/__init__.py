@@ -1,0 +1,1 @@
+"""What every filter needs in order to run: its setup, its data, and its stream."""

@@ -1,0 +1,204 @@
+"""Reads the arrays and tables that users pass to a filter."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from statlin.engine import rows, timestamps
+from statlin.engine.rows import Rows
+from statlin.kernels.kalman.driver import Clock
+from statlin.models.state_space import StateSpace
+from statlin.support import checks, labels
+from statlin.support.checks import Array
+from statlin.support.labels import is_pandas
+
+TIME_KINDS = ("datetime64", "datetime", "date", "period", "timedelta64", "timedelta")
+
+
+class Data(NamedTuple):
+    rows: Rows
+    index: Any  # for `to_frame`; None if the times will do
+    origin: Any  # the datetime or large whole number at which the rows' time is zero, if any
+
+
+def read(
+    model: StateSpace, data: Any, time: Any, u: Any, clock: Clock, origin: Any, slack: float
+) -> Data:
+    """Rows that carry on from `clock`."""
+    given = data = labels.as_pandas("data", data)
+    index = labels.index_of(data)
+    data, time, u = unpacked(model, data, time, u)
+    system = model._system
+    y = checks.as_rows("data", data, system.outputs, finite=False)
+    checks.refuse_where("data", np.isinf(y), y, "must be finite, or NaN where missing")
+    if not len(y):
+        raise ValueError("data must have at least one row")
+    if time is None:
+        warn_of_unused_times(model, given)
+        step = system.period or clock.usual_gap or 1.0
+        start, done = 0.0 if math.isnan(clock.t) else clock.t, float(bool(clock.is_measured))
+        seconds = start + step * np.arange(done, done + len(y))
+    else:
+        time = timestamps.as_times("time", time)
+        seconds, origin = as_seconds(model, "time", time, origin, clock.t)
+        seconds = checks.as_vector("time", seconds, len(y))
+        seconds[np.abs(seconds - clock.t) <= slack] = clock.t
+        rows.check_order(seconds, clock.t)
+        index = _as_index(time, origin) if index is None else index
+    is_later = seconds[0] > clock.t
+    if is_later and not (clock.row or clock.is_measured) and model._steps_vary_by_row:
+        raise ValueError(
+            "dynamics that vary by row have no entry for the step from t0 to the first row"
+        )
+    first = clock.row + bool(clock.is_measured or (is_later and clock.row))
+    inputs = rows.as_inputs(u, system, y)
+    if not len(inputs) and system.inputs and (system.dynamics.needs or system.dynamics.may_need):
+        raise ValueError(
+            f"u must be given: the model has the inputs {checks.listed(system.inputs)}"
+        )
+    taken = Rows(seconds, np.arange(first, first + len(y)), inputs, y)
+    return Data(taken, labels.copied(index), origin)
+
+
+def unpacked(
+    model: StateSpace, data: Any, time: Any, u: Any, word: float | None = None
+) -> tuple[Any, Any, Any]:
+    """The outputs, time and inputs, from wherever in the data's columns or index they are."""
+    index = labels.index_of(data)
+    if is_pandas(data, "DataFrame"):
+        data, time, u = from_frame(model, data, time, u, word)
+    if time is None and getattr(index, "inferred_type", None) in TIME_KINDS:
+        time = index
+    if isinstance(time, str) and time == getattr(index, "name", None):
+        time = index
+    if isinstance(time, str):
+        raise TypeError(f"time names the column {time!r}, but the data are not a DataFrame")
+    return data, time, u
+
+
+def _as_index(time: Any, origin: Any) -> Any:
+    """Times label the rows if floats would not do them justice."""
+    if isinstance(origin, int) and time.dtype.kind in "iu":
+        import pandas as pd
+
+        return pd.Index(np.ravel(time), name="t")
+    return time if time.dtype.kind == "M" else None
+
+
+def as_seconds(
+    model: StateSpace, name: str, time: Any, origin: Any, now: float
+) -> tuple[Array, Any]:
+    """Times for a filter whose clock shows `now`, and the origin that they count from."""
+    is_new = math.isnan(now)
+    if is_new and origin is None:
+        large = timestamps.large_origin(name, time)
+        origin = None if large is None or model._uses_time else large
+    seconds, found = timestamps.as_seconds(name, time, origin)
+    if origin is None and found is not None and not is_new:
+        raise TypeError(f"{name} is a datetime, but the filter's clock was started with a number")
+    return seconds, found
+
+
+def in_order(model: StateSpace, y: Any, sensor: int | None, *, is_row: bool) -> Any:
+    """A labelled measurement, in the order of this sensor's outputs, or of all sensors'."""
+    if labels.is_plain(y):
+        return y
+    names, sensors = model.outputs, list(model._sensors.values())
+    if sensor is not None:
+        names, sensors = names[model._system.columns(sensor)], [sensors[sensor]]
+    is_unnamed = all(each.outputs is None for each in sensors)
+    return labels.in_order("y", y, names, is_row=is_row, is_unnamed=is_unnamed)
+
+
+def warn_of_unused_times(model: StateSpace, data: Any) -> None:
+    """An index of numbers is not taken as the time, though `read_log` leaves the seconds there."""
+    if not (is_pandas(data, "DataFrame", "Series") and "notes" in data.attrs):
+        return
+    system, name = model._system, data.index.name
+    if data.index.dtype.kind == "f" and name not in (None, "row") and not system.needs_even_times:
+        step = system.period or 1.0
+        if not np.allclose(np.diff(np.unique(data.index)), step, rtol=1e-6, atol=0):
+            checks.warn(
+                f"rows were taken as {step:g} apart; for the log's times, give time={name!r}"
+            )
+
+
+def from_frame(
+    model: StateSpace, frame: Any, time: Any, u: Any, word: float | None = None
+) -> tuple[Array, Any, Any]:
+    """The outputs, time and inputs. A word among numbers is refused, or else becomes `word`."""
+    used = set(model.inputs if u is None else ())
+    if time is not None and np.ndim(time) == 0:
+        time = getattr(time, "name", time)  # a SymPy symbol
+        used.add(time)
+        time = (
+            frame.index
+            if time == frame.index.name and time not in frame
+            else _column(frame, time, "time")
+        )
+    if u is None and model.inputs:
+        u = columns(frame, model.inputs, "input", word)
+    elif are_names(u):
+        names = [checks.as_name("u", item) for item in checks.as_items(u)]
+        used |= set(names)
+        u = columns(frame, names, "input", word)
+    outputs, rest = model.outputs, [name for name in frame.columns if name not in used]
+    is_unnamed = all(sensor.outputs is None for sensor in model._sensors.values())
+    if is_unnamed and len(rest) == len(outputs) and not set(outputs) & set(rest):
+        return columns(frame, rest, "output", word), time, u
+    checks.refuse_repeats("the sensors' outputs, which pick a DataFrame's columns", outputs)
+    return columns(frame, outputs, "output", word), time, u
+
+
+def are_names(value: Any) -> bool:
+    """Whether an argument names columns, rather than holding values."""
+    is_listed = isinstance(value, (list, tuple)) or is_pandas(value, "Index")
+    is_listed |= isinstance(value, np.ndarray) and value.ndim == 1
+    items = value if is_listed else [value]
+    return all(isinstance(item, str) or getattr(item, "is_Symbol", False) for item in items)
+
+
+def _column(frame: Any, name: Any, role: str) -> Any:
+    if name not in frame.columns:
+        raise ValueError(
+            f"the data have no {role} column {name!r}; they have {checks.listed(frame.columns)}"
+        )
+    if frame[name].ndim > 1:
+        raise ValueError(f"the data have more than one column named {name!r}")
+    return frame[name]
+
+
+def columns(frame: Any, names: Any, role: str, word: float | None = None) -> Array:
+    values = np.empty((len(frame), len(names)))
+    for k, name in enumerate(names):
+        column, label = _column(frame, name, role), f"the {role} column {name!r}"
+        try:
+            if column.dtype.kind in "mMc":
+                raise TypeError
+            if column.dtype.kind == "O":
+                values[:, k] = checks.as_array(label, column.to_numpy(), finite=False)
+            else:
+                values[:, k] = column.to_numpy(dtype=np.float64, na_value=np.nan)
+            if column.dtype.kind in "iu":
+                checks.warn_of_rounding(label, column.array, values[:, k])
+        except (TypeError, ValueError):
+            values[:, k] = _despite_words(column, label, word)
+    return values
+
+
+def _despite_words(column: Any, label: str, word: float | None) -> Array:
+    import pandas as pd
+
+    got = str(column.dtype)
+    if column.dtype.kind == "O":
+        try:
+            numbers = pd.to_numeric(column.astype(object), errors="coerce")
+        except OverflowError:
+            raise TypeError(f"{label} must hold numbers that a float can hold") from None
+        is_word = (numbers.isna() & column.notna()).to_numpy()
+        if word is not None and numbers.notna().any() and numbers.dtype.kind == "f":
+            return np.where(is_word, word, numbers)
+        if is_word.any():
+            got = f"{checks.brief(column.iloc[is_word.argmax()])} at row {is_word.argmax()}"
+    raise TypeError(f"{label} must hold numbers, got {got}") from None

@@ -1,0 +1,79 @@
+"""As much of a stream's past as late data and `lag` need."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from statlin.estimators.running.stepper import Event
+from statlin.support.checks import Array
+
+
+class Entry(NamedTuple):
+    """An event, the time after it, and how the stream stood before it."""
+
+    event: Event
+    end: float
+    snapshot: Array
+    start: float
+    slack: float
+    marks: bytes
+
+
+class History:
+    """Entries, oldest first. A history never changes, so a failed call has nothing to undo.
+
+    It is a window on a list that only grows, which histories share to make a longer one cheap.
+    """
+
+    __slots__ = ("_entries", "_first", "_stop")
+
+    def __init__(self, entries: list[Entry], first: int = 0, stop: int | None = None) -> None:
+        self._entries = entries
+        self._first = first
+        self._stop = len(entries) if stop is None else stop
+
+    def __len__(self) -> int:
+        return self._stop - self._first
+
+    def __iter__(self) -> Iterator[Entry]:
+        return iter(self._entries[self._first : self._stop])
+
+    def __reduce__(self) -> tuple[type, tuple[list[Entry]]]:
+        return History, (list(self),)
+
+    def plus(self, entry: Entry, lag: int, horizon: float) -> "History":
+        """With one more entry, and without those that end by `horizon` and precede the lag."""
+        entries, first, stop = self._entries, self._first, self._stop
+        if first < stop == len(entries):
+            entries.append(entry)
+        has_branched = stop == len(entries) or entries[stop] is not entry
+        if has_branched or first > len(self) // 4:  # or much of the list is forgotten
+            entries = [*entries[first:stop], entry]
+            first, stop = 0, len(entries) - 1
+        stop += 1
+        needed = _lag_start(entries, first, stop, lag) if lag else stop
+        while needed is not None and first < needed and not entries[first].end > horizon:
+            first += 1
+        return History(entries, first, stop)
+
+    def last_steps(self, lag: int) -> list[Entry]:
+        """The entries from `lag` moves of the clock ago; none before there have been that many."""
+        first = _lag_start(self._entries, self._first, self._stop, lag)
+        return [] if first is None else self._entries[first : self._stop]
+
+    def split(self, t: float, slack: float) -> tuple["History", list[Entry]]:
+        """The part up to time t, and the entries after it. `slack` is that of the present time."""
+        entries, stop = self._entries, self._stop
+        while stop > self._first and entries[stop - 1].end - t > slack:
+            stop -= 1
+            slack = entries[stop].slack
+        return History(entries, self._first, stop), entries[stop : self._stop]
+
+
+def _lag_start(entries: list[Entry], first: int, stop: int, lag: int) -> int | None:
+    steps = 0
+    for k in reversed(range(first, stop)):
+        if entries[k].end > entries[k].start:
+            steps += 1
+            if steps == lag:
+                return k
+    return None

@@ -1,0 +1,128 @@
+"""Tells several records from one, and gives each its own time and inputs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from statlin.estimators.running.data import are_names
+from statlin.models.state_space import StateSpace
+from statlin.support import checks, labels
+from statlin.support.labels import is_pandas
+
+
+def are_tables(data: Any) -> bool:
+    """Whether the data are surely several records: a 3-D array, or a list of 2-D things."""
+    if not _is_list(data):
+        return getattr(data, "ndim", 0) == 3
+    first = _first(data)
+    return labels.as_frame("data", first) is not None or _rank(first) == 2
+
+
+def as_records(data: Any, names: Sequence[str] | None = None) -> list[Any] | None:
+    """The records in a list or a 3-D array, or None if `data` is a single record.
+
+    `names` are those of the columns, if known. If not, a record is taken to be longer than wide.
+    """
+    if are_tables(data):
+        return _alike([labels.as_pandas("data", item) for item in labels.unstacked(data, names)])
+    if not _is_list(data) or not _are_columns(data, names):
+        return None
+    return [labels.as_column(item) for item in data]
+
+
+def _are_columns(items: Sequence[Any], names: Sequence[str] | None) -> bool:
+    """Whether 1-D things are records of one column, rather than the rows of one record."""
+    first = labels.as_column(_first(items))
+    if (pairs := labels.as_pairs(first)) is not None:
+        if not is_pandas(first, "Series"):
+            return False
+        if names is None:
+            return len(pairs) > len(items)
+        return len(names) == 1 < len(pairs) and names[0] not in first.index
+    if not _rank(first):
+        return False
+    if is_pandas(first, "Series"):
+        return names is None or len(names) == 1
+    lengths = {np.size(item) for item in items if item is not None}
+    if names is None:
+        return len(lengths) > 1 or max(lengths) > len(items)
+    return len(names) == 1 and lengths != {1}
+
+
+def _alike(records: list[Any]) -> list[Any]:
+    """Frames with the same columns get the same order, which matters if a model names none."""
+    frames = [record for record in records if is_pandas(record, "DataFrame")]
+    if not frames or not frames[0].columns.is_unique:
+        return records
+    order = list(frames[0].columns)
+
+    def is_shuffled(record: Any) -> bool:
+        return is_pandas(record, "DataFrame") and set(record.columns) == set(order)
+
+    return [record[order] if is_shuffled(record) else record for record in records]
+
+
+def each(model: StateSpace, data: Any, time: Any, u: Any) -> list[tuple[Any, Any, Any]] | None:
+    """The data, time and u of each record, or None if there is only one."""
+    records = as_records(data, model.outputs)
+    if records is None:
+        return None
+    times = _for_each("time", time, records, is_column=True)
+    inputs = _for_each("u", u, records, is_column=len(model.inputs) == 1, names=model.inputs)
+    return list(zip(records, times, inputs, strict=True))
+
+
+def _for_each(
+    name: str, value: Any, records: list[Any], is_column: bool, names: Sequence[str] = ()
+) -> list[Any]:
+    """An argument is one for each record, or else the same for all."""
+    count = len(records)
+    if value is None or are_names(value):
+        return [value] * count
+    if are_tables(value):
+        entries = as_records(value, names) or []
+    elif is_column and _has_columns(value, records):
+        entries = list(value)
+    else:
+        return [labels.as_pandas(name, value)] * count
+    if len(entries) != count:
+        raise ValueError(
+            f"{name} must have an entry for each of the {count} records, got {len(entries)}"
+        )
+    return entries
+
+
+def _has_columns(value: Any, records: list[Any]) -> bool:
+    """Whether this is a 1-D thing for each record, rather than one column for them all."""
+    if labels.as_frame("u", value) is not None or _rank(value) != 2:
+        return False
+    is_shared = len(value) == len(records[0]) and all(np.size(row) == 1 for row in value)
+    return not is_shared
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, checks.LISTS) and not hasattr(value, "_fields")
+
+
+def _first(items: Sequence[Any]) -> Any:
+    return next((item for item in items if item is not None), None)
+
+
+def _rank(value: Any) -> int:
+    """As `np.ndim`, but lists may be ragged, or have None for a row."""
+    return 1 + _rank(_first(value)) if _is_list(value) else int(np.ndim(value))
+
+
+def read_each(estimator: Any, data: Any, time: Any, u: Any) -> list[Any]:
+    """One record or several, as this filter reads them."""
+    arguments = each(estimator.model, data, time, u)
+    if arguments is None:
+        return [estimator._read(data, time, u)]
+    reads = []
+    for k, record in enumerate(arguments):
+        try:
+            reads.append(estimator._read(*record))
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"in record {k}, {error}") from None
+    return reads

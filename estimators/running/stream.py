@@ -1,0 +1,389 @@
+"""A filter in mid-stream: where it stands, and the one path by which events move it."""
+
+import copy
+import math
+from collections.abc import Callable
+from math import ulp
+from operator import attrgetter
+from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar
+
+import numpy as np
+
+from statlin import gaussian
+from statlin.engine.rows import Rows
+from statlin.estimators.running.counting import ALL_SENSORS, Arrival, RowCounter
+from statlin.estimators.running.history import Entry, History
+from statlin.estimators.running.innovation import Innovation
+from statlin.estimators.running.setup import Core
+from statlin.estimators.running.stepper import NAN, Event, Stepper, row_of
+from statlin.gaussian import Gaussian
+from statlin.kernels.kalman.driver import Clock
+from statlin.models.state_space import StateSpace
+from statlin.support import checks
+from statlin.support.checks import Array
+
+if TYPE_CHECKING:
+    from pandas import Timestamp
+
+P = ParamSpec("P")
+T = TypeVar("T")
+IN_USE = (
+    "the filter is in the middle of another call, so neither its model's callables nor a second "
+    "thread may use its stream; give them a copy() of it, or hold a lock around each call"
+)
+# The kernels' own refusals. Any other exception may have left the engine half set up.
+_ORDERLY = (ValueError, checks.StepError)
+_SETTINGS = ("core", "t0", "max_delay", "lag", "remembers", "counter", "slots", "_period")
+_COPIED = (*_SETTINGS, "layout", "snapshot", "t", "slack", "origin", "marks", "history")
+_USUAL_GAP = Clock.layout["usual_gap"].offset
+
+
+class Stream:
+    """Its attributes are replaced, never written into, so failures and copies are free.
+
+    Only `take` and `change` replace them. Each serves one caller at a time, and is all or
+    nothing. Python neither switches threads nor raises Ctrl-C between statements that call
+    nothing, so their tests of `_is_busy` and their handlers must stay free of calls.
+    """
+
+    # Slots are quicker to reach than the attributes of an object that has been copied.
+    __slots__ = (*_COPIED, "_is_busy", "_stepper")
+
+    def __init__(
+        self, core: Core, t0: float, origin: "Timestamp | int | None", max_delay: float, lag: int
+    ) -> None:
+        system = core.model._system
+        self.core = core
+        self.t0 = t0
+        self.max_delay = max_delay
+        self.lag = lag
+        self.remembers = max_delay > 0 or lag > 0
+        self.counter = RowCounter(system) if system.varies_by_row else None
+        self.slots = _slots(core.model)
+        self._period = system.period
+
+        self.layout, self.snapshot = core.start(t0)
+        self.t = t0
+        self.slack = 0.0  # the rounding that adding up steps has put into t
+        self.origin = origin  # the datetime, or large whole number, at which t is zero
+        # They count only once the clock says that the row is measured; see `counting`.
+        self.marks = self.counter.full if self.counter else b""
+        self.history = History([])
+
+        self._stepper: Stepper | None = None
+        self._is_busy = False
+
+    def __copy__(self) -> "Stream":
+        other = object.__new__(Stream)
+        other.__setstate__(self.__getstate__())
+        return other
+
+    def __getstate__(self) -> tuple[object, ...]:
+        return attrgetter(*_COPIED)(self)  # in one call, so that no other thread comes between
+
+    def __setstate__(self, state: tuple[object, ...]) -> None:
+        for name, value in zip(_COPIED, state, strict=True):
+            setattr(self, name, value)
+        self._stepper = None
+        self._is_busy = False
+
+    def take(
+        self,
+        t: float,
+        gap: float,
+        u_before: Array | None,
+        u: Array | None,
+        y: Array | None,
+        sensor: int,
+        R: Array | None,
+        arrival: Arrival,
+        origin: "Timestamp | int | None",
+    ) -> Gaussian | Innovation:
+        """Run an `Event`, which moves to t or else by `gap`. With no y, return the belief.
+
+        This is the hot path, so it takes the fields one by one and calls as little as it can.
+        """
+        if self._is_busy:
+            raise RuntimeError(IN_USE)
+        before, start, slack = self.snapshot, self.t, self.slack
+        marks, history, first_date = self.marks, self.history, self.origin
+        if start - t > slack:
+            late = Event(t, gap, u_before, u, y, sensor, R)
+            return self.change(Stream._insert, late, arrival)
+        try:
+            self._is_busy = True
+            stepper = self._stepper
+            if stepper is None or stepper.loaded is not before:
+                stepper = self.stepper()
+                stepper.buffer[:] = before
+            stepper.loaded = None
+            if origin is not first_date:
+                self._start_calendar(origin)
+
+            if gap >= 0.0:
+                t = start + gap
+                new_slack = slack + 2.0 * ulp(t)
+            elif t != t or t - start <= slack:
+                t, new_slack = start, slack
+            else:
+                new_slack = 0.0
+
+            number = None
+            new_marks, new_history = marks, history
+            if self.counter:
+                has_moved = t > start or gap > 0.0
+                number, new_marks = self._count(self.counter, has_moved, y, sensor, arrival)
+            if self.remembers:
+                # The caller may reuse its arrays.
+                event = Event._make(map(copy.copy, (t, gap, u_before, u, y, sensor, R, number)))
+                new_history = self._with(Entry(event, t, before, start, slack, marks))
+
+            heads = stepper.take(t, gap, u_before, u, y, sensor, R, number)
+            after = stepper.loaded = stepper.buffer.copy()
+            found: Gaussian | Innovation
+            if y is None:
+                found = gaussian.deferred(self.layout.parts, after)
+            else:
+                found = Innovation()  # `from_heads`, without the call
+                found.__dict__["_heads"] = heads
+            self.snapshot, self.t, self.slack = after, t, new_slack
+            self.marks, self.history = new_marks, new_history
+            self._is_busy = False
+            return found
+        except BaseException as error:
+            self.snapshot, self.t, self.slack = before, start, slack
+            self.marks, self.history, self.origin = marks, history, first_date
+            if error.__class__ not in _ORDERLY:
+                self._stepper = None
+            self._is_busy = False
+            raise
+
+    def change(
+        self, work: Callable[Concatenate["Stream", P], T], *args: P.args, **options: P.kwargs
+    ) -> T:
+        """Do work of many steps on a copy, and go to where that ends up if all goes well."""
+        if self._is_busy:
+            raise RuntimeError(IN_USE)
+        before = self.layout, self.snapshot, self.t, self.slack
+        marks, history, origin = self.marks, self.history, self.origin
+        try:
+            self._is_busy = True
+            trial = self._trial()
+            found = work(trial, *args, **options)
+            self.layout, self.snapshot = trial.layout, trial.snapshot
+            self.t, self.slack, self.origin = trial.t, trial.slack, trial.origin
+            self.marks, self.history, self._stepper = trial.marks, trial.history, trial._stepper
+            self._is_busy = False
+            return found
+        except BaseException as error:
+            if error.__class__ not in _ORDERLY:
+                self._stepper = None
+            self.layout, self.snapshot, self.t, self.slack = before
+            self.marks, self.history, self.origin = marks, history, origin
+            self._is_busy = False
+            raise
+
+    def stepper(self) -> Stepper:
+        if self._stepper is None or self._stepper.engine.is_abandoned:
+            self._stepper = Stepper(self.core.build(self.layout.flat))
+        return self._stepper
+
+    def scratch(self) -> "Stream":
+        """A copy for work that is thrown away. It borrows the stepper, so use it in a `change`."""
+        self.stepper()
+        other = self._trial()
+        other.remembers = False
+        return other
+
+    def _trial(self) -> "Stream":
+        other = copy.copy(self)
+        other._stepper = self._stepper
+        return other
+
+    def restart(self, belief: Gaussian) -> None:
+        """Replace the belief. The past no longer leads here, so it is forgotten."""
+        layout = self.core.layout(belief)
+        self.snapshot = layout.carried_over(self.layout, self.snapshot, belief)
+        if layout.flat != self.layout.flat:
+            self._stepper = None
+        self.layout = layout
+        self.history = History([])
+
+    def start_clock(self) -> None:
+        """Call the present time zero, unless it has a value."""
+        if math.isnan(self.t):
+            self.snapshot = self.snapshot.copy()
+            self.t = self.layout.clock(self.snapshot).t = 0.0
+
+    def _start_calendar(self, origin: "Timestamp | int | None") -> None:
+        if self.origin not in (None, origin):  # another thread has, since the caller read its time
+            raise RuntimeError(IN_USE)
+        self.origin = origin
+
+    def usual_step(self) -> float:
+        """The model's step, or else the one that this stream has kept to, or else 1."""
+        return self._period or self.snapshot.item(_USUAL_GAP) or 1.0
+
+    def has_begun(self) -> bool:
+        """Whether it stands on a row. As for a record, t0 is none unless it is measured."""
+        row, is_measured = row_of(self.snapshot)
+        return row > 0 or is_measured or not (self.t == self.t0 or math.isnan(self.t))
+
+    def next_row(self, counter: RowCounter, t: float) -> int:
+        """The number of a whole row of data at this time."""
+        return self._row(counter, t > self.t, ALL_SENSORS, Arrival.IN_TURN)[0]
+
+    def _row(
+        self, counter: RowCounter, has_moved: bool, sensor: int, arrival: Arrival
+    ) -> tuple[int, bytes]:
+        """The row that a measurement would go to, and the marks that it would find there."""
+        row, is_measured = row_of(self.snapshot)
+        if has_moved:
+            # Dynamics that vary by row need an entry for every step, so for them t0 is row 0.
+            if row or self.has_begun() or self.core.model._steps_vary_by_row:
+                row += 1
+            return row, counter.empty
+        if not is_measured:
+            return row, counter.empty
+        if counter.is_taken(self.marks, sensor, arrival):
+            return row + 1, counter.empty
+        return row, self.marks
+
+    def _count(
+        self, counter: RowCounter, has_moved: bool, y: Array | None, sensor: int, arrival: Arrival
+    ) -> tuple[int, bytes]:
+        """An event's row, and that row's marks after it."""
+        row, marks = self._row(counter, has_moved, sensor, arrival)
+        if y is None or arrival is Arrival.NONE:
+            return row, marks
+        return row, counter.marked(marks, sensor, y)
+
+    def _with(self, entry: Entry) -> History:
+        """The history with this entry at its end."""
+        horizon = self._horizon(entry.end, entry.slack) if self.max_delay else math.inf
+        return self.history.plus(entry, self.lag, horizon)
+
+    def _horizon(self, t: float, slack: float) -> float:
+        """The earliest time that late data may have, with room for rounding."""
+        return t - self.max_delay - slack - 4 * ulp(abs(t) + self.max_delay)
+
+    def _insert(self, late: Event, arrival: Arrival) -> Gaussian | Innovation:
+        """Go back to just before a late event, and run everything since again."""
+        if late.y is None:
+            raise ValueError(f"time runs backwards: to = {late.t} is before the filter's {self.t}")
+        if late.t < self._horizon(self.t, self.slack):
+            raise ValueError(
+                f"time runs backwards: t = {late.t} is before the filter's {self.t}, by more "
+                f"than max_delay = {self.max_delay}"
+            )
+        self.history, undone = self.history.split(late.t, self.slack)
+        if not undone or undone[0].start - late.t > undone[0].slack:
+            raise ValueError(f"t = {late.t} is before the filter started, or its state was set")
+        first = undone[0]
+        present = self.t, self.slack, self.marks
+        old_row, _ = row_of(undone[1].snapshot if len(undone) > 1 else self.snapshot)
+
+        self.snapshot, self.t = first.snapshot, first.start
+        self.slack, self.marks = first.slack, first.marks
+        move, u_before = first.event, None
+        if not late.t - first.start <= first.slack:
+            # It splits a move. That move's input holds up to it, and on unless it has its own.
+            u_before = move.u_before
+            move = move._replace(gap=NAN, u_before=None)
+        if arrival is Arrival.IN_TURN:
+            arrival = Arrival.LATE
+        found = self.take(
+            late.t, NAN, u_before, late.u, late.y, late.sensor, late.R, arrival, self.origin
+        )
+
+        undone[0] = first._replace(event=move, start=self.t, slack=self.slack, marks=self.marks)
+        self._run_again(undone, new_rows=row_of(self.snapshot)[0] + 1 - old_row)
+        self.t, self.slack, self.marks = present
+        return found
+
+    def _run_again(self, entries: list[Entry], new_rows: int) -> None:
+        """Run past events from the present snapshot, after this many rows were put before them."""
+        stepper = self.stepper()
+        stepper.loaded = None
+        stepper.buffer[:] = self.snapshot
+        for entry in entries:
+            event = entry.event
+            if event.number is not None:
+                event = event._replace(number=event.number + new_rows)
+            if self.remembers:
+                self.history = self._with(entry._replace(event=event, snapshot=self.snapshot))
+            stepper.take(*event)
+            self.snapshot = stepper.buffer.copy()
+
+    def lagged(self) -> Gaussian | None:
+        """Run the last `lag` steps again, with a copy of the state at their start as passengers."""
+        if not self.lag:
+            return self.layout.belief(self.snapshot)
+        if not (entries := self.history.last_steps(self.lag)):
+            return None
+        start, n = entries[0].snapshot, self.layout.size
+        with self.core.lend(self.layout.flat, is_root=True, passengers=n) as engine:
+            engine.buffer[:] = engine.layout.doubled(self.layout, start)
+            state, stepper = engine.state, Stepper(engine)
+            with checks.quietly():
+                for entry in entries:
+                    stepper.take(*entry.event)
+            mean, sources, flat = (
+                np.array(a[..., n:]) for a in (state.mean, state.spread, state.flat)
+            )
+        angles = list(engine.system.angles)
+        mean[angles] = gaussian.wrap(mean[angles])
+        whole = gaussian.Parts(mean, sources=sources, flat=flat, **self.layout.origin)
+        return gaussian.marginal(gaussian.assemble(whole), slice(None))
+
+    def move_to(self, t: float) -> Gaussian | Innovation:
+        return self.take(t, NAN, None, None, None, ALL_SENSORS, None, Arrival.NONE, self.origin)
+
+    def take_row(self, rows: Rows, k: int) -> Gaussian | Innovation:
+        t, u = float(rows.time[k]), rows.u[k] if len(rows.u) else None
+        return self.take(
+            t, NAN, None, u, rows.y[k], ALL_SENSORS, None, Arrival.IN_TURN, self.origin
+        )
+
+    def rows_to_remember(self, time: Array) -> int:
+        """The first of these rows that the history will need, once they have all been taken."""
+        first = int(np.searchsorted(time, time[-1] - self.max_delay, side="right"))
+        if self.lag:
+            steps = np.flatnonzero(np.diff(time)) + 1
+            first = min(first, steps[-self.lag] if len(steps) >= self.lag else 0)
+        return first
+
+    def remember(self, rows: Rows, first: int, snapshot: Array, is_counted: bool) -> None:
+        """Move on to `snapshot`, the state before row `first`, and stream the rows from there.
+
+        is_counted: whether the times were worked out from a step, which rounds them.
+        """
+        slack = 0.0
+        if is_counted:
+            slack = self.slack + 4 * ulp(max(abs(rows.time[0]), abs(rows.time[-1])))
+        if first:
+            t = float(rows.time[first - 1])
+            if is_counted or t != self.t:
+                self.slack = slack
+            self.snapshot, self.t, self.history = snapshot, t, History([])
+            if self.counter:
+                self.marks = self.counter.marked(self.marks, ALL_SENSORS, rows.y[first - 1])
+        with checks.quietly():
+            for k in range(first, len(rows.time)):
+                self.take_row(rows, k)
+                self.slack = max(self.slack, slack)
+
+    def forget_past(self) -> None:
+        self.max_delay = 0.0
+        self.lag = 0
+        self.remembers = False
+        self.history = History([])
+
+
+def _slots(model: StateSpace) -> dict[str | None, tuple[int, tuple[int]]]:
+    """By sensor name: its index, and the shape of its measurement."""
+    system = model._system
+    slots: dict[str | None, tuple[int, tuple[int]]] = {
+        name: (k, (system.sensors[k].size,)) for k, name in enumerate(model._sensors)
+    }
+    return {**slots, None: (0 if len(slots) == 1 else ALL_SENSORS, (system.outputs,))}

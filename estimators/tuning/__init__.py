@@ -1,0 +1,1 @@
+"""Fitting noise and parameters by maximum likelihood."""

@@ -1,0 +1,1 @@
+"""From a model's description to the maps that the kernels evaluate."""

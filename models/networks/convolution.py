@@ -1,0 +1,85 @@
+"""Convolution and pooling layers, as the patches of their input that each position reads."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from statlin.models.networks.architecture import Activation, Shape
+from statlin.support import checks
+
+
+def _as_extent(name: str, value: Any) -> tuple[int, ...]:
+    return tuple(checks.as_count(name, item) for item in checks.as_items(value))
+
+
+@dataclass(frozen=True)
+class Conv:
+    """`filters` filters with a bias each, slid with stride 1 and no padding, then the activation.
+
+    kernel: its length along each axis, or one length for all.
+    """
+
+    filters: int
+    kernel: int | tuple[int, ...]
+
+    def __post_init__(self) -> None:
+        checks.as_count("filters", self.filters)
+        _as_extent("kernel", self.kernel)
+
+
+@dataclass(frozen=True)
+class AvgPool:
+    """Averages over blocks of this size that do not overlap. A remainder at the edge is dropped."""
+
+    size: int | tuple[int, ...]
+
+    def __post_init__(self) -> None:
+        _as_extent("size", self.size)
+
+
+def _window(layer: Conv | AvgPool) -> Any:
+    return layer.kernel if isinstance(layer, Conv) else layer.size
+
+
+def first_grid(input_shape: Any, layer: Any) -> tuple[int, ...]:
+    """The input as (channels, *axes)."""
+    shape = _as_extent("input_shape", input_shape)
+    if not 0 < len(shape) < 4:
+        raise ValueError(f"input_shape must have from one to three entries, got {shape}")
+    if len(shape) == 3:
+        return (1, *shape[:2]) if shape[2] == 1 else shape
+    is_1d = isinstance(layer, (Conv, AvgPool)) and np.shape(_window(layer)) == (1,)
+    return shape if is_1d and len(shape) == 2 else (1, *shape)
+
+
+def slide(
+    layer: Conv | AvgPool, grid: tuple[int, ...], activation: Activation
+) -> tuple[Shape, tuple[int, ...]]:
+    """The layer's shape on this grid, and the grid that it leaves."""
+    axes, window = len(grid) - 1, _as_extent("kernel", _window(layer))
+    window = window * axes if np.ndim(_window(layer)) == 0 else window
+    if not axes or len(window) != axes or any(np.greater(window, grid[1:])):
+        raise ValueError(
+            f"{layer} does not fit an input of (channels, *axes) = {grid}; see input_shape"
+        )
+    read = math.prod(grid)
+    if isinstance(layer, Conv):
+        places = math.prod(size - width + 1 for size, width in zip(grid[1:], window, strict=True))
+        read += 2 * grid[0] * places * math.prod(window)
+    checks.check_size(f"the patches of {layer}", read, "use a smaller input or kernel")
+    entries = np.arange(np.prod(grid), dtype=np.int64).reshape(grid)
+    views = sliding_window_view(entries, window, axis=tuple(range(1, 1 + axes)))
+    if isinstance(layer, AvgPool):
+        views = views[(slice(None), *(slice(None, None, step) for step in window))]
+        patches = views.reshape(-1, int(np.prod(window)))
+        return Shape(0, 0, None, patches=np.ascontiguousarray(patches)), views.shape[: 1 + axes]
+    positions = views.shape[1 : 1 + axes]
+    patches = np.moveaxis(views, 0, axes).reshape(int(np.prod(positions)), -1)
+    patches = np.pad(patches, ((0, 0), (0, 1)), constant_values=entries.size)  # the constant 1
+    return Shape(layer.filters, patches.shape[1], activation, patches=patches), (
+        layer.filters,
+        *positions,
+    )

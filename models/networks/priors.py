@@ -1,0 +1,79 @@
+"""Priors for a network's weights, on standardised data.
+
+D is a hidden layer's fan-in plus one, and U the output layer's fan-in. Each prior's mean is a
+random draw, since a zero mean never breaks the symmetry between units.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from statlin.gaussian import Gaussian
+from statlin.models.networks.architecture import Architecture
+
+Variances = tuple[float, float, float, float]  # of weights and biases; then of their means' draw
+
+
+def _drawn(
+    shape: Architecture,
+    rng: np.random.Generator,
+    hidden: Callable[[int, int], Variances],
+    output: Variances,
+) -> Gaussian:
+    variance, draw = np.zeros((2, shape.weights))
+    weighted = [
+        pair
+        for pair in zip(shape.by_layer(variance), shape.by_layer(draw), strict=True)
+        if pair[0].size
+    ]
+    for k, (v, d) in enumerate(weighted):
+        v[:, :-1], v[:, -1], d[:, :-1], d[:, -1] = (
+            output if k == len(weighted) - 1 else hidden(k, v.shape[1])
+        )
+    return Gaussian(np.sqrt(draw) * rng.standard_normal(len(draw)), variance)
+
+
+def _hidden(_: int, D: int) -> Variances:
+    return 1 / D, 4 / D, 1 / D, 4 / D
+
+
+def uniform(
+    shape: Architecture, rng: np.random.Generator, variance: float, draw: float
+) -> Gaussian:
+    every = variance, variance, draw, draw
+    return _drawn(shape, rng, lambda *_: every, every)
+
+
+def default(shape: Architecture, rng: np.random.Generator) -> Gaussian:
+    """For one pass of regression."""
+    U = shape.layers[-1].fan_in - 1
+    return _drawn(shape, rng, _hidden, (4 / U, 1, 1 / U, 0))
+
+
+def for_regression_passes(shape: Architecture, rng: np.random.Generator) -> Gaussian:
+    U = shape.layers[-1].fan_in - 1
+    return _drawn(shape, rng, _hidden, (1 / U, 1, 0.25 / U, 0))
+
+
+def for_class_passes(shape: Architecture, rng: np.random.Generator) -> Gaussian:
+    """Unit variances, around a mean that is small enough to start with no confident mistakes."""
+
+    def layer(_: int, D: int) -> Variances:
+        return 1.0, 1.0, min(0.25, 4 / D), min(0.25, 4 / D)
+
+    return _drawn(shape, rng, layer, layer(0, shape.layers[-1].fan_in))
+
+
+def for_one_pass_of_classes(
+    shape: Architecture, rng: np.random.Generator, input_power: float
+) -> Gaussian:
+    """A unit gets a variance of 20, but no weight more than 1. `input_power` is E input²."""
+    if len(shape.layers) == 1 or not shape.is_plain:
+        return for_class_passes(shape, rng)
+
+    def hidden(k: int, D: int) -> Variances:
+        variance = min(20 / (1 + (D - 1) * (1.0 if k else input_power)), 1.0)
+        return variance, variance, 4 / D, 4 / D
+
+    U = shape.layers[-1].fan_in - 1
+    return _drawn(shape, rng, hidden, (min(8 / U, 1.0), min(8 / U, 1.0), 4 / U, 0))

@@ -1,0 +1,74 @@
+"""Takes in what a user's function returns, with nothing lost or misread."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from statlin.support import axes, checks
+from statlin.support.checks import Array
+
+Labels = Sequence[tuple[str, ...]]  # the names of a function's outputs and states, if it has any
+PLAIN = frozenset([float, int, np.float64, np.float32])
+CHECK_EVERY = 256  # calls
+RANDOM = (
+    "{name} gave two different answers to the same arguments, so it is random or keeps a state, "
+    "and the estimate cannot be trusted; leave the noise out of it, and state that in Q or R"
+)
+
+
+def _is_plain(result: Any) -> bool:
+    """Whether it is surely real numbers, with no names and nothing masked."""
+    if type(result) is np.ndarray:
+        return result.dtype.kind in "fiub"
+    items = result if type(result) in (list, tuple) else (result,)
+    return PLAIN.issuperset(map(type, items))
+
+
+def _as_numbers(name: str, result: Any, shape: tuple[int, ...], labels: Labels) -> Array:
+    """Masked and missing entries become NaN, and those with our names are put in our order."""
+    if labels and (found := axes.read(f"what {name} returns", result)) is not None:
+        what, (outputs, states) = f"what {name} returns", labels
+        if found.values.ndim > 1:
+            found = found.with_rows(what, outputs, is_unnamed=True)
+        is_across = found.values.ndim > 1 or (len(shape) > 1 and shape[1] > 1)
+        result = found.with_columns(what, states if is_across else outputs, is_unnamed=True).values
+    try:
+        return checks.as_array(name, result, finite=False)
+    except TypeError:
+        raise TypeError(f"{name} must return real numbers, got {checks.brief(result)}") from None
+
+
+def store(name: str, target: Array, result: Any, labels: Labels = ()) -> None:
+    """Write what a user's function returned, which must have the target's shape.
+
+    Only axes of length one may be left out, as in a number for a single output.
+    """
+    is_plain = _is_plain(result)
+    array = np.asarray(result) if is_plain else _as_numbers(name, result, target.shape, labels)
+    if array.shape != target.shape:
+        if array.ndim > target.ndim or array.squeeze().shape != target.squeeze().shape:
+            raise ValueError(f"{name} must return shape {target.shape}, got shape {array.shape}")
+        array = array.reshape(target.shape)
+    target[...] = array
+
+
+def repeating(name: str, evaluate: Callable[[], None], target: Array) -> Callable[[], None]:
+    """`evaluate`, which writes `target`, now and then done twice to see that it is not random."""
+    calls, due = 0, 1
+
+    def watched() -> None:
+        nonlocal calls, due
+        evaluate()
+        calls += 1
+        if calls < due:
+            return
+        due += min(7 * due, CHECK_EVERY)
+        first = target.copy()
+        evaluate()
+        if not np.allclose(target, first, rtol=1e-12, atol=0, equal_nan=True):
+            due = calls + CHECK_EVERY
+            checks.warn(RANDOM.format(name=name))
+        target[...] = first
+
+    return watched

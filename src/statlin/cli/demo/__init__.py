@@ -1,0 +1,1 @@
+"""`statlin demo`."""

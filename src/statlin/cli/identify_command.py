@@ -1,0 +1,109 @@
+"""`statlin identify`: learn a simulator from logs."""
+
+import argparse
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import statlin as sl
+from statlin.cli import common, reading, trials
+from statlin.support import destinations
+from statlin.support.checks import refuse_repeats
+from statlin.support.progress import progress_bar
+
+EXAMPLES = """examples:
+  statlin identify train.csv --input u --output y --test test.csv --plot fit.png
+  statlin identify monday.csv tuesday.csv --input pump --input valve --output level --save tank.npz
+"""
+
+
+def register(commands: Any) -> None:
+    summary = "learn a simulator of a plant from records of its inputs and outputs"
+    parser = commands.add_parser(
+        "identify",
+        help=summary,
+        description=summary.capitalize() + ".",
+        epilog=EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add, count = parser.add_argument, common.at_least(1)
+    add("train", type=Path, nargs="+", metavar="TRAIN", help="logs with evenly sampled rows")
+    trials.add_options(parser, are_required=True)
+    add("--test", type=Path, action="append", default=[], help="a log to score; repeat for several")
+    add("--order", type=count, dest="states", metavar="N", help="states; chosen if not given")
+    add("--members", type=count, default=10, metavar="N", help="networks to fit; default 10")
+    add("--polish", action=argparse.BooleanOptionalAction, help="chosen if not given")
+    add("--seed", type=common.at_least(0), default=0, metavar="N", help="default 0")
+    add("--jobs", type=count, default=-1, metavar="N", help="cores to use; default all")
+    add(
+        "--save",
+        type=destinations.named,
+        metavar="PLANT.npz",
+        help="keep the plant, for statlin simulate",
+    )
+    reading.add_options(parser)
+    parser.set_defaults(run=run)
+
+
+def run(options: argparse.Namespace) -> None:
+    inputs, outputs, paths = options.input, options.output, [*options.train, *options.test]
+    refuse_repeats("--input and --output", [*inputs, *outputs])
+    common.check_outputs(paths, figure=options.plot, plant=options.save)
+    records = [trials.read(path, options, inputs, outputs) for path in paths]
+    roles = {"train": records[: len(options.train)], "test": records[len(options.train) :]}
+    for record in records:
+        record.check_scorable(options.init)
+    period = trials.common_period(records)
+
+    def titled(frame: Any) -> Any:
+        """The plant keeps the names in full, so that a log in other units is not taken for them."""
+        return frame.rename(columns=records[0].titles).reset_index(drop=True)
+
+    with progress_bar("Identifying") as show:
+        plant = sl.identify(
+            [titled(record.u) for record in roles["train"]],
+            [titled(record.y) for record in roles["train"]],
+            order=options.states,
+            members=options.members,
+            seed=options.seed,
+            polish=options.polish,
+            n_jobs=options.jobs,
+            progress=show,
+        )
+    plant._set(_period=period)
+    if options.save:  # first, so that a test record that diverges does not cost the fit
+        sl.save(plant, str(options.save))
+    runs = {
+        role: [trials.run(plant, r, options) for r in each] for role, each in roles.items() if each
+    }
+    if options.plot:
+        shown = [(role, trial) for role, each in runs.items() for trial in each]
+        common.save_figure(trials.figure(shown), options.plot)
+    facts = {
+        "inputs": inputs,
+        "outputs": outputs,
+        "order": len(plant.members[0].states),
+        "members": len(plant.members),
+        "seed": options.seed,
+        "init": options.init,
+        "held_out_rmse": trials.by_name(outputs, plant.held_out),
+    }
+    scores = {role: trials.scores(each) for role, each in runs.items()}
+    if options.json:
+        for role, found in scores.items():
+            facts |= {
+                trials.KEYS[kind].format(f"{role}_"): by_output for kind, by_output in found.items()
+            }
+        common.report(json.dumps(facts, indent=2, allow_nan=False), options.plot, options.save)
+        return
+    orders = np.unique([len(member.states) for member in plant.members])
+    lines = [
+        f"Fitted {len(plant.members)} models of order {' or '.join(map(str, orders))} "
+        f"to {sum(len(record.y) for record in roles['train'])} rows."
+    ]
+    for role, found in scores.items():
+        lines += trials.in_words(found, f"{role} ", options.steps)
+    lines += common.saved(figure=options.plot, plant=options.save)
+    common.report(common.as_text(lines), options.plot, options.save)

@@ -1,0 +1,1 @@
+"""Smooths one measured signal with nothing given."""

@@ -1,0 +1,131 @@
+"""The buffer of a filter that holds samples: particles, or an ensemble."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from statlin import gaussian
+from statlin.engine.plan import indices
+from statlin.engine.state import split
+from statlin.engine.system import System
+from statlin.gaussian import Gaussian, Parts
+from statlin.kernels.kalman.driver import Clock
+from statlin.kernels.samples import cloud
+from statlin.kernels.samples.rng import Counter
+from statlin.support import checks
+from statlin.support.checks import Array
+
+LARGE = 100  # beyond this many states or outputs, a square matrix of them is not made unasked
+
+
+class CloudState(NamedTuple):
+    """Views of a buffer's parts. The clock and the counter hold integers: copy them as bits."""
+
+    clock: Array
+    counter: Array  # the random numbers' whole state
+    is_forecast: Array
+    u: Array
+    weights: Array
+    log_weights: Array
+    samples: Array  # (n, N)
+
+
+def as_key(seed: Any) -> int:
+    """62 bits, which read as a finite float wherever the buffer goes."""
+    try:
+        return int(np.random.default_rng(seed).integers(2**62))
+    except (TypeError, ValueError) as error:
+        expected = "None, a whole number from 0 up or a NumPy generator"
+        raise type(error)(f"seed must be {expected}, got {checks.brief(seed)}") from None
+
+
+def refuse_diffuse(name: str, belief: Gaussian) -> None:
+    if len(gaussian.flat_rows(belief)):
+        raise ValueError(
+            f"{name} has an infinite variance (it is diffuse), so no samples can be drawn from it; "
+            "give it a finite one. Ready-made models are diffuse unless given prior="
+        )
+
+
+class CloudLayout:
+    """As `Layout`, for `count` samples. Particles are weighted, and an ensemble is not."""
+
+    flat = 0
+
+    def __init__(self, system: System, count: int, key: int, is_weighted: bool) -> None:
+        self.size, self.count, self.key, self.is_weighted = system.size, count, key, is_weighted
+        self.angles, self.has_states = list(system.angles), system.is_joint
+        lengths = Clock.words, Counter.words, 1, len(system.inputs), count, count * is_weighted
+        self.shapes = [*((length,) for length in lengths), (self.size, count)]
+        self.length = sum(math.prod(shape) for shape in self.shapes)
+
+    def split(self, buffer: Array) -> CloudState:
+        return CloudState(*split(buffer, self.shapes))
+
+    def clock(self, buffer: Array) -> Clock:
+        return Clock(buffer[: Clock.words])
+
+    def fresh(self, belief: Gaussian, t: float = math.nan) -> Array:
+        buffer = np.zeros(self.length)
+        state = self.split(buffer)
+        state.u[:], self.clock(buffer).t, Counter(state.counter).key = np.nan, t, self.key
+        return self.carried_over(self, buffer, belief)
+
+    def carried_over(self, source: "CloudLayout", buffer: Array, belief: Gaussian) -> Array:
+        """A buffer with new samples of this belief."""
+        refuse_diffuse("state", belief)
+        state = self.split(new := buffer.copy())
+        counter = Counter(state.counter)
+        offsets = _draw(belief, self.count, np.random.default_rng([counter.key, counter.count]))
+        counter.count += 1
+        if not self.is_weighted:  # this leaves the sample covariance as it is
+            offsets -= offsets.mean(axis=1, keepdims=True)
+        state.samples[:] = belief.mean[:, None] + offsets
+        state.samples[self.angles] = gaussian.wrap(state.samples[self.angles])
+        state.weights[:], state.log_weights[:] = 1 / self.count, -math.log(self.count)
+        state.is_forecast[:] = 0.0
+        return new
+
+    def cloud(self, buffer: Array, kept: int = 0) -> cloud.Cloud:
+        """The struct over a buffer, with room for the covariance of `kept` entries."""
+        state = self.split(buffer)
+        return cloud.Cloud(
+            samples=state.samples,
+            weights=state.weights,
+            log_weights=state.log_weights,
+            is_forecast=state.is_forecast,
+            correction=1.0 if self.is_weighted else self.count / (self.count - 1),
+            angles=indices(self.angles),
+            summarise=cloud.summarise.address,
+            roots=np.empty(self.count),
+            mean=np.zeros(self.size),
+            anomalies=np.empty((self.size, self.count)),
+            cov=np.empty((kept, kept)),
+        )
+
+    def parts(self, buffer: Array) -> Parts:
+        found = self.cloud(buffer, self.size if self.size <= LARGE else 0)
+        cloud.moments(found)
+        if len(found.cov):
+            return Parts(found.mean, cov=found.cov, has_states=self.has_states)
+        return Parts(found.mean, sources=found.anomalies.T.copy(), has_states=self.has_states)
+
+    def belief(self, buffer: Array) -> Gaussian:
+        """The samples' mean and covariance, in a buffer that nobody will write to."""
+        return gaussian.deferred(self.parts, buffer)
+
+
+def _draw(belief: Gaussian, count: int, rng: np.random.Generator) -> Array:
+    """(n, count) offsets from the mean, by way of whatever factor the belief holds."""
+    parts = belief._parts
+    if parts.variances is not None:
+        return belief.std[:, None] * rng.standard_normal((len(belief.mean), count))
+    if parts.blocks is not None:
+        squares = [square for block in parts.blocks for square in block.squares()]
+        roots = [gaussian.factorised(square).root for square in squares]
+    else:
+        roots = [gaussian.upper_root(belief) if parts.sources is None else parts.sources]
+    # Not through BLAS, whose rounding changes with its number of threads.
+    draws = [np.einsum("kj,ki->ji", U, rng.standard_normal((len(U), count))) for U in roots]
+    return np.vstack(draws)

@@ -1,0 +1,1 @@
+"""Linear algebra in place, and the statuses that stages return."""

@@ -1,0 +1,1 @@
+"""The start from a prior that knows nothing of some directions."""

@@ -1,0 +1,1 @@
+"""One Kalman step, and the driver that takes it over rows."""

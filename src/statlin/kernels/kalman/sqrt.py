@@ -1,0 +1,91 @@
+"""The square-root form: list every source of uncertainty as a row, then triangularise."""
+
+import math
+
+from statlin.backend import Matrix, kernel, stage
+from statlin.kernels.basics.linalg import absorb, assign, clear, column_dot, copy, dot
+from statlin.kernels.basics.status import OK
+from statlin.kernels.kalman.steps import Prediction, Step, Update
+
+
+@stage
+def project(step: Step) -> int:
+    """UH = U Hᵀ."""
+    U, H, UH = step.belief.spread, step.H, step.UH
+    for i in range(H.shape[1]):
+        for j in range(len(H)):
+            UH[i, j] = dot(H[j][i:], U[i][i:])
+    return OK
+
+
+@kernel
+def _stack(step: Step, noise_scale: float, first: int) -> Matrix:
+    """Write the sources of [output, x[first:]], and return the rows that are still free.
+
+    noise   0
+    omegaᵀ  0
+    UH      U[:, first:]      last row first, so that rotations keep U triangular
+    """
+    sources, U, outputs, extra = (
+        step.sources,
+        step.belief.spread,
+        len(step.value),
+        step.omega.shape[1],
+    )
+    clear(sources)
+    for i in range(outputs):
+        assign(sources[i][:outputs], noise_scale, step.noise.root[i])
+        for k in range(extra):
+            sources[outputs + k, i] = noise_scale * step.omega[i, k]
+    end = outputs + extra + len(U)
+    for i in range(len(U)):
+        row = sources[end - 1 - i]
+        assign(row[:outputs], 1.0, step.UH[i])
+        assign(row[outputs:], 1.0, U[i][first:])
+    return sources[end:]
+
+
+@stage
+def stack_prediction(step: Prediction) -> int:
+    """P' = F P Fᵀ + Omega + Q, plus drift. `joint` is the belief's own factor."""
+    free = _stack(step, 1.0, len(step.value))
+    for k in range(len(step.drift)):
+        free[k, step.drifting[k]] = math.sqrt(step.drift[k] * step.map.given.dt)
+    assign(step.belief.mean[: len(step.value)], 1.0, step.value)
+    return OK
+
+
+@stage
+def stack_update(step: Update) -> int:
+    """The sources of [y, x], whose factor is [[S½, W], [0, U']]."""
+    outputs = len(step.value)
+    free = _stack(step, math.sqrt(step.noise_weight), 0)
+    for i in range(len(free)):
+        assign(free[i][:outputs], math.sqrt(step.spread_weight), step.UH[i])
+    for j in range(outputs):
+        if math.isnan(step.y[j]):
+            for i in range(len(step.sources)):
+                step.sources[i, j] = 0.0
+    return OK
+
+
+@stage
+def triangularise(step: Step) -> int:
+    """jointᵀ joint = sourcesᵀ sources."""
+    sources, joint, floor = step.sources, step.joint, step.floor
+    clear(joint)
+    for i in range(len(sources)):
+        absorb(joint, sources[i], floor)
+    return OK
+
+
+@stage
+def condition(step: Update) -> int:
+    """U ← U'. What an exact measurement has pinned down is left with no spread at all."""
+    U, outputs = step.belief.spread, len(step.value)
+    copy(U, step.joint[outputs:, outputs:])
+    for j in range(len(step.before) if step.is_exact else 0):
+        if column_dot(U, j, j) <= step.precision**2 * step.before[j]:
+            for i in range(j + 1):
+                U[i, j] = 0.0
+    return OK

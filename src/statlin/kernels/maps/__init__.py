@@ -1,0 +1,132 @@
+"""What a model computes. Every way of writing one becomes a `Map`, and the simplest are here."""
+
+from typing import Any
+
+import numpy as np
+
+from statlin.backend import Address, Fixed, Indices, Matrix, Struct, Vector, call, kernel, stage
+from statlin.kernels.basics.linalg import assign, copy, dot, wrap
+from statlin.kernels.basics.status import INTERRUPTED, OK, OUT_OF_ROWS
+
+MOST_STEPS_IN_A_GAP = 1e15  # beyond that, a step is lost in the rounding of the gap
+
+
+class Given(Struct):
+    """What a map may depend on beside its variables."""
+
+    u: Vector
+    t: float
+    dt: float
+    row: int
+    spread: float  # networks take moments under spread·P; zero evaluates them at the mean
+    omega_scale: float
+    surplus: float  # the Omega of frozen unknowns counts this many more times
+    warnings: int
+    credit: float  # how much more work may be done before a pause
+    pause: Address  # into Python, which renews the credit
+
+
+class Map(Struct):
+    """A function of `x`. `evaluate` writes `value`; `expand` writes `value` and `slope`.
+
+    Columns of `slope` past len(x) are a factor of Omega: the slope in white noise of its own.
+    """
+
+    evaluate: Address
+    expand: Address
+    given: Given
+    x: Vector
+    std: Vector  # the spread of x, which gives step sizes their units
+    value: Vector
+    slope: Matrix
+    angles: Indices  # outputs whose differences wrap
+    unread: Fixed  # how many entries at the end of x it is known not to depend on
+
+
+class Affine(Map):
+    """value = slope·x + B u. Tables, where present, stack one matrix for each row of data."""
+
+    B: Matrix
+    slopes: Matrix
+    Bs: Matrix
+
+
+class Table(Map):
+    """value = values[row]."""
+
+    values: Matrix
+
+
+class Formula(Map):
+    """Compiled SymPy expressions; see `formulas`."""
+
+    params: Vector
+
+
+@kernel
+def spend(given: Given, work: float) -> int:
+    """Count multiplications, and pause now and then for Ctrl-C. Every long loop calls this."""
+    given.credit -= work
+    if given.credit < 0.0 and given.pause and call(given.pause, given):
+        return INTERRUPTED
+    return OK
+
+
+@kernel
+def _look_up(A: Matrix, table: Matrix, row: int) -> bool:
+    if len(table) == 0:
+        return True
+    if not 0 <= row * len(A) < len(table):
+        return False
+    copy(A, table[row * len(A) :])
+    return True
+
+
+@stage
+def affine(f: Affine) -> int:
+    row, u, B = f.given.row, f.given.u, f.B
+    if not (_look_up(f.slope, f.slopes, row) and _look_up(B, f.Bs, row)):
+        return OUT_OF_ROWS
+    for i in range(len(f.value)):
+        total = dot(f.x, f.slope[i])
+        for j in range(B.shape[1]):
+            if B[i, j] != 0.0:  # an input that is not used may be NaN
+                total += B[i, j] * u[j]
+        f.value[i] = total
+    return OK
+
+
+@stage
+def table(f: Table) -> int:
+    if not 0 <= f.given.row < len(f.values):
+        return OUT_OF_ROWS
+    assign(f.value, 1.0, f.values[f.given.row])
+    return OK
+
+
+@kernel
+def probe(f: Map, centre: Vector, change: Vector) -> int:
+    """change = f(f.x) − centre, with angles wrapped."""
+    status = call(f.evaluate, f)
+    for i in range(len(change)):
+        change[i] = f.value[i] - centre[i]
+    wrap(change, f.angles)
+    return status
+
+
+def buffers(
+    variables: int, outputs: int, noise_columns: int = 0, has_slope: bool = True
+) -> dict[str, Any]:
+    """The arrays of a new map. One that is never expanded keeps only its slope's shape."""
+    shape = outputs, variables + noise_columns
+    return {
+        "x": np.zeros(variables),
+        "std": np.zeros(variables),
+        "value": np.zeros(outputs),
+        "slope": np.zeros(shape) if has_slope else np.broadcast_to(np.zeros(shape[1]), shape),
+        "angles": np.zeros(0, dtype=np.int64),
+    }
+
+
+def noise_columns(f: Map) -> int:
+    return int(f.slope.shape[1] - len(f.x))

@@ -1,0 +1,238 @@
+"""SymPy expressions as maps: differentiated, then written straight to LLVM.
+
+No source text is generated, so no name from a model can become code, and a model compiles in
+milliseconds. This module imports SymPy, so it is itself imported on first use.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache, reduce
+from typing import Any
+
+import sympy
+from llvmlite import ir
+
+from statlin.backend import Address, Struct, native
+from statlin.kernels.maps import Formula, Given
+from statlin.kernels.maps.operations import OPERATIONS, Operation, operation_of
+from statlin.kernels.maps.precise import Names
+
+DOUBLE, WORD = ir.DoubleType(), ir.IntType(64)
+STAGE = ir.FunctionType(WORD, [WORD.as_pointer()])
+JUMPS = (sympy.sign, sympy.floor, sympy.ceiling, sympy.Heaviside)
+
+
+class Rescued(Formula):
+    """A formula that calls one of these stages when an entry comes out NaN or infinite."""
+
+    rescue_evaluate: Address
+    rescue_expand: Address
+
+
+class Mod(sympy.Function):  # type: ignore[misc]
+    """SymPy's own has no slope. This one has the same name, so that it prints the same."""
+
+    def fdiff(self, argindex: int = 1) -> Any:
+        x, y = self.args
+        return sympy.S.One if argindex == 1 else (self - x) / y
+
+
+def normalise(expression: Any) -> Any:
+    """The expression over real symbols, which are told apart by name alone."""
+    expression = sympy.sympify(expression, strict=True)
+    real = {symbol: real_symbol(symbol.name) for symbol in expression.free_symbols}
+    return expression.xreplace(real).replace(
+        _rewrite_of, lambda node: _rewrite_of(node)(*node.args)
+    )
+
+
+def _rewrite_of(node: Any) -> Any:
+    operation = operation_of(node)
+    return operation and operation.rewrite
+
+
+def real_symbol(name: str) -> Any:
+    return sympy.Symbol(name, real=True)
+
+
+class _RealAbs(sympy.Function):  # type: ignore[misc]
+    """SymPy differentiates |x| through complex parts unless it can prove x real."""
+
+    def fdiff(self, argindex: int = 1) -> Any:
+        return sympy.sign(self.args[0])
+
+
+class _Jump(sympy.Function):  # type: ignore[misc]
+    """Marks a function that is flat wherever it has a slope."""
+
+    def _eval_derivative(self, symbol: Any) -> Any:
+        return sympy.S.Zero
+
+
+@lru_cache(maxsize=4096)
+def derivative(expression: Any, name: str) -> Any:
+    marked = expression.replace(lambda node: isinstance(node, JUMPS), _Jump)
+    slope = marked.replace(sympy.Abs, _RealAbs).diff(real_symbol(name))
+    return slope.replace(_RealAbs, sympy.Abs).replace(_Jump, lambda inner: inner)
+
+
+@lru_cache(maxsize=4096)
+def is_affine(expression: Any, names: tuple[str, ...]) -> bool:
+    """Whether the expression is a polynomial of first degree in the named variables."""
+    variables = {real_symbol(name) for name in names}
+    for node in sympy.preorder_traversal(expression):
+        is_function = isinstance(node, (sympy.core.function.Application, sympy.Piecewise))
+        if isinstance(node, sympy.Piecewise):
+            is_function = any(variables & piece.cond.free_symbols for piece in node.args)
+        if is_function and variables & node.free_symbols:
+            return False
+    return not any(variables & derivative(expression, name).free_symbols for name in names)
+
+
+class _Writer:
+    """Writes one function of a `Formula`. Equal subexpressions are computed once."""
+
+    def __init__(self, module: Any, name: str) -> None:
+        function = ir.Function(module, STAGE, name)
+        self.builder = ir.IRBuilder(function.append_basic_block())
+        self.struct = function.args[0]
+        self.known: dict[Any, Any] = {}
+        self.stored: dict[Any, Any] = {}  # the results that are not constants
+
+    def field(self, struct: Any, kind: type[Struct], name: str, as_type: Any) -> Any:
+        word = self.builder.gep(struct, [WORD(kind.layout[name].offset)])
+        return self.builder.load(self.builder.bitcast(word, as_type.as_pointer()))
+
+    def entry(self, name: str, k: int, struct: Any = None, kind: type[Struct] = Formula) -> Any:
+        array = self.field(struct or self.struct, kind, name, DOUBLE.as_pointer())
+        return self.builder.gep(array, [WORD(k)])
+
+    def read_symbols(self, names: Names) -> None:
+        given = self.field(self.struct, Formula, "given", WORD.as_pointer())
+        for name in ("t", "dt"):
+            self.known[real_symbol(name)] = self.field(given, Given, name, DOUBLE)
+        variables, inputs, params = names
+        places = [(name, self.entry("params", k)) for k, name in enumerate(params)]
+        places += [(name, self.entry("u", k, given, Given)) for k, name in enumerate(inputs)]
+        places += [(name, self.entry("x", k)) for k, name in enumerate(variables)]
+        for name, place in places:  # a variable shadows the input or parameter of its name
+            self.known[real_symbol(name)] = self.builder.load(place)
+
+    def store(self, name: str, expressions: Sequence[Any]) -> None:
+        for k, expression in enumerate(expressions):
+            self.builder.store(self.write(expression), self.entry(name, k))
+            if not expression.is_Number:
+                self.stored[expression] = self.write(expression)
+
+    def finish(self, rescue: str) -> None:
+        """Return, by way of the stage in that field if some result is not finite."""
+        builder = self.builder
+        total = reduce(builder.fadd, self.stored.values(), DOUBLE(0))
+        is_lost = builder.fcmp_unordered("!=", builder.fsub(total, total), DOUBLE(0))
+        with builder.if_then(is_lost, likely=False):
+            stage = self.field(self.struct, Rescued, rescue, STAGE.as_pointer())
+            builder.ret(builder.call(stage, [self.struct]))
+        builder.ret(WORD(0))
+
+    def write(self, node: Any) -> Any:
+        if node not in self.known:
+            self.known[node] = self._write_new(node)
+        return self.known[node]
+
+    def _call(self, name: str, *args: Any) -> Any:
+        module = self.builder.module
+        signature = ir.FunctionType(DOUBLE, [DOUBLE] * len(args))
+        return self.builder.call(
+            module.globals.get(name) or ir.Function(module, signature, name), args
+        )
+
+    def _power(self, base: Any, exponent: Any) -> Any:
+        if exponent.is_Number and exponent < 0:
+            return self.builder.fdiv(DOUBLE(1), self._power(base, -exponent))
+        if exponent.is_Number and exponent <= 16 and float(2 * exponent).is_integer():
+            whole, half = divmod(int(2 * exponent), 2)
+            root = [self._call("llvm.sqrt.f64", self.write(base))] if half else []
+            return reduce(self.builder.fmul, [self.write(base)] * whole + root, DOUBLE(1))
+        return self._call("pow", self.write(base), self.write(exponent))
+
+    def _jump(self, x: Any, below: Any, at: Any) -> Any:
+        """1 above zero, `below` under it and `at` on it. NaN stays NaN."""
+        result = x
+        for relation, value in (("==", at), ("<", below), (">", DOUBLE(1))):
+            chosen = self.builder.fcmp_ordered(relation, x, DOUBLE(0))
+            result = self.builder.select(chosen, value, result)
+        return result
+
+    def _divided(self, node: Any) -> Any:
+        """With true divisions. 49·(1/49) falls short of 1, and so on the wrong side of a jump."""
+        if node.is_Add:
+            return reduce(self.builder.fadd, map(self._divided, node.args))
+        if not node.is_Mul:
+            return self.write(node)
+        top, bottom = (
+            reduce(self.builder.fmul, map(self._divided, sympy.Mul.make_args(part)))
+            for part in sympy.fraction(node, exact=True)
+        )
+        return self.builder.fdiv(top, bottom)
+
+    def _remainder(self, x: Any, y: Any) -> Any:
+        """C's is exact, but has the sign of x where Python's has that of y."""
+        builder = self.builder
+        rest = self._call(OPERATIONS["Mod"].library, x, y)
+        signs = [builder.fcmp_ordered("<", each, DOUBLE(0)) for each in (rest, y)]
+        is_across = builder.and_(builder.xor(*signs), builder.fcmp_ordered("!=", rest, DOUBLE(0)))
+        return builder.fadd(rest, builder.select(is_across, y, DOUBLE(0)))
+
+    def _apply(self, operation: Operation, args: list[Any]) -> Any:
+        if operation.inverts_argument:  # adding zero turns −0 into 0, whose acot is +π/2
+            args = [self.builder.fdiv(DOUBLE(1), self.builder.fadd(args[0], DOUBLE(0)))]
+        result = self._call(operation.library, *args)
+        return self.builder.fdiv(DOUBLE(1), result) if operation.inverts_result else result
+
+    def _write_new(self, node: Any) -> Any:
+        builder, name = self.builder, type(node).__name__
+        if node in (sympy.true, sympy.false):
+            return ir.IntType(1)(bool(node))
+        if node.is_number and node.is_extended_real:
+            return DOUBLE(float(node))
+        if node.is_Pow:
+            return self._power(*node.args)
+        if name == "Piecewise":
+            result = DOUBLE(float("nan"))
+            for value, condition in reversed(node.args):
+                result = builder.select(self.write(condition), self.write(value), result)
+            return result
+        is_jump = node.is_Relational or isinstance(node, (*JUMPS, Mod))
+        args = list(map(self._divided if is_jump else self.write, node.args))
+        if isinstance(node, Mod):
+            return self._remainder(*args)
+        folds = {"Add": builder.fadd, "Mul": builder.fmul, "And": builder.and_, "Or": builder.or_}
+        if name in folds:
+            return reduce(folds[name], args)
+        if node.is_Relational:
+            return builder.fcmp_ordered(node.rel_op, *args)
+        if name in ("Not", "ITE"):
+            return builder.not_(*args) if name == "Not" else builder.select(*args)
+        if name == "sign":
+            return self._jump(args[0], DOUBLE(-1), DOUBLE(0))
+        if name == "Heaviside":
+            return self._jump(args[0], DOUBLE(0), args[1])
+        if name in ("Max", "Min"):
+            return reduce(lambda a, b: self._apply(OPERATIONS[name], [a, b]), args)
+        if (operation := operation_of(node)) and operation.library:
+            return self._apply(operation, args)
+        raise ValueError(f"cannot compile {node}; write this part of the model as a callable")
+
+
+@lru_cache(maxsize=256)
+def compile_formulas(expressions: tuple[Any, ...], names: Names, slope: bool) -> native.Code:
+    """Code for a `Rescued` whose (x, u, params) have these names: "evaluate", and "expand"."""
+    module = ir.Module()
+    exports = {"evaluate", "expand"} if slope else {"evaluate"}
+    for export in exports:
+        writer = _Writer(module, export)
+        writer.read_symbols(names)
+        writer.store("value", expressions)
+        if export == "expand":
+            writer.store("slope", [derivative(e, name) for e in expressions for name in names[0]])
+        writer.finish(f"rescue_{export}")
+    return native.Code(native.assemble([str(module)], exports))

@@ -1,0 +1,218 @@
+"""A nonlinear differential equation, integrated with its slope and its noise.
+
+    dx/dt = rate(x)        dF/dt = A F + ∂rate/∂(fixed variables)        dQ/dt = A Q + Q Aᵀ + Qc
+
+The method is Dormand and Prince's embedded 5(4) pair. Errors are judged against the belief's own
+spread, so that the steps do not depend on units.
+"""
+
+import math
+
+import numpy as np
+
+from statlin.backend import Address, Matrix, Vector, call, kernel, stage
+from statlin.kernels.basics.linalg import add, assign, clear, copy, dot, fill
+from statlin.kernels.basics.products import multiply
+from statlin.kernels.basics.status import (
+    COARSE_STEPS,
+    NOT_FINITE,
+    OK,
+    OUT_OF_DOMAIN,
+    TOO_MANY_STEPS,
+    TOO_STIFF,
+)
+from statlin.kernels.maps import MOST_STEPS_IN_A_GAP, Map, spend
+from statlin.kernels.maps.linear_ode import Flow
+
+TOLERANCE = 1e-8
+NOISY_TOLERANCE = 1e-3  # of F and Q, when the rate has noise in it
+MAX_STEPS = 100_000
+REFINEMENT = 16  # with a max_step, steps shrink by no more than this
+
+# Row s weighs the slopes before stage s. Row 6 is the solution and row 7 its error.
+TABLEAU = np.array(
+    [
+        [0, 0, 0, 0, 0, 0, 0],
+        [1 / 5, 0, 0, 0, 0, 0, 0],
+        [3 / 40, 9 / 40, 0, 0, 0, 0, 0],
+        [44 / 45, -56 / 15, 32 / 9, 0, 0, 0, 0],
+        [19372 / 6561, -25360 / 2187, 64448 / 6561, -212 / 729, 0, 0, 0],
+        [9017 / 3168, -355 / 33, 46732 / 5247, 49 / 176, -5103 / 18656, 0, 0],
+        [35 / 384, 0, 500 / 1113, 125 / 192, -2187 / 6784, 11 / 84, 0],
+        [71 / 57600, 0, -71 / 16695, 71 / 1920, -17253 / 339200, 22 / 525, -1 / 40],
+    ]
+)
+STAGES = 7
+
+
+class Integrated(Flow):
+    """Z = [x | F | Q], or only its first column when `width` is 1."""
+
+    integrate: Address
+    max_step: float  # zero leaves it to the error estimate
+    width: int
+    tableau: Matrix
+    Z: Matrix
+    trial: Matrix
+    error: Matrix
+    slopes: Matrix  # dZ/dt at each stage, stacked
+    # A rate in Python may have noise in it, which no shorter step would remove.
+    physics: Map
+    gauge: Address  # the stage that measures it on `physics`; zero for any other rate
+    noise: Vector  # of each entry of the rate; empty for any other
+
+
+@kernel
+def _stage_slope(f: Integrated, s: int) -> Matrix:
+    return f.slopes[s * len(f.Z) : (s + 1) * len(f.Z), : f.width]
+
+
+@kernel
+def _differentiate(f: Integrated, s: int) -> int:
+    """dZ/dt at `trial`, into stage s."""
+    rate, Z, dZ, size = f.rate, f.trial, _stage_slope(f, s), len(f.Z)
+    for i in range(size):
+        rate.x[i] = Z[i, 0]
+    status = call(rate.evaluate if f.width == 1 else rate.expand, rate)
+    states, columns = len(rate.value), f.slope.shape[1]
+    clear(dZ)
+    if f.width > 1:
+        multiply(dZ[:states], rate.slope[:, :size], Z)
+        dQ = dZ[:, 1 + columns :]
+        for i in range(size):
+            for j in range(i + 1):
+                dQ[i, j] = dQ[j, i] = dQ[i, j] + dQ[j, i]
+            dQ[i, i] += f.drift[i]
+        for i in range(states):
+            add(dZ[i][1 + size : 1 + columns], 1.0, rate.slope[i][size:])
+            add(dQ[i][:states], 1.0, f.Qc.cov[i])
+    for i in range(states):
+        dZ[i, 0] = rate.value[i]
+    return status
+
+
+@kernel
+def _combine(f: Integrated, total: Matrix, s: int, h: float) -> float:
+    """total += h Σ tableau[s, r]·slope r. Returns how far into the step that reaches."""
+    reach = 0.0
+    for r in range(min(s, STAGES)):
+        reach += f.tableau[s, r]
+        for i in range(len(total)):
+            add(total[i][: f.width], h * f.tableau[s, r], _stage_slope(f, r)[i])
+    return reach * h
+
+
+@kernel
+def _unit(f: Integrated, j: int) -> float:
+    return float(f.std[j] or abs(f.x[j]) or 1.0)
+
+
+@kernel
+def _ratio(error: float, size: float) -> float:
+    if not math.isfinite(error + size):
+        return math.inf
+    return abs(error) / size if error != 0.0 else 0.0
+
+
+@kernel
+def _relative_error(f: Integrated, h: float) -> float:
+    Z, error, first_Q, worst = f.trial, f.error, 1 + f.slope.shape[1], 0.0
+    leeway = NOISY_TOLERANCE / TOLERANCE if dot(f.noise, f.noise) > 0.0 else 1.0
+    for i in range(len(Z)):
+        size = f.std[i] + abs(Z[i, 0] - f.Z[i, 0]) + abs(Z[i, 0] - f.x[i]) + 1e-6 * abs(Z[i, 0])
+        if i < len(f.noise):
+            size += h * f.noise[i] / TOLERANCE
+        worst = max(worst, _ratio(error[i, 0], size))
+        if f.width == 1:
+            continue
+        for j in range(len(f.x)):
+            size = _unit(f, i) / _unit(f, j) + abs(Z[i, 1 + j])
+            worst = max(worst, _ratio(error[i, 1 + j], leeway * size))
+        size = 1e-4 * _unit(f, i) ** 2 + abs(Z[i, first_Q + i])
+        worst = max(worst, _ratio(error[i, first_Q + i], leeway * size))
+    return worst
+
+
+@kernel
+def _try_step(f: Integrated, t: float, h: float, first: int) -> int:
+    """Write Z(t + h) to `trial`, and its error. Stages before `first` are known already."""
+    for s in range(first, STAGES):
+        copy(f.trial[:, : f.width], f.Z)
+        f.given.t = t + _combine(f, f.trial, s, h)
+        status = _differentiate(f, s)
+        if status:
+            return status
+    clear(f.error[:, : f.width])
+    _combine(f, f.error, STAGES, h)
+    return OK
+
+
+@stage
+def integrate(f: Integrated) -> int:
+    start, left = f.given.t, f.given.dt
+    longest = f.max_step or left
+    h, shortest = longest, longest / REFINEMENT if f.max_step else 1e-10 * left
+    if left > MOST_STEPS_IN_A_GAP * longest:
+        return TOO_MANY_STEPS
+    work = STAGES * (100 + len(f.Z) * (len(f.x) + len(f.Z) * f.width))
+    first = 0
+    rejections, gauge_at = 0, 4
+    fill(f.noise, 0.0)
+    for _ in range(MAX_STEPS + int(left / shortest if f.max_step else 0)):
+        h = left if left <= h * (1 + 1e-9) else min(h, left / 2)
+        status = spend(f.given, work) or _try_step(f, start + (f.given.dt - left), h, first)
+        f.given.t, first = start, 0 if status else 1
+        if status and (status != OUT_OF_DOMAIN or h <= shortest * (1 + 1e-6)):
+            return status
+        error = math.inf if status else _relative_error(f, h)
+        if f.gauge and TOLERANCE < error < math.inf:
+            rejections += 1
+            if rejections == gauge_at:
+                gauge_at *= 8
+                status = call(f.gauge, f.physics)
+                if status:
+                    return status
+                error = _relative_error(f, h)
+        if error <= TOLERANCE or h <= shortest * (1 + 1e-6):
+            if error == math.inf:
+                return NOT_FINITE
+            if error > 1e-2 and f.max_step:
+                f.given.warnings |= COARSE_STEPS
+            copy(f.Z[:, : f.width], f.trial)
+            copy(_stage_slope(f, 0), _stage_slope(f, STAGES - 1))
+            left -= h
+            if left == 0.0:
+                return OK
+        growth = min(max(0.9 * (TOLERANCE / error) ** 0.2, 0.1), 5.0)
+        h = min(max(h * growth, shortest), longest)
+    return TOO_STIFF
+
+
+@kernel
+def _run(f: Integrated, width: int) -> int:
+    f.width = width
+    assign(f.rate.x, 1.0, f.x)
+    clear(f.Z[:, :width])
+    for i in range(len(f.Z)):
+        f.Z[i, 0], f.Z[i, 1 + i] = f.x[i], 1.0
+    status = call(f.integrate, f)
+    for i in range(len(f.Z)):
+        f.value[i] = f.Z[i, 0]
+    return status
+
+
+@stage
+def evaluate(f: Integrated) -> int:
+    return _run(f, 1)
+
+
+@stage
+def expand(f: Integrated) -> int:
+    status = _run(f, f.Z.shape[1])
+    copy(f.slope, f.Z[:, 1:])
+    copy(f.Q.cov, f.Z[:, 1 + f.slope.shape[1] :])
+    # Truncation can leave Q short of semidefinite. The factor then drops that part.
+    for i in range(len(f.Z)):
+        f.Q.cov[i, i] = max(f.Q.cov[i, i], 0.0)
+    call(f.Q.factorise, f.Q)
+    return status

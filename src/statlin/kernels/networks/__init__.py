@@ -1,0 +1,1 @@
+"""Networks: their moments, their place inside physics, and their training."""

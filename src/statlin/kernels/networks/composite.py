@@ -1,0 +1,180 @@
+"""Maps with unknown parts: networks inside physics, and unknowns that are no longer learned."""
+
+import math
+
+from statlin.backend import Address, Fixed, Indices, Matrix, Struct, Vector, call, kernel, stage
+from statlin.kernels.basics.linalg import Covariance, add, assign, clear, copy, dot, fill
+from statlin.kernels.basics.status import OK
+from statlin.kernels.maps import Map
+from statlin.kernels.networks.moments import Network
+
+
+class Term(Struct):
+    """Parameters of the physics given as nominal + scale·network(arguments)."""
+
+    arguments: Map
+    network: Network
+    moments: Address  # the forward pass when something has spread
+    at_mean: Address
+    first_weight: Fixed  # in x
+    first_output: Fixed  # in the physics' variables
+    first_column: Fixed  # of the slope, for this term's factor of Omega; zero if it has none
+    is_held: Fixed  # then the network has its own covariance, spread and omega_scale
+    omega_scale: float
+    nominal: Vector
+    scale: Vector
+    omega: Covariance
+
+
+class Composite(Map):
+    """physics(x[plain], terms). The physics is differentiated in the terms, never in weights."""
+
+    physics: Map
+    plain: Indices
+    terms: list[Term]
+    cov: Matrix  # of the learned part of x, which leads; may be empty if given.spread is zero
+
+
+class Held(Map):
+    """inner([x; θ]) for a fixed belief about θ, whose covariance enters as Omega."""
+
+    inner: Map
+    P: Matrix  # empty if that uncertainty is to be ignored
+    JP: Vector
+    omega: Covariance
+
+
+@kernel
+def _spread_arguments(f: Composite, term: Term, spread: float) -> None:
+    """Czz = A P Aᵀ and Czw = A P[:, w], to first order in the arguments."""
+    A, layer, P = term.arguments.slope, term.network.layers[0], f.cov
+    clear(layer.Czz)
+    clear(layer.Czw)
+    for j in range(len(f.plain) if spread > 0.0 else 0):
+        for i in range(len(A) if f.plain[j] < len(P) else 0):
+            if A[i, j] == 0.0:
+                continue
+            row = P[f.plain[j]]
+            if not term.is_held:
+                add(layer.Czw[i], spread * A[i, j], row[term.first_weight :])
+            for k in range(len(f.plain)):
+                for m in range(len(A) if f.plain[k] < len(P) else 0):
+                    layer.Czz[i, m] += spread * A[i, j] * row[f.plain[k]] * A[m, k]
+
+
+@kernel
+def _forward(f: Composite, expanding: bool) -> int:
+    """Fill in the physics' variables."""
+    physics, spread = f.physics, f.given.spread if expanding else 0.0
+    for j in range(len(f.plain)):
+        physics.x[j], physics.std[j] = f.x[f.plain[j]], f.std[f.plain[j]]
+    for k in range(len(f.terms)):
+        term = f.terms[k]
+        net, arguments = term.network, term.arguments
+        assign(arguments.x, 1.0, physics.x)
+        status = call(arguments.expand if expanding else arguments.evaluate, arguments)
+        if status:
+            return status
+        assign(net.layers[0].z[: len(arguments.value)], 1.0, arguments.value)
+        if not term.is_held:
+            net.spread, term.omega_scale = spread, f.given.omega_scale
+        if net.spread > 0.0 or spread > 0.0:
+            _spread_arguments(f, term, spread)
+            call(term.moments, net)
+        else:
+            call(term.at_mean, net)
+        for i in range(len(term.scale)):
+            physics.x[term.first_output + i] = term.nominal[i] + term.scale[i] * net.value[i]
+    return OK
+
+
+@stage
+def evaluate(f: Composite) -> int:
+    status = _forward(f, False) or call(f.physics.evaluate, f.physics)
+    assign(f.value, 1.0, f.physics.value)
+    return status
+
+
+@kernel
+def _chain(f: Composite, term: Term) -> None:
+    """Add what reaches the outputs through one term: from its weights, arguments and Omega."""
+    net, A = term.network, term.arguments.slope
+    J = net.layers[0].J_in
+    size = math.sqrt(term.omega_scale * (1.0 + f.given.surplus * term.is_held))
+    for i in range(len(f.value)):
+        row = f.slope[i]
+        for k in range(len(term.scale)):
+            g = f.physics.slope[i, term.first_output + k] * term.scale[k]
+            if g == 0.0:
+                continue
+            add(row[term.first_weight : term.first_weight + len(net.w)], g, net.H[k])
+            for m in range(len(A)):
+                for j in range(len(f.plain)):
+                    row[f.plain[j]] += g * J[k, m] * A[m, j]
+            for m in range(k + 1 if term.first_column else 0):
+                row[term.first_column + m] += g * size * term.omega.root[m, k]
+
+
+@stage
+def expand(f: Composite) -> int:
+    physics = f.physics
+    status = _forward(f, True) or call(physics.expand, physics)
+    if status:
+        return status
+    assign(f.value, 1.0, physics.value)
+    for i in range(len(f.value)):
+        fill(f.slope[i], 0.0)
+        for j in range(len(f.plain)):
+            f.slope[i, f.plain[j]] = physics.slope[i, j]
+    for k in range(len(f.terms)):
+        term = f.terms[k]
+        call(term.network.backward, term.network)
+        if term.first_column:
+            _factorise_omega(term.omega)
+        _chain(f, term)
+    return OK
+
+
+@kernel
+def _factorise_omega(omega: Covariance) -> None:
+    """Omega is semidefinite by construction, so what the factor cannot hold is rounding."""
+    for i in range(len(omega.cov)):
+        omega.cov[i, i] = max(omega.cov[i, i], 0.0)
+    call(omega.factorise, omega)
+
+
+@kernel
+def _run_inner(f: Held, address: Address) -> int:
+    assign(f.inner.x[: len(f.x)], 1.0, f.x)
+    assign(f.inner.std[: len(f.x)], 1.0, f.std)
+    status = call(address, f.inner)
+    assign(f.value, 1.0, f.inner.value)
+    return status
+
+
+@stage
+def evaluate_held(f: Held) -> int:
+    return _run_inner(f, f.inner.evaluate)
+
+
+@stage
+def expand_held(f: Held) -> int:
+    """slope = [the inner slope in x, its factor of Omega, a factor of Jθ P Jθᵀ]."""
+    status = _run_inner(f, f.inner.expand)
+    size, outputs = len(f.x), len(f.value)
+    J, own = f.inner.slope[:, size : len(f.inner.x)], f.inner.slope[:, len(f.inner.x) :]
+    last = size + own.shape[1]
+    copy(f.slope[:, :size], f.inner.slope)
+    copy(f.slope[:, size:last], own)
+    if status or len(f.P) == 0:
+        return status
+    for i in range(outputs):
+        for k in range(len(f.P)):
+            f.JP[k] = dot(J[i], f.P[k])
+        for j in range(i + 1):
+            f.omega.cov[i, j] = f.omega.cov[j, i] = (1.0 + f.given.surplus) * dot(f.JP, J[j])
+    _factorise_omega(f.omega)
+    for i in range(outputs):
+        for j in range(outputs):
+            f.slope[i, last + j] = f.omega.root[j, i]
+    return OK

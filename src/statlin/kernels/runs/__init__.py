@@ -1,0 +1,1 @@
+"""Other walks over rows: simulation, free runs and many series."""

@@ -1,0 +1,60 @@
+"""Running a model with no noise and no feedback, and carrying the slope of that run.
+
+`trace` is ∂x/∂s for the entries x that move, where s is the whole state at the first row.
+"""
+
+import math
+
+from statlin.backend import stage
+from statlin.kernels.basics.linalg import add, assign, copy, fill, square
+from statlin.kernels.basics.products import multiply
+from statlin.kernels.basics.status import OK
+from statlin.kernels.kalman.steps import Prediction, Step, Update
+from statlin.kernels.smoothers.rts import Smoothing
+
+
+@stage
+def chain(step: Step) -> int:
+    """HP = H [trace; 0 I], which is the slope of this step's output in s."""
+    H, moving = step.H, min(len(step.trace), step.H.shape[1])
+    multiply(step.HP, H[:, :moving], step.trace)
+    for i in range(len(H)):
+        add(step.HP[i][moving : H.shape[1]], 1.0, H[i][moving:])
+    return OK
+
+
+@stage
+def move(step: Prediction) -> int:
+    assign(step.belief.mean[: len(step.value)], 1.0, step.value)
+    copy(step.trace, step.HP)
+    return OK
+
+
+@stage
+def keep_residual(step: Update) -> int:
+    assign(step.whitened, 1.0, step.residual)
+    return OK
+
+
+@stage
+def write_slopes(run: Smoothing) -> int:
+    """One line of the tape for each output of a row; zero where it is missing."""
+    first = (run.at - run.tape_start) * run.y.shape[1]
+    for k in range(len(run.plan.updates)):
+        step = run.plan.updates[k]
+        for j in range(len(step.y)):
+            line = run.tape[first + step.column + j]
+            if math.isnan(step.y[j]):
+                fill(line, 0.0)
+            else:
+                assign(line, 1.0, step.HP[j])
+    return OK
+
+
+@stage
+def record_outputs(run: Smoothing) -> int:
+    """Store what the first sensor was predicted to read, in place of the state."""
+    step, size = run.plan.updates[0], run.means.shape[1]
+    assign(run.means[run.at], 1.0, step.value)
+    square(run.covs[run.at * size : (run.at + 1) * size], step.joint)
+    return OK

@@ -1,0 +1,30 @@
+"""Simulation: the filter's own steps, with the belief collapsed to a draw after each.
+
+`means` and `y` come in holding standard normal numbers, and go out holding the draws.
+"""
+
+from statlin.backend import stage
+from statlin.kernels.basics.linalg import add, assign, clear, wrap
+from statlin.kernels.basics.status import OK
+from statlin.kernels.kalman.driver import Run
+from statlin.kernels.kalman.steps import Update, check
+
+
+@stage
+def draw_state(run: Run) -> int:
+    belief, row = run.plan.belief, run.means[run.at]
+    for i in range(len(row)):
+        add(belief.mean, row[i], belief.spread[i])
+    clear(belief.spread)
+    status = check(belief)
+    assign(row, 1.0, belief.mean)
+    return status
+
+
+@stage
+def draw_measurement(step: Update) -> int:
+    for i in range(len(step.y)):
+        add(step.value, step.y[i], step.joint[i])
+    assign(step.y, 1.0, step.value)
+    wrap(step.y, step.map.angles)
+    return OK

@@ -1,0 +1,1 @@
+"""Beliefs that are samples: particles and ensembles."""

@@ -1,0 +1,113 @@
+"""The dense form's smoother, after Bryson and Frazier. It costs O(n²) for each output and row.
+
+The smoothed belief is (m + P λ, P − P Λ P) for a filtered (m, P). Going backward, λ and Λ gather
+what the later rows say. Only the rows of P that a result keeps need be remembered.
+"""
+
+from statlin.backend import Matrix, Vector, kernel, stage
+from statlin.kernels.basics.linalg import add, assign, clear, copy, dot, wrap
+from statlin.kernels.basics.products import accumulate, multiply
+from statlin.kernels.basics.status import INTERRUPTED, OK
+from statlin.kernels.maps import spend
+from statlin.kernels.smoothers.rts import Smoothing
+
+
+@kernel
+def _block(run: Smoothing, row: int) -> Matrix:
+    """[P[:kept]; I − F; G; W; e], with G = S½⁻ᵀ H and W = G P for each sensor."""
+    height = run.means.shape[1] + len(run.plan.prediction.value) + 2 * run.y.shape[1] + 1
+    return run.tape[(row - run.tape_start) * height : (row - run.tape_start + 1) * height]
+
+
+@stage
+def write_tape(run: Smoothing) -> int:
+    plan, block = run.plan, _block(run, run.at)
+    kept, outputs, F = run.means.shape[1], run.y.shape[1], plan.prediction.H
+    clear(block)
+    copy(block[:kept], plan.belief.spread)
+    for i in range(len(F) if run.steps else 0):
+        add(block[kept + i][: F.shape[1]], -1.0, F[i])
+        block[kept + i, i] += 1.0
+    G, W = block[kept + len(F) :], block[kept + len(F) + outputs :]
+    for k in range(len(plan.updates)):
+        step = plan.updates[k]
+        is_used = step.verdict.observed > 0 and step.verdict.weight > 0.0
+        for j in range(len(step.y) if is_used else 0):
+            pivot, at = step.joint[j, j], step.column + j
+            if pivot == 0.0:
+                continue
+            assign(G[at][: step.H.shape[1]], 1.0 / pivot, step.H[j])
+            for i in range(j):
+                add(G[at], -step.joint[i, j] / pivot, G[step.column + i])
+            assign(W[at][: len(plan.belief.mean)], 1.0, step.joint[j][len(step.y) :])
+            W[outputs, at] = step.carried[j] / pivot
+    return OK
+
+
+@kernel
+def _pull_back(run: Smoothing, G: Matrix, A: Matrix, M: Matrix, c: Vector) -> None:
+    """λ += Gᵀ c and Λ += Gᵀ M G − Gᵀ A − Aᵀ G. This uses up A."""
+    Lambda, pair = run.latent_root, run.pair[: 2 * len(G)]
+    for i in range(len(G)):
+        add(run.latent_mean, c[i], G[i])
+        for j in range(len(G)):
+            add(A[i], -0.5 * M[i, j], G[j])
+    copy(pair[len(G) :], G)  # A is the first half of `pair`
+    factors = run.column[: len(pair)]
+    for j in range(len(Lambda)):
+        for i in range(len(G)):
+            factors[i], factors[len(G) + i] = -G[i, j], -A[i, j]
+        accumulate(Lambda[j], factors, pair)
+
+
+@kernel
+def _through_update(run: Smoothing, G: Matrix, W: Matrix, e: Vector) -> None:
+    A, M, c = run.pair[: len(G)], run.small, run.whole_mean
+    multiply(A, W[:, : A.shape[1]], run.latent_root)
+    for i in range(len(G)):
+        c[i] = e[i] - dot(run.latent_mean, W[i])
+        for j in range(len(G)):
+            M[i, j] = dot(A[i], W[j]) + (i == j)
+    _pull_back(run, G, A, M, c)
+
+
+@kernel
+def _through_prediction(run: Smoothing, G: Matrix) -> None:
+    """The transition is I − [G; 0], which is an update with W = [I 0] that measures nothing."""
+    A, M, c = run.pair[: len(G)], run.small[: len(G), : len(G)], run.whole_mean[: len(G)]
+    copy(A, run.latent_root)
+    copy(M, run.latent_root)
+    assign(c, -1.0, run.latent_mean)
+    _pull_back(run, G, A, M, c)
+
+
+@kernel
+def _store(run: Smoothing, row: int, P: Matrix) -> None:
+    mean, cov = run.means[row], run.covs[row * len(P) : (row + 1) * len(P)]
+    PL = run.pair[: len(P)]
+    multiply(PL, P[:, : PL.shape[1]], run.latent_root)
+    for i in range(len(P)):
+        mean[i] += dot(run.latent_mean, P[i])
+        for j in range(i + 1):
+            cov[i, j] = cov[j, i] = P[i, j] - dot(PL[i], P[j])
+        if not cov[i, i] >= run.least_share * P[i, i]:
+            run.misfit += 1.0
+    wrap(mean, run.plan.belief.angles)
+
+
+@stage
+def smooth_backward(run: Smoothing) -> int:
+    """`misfit` counts the variances that cancellation has left with too few digits."""
+    kept, outputs, moving = run.means.shape[1], run.y.shape[1], len(run.plan.prediction.value)
+    for row in range(run.stop - 1, run.start - 1, -1):
+        if spend(run.plan.given, run.work):
+            return INTERRUPTED
+        block = _block(run, row)
+        _store(run, row, block[:kept])
+        G, W = block[kept + moving :], block[kept + moving + outputs :]
+        for k in range(len(run.plan.updates) - 1, -1, -1):
+            step = run.plan.updates[k]
+            first, last = step.column, step.column + len(step.value)
+            _through_update(run, G[first:last], W[first:last], W[outputs][first:last])
+        _through_prediction(run, block[kept : kept + moving])
+    return OK

@@ -1,0 +1,1 @@
+"""What may be added to an update: iteration, outlier rules and adaptation."""

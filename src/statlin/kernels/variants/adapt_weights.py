@@ -1,0 +1,66 @@
+"""How an update treats the unknowns: reopening them after a change, or holding them still."""
+
+import math
+
+from statlin.backend import Vector, kernel, stage
+from statlin.kernels.basics.linalg import absorb, add, assign, fill
+from statlin.kernels.basics.status import OK
+from statlin.kernels.kalman.steps import Belief, Update
+from statlin.kernels.variants.adapt_noise import LARGEST_NIS
+
+USUAL = 2.0  # a squared innovation above this is evidence of a change, and below it, against
+LEAN = 0.75  # and likewise one of the same sign as those before it
+FURTHEST = 5.5  # in that sum. Two such innovations raise the alarm, and one outlier does not.
+# The thresholds of the two sums. The log of the outputs' number keeps false alarms as rare.
+SIZE_ALARM, SIZE_PER_LOG = 20.0, 2.5
+SIGN_ALARM, SIGN_PER_LOG = 8.0, 0.7
+
+
+@kernel
+def _widen(belief: Belief, source: Vector) -> None:
+    """P += sourceᵀ source, which uses up `source`."""
+    if belief.is_root:
+        absorb(belief.spread, source, source[:0])
+        return
+    for i in range(len(source)):
+        if source[i] != 0.0:
+            add(belief.spread[i], source[i], source)
+
+
+@stage
+def watch(step: Update) -> int:
+    """Cumulative sums that see innovations grow, or keep one sign. Each output has its own."""
+    evidence, is_alarm = step.evidence, False
+    more = math.log(len(evidence) / 2)
+    for j in range(len(step.y)):
+        if not math.isnan(step.whitened[j]):
+            e = min(max(step.whitened[j], -FURTHEST), FURTHEST)
+            sums = evidence[2 * (step.column + j) :]
+            sums[0] = max(0.0, sums[0] + min(e * e, LARGEST_NIS) - USUAL)
+            sums[1] = math.copysign(max(0.0, abs(sums[1] + e) - LEAN), sums[1] + e)
+            is_alarm = is_alarm or sums[0] > SIZE_ALARM + SIZE_PER_LOG * more
+            is_alarm = is_alarm or abs(sums[1]) > SIGN_ALARM + SIGN_PER_LOG * more
+    if not is_alarm:
+        return OK
+    fill(evidence, 0.0)
+    step.changed_at[0] = step.map.given.t
+    source = step.work[: len(step.belief.mean)]
+    for j in range(len(step.reopening)):
+        fill(source, 0.0)
+        source[j] = math.sqrt(step.reopening[j])
+        _widen(step.belief, source)
+    return OK
+
+
+@stage
+def hold(step: Update) -> int:
+    """Schmidt's update: give back what the unknowns have just learned, but not their covariance
+    with the states. It follows the conditioning of the covariance, and precedes that of the mean.
+    """
+    outputs, source = len(step.y), step.work[: len(step.belief.mean)]
+    fill(step.carried[outputs + step.first_held :], 0.0)
+    for j in range(outputs):
+        assign(source, 1.0, step.joint[j][outputs:])
+        fill(source[: step.first_held], 0.0)
+        _widen(step.belief, source)
+    return OK

@@ -1,0 +1,55 @@
+"""The manual's code, and the examples, must run."""
+
+import re
+import runpy
+
+import pytest
+from matplotlib import pyplot
+from support import ROOT
+
+BLOCK = re.compile(r"```python\n(.*?)```", re.DOTALL)
+PAGES = {
+    page.name: page.read_text("utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+}
+
+
+@pytest.mark.parametrize("page", sorted(name for name, text in PAGES.items() if BLOCK.search(text)))
+def test_code_blocks(page):
+    names = {}
+    exec(compile("\n".join(BLOCK.findall(PAGES[page])), page, "exec"), names)
+    assert "sl" in names
+
+
+# By example: its data, a pattern for the figure that it prints, and where that must lie.
+EXAMPLES = {
+    "nile": (None, r"R = (\d+)", 15098, 15100),
+    "co2": (None, r"RMSE ([\d.]+) ppm over 209 weeks", 0, 2),
+    "two_moons": (None, r"Accuracy ([\d.]+)", 0.93, 0.96),
+    "changing_plant": (None, r"changed at \[([\d.]+)", 100, 103),
+    "manoeuvre": (None, r"IMM: position RMSE (\d+)", 0, 50),
+    "two_peaks": (None, r"particles: .* ([\d.]+)", 0, 0.05),
+    "lorenz96": (None, r"sqrt.* ([\d.]+)", 0, 0.25),
+    "robot_outliers": ("mrclam", r"Huber, tight noise: ([\d.]+)", 0, 0.25),
+    "robot_learns": ("mrclam", r"learning: ([\d.]+)", 0, 0.1),
+    "emps_grey_box": ("sysid/emps", r"RMSE ([\d.]+) mm", 0, 10),
+    "tanks_black_box": ("sysid/cascaded_tanks", r"Free run: RMSE ([\d.]+)", 0, 0.33),
+    "attitude": ("broad_imu", r"total: RMSE ([\d.]+)", 0, 1.497),  # Madgwick's filter
+    "car_gps_imu": ("car_gps_imu", r"outages: ([\d.]+)", 0, 6.65),  # GPS alone
+}
+
+
+def test_every_example_is_listed():
+    assert {path.stem for path in ROOT.glob("examples/*.py")} == EXAMPLES.keys()
+
+
+@pytest.mark.filterwarnings("ignore:the gate has rejected", "ignore:. of 10 members diverged")
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_examples(name, outside, tmp_path, monkeypatch, capsys):
+    data, pattern, low, high = EXAMPLES[name]
+    monkeypatch.setattr("sys.argv", [name, str(outside(data).resolve())] if data else [name])
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(str(ROOT / "examples" / f"{name}.py"), run_name="__main__")
+    pyplot.close("all")
+    assert low < float(re.search(pattern, capsys.readouterr().out)[1]) < high
+    assert (tmp_path / f"{name}.png").exists()
