@@ -3,13 +3,19 @@ BIN := .venv/bin
 # The folders are listed because adding a file touches its folder, and needs a new install.
 PACKAGES := $(shell find models estimators src/statlin -type d -not -name __pycache__)
 
-.PHONY: demo test lint course manual old-filterpy benchmark
+.PHONY: demo test bounds lint course manual old-filterpy benchmark
 
 demo: .venv/installed
 	$(BIN)/statlin demo
 
 test: .venv/installed
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2
+
+# The kernels again, compiled to abort on an index out of range.
+bounds: .venv/installed
+	STATLIN_CHECK_BOUNDS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses 2 \
+		tests/kernels tests/estimators/filters tests/estimators/running tests/estimators/dual \
+		tests/estimators/networks
 
 lint: .venv/installed
 	$(BIN)/ruff check .
