@@ -13,7 +13,7 @@ from numpy.lib import format as npy
 from support import ROOT
 
 import statlin as sl
-from statlin.files import streams
+from statlin.files.kinds import streams
 
 SAVED = ROOT / "tests" / "saved" / "0.1"
 

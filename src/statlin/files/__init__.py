@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from statlin.files import (  # noqa: F401
-    archive,
+from statlin.files import archive, objects
+from statlin.files.kinds import (  # noqa: F401
     beliefs,
     expressions,
     filters,
@@ -13,7 +13,6 @@ from statlin.files import (  # noqa: F401
     learners,
     models,
     networks,
-    objects,
     plants,
     results,
     sample_filters,

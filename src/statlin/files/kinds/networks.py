@@ -8,7 +8,7 @@ import numpy as np
 
 from statlin import gaussian, rules
 from statlin.files import limits
-from statlin.files.expressions import is_expression
+from statlin.files.kinds.expressions import is_expression
 from statlin.files.objects import Fields, register, shaped, spend
 from statlin.models.functions import Formulas
 from statlin.models.networks import convolution

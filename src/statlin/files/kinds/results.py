@@ -12,7 +12,7 @@ from statlin.estimators.results.result import Result, Step
 from statlin.estimators.running.data import Data
 from statlin.estimators.running.innovation import Innovations, from_heads
 from statlin.estimators.tuning.tune import Tuning
-from statlin.files import beliefs, indexes
+from statlin.files.kinds import beliefs, indexes
 from statlin.files.objects import Fields, Ragged, as_row_numbers, refuse_unknown, register, shaped
 from statlin.gaussian import Gaussian
 from statlin.models.functions import ByName

@@ -10,7 +10,7 @@ from statlin.estimators.filters.imm import IMM
 from statlin.estimators.filters.kalman import GaussianFilter
 from statlin.estimators.filters.particle import ParticleFilter
 from statlin.estimators.filters.sample_base import SampleFilter
-from statlin.files import indexes, models, streams
+from statlin.files.kinds import indexes, models, streams
 from statlin.files.objects import Fields, register, shaped
 from statlin.support import checks
 

@@ -11,7 +11,7 @@ from statlin import gaussian
 from statlin.estimators.filters.kalman import GaussianFilter
 from statlin.estimators.filters.presets import EKF, KF, UKF, DualFilter
 from statlin.estimators.running.outlier_rules import Gate, Huber, StudentT
-from statlin.files import indexes, models, streams
+from statlin.files.kinds import indexes, models, streams
 from statlin.files.objects import Fields, register, register_plain, shaped
 from statlin.gaussian import Parts
 

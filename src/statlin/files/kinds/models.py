@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from statlin import gaussian, rules
-from statlin.files import callables, networks
-from statlin.files.callables import LeftOut, Mismatch
-from statlin.files.expressions import as_entry
+from statlin.files.kinds import callables, networks
+from statlin.files.kinds.callables import LeftOut, Mismatch
+from statlin.files.kinds.expressions import as_entry
 from statlin.files.limits import Refusal
 from statlin.files.objects import LOADING, Fields, kind_of, refuse_unknown, register, shaped
 from statlin.models.augment import JointModel

@@ -13,8 +13,8 @@ from statlin.estimators.networks.kbnn import KBNN
 from statlin.estimators.networks.learner import BNNLearner
 from statlin.estimators.networks.online import Trainer
 from statlin.estimators.networks.standardised import Scales
-from statlin.files import indexes
-from statlin.files.networks import read_names
+from statlin.files.kinds import indexes
+from statlin.files.kinds.networks import read_names
 from statlin.files.objects import Fields, refuse_unknown, register, shaped
 from statlin.kernels.networks.guard import Usual
 from statlin.kernels.networks.training import Progress

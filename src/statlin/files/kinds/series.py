@@ -10,7 +10,7 @@ from statlin.estimators.many.many_result import Forecasts, ManyResult, Outcome
 from statlin.estimators.many.series_table import Found
 from statlin.estimators.many.splits import Grouped, Split, Stacked
 from statlin.estimators.results.result import Result
-from statlin.files import indexes as calendar
+from statlin.files.kinds import indexes as calendar
 from statlin.files.objects import Fields, register, shaped
 from statlin.support import checks
 from statlin.support.labels import is_pandas

@@ -6,7 +6,7 @@ import numpy as np
 
 from statlin.estimators.identification.plant import Plant
 from statlin.estimators.identification.plant_records import Units
-from statlin.files import indexes
+from statlin.files.kinds import indexes
 from statlin.files.objects import Fields, register, shaped
 from statlin.models.state_space import StateSpace
 from statlin.support import checks
