@@ -34,6 +34,18 @@ class Piece(Immutable):
     _symbolic_noise: Any  # a copy, since the caller may go on to change a matrix of expressions
     _labelled: Mapping[str, Labelled] = {}  # the matrices that came with names, by argument
 
+    @property
+    def _inner(self) -> Any:  # SHIM
+        from types import SimpleNamespace
+
+        return SimpleNamespace(
+            noise=self._noise,
+            outputs=getattr(self, "outputs", None),
+            is_continuous=isinstance(self, Continuous),
+            dt=getattr(self, "dt", None),
+            max_step=getattr(self, "max_step", None),
+        )
+
     def _unlabel(self, name: str, value: Any) -> Any:
         """The plain values of a matrix. Its names are kept until the model's are known."""
         gaussian.check_matrix_size(name, value)

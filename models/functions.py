@@ -258,3 +258,7 @@ def symbolic_array(value: Any) -> Any:
 def is_callable(value: Any) -> bool:
     """SymPy symbols can be called too, but are not meant to be."""
     return callable(value) and not hasattr(value, "free_symbols")
+
+
+FunctionSpec = Writing
+ModelNames = Names

@@ -33,6 +33,10 @@ class Noise:
             self.shape = self.numbers.shape
 
     @property
+    def function(self) -> Writing:
+        return self.writing
+
+    @property
     def size(self) -> int | None:
         return self.shape[-1] if self.shape else None
 

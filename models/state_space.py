@@ -19,6 +19,7 @@ from statlin.models import naming
 from statlin.models.building.assembly import Assembly, Hidden
 from statlin.models.components import Continuous, Discrete, Piece, Sensor
 from statlin.models.functions import ByName, Names, Python, Writing
+from statlin.models.model_spec import ModelSpec
 from statlin.models.networks.bnn import BNN
 from statlin.models.unknowns import Group, Term, Unknown, places
 from statlin.rules import Linearization, Rule
@@ -293,6 +294,10 @@ class StateSpace(Immutable, Printable):
         return f"StateSpace({type(self.dynamics).__name__}, {', '.join(fields)})"
 
     @property
+    def _inner(self) -> ModelSpec:  # SHIM
+        return ModelSpec(self)
+
+    @property
     def _pieces(self) -> list[Piece]:
         return [self.dynamics, *self._sensors.values()]
 
@@ -441,3 +446,12 @@ def _defaulted(function: Any) -> set[str]:
 
 def _resembles(name: str, others: Iterable[str]) -> bool:
     return bool(difflib.get_close_matches(name.lower(), [other.lower() for other in others]))
+
+
+def with_noises(model: Model, noises: Mapping[int, Any], params: Mapping[str, float]) -> Model:
+    pieces = [p._with_noise(noises[k]) if k in noises else p for k, p in enumerate(model._pieces)]
+    return model._with_pieces(pieces, params)
+
+
+def without_uncertainty(model: StateSpace) -> StateSpace:
+    return model._with(StateSpace, model._hidden._replace(is_uncertain=False))

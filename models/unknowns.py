@@ -100,12 +100,17 @@ class Term:
     bnn: BNN | None = None
     part: int | None = None  # whose BNN: 0 for the dynamics, then the sensors
 
+    @property
+    def network(self) -> Architecture:
+        return self.architecture
+
     @classmethod
     def of(cls, bnn: BNN, name: str, part: int) -> "Term":
         shape = bnn._architecture
         return cls((name,), shape, None, np.ones(shape.inputs), np.ones(shape.outputs), bnn, part)
 
 
+NetworkTerm = Term
 Unknown = str | Term  # a string names a constant
 
 
