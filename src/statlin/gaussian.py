@@ -12,10 +12,11 @@ from statlin.kernels.basics import linalg
 from statlin.support import axes, checks
 from statlin.support.caching import cached_property
 from statlin.support.checks import Array, Immutable, read_only
+from statlin.support.facade import Facade, around, inside
 from statlin.support.printable import Printable
 
 
-class Block(NamedTuple):
+class DiagonalBlocks(NamedTuple):
     """A stack C of square blocks along the diagonal, or with B, the Kronecker product B ⊗ C."""
 
     C: Array
@@ -29,7 +30,7 @@ class Block(NamedTuple):
         return list(self.C) if self.B is None else [np.asarray(np.kron(self.B, self.C))]
 
 
-class Parts(NamedTuple):
+class Contents(NamedTuple):
     """What a Gaussian holds, checked: just one of `variances`, `cov`, `sources` and `blocks`."""
 
     mean: Array
@@ -39,10 +40,15 @@ class Parts(NamedTuple):
     flat: Array | None = None  # rows along which nothing is known
     rule: Any = None  # what the weights in this belief, if any, were learned with
     has_states: bool = False  # whether that was in a joint filter, whose moments differ
-    blocks: tuple[Block, ...] | None = None  # of a block-diagonal covariance
+    blocks: tuple[DiagonalBlocks, ...] | None = None  # of a block-diagonal covariance
+    names: axes.Axis = None  # of the entries, if they came with any
 
 
-class Gaussian(Immutable, Printable):
+Parts = Contents  # SHIM
+Block = DiagonalBlocks  # SHIM
+
+
+class Gaussian(Facade[Contents], Immutable, Printable):
     """An immutable belief N(mean, cov).
 
     mean: shape (n,), or (N, n) for N beliefs.
@@ -53,9 +59,8 @@ class Gaussian(Immutable, Printable):
     of `cov` to the mean's, and then to the states of a model.
     """
 
-    _make: Callable[[Any], Parts]
+    _make: Callable[[Any], Contents]
     _raw: Any
-    _names: axes.Axis = None  # of the entries, if they came with any
 
     def __init__(self, mean: ArrayLike, cov: ArrayLike) -> None:
         check_matrix_size("cov", cov)
@@ -87,7 +92,7 @@ class Gaussian(Immutable, Printable):
         checks.refuse_where("cov", ~np.isfinite(spread), spread, "must be finite off the diagonal")
         spread = checks.as_covariance("cov", spread)
         variances, matrix = (spread, None) if spread.ndim == 1 else (None, spread)
-        self._set(_parts=Parts(centre, variances, matrix, flat=flat), _names=names)
+        self._set(_inner=Contents(centre, variances, matrix, flat=flat, names=names))
 
     @classmethod
     def from_factor(cls, mean: ArrayLike, L: ArrayLike) -> "Gaussian":
@@ -99,17 +104,19 @@ class Gaussian(Immutable, Printable):
         centre, factor = checks.as_vector("mean", mean), checks.as_array("L", L)
         if factor.ndim != 2 or len(factor) != len(centre):
             raise ValueError(f"L must have shape ({len(centre)}, r), got shape {factor.shape}")
-        belief = assemble(Parts(centre, sources=np.ascontiguousarray(factor.T)))
-        belief._set(_names=names)
-        return belief
+        return assemble(Contents(centre, sources=np.ascontiguousarray(factor.T), names=names))
+
+    @property
+    def _parts(self) -> Contents:  # SHIM
+        return self._inner
 
     @cached_property
-    def _parts(self) -> Parts:
+    def _inner(self) -> Contents:  # type: ignore[override]
         return self._make(self._raw)
 
     @cached_property
     def mean(self) -> Array:
-        return read_only(self._parts.mean)
+        return read_only(self._inner.mean)
 
     @cached_property
     def cov(self) -> Array:
@@ -124,20 +131,20 @@ class Gaussian(Immutable, Printable):
     @cached_property
     def std(self) -> Array:
         """Standard deviations, in the shape of the mean."""
-        parts = self._parts
-        if parts.sources is not None:
-            std = np.linalg.norm(parts.sources, axis=0)
-        elif parts.cov is not None:
-            std = np.sqrt(np.diagonal(parts.cov, axis1=-2, axis2=-1))
-        elif parts.blocks is not None:
-            std = np.sqrt(np.concatenate([block.variances() for block in parts.blocks]).clip(0))
+        held = self._inner
+        if held.sources is not None:
+            std = np.linalg.norm(held.sources, axis=0)
+        elif held.cov is not None:
+            std = np.sqrt(np.diagonal(held.cov, axis1=-2, axis2=-1))
+        elif held.blocks is not None:
+            std = np.sqrt(np.concatenate([block.variances() for block in held.blocks]).clip(0))
         else:
-            std = np.sqrt(np.asarray(parts.variances))
+            std = np.sqrt(np.asarray(held.variances))
         std[..., _unknown(self)] = np.inf
         return read_only(np.broadcast_to(std, self.mean.shape))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return assemble, (self._parts,), {"_names": self._names}
+        return assemble, (self._inner,)
 
     def __repr__(self) -> str:
         with np.printoptions(precision=4, threshold=12):
@@ -168,15 +175,13 @@ def _unknown(belief: Gaussian) -> Any:
     return np.flatnonzero(flat_rows(belief).any(axis=0))
 
 
-def assemble(parts: Parts) -> Gaussian:
-    """A Gaussian from parts that need no checking."""
-    belief = object.__new__(Gaussian)
-    vars(belief)["_parts"] = parts
-    return belief
+def assemble(held: Contents) -> Gaussian:
+    """A Gaussian from contents that need no checking."""
+    return around(Gaussian, held)
 
 
-def deferred(make: Callable[[Any], Parts], raw: Any) -> Gaussian:
-    """A Gaussian whose parts are `make(raw)`, worked out only if someone looks."""
+def deferred(make: Callable[[Any], Contents], raw: Any) -> Gaussian:
+    """A Gaussian whose contents are `make(raw)`, worked out only if someone looks."""
     belief = object.__new__(Gaussian)
     fields = belief.__dict__
     fields["_make"], fields["_raw"] = make, raw
@@ -194,7 +199,7 @@ def as_belief(name: str, value: Any, size: int | None = None) -> Gaussian:
 
 
 def names_of(belief: Gaussian) -> axes.Axis:
-    return belief._names
+    return inside(belief).names
 
 
 def in_order(name: str, belief: Gaussian, states: Sequence[str]) -> Gaussian:
@@ -203,7 +208,7 @@ def in_order(name: str, belief: Gaussian, states: Sequence[str]) -> Gaussian:
 
 
 def with_names(name: str, belief: Gaussian, names: Sequence[str], is_unnamed: bool) -> Gaussian:
-    order = axes.places(f"the entries of {name}", belief._names, names, is_unnamed)
+    order = axes.places(f"the entries of {name}", inside(belief).names, names, is_unnamed)
     return belief if order is None else marginal(belief, order)
 
 
@@ -213,15 +218,15 @@ def are_made_up(states: Sequence[str]) -> bool:
 
 
 def flat_rows(belief: Gaussian) -> Array:
-    flat = belief._parts.flat
+    flat = inside(belief).flat
     return np.zeros((0, belief.mean.shape[-1])) if flat is None else flat
 
 
 def without_flat(belief: Gaussian) -> Gaussian:
-    return assemble(belief._parts._replace(flat=None))
+    return assemble(inside(belief)._replace(flat=None, names=None))
 
 
-def wrap(angles: Array) -> Array:
+def wrap(angles: Array) -> Array:  # SHIM
     """The same angles in [−π, π)."""
     outside = (angles < -np.pi) | (angles >= np.pi)
     turned = np.where(outside, (angles + np.pi) % (2 * np.pi) - np.pi, angles)
@@ -230,15 +235,15 @@ def wrap(angles: Array) -> Array:
 
 def finite_cov(belief: Gaussian) -> Array:
     """The covariance without the flat directions."""
-    parts, size = belief._parts, belief.mean.shape[-1]
-    if parts.cov is not None:
-        return parts.cov
+    held, size = inside(belief), belief.mean.shape[-1]
+    if held.cov is not None:
+        return held.cov
     _check_square(size)
-    if (sources := parts.sources) is not None:
+    if (sources := held.sources) is not None:
         return interrupts.aside_numpy(lambda: sources.T @ sources, len(sources) * size**2 / 10)
-    if parts.blocks is not None:
-        return block_diagonal([square for block in parts.blocks for square in block.squares()])
-    return np.diag(np.asarray(parts.variances))
+    if held.blocks is not None:
+        return block_diagonal([square for block in held.blocks for square in block.squares()])
+    return np.diag(np.asarray(held.variances))
 
 
 def _check_square(size: int) -> None:
@@ -247,16 +252,16 @@ def _check_square(size: int) -> None:
 
 def upper_root(belief: Gaussian) -> Array:
     """A triangular U with Uᵀ U = finite_cov(belief)."""
-    parts, size = belief._parts, len(belief.mean)
+    held, size = inside(belief), len(belief.mean)
     _check_square(size)
-    if parts.variances is not None:
-        return np.diag(np.sqrt(parts.variances))
-    if parts.sources is None:
+    if held.variances is not None:
+        return np.diag(np.sqrt(held.variances))
+    if held.sources is None:
         return factorised(finite_cov(belief)).root
-    if parts.sources.shape == (size, size) and not np.tril(parts.sources, -1).any():
-        root = parts.sources
+    if held.sources.shape == (size, size) and not np.tril(held.sources, -1).any():
+        root = held.sources
     else:
-        tall = np.vstack([parts.sources, np.zeros((size, size))])
+        tall = np.vstack([held.sources, np.zeros((size, size))])
         root = interrupts.aside_numpy(
             lambda: np.asarray(np.linalg.qr(tall, "r")), tall.size * size / 5
         )
@@ -272,12 +277,12 @@ def factorised(cov: Array) -> linalg.Covariance:
 
 def marginal(belief: Gaussian, indices: Any) -> Gaussian:
     """The belief about some entries, in the order given."""
-    mean, variances, cov, sources, flat, rule, has_states, blocks = belief._parts
+    mean, variances, cov, sources, flat, rule, has_states, blocks, _ = inside(belief)
     cov = cov if blocks is None else finite_cov(belief)
     indices = np.arange(len(mean))[indices]
     flat = None if flat is None else flat[:, indices]
     return assemble(
-        Parts(
+        Contents(
             mean[indices],
             None if variances is None else variances[indices],
             None if cov is None else cov[np.ix_(indices, indices)],
@@ -293,11 +298,11 @@ def stacked(beliefs: list[Gaussian]) -> Gaussian:
     """Independent beliefs as one."""
     mean = np.concatenate([belief.mean for belief in beliefs])
     flat = block_diagonal([flat_rows(belief) for belief in beliefs])
-    parts = Parts(mean, flat=flat if len(flat) else None)
-    variances = [v for belief in beliefs if (v := belief._parts.variances) is not None]
+    held = Contents(mean, flat=flat if len(flat) else None)
+    variances = [v for belief in beliefs if (v := inside(belief).variances) is not None]
     if len(variances) == len(beliefs):
-        return assemble(parts._replace(variances=np.concatenate(variances)))
-    return assemble(parts._replace(sources=block_diagonal([upper_root(b) for b in beliefs])))
+        return assemble(held._replace(variances=np.concatenate(variances)))
+    return assemble(held._replace(sources=block_diagonal([upper_root(b) for b in beliefs])))
 
 
 def block_diagonal(blocks: list[Array]) -> Array:

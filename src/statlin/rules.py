@@ -19,6 +19,7 @@ from statlin.kernels.kalman.steps import Belief, Linear
 from statlin.kernels.networks.activations import normal_grid
 from statlin.support import checks
 from statlin.support.checks import Array
+from statlin.support.facade import inside
 
 MAX_POINTS = 1_000_000
 
@@ -219,7 +220,7 @@ def learned_with(belief: Gaussian, otherwise: Rule) -> Rule:
 
     A Taylor filter fits the network at its mean weights, and the other rules fit its average.
     """
-    rule = belief._parts.rule
+    rule = inside(belief).rule
     return otherwise if rule is None else rule if isinstance(rule, (Taylor, Moments)) else Moments()
 
 

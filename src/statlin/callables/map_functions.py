@@ -12,7 +12,8 @@ from statlin.backend import Address, Struct, call
 from statlin.callables import returns, roughness
 from statlin.gaussian import Gaussian
 from statlin.kernels import maps
-from statlin.kernels.basics import linalg, status
+from statlin.kernels.basics import status
+from statlin.kernels.basics.geometry import Space
 from statlin.kernels.maps import differences
 from statlin.kernels.maps.callbacks import Callbacks
 from statlin.support import checks
@@ -40,10 +41,7 @@ class Explorer:
         np.add(f.origin, move, out=f.x)
         self._try()
         f.x[:] = f.origin
-        change: Array = f.value - f.centre
-        for k in f.angles:
-            change[k] = linalg.wrapped(change[k])
-        return change
+        return Space.of(f.geometry).minus(f.value, f.centre)
 
     def _measure(self, reach: Array, wanted: roughness.Flags) -> tuple[Array, Array]:
         f, moved = self.f, np.flatnonzero(reach)
@@ -120,11 +118,9 @@ class MapFunction:
 
     def __call__(self, x: Any) -> Array:
         self._run_at(self.map.evaluate, x)
-        value, centre = self.map.value.copy(), self._centre
-        if centre is not None:
-            for k in self.map.angles:
-                value[k] = centre[k] + linalg.wrapped(value[k] - centre[k])
-        return value
+        if self._centre is None:
+            return self.map.value.copy()
+        return Space.of(self.map.geometry).near(self.map.value, self._centre)
 
     def jacobian(self, x: Any) -> Array:
         self._run_at(self.map.expand, x)
@@ -165,7 +161,7 @@ class MapFunction:
         f.std[:] = np.nan_to_num(at.std, posinf=0.0)[: len(f.std)]
         if spread and len(self.cov):
             self.cov[:] = gaussian.finite_cov(at)
-        if len(f.angles):
+        if not Space.of(f.geometry).is_plain:
             self._centre = self(at.mean)
         given.spread, given.omega_scale = spread, omega_scale
         try:

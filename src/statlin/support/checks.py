@@ -298,17 +298,22 @@ def brief(value: Any) -> str:
 
 
 class Immutable:
-    """Attributes are set once, through `_set`."""
+    """Attributes are set once, through `_set` or `set_fields`. Arrays become read-only."""
 
-    def _set(self, **attributes: Any) -> None:
-        for name, value in attributes.items():
-            vars(self)[name] = read_only(value) if isinstance(value, np.ndarray) else value
+    def _set(self, **attributes: object) -> None:
+        set_fields(self, **attributes)
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError(f"a {type(self).__name__} is immutable; make a new one to set {name}")
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._set(**state)
+
+
+def set_fields(thing: Immutable, /, **attributes: object) -> None:
+    """Fill in an immutable object that is still being made, and that no user has seen yet."""
+    for name, value in attributes.items():
+        vars(thing)[name] = read_only(value) if isinstance(value, np.ndarray) else value
 
 
 @contextmanager

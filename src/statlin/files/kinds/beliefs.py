@@ -6,13 +6,14 @@ import numpy as np
 
 from statlin import gaussian, rules
 from statlin.files.objects import Fields, register, register_plain, shaped
-from statlin.gaussian import Block, Gaussian, Parts
+from statlin.gaussian import Contents, DiagonalBlocks, Gaussian
 from statlin.support import checks
+from statlin.support.facade import inside
 
 
 def write_gaussian(belief: Gaussian) -> Fields:
     """In the form in which it is held, since any other would round."""
-    parts = belief._parts
+    parts = inside(belief)
     fields = {
         "mean": parts.mean,
         "variances": parts.variances,
@@ -55,19 +56,19 @@ def read_gaussian(
         checks.refuse_where("mean", ~np.isfinite(mean), mean, "must be finite")
     rule = None if rule is None else rules.as_rule(rule)
     return gaussian.assemble(
-        Parts(mean, variances, cov, factor, diffuse, rule, bool(joint), blocks)
+        Contents(mean, variances, cov, factor, diffuse, rule, bool(joint), blocks)
     )
 
 
-def _as_block(C: Any, B: Any) -> Block:
+def _as_block(C: Any, B: Any) -> DiagonalBlocks:
     width = C.shape[-1]
     if B is None:
-        return Block(np.ascontiguousarray(shaped("C", C, None, width, width)))
+        return DiagonalBlocks(np.ascontiguousarray(shaped("C", C, None, width, width)))
     pair = shaped("C", C, width, width), shaped("B", B, len(B), len(B))
-    return Block(*map(np.ascontiguousarray, pair))
+    return DiagonalBlocks(*map(np.ascontiguousarray, pair))
 
 
-def _size(block: Block) -> int:
+def _size(block: DiagonalBlocks) -> int:
     return int(block.C.shape[-1]) * len(block.C if block.B is None else block.B)
 
 

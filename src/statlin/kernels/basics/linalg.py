@@ -5,7 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from statlin.backend import Address, Indices, Matrix, Struct, Vector, four, kernel, stage, wide
+from statlin.backend import (
+    OPTIONAL,
+    Address,
+    Indices,
+    Matrix,
+    Struct,
+    Vector,
+    four,
+    kernel,
+    stage,
+    wide,
+)
 from statlin.kernels.basics.status import NOT_POSITIVE, OK
 
 LONG = 16  # from this length on, vector instructions repay a call
@@ -154,7 +165,7 @@ def solve_lower(U: Matrix, x: Vector) -> None:
 
 
 @kernel
-def wrapped(angle: float) -> float:
+def wrapped(angle: float) -> float:  # SHIM
     """The same angle in [−π, π). One that is already there keeps every bit."""
     if -math.pi <= angle < math.pi:
         return angle
@@ -163,20 +174,23 @@ def wrapped(angle: float) -> float:
 
 
 @kernel
-def wrap(x: Vector, angles: Indices) -> None:
+def wrap(x: Vector, angles: Indices) -> None:  # SHIM
     for k in range(len(angles)):
         x[angles[k]] = wrapped(x[angles[k]])
 
 
 class Covariance(Struct):
-    """A covariance with its triangular factor, which `call(c.factorise, c)` brings up to date."""
+    """A covariance with its triangular factor, which `call(c.factorise, c)` brings up to date.
+
+    `covariance` makes a whole one. One that is never factorised needs only what is read of it.
+    """
 
     factorise: Address
-    cov: Matrix
-    root: Matrix
-    rest: Matrix
-    row: Vector
-    floor: Vector
+    cov: Matrix = OPTIONAL
+    root: Matrix = OPTIONAL
+    rest: Matrix = OPTIONAL
+    row: Vector = OPTIONAL
+    floor: Vector = OPTIONAL
 
 
 @kernel

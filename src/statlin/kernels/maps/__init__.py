@@ -4,8 +4,20 @@ from typing import Any
 
 import numpy as np
 
-from statlin.backend import Address, Fixed, Indices, Matrix, Struct, Vector, call, kernel, stage
-from statlin.kernels.basics.linalg import assign, copy, dot, wrap
+from statlin.backend import (
+    OPTIONAL,
+    Address,
+    Fixed,
+    Indices,
+    Matrix,
+    Struct,
+    Vector,
+    call,
+    kernel,
+    stage,
+)
+from statlin.kernels.basics.geometry import Geometry, minus, with_angles
+from statlin.kernels.basics.linalg import assign, copy, dot
 from statlin.kernels.basics.status import INTERRUPTED, OK, OUT_OF_ROWS
 
 MOST_STEPS_IN_A_GAP = 1e15  # beyond that, a step is lost in the rounding of the gap
@@ -14,7 +26,7 @@ MOST_STEPS_IN_A_GAP = 1e15  # beyond that, a step is lost in the rounding of the
 class Given(Struct):
     """What a map may depend on beside its variables."""
 
-    u: Vector
+    u: Vector = OPTIONAL
     t: float
     dt: float
     row: int
@@ -39,19 +51,27 @@ class Map(Struct):
     std: Vector  # the spread of x, which gives step sizes their units
     value: Vector
     slope: Matrix
-    angles: Indices  # outputs whose differences wrap
+    geometry: Geometry  # of the outputs
+    angles: Indices  # SHIM
     unread: Fixed  # how many entries at the end of x it is known not to depend on
+
+    def __setattr__(self, name: str, value: Any) -> None:  # SHIM
+        if name == "angles":
+            Struct.__setattr__(self, "geometry", Geometry(angles=value))
+        if name == "geometry":
+            Struct.__setattr__(self, "angles", value.angles)
+        Struct.__setattr__(self, name, value)
 
 
 class Affine(Map):
     """value = slope·x + B u. Tables, where present, stack one matrix for each row of data."""
 
-    B: Matrix
-    slopes: Matrix
-    Bs: Matrix
+    B: Matrix = OPTIONAL
+    slopes: Matrix = OPTIONAL
+    Bs: Matrix = OPTIONAL
 
 
-class Table(Map):
+class ByRow(Map):
     """value = values[row]."""
 
     values: Matrix
@@ -97,20 +117,22 @@ def affine(f: Affine) -> int:
 
 
 @stage
-def table(f: Table) -> int:
+def by_row(f: ByRow) -> int:
     if not 0 <= f.given.row < len(f.values):
         return OUT_OF_ROWS
     assign(f.value, 1.0, f.values[f.given.row])
     return OK
 
 
+Table = ByRow  # SHIM
+table = by_row  # SHIM
+
+
 @kernel
 def probe(f: Map, centre: Vector, change: Vector) -> int:
-    """change = f(f.x) − centre, with angles wrapped."""
+    """change = f(f.x) − centre."""
     status = call(f.evaluate, f)
-    for i in range(len(change)):
-        change[i] = f.value[i] - centre[i]
-    wrap(change, f.angles)
+    minus(f.geometry, change, f.value, centre)
     return status
 
 
@@ -124,7 +146,7 @@ def buffers(
         "std": np.zeros(variables),
         "value": np.zeros(outputs),
         "slope": np.zeros(shape) if has_slope else np.broadcast_to(np.zeros(shape[1]), shape),
-        "angles": np.zeros(0, dtype=np.int64),
+        "geometry": with_angles(),
     }
 
 

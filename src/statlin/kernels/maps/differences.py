@@ -11,7 +11,8 @@ import math
 import numpy as np
 
 from statlin.backend import Address, Fixed, Vector, call, kernel, stage
-from statlin.kernels.basics.linalg import add, assign, dot, fill, wrap
+from statlin.kernels.basics.geometry import shorten
+from statlin.kernels.basics.linalg import add, assign, dot, fill
 from statlin.kernels.basics.status import OK, OUT_OF_DOMAIN
 from statlin.kernels.maps import Given, Map, buffers, probe
 
@@ -145,7 +146,7 @@ def _miss(f: Differenced, share: float, missed: Vector) -> int:
         missed[i] = f.value[i] - f.centre[i]
         for j in range(f.known, len(f.x)):
             missed[i] -= f.slope[i, j] * (f.x[j] - f.origin[j])
-    wrap(missed, f.angles)
+    shorten(f.geometry, missed)
     assign(f.x, 1.0, f.origin)
     return status
 

@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from statlin.backend import Address, Matrix, Vector, call, kernel, stage
+from statlin.backend import OPTIONAL, Address, Matrix, Vector, call, kernel, stage
 from statlin.kernels.basics.linalg import add, assign, clear, copy, dot, fill
 from statlin.kernels.basics.products import multiply
 from statlin.kernels.basics.status import (
@@ -57,9 +57,9 @@ class Integrated(Flow):
     error: Matrix
     slopes: Matrix  # dZ/dt at each stage, stacked
     # A rate in Python may have noise in it, which no shorter step would remove.
-    physics: Map
+    physics: Map = OPTIONAL
     gauge: Address  # the stage that measures it on `physics`; zero for any other rate
-    noise: Vector  # of each entry of the rate; empty for any other
+    noise: Vector = OPTIONAL  # of each entry of the rate; empty for any other
 
 
 @kernel
