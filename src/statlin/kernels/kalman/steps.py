@@ -17,26 +17,15 @@ from statlin.backend import (
     kernel,
     stage,
 )
-from statlin.kernels.basics.linalg import Covariance, assign, column_dot, dot, wrap
-from statlin.kernels.basics.status import BAD_NOISE, MISSING_INPUT, NOT_FINITE, OK
+from statlin.kernels.basics.linalg import Covariance, assign, dot, wrap
+from statlin.kernels.basics.status import BAD_NOISE, MISSING_INPUT, OK
+from statlin.kernels.kalman.belief import OVERFLOW as OVERFLOW  # SHIM
+from statlin.kernels.kalman.belief import Belief as Belief
+from statlin.kernels.kalman.belief import check as check
+from statlin.kernels.kalman.belief import check_mean as check_mean
+from statlin.kernels.kalman.belief import variance as variance
+from statlin.kernels.kalman.tasks import run_all as run_all  # SHIM
 from statlin.kernels.maps import Map
-
-OVERFLOW = 1e290
-
-
-class Belief(Struct):
-    """x = mean + Uᵀ z + flatᵀ δ, with z white and nothing known about δ.
-
-    Entries past `size` are passengers: no model reads or moves them, but updates reach them
-    through their correlation with the state. The smoothers ride on that.
-    """
-
-    size: Fixed
-    is_root: Fixed  # whether `spread` holds U, or else P
-    mean: Vector
-    spread: Matrix
-    flat: Matrix
-    angles: Indices
 
 
 class Standing(Struct):
@@ -192,39 +181,9 @@ class Update(Step):
 
 
 @kernel
-def run_all(stages: Addresses, struct: Struct) -> int:
-    for k in range(len(stages)):
-        status = call(stages[k], struct)
-        if status:
-            return status
-    return OK
-
-
-@kernel
-def variance(belief: Belief, j: int) -> float:
-    return column_dot(belief.spread, j, j) if belief.is_root else belief.spread[j, j]
-
-
-@kernel
 def noise_cov(step: Step, i: int, j: int) -> float:
     """Entry (i, j) of the step's noise plus Omega."""
     return float(step.noise.cov[i, j] + dot(step.omega[i], step.omega[j]))
-
-
-@kernel
-def check(belief: Belief) -> int:
-    """Wrap the angles, and report a belief that has stopped being finite."""
-    wrap(belief.mean, belief.angles)
-    total = 0.0
-    for j in range(belief.size):
-        total += belief.mean[j] ** 2 + variance(belief, j)
-    return OK if total < OVERFLOW else NOT_FINITE
-
-
-@kernel
-def check_mean(belief: Belief) -> int:
-    wrap(belief.mean, belief.angles)
-    return OK if dot(belief.mean, belief.mean) < OVERFLOW else NOT_FINITE
 
 
 @stage
