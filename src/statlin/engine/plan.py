@@ -157,11 +157,11 @@ class Planner:
 
     def _rule(self, step: Step, part: Part, scope: Scope) -> tuple[Stages, Stages]:
         """The stages that linearize about `at`, and those that bring that to the belief."""
-        rule = rules.Taylor() if part.is_linear else rules.compiled(self.rule)
+        rule = rules.FIRST_ORDER if part.is_linear else rules.compiled(self.rule)
         is_flow, is_elsewhere = step.noise is not step.scaled, step.at is not self.belief
         is_exact = not callable(part.noise) and not np.diagonal(step.stated.root).all()
         wants_H = (
-            not (self.is_root and isinstance(rule, rules.SigmaRule))
+            not (self.is_root and rule and rule.finds_UH)
             or is_elsewhere
             or "Q" in self.recipe.adapt
             or (is_exact and isinstance(step, Update))
@@ -171,7 +171,7 @@ class Planner:
             stages = [self._python_rule(step, part, scope, is_flow)]
         else:
             stages += [rule_stages.square_belief] if scope.wants_cov and self.is_root else []
-            stages += rule._wire(step, wants_H=wants_H, is_flow=is_flow)
+            stages += rule.wire(step, wants_H=wants_H, is_flow=is_flow)
         if "UH" not in vars(step):
             step.UH = np.zeros((self.total, part.size))
         if self.recipe.draws and not is_flow and not maps.noise_columns(step.map):

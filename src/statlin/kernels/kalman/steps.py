@@ -24,6 +24,7 @@ from statlin.kernels.kalman.belief import Belief as Belief
 from statlin.kernels.kalman.belief import check as check
 from statlin.kernels.kalman.belief import check_mean as check_mean
 from statlin.kernels.kalman.belief import variance as variance
+from statlin.kernels.kalman.linear import Linear as Linear
 from statlin.kernels.kalman.tasks import run_all as run_all  # SHIM
 from statlin.kernels.maps import Map
 
@@ -72,29 +73,6 @@ class Ledger(Struct):
     row_terms: Vector
     departure: Vector  # the shown mean before a step
     work: Vector
-
-
-class Linear(Struct):
-    """f(x) ≈ value + H (x − at.mean) + omega·z, as a rule leaves it.
-
-    H may have fewer columns than the state has entries; the rest are zero.
-    """
-
-    map: Map
-    at: Belief
-    value: Vector
-    H: Matrix
-    omega: Matrix
-    UH: Matrix  # U Hᵀ: what each source of the belief does to the output
-    cov: Matrix  # P, for networks that take moments in the square-root form
-    points: Covariance  # its root spreads the sigma points
-    reach: float  # √c of the unscented rule
-    blend: float  # (√(α²κ + nβ) − √c) / n
-    nodes: Vector  # of the Gauss-Hermite rule
-    weights: Vector
-    centre: Vector
-    changes: Matrix  # f(point) − centre
-    residue: Matrix
 
 
 class Step(Linear):
