@@ -1,15 +1,21 @@
 """What the commands share: argument types and output files."""
 
+from __future__ import annotations
+
 import argparse
 import os
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from statlin.support import destinations
 from statlin.support.printable import visible
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Commands: TypeAlias = "argparse._SubParsersAction[Any]"  # argparse has no public name for it
 NOT_CSV = (".xlsx", ".xls", ".parquet", ".mat", ".tsv", ".gz", ".png", ".json")
 
 
@@ -55,7 +61,8 @@ def check_outputs(
 
 def _clash(one: Path, other: Path) -> bool:
     """Whether both lead to one place, other than the device that keeps nothing."""
-    first, second = destinations.status(one), destinations.status(other)
+    first = destinations.status(one)
+    second = destinations.status(other)
     if first is None or second is None:
         return first is second and one.resolve() == other.resolve()
     return os.path.samestat(first, second) and not _is_null(first)
@@ -95,13 +102,13 @@ def as_text(lines: Sequence[str]) -> str:
     return "\n".join(map(visible, lines))
 
 
-def new_figure(width: float, height: float) -> Any:
+def new_figure(width: float, height: float) -> Figure:
     from matplotlib.figure import Figure
 
     return Figure(figsize=(width, height), dpi=130, layout="constrained")
 
 
-def save_figure(figure: Any, path: Path) -> None:
+def save_figure(figure: Figure, path: Path) -> None:
     """Write the whole file or none of it."""
     with destinations.writing(path) as file:
         figure.savefig(file, format=_figure_format(path))

@@ -1,9 +1,11 @@
 """`statlin identify`: learn a simulator from logs."""
 
+from __future__ import annotations
+
 import argparse
 import json
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,13 +15,16 @@ from statlin.support import destinations
 from statlin.support.checks import refuse_repeats
 from statlin.support.progress import progress_bar
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 EXAMPLES = """examples:
   statlin identify train.csv --input u --output y --test test.csv --plot fit.png
   statlin identify monday.csv tuesday.csv --input pump --input valve --output level --save tank.npz
 """
 
 
-def register(commands: Any) -> None:
+def register(commands: common.Commands) -> None:
     summary = "learn a simulator of a plant from records of its inputs and outputs"
     parser = commands.add_parser(
         "identify",
@@ -28,7 +33,8 @@ def register(commands: Any) -> None:
         epilog=EXAMPLES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    add, count = parser.add_argument, common.at_least(1)
+    add = parser.add_argument
+    count = common.at_least(1)
     add("train", type=Path, nargs="+", metavar="TRAIN", help="logs with evenly sampled rows")
     trials.add_options(parser, are_required=True)
     add("--test", type=Path, action="append", default=[], help="a log to score; repeat for several")
@@ -48,7 +54,9 @@ def register(commands: Any) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    inputs, outputs, paths = options.input, options.output, [*options.train, *options.test]
+    inputs = options.input
+    outputs = options.output
+    paths = [*options.train, *options.test]
     refuse_repeats("--input and --output", [*inputs, *outputs])
     common.check_outputs(paths, figure=options.plot, plant=options.save)
     records = [trials.read(path, options, inputs, outputs) for path in paths]
@@ -57,7 +65,7 @@ def run(options: argparse.Namespace) -> None:
         record.check_scorable(options.init)
     period = trials.common_period(records)
 
-    def titled(frame: Any) -> Any:
+    def titled(frame: pd.DataFrame) -> pd.DataFrame:
         """The plant keeps the names in full, so that a log in other units is not taken for them."""
         return frame.rename(columns=records[0].titles).reset_index(drop=True)
 

@@ -1,21 +1,26 @@
 """The options that say how to read a log, which every command with a log shares."""
 
+from __future__ import annotations
+
 import argparse
 import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from statlin.estimators.identification.plant_records import EVEN
 from statlin.logs import cells, reader
-from statlin.logs.request import ORDERS, TIME_UNITS, Request
+from statlin.logs.request import ORDERS, TIME_UNITS, Places, Request
 from statlin.support import checks
 from statlin.support.checks import Array
 from statlin.support.progress import progress_bar
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 PASSED_ON = (
     *("missing", "valid", "dayfirst", "order", "time_unit", "time_format", "timezone"),
@@ -29,7 +34,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         "All of this is detected. Where a file is ambiguous, a message names the option.",
     )
     add = group.add_argument
-    time, first = group.add_mutually_exclusive_group(), group.add_mutually_exclusive_group()
+    time = group.add_mutually_exclusive_group()
+    first = group.add_mutually_exclusive_group()
     time.add_argument(
         "--time",
         action="append",
@@ -78,8 +84,8 @@ def _separator(text: str) -> str:
     return {"tab": "\t", "\\t": "\t", "space": " "}.get(text, text)
 
 
-def _lines(text: str) -> list[Any]:
-    found: list[Any] = []
+def _lines(text: str) -> list[int | str]:
+    found: list[int | str] = []
     for item in text.split(","):
         if span := re.fullmatch(r"([0-9]{1,7})-([0-9]{1,7})", item):
             found += range(int(span[1]), int(span[2]) + 1)
@@ -92,7 +98,7 @@ def _lines(text: str) -> list[Any]:
     return found
 
 
-def as_flag(name: str, value: Any) -> str:
+def as_flag(name: str, value: object) -> str:
     if name == "dayfirst":
         return "--dayfirst" if value else "--monthfirst"
     name = "time_order" if name == "order" else name  # identify has an --order of its own
@@ -104,11 +110,11 @@ def as_flag(name: str, value: Any) -> str:
 
 
 @dataclass(frozen=True)
-class Log:
+class LogFile:
     """`frame` is what `read_log` gives, and `lines` says where each row stood in the file."""
 
-    frame: Any
-    lines: Any
+    frame: pd.DataFrame
+    lines: Places
     is_timed: bool
     request: Request
 
@@ -163,7 +169,7 @@ def read(
     columns: Sequence[str] | None = None,
     by: str | None = None,
     optional: Sequence[str] = (),
-) -> Log:
+) -> LogFile:
     """Read under the options of `add_options`. The `columns` are data, and so never the time."""
     chosen = {name: getattr(options, name) for name in PASSED_ON}
     time = False if options.no_time else options.time
@@ -179,4 +185,4 @@ def read(
     )
     with progress_bar("Reading") as show:
         frame, lines, is_timed = reader.read(request, show)
-    return Log(frame, lines, is_timed, request)
+    return LogFile(frame, lines, is_timed, request)

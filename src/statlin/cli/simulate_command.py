@@ -19,7 +19,7 @@ Where the log has the plant's outputs, their first rows set its state and the re
 """
 
 
-def register(commands: Any) -> None:
+def register(commands: common.Commands) -> None:
     summary = "run a plant that statlin identify has saved on the inputs in a log"
     parser = commands.add_parser(
         "simulate",

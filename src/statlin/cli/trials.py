@@ -1,9 +1,11 @@
 """What `identify` and `simulate` share: running a plant on a log, and reporting how it did."""
 
+from __future__ import annotations
+
 import argparse
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -13,21 +15,25 @@ from statlin.logs.request import matches
 from statlin.support import checks, destinations
 from statlin.support.checks import Array
 
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
 KEYS = {"free": "{}rmse", "linear": "linear_{}rmse", "ahead": "{}ahead_rmse"}
 MOST_PANELS = 12
 SAME_PERIOD = 0.02  # the share by which two logs' sample times may differ
 Scores = dict[str, dict[str, float | None]]  # by kind of run, then by output
 
 
-class Record(NamedTuple):
+class Experiment(NamedTuple):
     """`u` and `y` are DataFrames. `period` is None if the log has no times.
 
     Their columns are named as asked, and `titles` has the log's own spelling of each.
     """
 
     path: Path
-    u: Any
-    y: Any
+    u: pd.DataFrame
+    y: pd.DataFrame
     period: float | None
     titles: dict[str, str]
 
@@ -39,13 +45,14 @@ class Record(NamedTuple):
 
 
 class Trial(NamedTuple):
-    record: Record
+    record: Experiment
     init: int
     runs: dict[str, sl.Gaussian | None]  # None for a linear model that diverged
 
 
 def add_options(parser: argparse.ArgumentParser, are_required: bool) -> None:
-    add, count = parser.add_argument, common.at_least(1)
+    add = parser.add_argument
+    count = common.at_least(1)
     hint = "repeat for several" if are_required else "if not named as in training; repeatable"
     for flag in ("--input", "--output"):
         add(flag, action="append", required=are_required, metavar="COLUMN", help=hint)
@@ -62,7 +69,7 @@ def read(
     inputs: list[str],
     outputs: list[str],
     needs_outputs: bool = True,
-) -> Record:
+) -> Experiment:
     import pandas as pd
 
     needed, optional = (outputs, []) if needs_outputs else ([], outputs)
@@ -75,10 +82,10 @@ def read(
     steps = np.diff(log.seconds)
     period = float(np.median(steps)) if log.is_timed and len(steps) else 0.0
     titles = {name: log.name(name) for name in (*inputs, *present)}
-    return Record(path, u, y.reindex(columns=outputs), period or None, titles)
+    return Experiment(path, u, y.reindex(columns=outputs), period or None, titles)
 
 
-def common_period(records: list[Record], period: float | None = None) -> float | None:
+def common_period(records: list[Experiment], period: float | None = None) -> float | None:
     """A plant steps row by row, so it holds for one sample time only."""
     for record in records:
         if period and record.period and abs(record.period / period - 1) > SAME_PERIOD:
@@ -90,10 +97,13 @@ def common_period(records: list[Record], period: float | None = None) -> float |
     return period
 
 
-def run(plant: sl.Plant, record: Record, options: argparse.Namespace) -> Trial:
-    u, y, runs = record.u.to_numpy(), record.y.to_numpy(), dict[str, sl.Gaussian | None]()
+def run(plant: sl.Plant, record: Experiment, options: argparse.Namespace) -> Trial:
+    u = record.u.to_numpy()
+    y = record.y.to_numpy()
+    runs = dict[str, sl.Gaussian | None]()
     try:
-        runs["free"], runs["linear"] = plant.simulate(u, y_init=y[: options.init]), None
+        runs["free"] = plant.simulate(u, y_init=y[: options.init])
+        runs["linear"] = None
         if options.steps:
             runs["ahead"] = plant.predict(u, y, steps=options.steps)
     except ValueError as error:
@@ -136,7 +146,7 @@ def in_words(found: Scores, role: str, steps: int | None) -> list[str]:
     return lines
 
 
-def figure(titled: list[tuple[str, Trial]]) -> Any:
+def figure(titled: list[tuple[str, Trial]]) -> Figure:
     from statlin.display.plots import band, plain
 
     shown = [(role, trial, k) for role, trial in titled for k in range(trial.record.y.shape[1])]
@@ -146,9 +156,11 @@ def figure(titled: list[tuple[str, Trial]]) -> Any:
     whole = common.new_figure(10, 0.5 + 2.8 * len(shown))
     panels = whole.subplots(len(shown), squeeze=False)[:, 0]
     for panel, (role, trial, k) in zip(panels, shown, strict=True):
-        y, free = trial.record.y.iloc[:, k], trial.runs["free"]
+        y = trial.record.y.iloc[:, k]
+        free = trial.runs["free"]
         assert free is not None
-        rows, rmse = np.arange(len(y)), scores([trial])["free"][y.name]
+        rows = np.arange(len(y))
+        rmse = scores([trial])["free"][y.name]
         panel.axvspan(0, min(trial.init, len(y)), color="0.92", label="sets the state")
         panel.plot(rows, y, "k", lw=1, label="measured")
         band(panel, rows, free.mean[:, k], free.std[:, k], "simulated")

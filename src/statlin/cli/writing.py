@@ -12,6 +12,9 @@ from statlin.support.printable import visible
 
 CHUNK = 200_000  # cells formatted at once
 
+# From some rows of a column to a format, and the values to put through it.
+Speller = Callable[[slice], tuple[str, list[object]]]
+
 
 def write_csv(
     path: Path,
@@ -27,7 +30,8 @@ def write_csv(
     lengths = {len(column) for column in columns.values()}
     if len(lengths) != 1:
         raise ValueError(f"the columns must have one length, got {sorted(lengths)}")
-    length, size = lengths.pop(), max(CHUNK // len(columns), 1)
+    length = lengths.pop()
+    size = max(CHUNK // len(columns), 1)
     cell = _as_shown_cell if destinations.is_terminal(path) else as_cell
     spellers = [
         _speller(column, (digits or {}).get(name), cell) for name, column in columns.items()
@@ -55,9 +59,7 @@ def _as_shown_cell(text: str) -> str:
     return as_cell(visible(text))
 
 
-def _speller(
-    column: Any, digits: int | None, cell: Callable[[str], str]
-) -> Callable[[slice], tuple[str, list[Any]]]:
+def _speller(column: Any, digits: int | None, cell: Callable[[str], str]) -> Speller:
     """A function of some rows, which gives a format and the values for it."""
     import pandas as pd
 
@@ -72,7 +74,7 @@ def _speller(
         return lambda rows: ("%s", texts[codes[rows]].tolist())
     form = f"%.{digits}g" if digits else "%r"
 
-    def spell(rows: slice) -> tuple[str, list[Any]]:
+    def spell(rows: slice) -> tuple[str, list[object]]:
         if np.isnan(values[rows]).any():
             return "%s", [form % value if value == value else "" for value in values[rows].tolist()]
         return form, values[rows].tolist()
@@ -80,13 +82,13 @@ def _speller(
     return spell
 
 
-def _stamp_speller(stamps: Any) -> Callable[[slice], tuple[str, list[Any]]]:
+def _stamp_speller(stamps: Any) -> Speller:
     """ISO 8601, with as many decimals as the column needs, and any offset from UTC."""
     local = stamps.tz_localize(None).to_numpy()
     units = ("s", "ms", "us", "ns") if stamps.tz else ("D", "s", "ms", "us", "ns")
     unit: Any = next(u for u in units if (local.astype(f"M8[{u}]") == local).all())
 
-    def spell(rows: slice) -> tuple[str, list[Any]]:
+    def spell(rows: slice) -> tuple[str, list[object]]:
         texts = np.datetime_as_string(local[rows], unit).tolist()
         if stamps.tz is None:
             return "%s", texts

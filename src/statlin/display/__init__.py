@@ -1,12 +1,12 @@
 """Shows models, beliefs, filters and results in a terminal and in Jupyter.
 
-Each thing is first described as a `Card`, which the two functions here then lay out.
+Each thing is first described as a `Card`, which the two functions here then lay out. The
+cards import most of the library, so they load on first use.
 """
 
 from html import escape
-from typing import Any
 
-from statlin.display.cards import card_of
+from statlin.display.alignment import aligned
 from statlin.support.printable import visible
 
 # MathJax would otherwise typeset whatever a user's name has between two dollar signs.
@@ -14,28 +14,22 @@ NO_MATH = "tex2jax_ignore mathjax_ignore"
 LEFT = ' style="text-align:left"'
 
 
-def text(thing: Any) -> str:
+def text(thing: object) -> str:
+    from statlin.display.cards import card_of
+
     card = card_of(thing)
     blocks = [
         [visible(equation.text) for equation in card.equations],
-        _aligned(card.facts, str.ljust),
-        _aligned(card.table, str.rjust),
+        aligned(card.facts, on_left=(0, 1)),
+        aligned(card.table, on_left=(0,)),
     ]
     body = "\n\n".join("\n".join(f"  {line}" for line in block) for block in blocks if block)
     return f"{visible(card.title)}\n{body}".rstrip()
 
 
-def _aligned(rows: list[tuple[str, ...]], justify: Any) -> list[str]:
-    """The first column holds names, which always stand on the left."""
-    cells = [[visible(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return [
-        "  ".join([name.ljust(widths[0]), *map(justify, rest, widths[1:])]).rstrip()
-        for name, *rest in cells
-    ]
+def html(thing: object) -> str:
+    from statlin.display.cards import card_of
 
-
-def html(thing: Any) -> str:
     card = card_of(thing)
     parts = [f'<p class="{NO_MATH}"><strong>{_escaped(card.title)}</strong></p>']
     if card.equations:

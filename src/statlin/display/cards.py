@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import singledispatch
-from typing import Any
 
 import numpy as np
 
@@ -22,6 +21,7 @@ from statlin.models.functions import Formulas
 from statlin.models.networks.bnn import BNN
 from statlin.models.state_space import StateSpace
 from statlin.models.unknowns import Unknown
+from statlin.support.checks import Array
 
 Rows = list[tuple[str, ...]]
 STD_DIGITS = 3
@@ -38,27 +38,30 @@ class Card:
 
 
 @singledispatch
-def card_of(thing: Any) -> Card:
+def card_of(thing: object) -> Card:
     return Card(repr(thing))
 
 
-def _facts(*pairs: tuple[str, Any]) -> Rows:
+def _facts(*pairs: tuple[str, object]) -> Rows:
     """Those that have something to say."""
     return [(label, str(value)) for label, value in pairs if value]
 
 
 def _table(heading: tuple[str, ...], rows: Rows, total: int, most: int = MOST) -> Rows:
-    more = [(f"and {total - most:,} more", *[""] * (len(heading) - 1))] * (total > most)
-    return [heading, *rows[:most], *more]
+    table = [heading, *rows[:most]]
+    if total > most:
+        blanks = [""] * (len(heading) - 1)
+        table.append((f"and {total - most:,} more", *blanks))
+    return table
 
 
-def _value(mean: Any, std: Any) -> str:
+def _value(mean: float, std: float) -> str:
     """With enough digits to show a change of one standard deviation."""
     ratio = abs(float(mean)) / float(std) if std > 0 else 0.0
     return number(mean, len(str(int(ratio))) + 2 if 1e4 <= ratio < 1e15 else 6)
 
 
-def _estimates(title: str, names: Sequence[str], mean: Any, std: Any) -> Rows:
+def _estimates(title: str, names: Sequence[str], mean: Array, std: Array) -> Rows:
     shown = zip(names[:MOST], mean, std, strict=False)
     rows: Rows = [(name, _value(m, s), number(s, STD_DIGITS)) for name, m, s in shown]
     return _table((title, "mean", "std"), rows, len(names))
@@ -66,7 +69,9 @@ def _estimates(title: str, names: Sequence[str], mean: Any, std: Any) -> Rows:
 
 @card_of.register
 def _gaussian(belief: Gaussian) -> Card:
-    mean, std, size = belief.mean, belief.std, belief.mean.shape[-1]
+    mean = belief.mean
+    std = belief.std
+    size = belief.mean.shape[-1]
     if mean.ndim == 1:
         table = _estimates("entry", [str(k) for k in range(size)], mean, std)
         return Card(f"Gaussian of size {size:,}", table=table)
@@ -77,8 +82,9 @@ def _gaussian(belief: Gaussian) -> Card:
         pairs = zip(mean[k, :width], std[k, :width], strict=True)
         rows.append((str(k), *(c for m, s in pairs for c in (_value(m, s), number(s, STD_DIGITS)))))
     title = f"{count(len(mean), 'Gaussian')} of size {size:,}"
-    cut = f", with the first {width} entries shown" * (width < size)
-    return Card(title + cut, table=_table(tuple(heading), rows, len(mean)))
+    if width < size:
+        title += f", with the first {width} entries shown"
+    return Card(title, table=_table(tuple(heading), rows, len(mean)))
 
 
 def _unknown(unknown: Unknown) -> str:
@@ -89,7 +95,8 @@ def _unknown(unknown: Unknown) -> str:
 
 @card_of.register
 def _model(model: StateSpace) -> Card:
-    hidden, step = model._hidden, getattr(model.dynamics, "dt", None)
+    hidden = model._hidden
+    step = getattr(model.dynamics, "dt", None)
     time = "continuous" if isinstance(model.dynamics, Continuous) else "discrete"
     noises = [(model.dynamics._noise.name, equations.of_noise(model.dynamics._noise))] + [
         ("R" if model._is_lone else f"R of {name}", equations.of_noise(sensor._noise))
@@ -135,7 +142,8 @@ def _network(bnn: BNN) -> Card:
 
 @card_of.register
 def _learner(learner: BNNLearner) -> Card:
-    bnn, R = learner._prior, learner.R
+    bnn = learner._prior
+    R = learner.R
     facts = _facts(
         ("likelihood", learner._setup.likelihood),
         ("form", learner.form),
@@ -150,7 +158,8 @@ def _learner(learner: BNNLearner) -> Card:
 
 @card_of.register
 def _kbnn(kbnn: KBNN) -> Card:
-    bnn, facts = kbnn._weights.bnn, _facts(("R", notation.numbers(kbnn._R.squeeze())))
+    bnn = kbnn._weights.bnn
+    facts = _facts(("R", notation.numbers(kbnn._R.squeeze())))
     return Card(f"KBNN with {count(bnn._architecture.weights, 'weight')}", facts, _layers(bnn))
 
 
@@ -161,8 +170,11 @@ def _weights(model: StateSpace) -> tuple[str, str]:
 
 @card_of.register
 def _filter(kf: GaussianFilter) -> Card:
-    model, core, state = kf.model, kf._core, kf.state
-    sensors, iterations = list(model._sensors), core.choices["iterations"]
+    model = kf.model
+    core = kf._core
+    state = kf.state
+    sensors = list(model._sensors)
+    iterations = core.choices["iterations"]
     outliers = [
         repr(rule) + ("" if model._is_lone else f" on {sensors[k]}")
         for k, rule in core.outliers.items()
@@ -184,7 +196,8 @@ def _filter(kf: GaussianFilter) -> Card:
 def _result(result: Result) -> Card:
     if type(result) is not Result:  # its arrays may have other axes
         return Card(repr(result))
-    model, weights = result._after.model, result.weights
+    model = result._after.model
+    weights = result.weights
     origin = calendar(result._data.origin)
     ends = [number(result.t[k], 12) for k in (0, -1)]
     if origin is not None:
@@ -192,8 +205,10 @@ def _result(result: Result) -> Card:
 
         ends = [str(origin + pd.Timedelta(seconds=result.t[k]).round("us")) for k in (0, -1)]
     whitened = result._records.whitened
-    squares, observed = whitened[~np.isnan(whitened)] ** 2, np.sum(~np.isnan(result.nis))
-    lowered, rejected = np.sum((weights > 0) & (weights < 1)), np.sum(weights == 0)
+    squares = whitened[~np.isnan(whitened)] ** 2
+    observed = np.sum(~np.isnan(result.nis))
+    lowered = np.sum((weights > 0) & (weights < 1))
+    rejected = np.sum(weights == 0)
     facts = _facts(
         ("time", " to ".join(ends)),
         ("observed", count(int(observed), "row")),

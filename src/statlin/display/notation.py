@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterable, Sequence
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, SupportsFloat
 
 import numpy as np
 
+from statlin.support.checks import Array
 from statlin.support.printable import visible
 
 MOST = 12  # items in a list, rows in a table, or terms in a sum
@@ -24,17 +25,19 @@ class Math(NamedTuple):
     latex: str
 
 
-def number(value: Any, digits: int = 6) -> str:
+def number(value: SupportsFloat, digits: int = 6) -> str:
     return f"{float(value) + 0.0:.{digits}g}"
 
 
 def listing(items: Sequence[str]) -> str:
-    more = [f"and {len(items) - MOST:,} more"] * (len(items) > MOST)
-    return ", ".join([*items[:MOST], *more])
+    shown = list(items[:MOST])
+    if len(items) > MOST:
+        shown.append(f"and {len(items) - MOST:,} more")
+    return ", ".join(shown)
 
 
 def count(amount: int, noun: str) -> str:
-    return f"{amount:,} {noun}{'s' * (amount != 1)}"
+    return f"1 {noun}" if amount == 1 else f"{amount:,} {noun}s"
 
 
 def numbers(array: Any) -> str:
@@ -67,7 +70,8 @@ def name(text: str) -> Math:
 
 def joined(items: Iterable[Math]) -> Math:
     shown = list(items)
-    shown[MOST:] = [Math("...", r"\dots")] * (len(shown) > MOST)
+    if len(shown) > MOST:
+        shown[MOST:] = [Math("...", r"\dots")]
     return Math(", ".join(item.text for item in shown), ", ".join(item.latex for item in shown))
 
 
@@ -76,12 +80,16 @@ def call(function: str, arguments: Iterable[str]) -> Math:
     return Math(f"{function}({inner.text})", f"{words(function).latex}({inner.latex})")
 
 
-def combination(coefficients: Any, names: Sequence[str]) -> Math:
+def combination(coefficients: Array, names: Sequence[str]) -> Math:
     """One row of a matrix, times the named vector."""
-    used, text, latex = np.flatnonzero(coefficients), "", ""
+    used = np.flatnonzero(coefficients)
+    text = ""
+    latex = ""
     for k in used[:MOST]:
-        value, symbol = coefficients[k], name(names[k])
-        sign = (" - " if value < 0 else " + ") if text else "-" * int(value < 0)
+        value = coefficients[k]
+        symbol = name(names[k])
+        minus, plus = (" - ", " + ") if text else ("-", "")
+        sign = minus if value < 0 else plus
         size = number(abs(value))
         scientific = re.sub(r"e\+?(-?)0*(\d+)", r" \\cdot 10^{\1\2}", size)
         text += sign + (f"{size}*" if abs(value) != 1 else "") + symbol.text
@@ -91,7 +99,7 @@ def combination(coefficients: Any, names: Sequence[str]) -> Math:
     return Math(text or "0", latex or "0")
 
 
-def expression(value: Any) -> Math:
+def expression(value: object) -> Math:
     import sympy
     from sympy.core.function import AppliedUndef
 

@@ -94,7 +94,8 @@ def _measured(result: Result, k: int) -> Array | None:
 
 
 def _state(axes: Any, result: Result, k: int, truth: Array | None) -> None:
-    t, model = _times(result), result._after.model
+    t = _times(result)
+    model = result._after.model
     if (y := _measured(result, k)) is not None:
         axes.plot(t, y, ".", color="0.6", ms=3, label="measured")
     mean = result.mean[:, k]
@@ -129,7 +130,8 @@ def _track(axes: Any, result: Result, pair: list[int], truth: Array | None) -> N
 
 
 def _innovations(axes: Any, result: Result, k: int) -> None:
-    t, model = _times(result), result._after.model
+    t = _times(result)
+    model = result._after.model
     axes.axhspan(-Z95, Z95, color="C0", alpha=0.15, lw=0, label="95% band")
     axes.plot(t, result._records.whitened[:, k], ".", color="C0", ms=3, label="whitened innovation")
     axes.set_ylabel(f"{plain(model.outputs[k])} (σ)")

@@ -1,8 +1,11 @@
 """Saving and loading. docs/files.md defines the format, which every later release must open."""
 
+from __future__ import annotations
+
 import os
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from statlin.files import archive, objects
 from statlin.files.kinds import (  # noqa: F401
@@ -23,15 +26,35 @@ from statlin.models.state_space import StateSpace
 from statlin.support import checks, destinations
 from statlin.support.printable import visible
 
+if TYPE_CHECKING:
+    from sklearn.base import BaseEstimator
+
+    import statlin as sl
+    from statlin.estimators.filters.base import Filter
+
 __all__ = ["load", "save"]
 
+Savable: TypeAlias = (
+    "StateSpace | sl.Gaussian | Filter | sl.Result | sl.Tuning | sl.Plant"
+    " | sl.BNN | sl.BNNLearner | sl.KBNN | BaseEstimator"
+)
 
-def save(thing: Any, path: str | os.PathLike[str]) -> None:
+
+def save(thing: Savable, path: str | os.PathLike[str]) -> None:
     """Write a model, belief, filter, learner, plant or result to one .npz file, atomically.
 
     A filter or learner is saved in mid-stream, and carries on bit for bit once loaded. Python
     callables are left out, so `load` then needs `model=`. A device or a pipe is written to, and
     so is standard output if `path` is "-".
+
+    thing: what to keep. Every later release opens the file, which pickle does not promise.
+    path: the file's name, used as it is. A file of that name is replaced.
+
+    >>> kf = sl.KF(sl.random_walk("level", Qc=0.1, R=1.0))
+    >>> _ = kf.update(2.0, t=0)
+    >>> sl.save(kf, "level.npz")
+    >>> sl.load("level.npz").state.mean.round(3)
+    array([2.])
     """
     target = destinations.named(_checked(path))
     destinations.check(target)
@@ -46,15 +69,29 @@ def save(thing: Any, path: str | os.PathLike[str]) -> None:
     archive.write(target, text, written.arrays)
 
 
-def load(path: str | os.PathLike[str], *, model: Any = None) -> Any:
+def load(
+    path: str | os.PathLike[str], *, model: StateSpace | Sequence[StateSpace] | None = None
+) -> Any:
     """Read what `save` wrote. Nothing in the file is unpickled or run as code.
 
+    path: the file's name.
     model: supplies the Python callables that the file could not hold. They must return what the
         saved ones did. For a filter or a result, the rest of the model must match too. An IMM
         takes a list of its modes' models.
+
+    >>> model = sl.StateSpace(
+    ...     sl.Discrete(lambda x: 0.9 * x, Q=0.1), sl.Sensor(1.0, R=1.0), prior=sl.Gaussian(2, 1)
+    ... )
+    >>> sl.save(sl.EKF(model), "decay.npz")
+    >>> sl.load("decay.npz", model=model).state.mean
+    array([2.])
     """
     source = Path(_checked(path))
-    given = [] if model is None else model if isinstance(model, (list, tuple)) else [model]
+    given: list[object] = []
+    if isinstance(model, (list, tuple)):
+        given += model
+    elif model is not None:
+        given.append(model)
     for each in given:
         checks.check_type("model", each, StateSpace)
     try:

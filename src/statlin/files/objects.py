@@ -9,12 +9,12 @@ import dataclasses
 import inspect
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from statlin.files import limits
 from statlin.files.archive import PLAIN, Arrays
@@ -22,6 +22,7 @@ from statlin.files.limits import Refusal
 from statlin.support import checks
 
 Fields = dict[str, Any]
+Loaded: TypeAlias = Any  # a value from a file, which may be anything until it is checked
 NEWER = "a newer statlin may have written it"
 
 
@@ -54,17 +55,17 @@ def register_plain(name: str, cls: type, *names: str) -> None:
     register(name, cls, lambda thing: {n: getattr(thing, n) for n in names}, cls, is_part=True)
 
 
-def kind_of(thing: Any) -> Kind | None:
+def kind_of(thing: object) -> Kind | None:
     return next((kind for kind in KINDS.values() if kind.fits(thing)), None)
 
 
 class Writer:
     """The objects and arrays of a thing. Each object follows its parts, so the thing is last."""
 
-    def __init__(self, thing: Any) -> None:
+    def __init__(self, thing: object) -> None:
         self.records: list[Fields] = []
         self.arrays: Arrays = {}
-        self.things: list[Any] = []  # also keeps them alive, so that their ids stay their own
+        self.things: list[object] = []  # also keeps them alive, so that their ids stay their own
         self._places: dict[int, int] = {}
         if (kind := kind_of(thing)) is None or kind.is_part:
             names = ", ".join(sorted(kind.name for kind in KINDS.values() if not kind.is_part))
@@ -121,10 +122,10 @@ def spend(what: str, amount: int, limit: int) -> None:
     limits.check(what, spent[what], limit)
 
 
-def read(records: Any, arrays: Arrays, models: Sequence[Any]) -> Any:
+def read(records: Loaded, arrays: Arrays, models: Sequence[Any]) -> Any:
     loading = Loading(models)
     token = LOADING.set(loading)
-    things: list[Any] = []
+    things: list[object] = []
     try:
         _survey(records, arrays)
         for record in records:
@@ -140,18 +141,21 @@ def read(records: Any, arrays: Arrays, models: Sequence[Any]) -> Any:
     return things[-1]
 
 
-def _survey(records: Any, arrays: Arrays) -> None:
+def _survey(records: Loaded, arrays: Arrays) -> None:
     """Check the references, and how large and deep they make the whole, before building any."""
     if not isinstance(records, list) or not records:
         raise Refusal("its header lists no objects")
     limits.check("the number of objects", len(records), limits.OBJECTS)
-    unused, own, known = set(arrays), 0, list[tuple[int, int]]()
+    unused = set(arrays)
+    own = 0
+    known: list[tuple[int, int]] = []
 
-    def measure(value: Any, nesting: int) -> tuple[int, int]:
+    def measure(value: Loaded, nesting: int) -> tuple[int, int]:
         """Its size if nothing were shared, and how many objects deep it goes."""
         nonlocal own
         limits.check("the header's nesting", nesting, limits.NESTING)
-        size, depth = 8, 0
+        size = 8
+        depth = 0
         if isinstance(value, dict) and "$object" in value:
             if value["$object"] not in range(len(known)):
                 raise Refusal("an object refers to one that does not come before it")
@@ -165,7 +169,8 @@ def _survey(records: Any, arrays: Arrays) -> None:
         if isinstance(value, (list, dict)):
             for item in value.values() if isinstance(value, dict) else value:
                 more, deeper = measure(item, nesting + 1)
-                size, depth = size + more, max(depth, deeper)
+                size = size + more
+                depth = max(depth, deeper)
         return size, depth
 
     for record in records:
@@ -180,7 +185,7 @@ def _survey(records: Any, arrays: Arrays) -> None:
         raise Refusal(f"it holds only a part, {records[-1]['kind']}")
 
 
-def _filled(value: Any, arrays: Arrays, things: list[Any]) -> Any:
+def _filled(value: Loaded, arrays: Arrays, things: list[object]) -> Loaded:
     if isinstance(value, list):
         return [_filled(item, arrays, things) for item in value]
     if not isinstance(value, dict):
@@ -202,13 +207,15 @@ def _build(fields: Fields) -> Any:
     return kind.read(**fields)
 
 
-def refuse_unknown(owner: str, fields: Any, known: Any) -> None:
+def refuse_unknown(owner: str, fields: Iterable[str], known: Iterable[str]) -> None:
     """Ignoring a field could change what the others mean."""
     if unknown := sorted(set(fields) - set(known)):
         raise Refusal(f"its {owner} has the unknown field {checks.brief(unknown[0])}; {NEWER}")
 
 
-def shaped(name: str, value: Any, *shape: int | None, dtype: Any = np.float64) -> NDArray[Any]:
+def shaped(
+    name: str, value: Loaded, *shape: int | None, dtype: DTypeLike = np.float64
+) -> NDArray[Any]:
     """An array of this shape, where None is any length. Kernels trust the shapes that they get."""
     if not isinstance(value, np.ndarray) or value.dtype != dtype:
         raise ValueError(f"{name} must be an array of {np.dtype(dtype)}")
@@ -219,7 +226,7 @@ def shaped(name: str, value: Any, *shape: int | None, dtype: Any = np.float64) -
     return value
 
 
-def as_row_numbers(value: Any, count: int, least: int = 0) -> NDArray[Any]:
+def as_row_numbers(value: Loaded, count: int, least: int = 0) -> NDArray[Any]:
     """Kernels multiply these by a matrix's height, which must not overflow."""
     rows = shaped("row", value, count, dtype=np.int64)
     checks.refuse_where("row", (rows < least) | (rows > 2**48), rows, "must be a row's number")
@@ -239,13 +246,15 @@ def _write_ragged(items: Ragged) -> Fields:
     }
 
 
-def _read_ragged(ranks: Any, shapes: Any, values: Any) -> Ragged:
+def _read_ragged(ranks: Loaded, shapes: Loaded, values: Loaded) -> Ragged:
     shapes = shaped("shapes", shapes, len(ranks), 2, dtype=np.int64).tolist()
     shaped("values", values, sum(rows * columns for rows, columns in shapes))
-    items, start = Ragged(), 0
+    items = Ragged()
+    start = 0
     for rank, shape in zip(ranks.tolist(), shapes, strict=True):
-        part = values[start : (start := start + math.prod(shape))]
-        items.append(part.reshape(shape[:rank]) if rank else None)
+        end = start + math.prod(shape)
+        items.append(values[start:end].reshape(shape[:rank]) if rank else None)
+        start = end
     return items
 
 

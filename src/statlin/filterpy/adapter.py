@@ -38,7 +38,8 @@ class Adapter:
             model = model.as_state_space(R=R, drift=drift)
         elif R is not None or drift:
             raise TypeError("R and drift go with a BNN; a StateSpace has its own noise")
-        self.model, self._size = model, len(model.prior.mean)
+        self.model = model
+        self._size = len(model.prior.mean)
         self._period = getattr(model.dynamics, "dt", None)
         self.dt = self._step((self._period or 1.0) if dt is None else dt)
 
@@ -64,7 +65,8 @@ class Adapter:
 
     def hx(self, x: ArrayLike, u: Any = None, t: float = 0, row: int = 0) -> Array:
         """All sensors' outputs, side by side."""
-        state, sensors = self._state(x), self._sensors(rules.Taylor(), u, t, row)
+        state = self._state(x)
+        sensors = self._sensors(rules.Taylor(), u, t, row)
         return like(x, np.concatenate([sensor.value(state) for sensor in sensors]))
 
     def HJacobian(self, x: ArrayLike, u: Any = None, t: float = 0, row: int = 0) -> Array:
@@ -96,7 +98,8 @@ class Adapter:
 
     @cached_property
     def _output_angles(self) -> list[int]:
-        model, system = self.model, self.model._system
+        model = self.model
+        system = self.model._system
         return [
             system.columns(k).start + angle
             for k, part in enumerate(system.sensors)

@@ -40,8 +40,13 @@ class Host:
 
     def _start(self, adapter: "Adapter", rule: Rule, *matrices: str) -> None:
         prior = adapter.model.prior
-        self._adapter, self._rule, self._u, self._row, self.t = adapter, rule, None, 0, 0.0
-        self.x, self.P = np.array(prior.mean), np.array(prior.cov)
+        self._adapter = adapter
+        self._rule = rule
+        self._u = None
+        self._row = 0
+        self.t = 0.0
+        self.x = np.array(prior.mean)
+        self.P = np.array(prior.cov)
         self.x_prior, self.x_post, self.P_prior, self.P_post = (
             part.copy() for part in (self.x, self.x, self.P, self.P)
         )
@@ -113,13 +118,16 @@ class Host:
         return self._follow("R", block_diag(*(sensor.noise(x) for sensor in sensors)))
 
     def _moved(self, dynamics: PartMap, u: Any) -> None:
-        self.t, self._row = self.t + dynamics.given.dt, self._row + 1
+        self.t = self.t + dynamics.given.dt
+        self._row = self._row + 1
         self._u = None if u is None else np.array(u)
         self.x = self._wrapped(self.x)
-        self.x_prior, self.P_prior = self.x.copy(), self.P.copy()
+        self.x_prior = self.x.copy()
+        self.P_prior = self.P.copy()
 
     def _measured(self, z: Array) -> None:
-        self.x, self.z = self._wrapped(self.x), z
+        self.x = self._wrapped(self.x)
+        self.z = z
         self.x_post = self.x.copy()
 
     def _wrapped(self, x: Any) -> Array:
@@ -166,7 +174,8 @@ class Linearized(Host, kalman.KalmanFilter):  # type: ignore[misc]
         self._check_own(F=F)
         if B is not None or self.B is not None:
             self._refuse("B")
-        at, (dynamics, u) = self._belief(), self._dynamics(u, dt)
+        at = self._belief()
+        (dynamics, u) = self._dynamics(u, dt)
         F, b, Omega = self._adapter._transition(at, dynamics)
         super().predict(F=self._follow("F", F), Q=self._process_noise(Q, dynamics) + Omega)
         self.x = self.x + like(self.x, b)
@@ -177,7 +186,9 @@ class Linearized(Host, kalman.KalmanFilter):  # type: ignore[misc]
         if z is None:
             super().update(None)
             return
-        adapter, at, (z, when) = self._adapter, self._belief(), self._reading(z, u)
+        adapter = self._adapter
+        at = self._belief()
+        (z, when) = self._reading(z, u)
         H, b, Omega = adapter._measurement(at, self._rule, *when)
         R = self._sensor_noise(R, adapter._sensors(self._rule, *when)) + Omega
         linear = self._follow("H", H) @ at.mean
@@ -226,13 +237,15 @@ class Extended(Host, kalman.ExtendedKalmanFilter):  # type: ignore[misc]
     def predict(self, u: Any = 0, *, dt: Any = None) -> None:
         if np.any(self.B):
             self._refuse("B")
-        at, (dynamics, u) = self._belief(), self._dynamics(u, dt)
+        at = self._belief()
+        (dynamics, u) = self._dynamics(u, dt)
         F, _, Omega = self._adapter._transition(at, dynamics)
         self._follow("F", F)
         Q = self._process_noise(None, dynamics) + Omega
         kept = self.Q
         try:
-            self.Q, self._dt = Q, dynamics.given.dt
+            self.Q = Q
+            self._dt = dynamics.given.dt
             super().predict(u)
         finally:
             self.Q = kept
@@ -243,7 +256,8 @@ class Extended(Host, kalman.ExtendedKalmanFilter):  # type: ignore[misc]
         if z is None:
             super().update(None, adapter.HJacobian, adapter.hx)
             return
-        x, (z, when) = self._mean(), self._reading(z, u)
+        x = self._mean()
+        (z, when) = self._reading(z, u)
         sensors = adapter._sensors(self._rule, *when)
         R = self._sensor_noise(R, sensors) + block_diag(*(sensor.omega(x) for sensor in sensors))
         super().update(z, adapter.HJacobian, adapter.hx, R, when, when, adapter.residual_z)
@@ -272,12 +286,14 @@ class Unscented(Host, kalman.UnscentedKalmanFilter):  # type: ignore[misc]
         self._start(adapter, Taylor(), "Q", "R")
 
     def predict(self, dt: Any = None, UT: Any = None, *, u: Any = None) -> None:
-        x, (dynamics, u) = self._mean(), self._dynamics(u, dt)
+        x = self._mean()
+        (dynamics, u) = self._dynamics(u, dt)
         Omega = np.pad(omega := dynamics.omega(x), (0, len(x) - len(omega)))
         Q = self._process_noise(None, dynamics) + Omega
         kept = self.Q
         try:
-            self.x, self.Q = x, Q
+            self.x = x
+            self.Q = Q
             super().predict(dynamics.given.dt, UT, u=u, t=self.t, row=self._row)
         finally:
             self.Q = kept

@@ -21,7 +21,8 @@ class PartMap:
     """Call `at` to say when and under what input, and then any of the others."""
 
     def __init__(self, system: System, part: Part, rule: Rule) -> None:
-        self.system, self.part = system, part
+        self.system = system
+        self.part = part
         self.rule = rules.Taylor() if part.is_linear else rule
         sees_spread = not rules.compiled(self.rule) or rules.network_settings(self.rule)[0] > 0
         self.given = maps.Given(u=np.zeros(len(system.inputs)), dt=1.0)
@@ -36,7 +37,8 @@ class PartMap:
         self.function = MapFunction(part.label, f, scope.callbacks, scope.cov)
 
     def at(self, u: Any, t: float, dt: float, row: int) -> "PartMap":
-        given, names = self.given, self.system.inputs
+        given = self.given
+        names = self.system.inputs
         if u is not None and not names:
             raise ValueError("u was given, but the model has no inputs")
         if u is not None:
@@ -45,7 +47,9 @@ class PartMap:
             raise ValueError(
                 f"u must be given: {self.part.label} depends on {checks.listed(names)}"
             )
-        given.t, given.dt, given.row = t, dt, row
+        given.t = t
+        given.dt = dt
+        given.row = row
         return self
 
     def value(self, x: Array) -> Array:

@@ -50,8 +50,11 @@ class Wrapped:
     P: Array
 
     def __init__(self, filter: GaussianFilter, dt: float | None) -> None:
-        self.filter, self.dt, self.x = filter, dt, filter.state.mean
-        self.dim_x, self.dim_z = len(self.x), len(filter.model.outputs)
+        self.filter = filter
+        self.dt = dt
+        self.x = filter.state.mean
+        self.dim_x = len(self.x)
+        self.dim_z = len(filter.model.outputs)
         self.x_prior, self.P_prior = self._show()
         self.x_post, self.P_post = self._show()
         self._report(None, None)
@@ -78,19 +81,26 @@ class Wrapped:
     def _show(self) -> tuple[Array, Array]:
         """Set x and P from the filter, and return another copy of each."""
         belief = self._shown = self.filter.state
-        self.x, self.P = like(self.x, belief.mean), np.array(belief.cov)
+        self.x = like(self.x, belief.mean)
+        self.P = np.array(belief.cov)
         return self.x.copy(), self.P.copy()
 
     def _report(self, z: Any, innovation: Any) -> None:
         if innovation is None:
             z = y = np.full(self.dim_z, np.nan)
-            self.S, self.K = np.outer(y, y), np.zeros((self.dim_x, self.dim_z))
-            self.log_likelihood, self.mahalanobis = 0.0, math.nan
+            self.S = np.outer(y, y)
+            self.K = np.zeros((self.dim_x, self.dim_z))
+            self.log_likelihood = 0.0
+            self.mahalanobis = math.nan
         else:
-            z, y = checks.as_vector("z", z, finite=False), innovation.residual
-            self.S, self.K = np.array(innovation.cov), np.array(innovation.gain)
-            self.log_likelihood, self.mahalanobis = innovation.loglik, math.sqrt(innovation.nis)
-        self.z, self.y = like(self.x, z), like(self.x, y)
+            z = checks.as_vector("z", z, finite=False)
+            y = innovation.residual
+            self.S = np.array(innovation.cov)
+            self.K = np.array(innovation.gain)
+            self.log_likelihood = innovation.loglik
+            self.mahalanobis = math.sqrt(innovation.nis)
+        self.z = like(self.x, z)
+        self.y = like(self.x, y)
         # A bank divides by the sum of these, so none may round to zero.
         self.likelihood = max(math.exp(min(self.log_likelihood, LARGEST_LOG)), sys.float_info.min)
 
@@ -134,7 +144,8 @@ class Wrapped:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         other = object.__new__(type(self))
-        other.filter, other._shown = self.filter.copy(), self._shown
+        other.filter = self.filter.copy()
+        other._shown = self._shown
         vars(other).update(copy.deepcopy(vars(self), memo))
         return other
 

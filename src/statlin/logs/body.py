@@ -12,33 +12,37 @@ import numpy as np
 
 from statlin.logs import cells, layout, numbers
 from statlin.logs.cells import BLANK, NUMBER, STAMP, WORD
-from statlin.logs.request import Request, Table, matches
+from statlin.logs.request import Column, RawTable, Request, matches
 from statlin.logs.splitting import Row, filled_width, is_comment
 from statlin.support import checks
 
 SAMPLE = 2000  # rows that settle the layout
 CHUNK = 500_000  # cells parsed at once
 FOOTER = 40  # rows at the end that may be no data
-CELL, RECORD = "\x1f", "\x1e"
+CELL = "\x1f"
+RECORD = "\x1e"
 SUMMARY = re.compile(
     r"(?i)(grand |sub)?(totals?|sum|summe|gesamt|mean|average|avg|mittelwert|min(imum)?|max(imum)?"
     r"|median|count|std\.? ?dev|end)\b"
 )
 
 
-def gather(rows: Iterator[Row], request: Request, separator: str) -> Table:
+def gather(rows: Iterator[Row], request: Request, separator: str) -> RawTable:
     sample = list(islice(rows, SAMPLE))
     plan = layout.find(sample, request, is_spaced=separator == " ")
     data = [row for row in sample if row[0] >= plan.start]
     decimal = request.decimal or _decimal(data, plan, separator, request)
     sieve = _Sieve(plan, request, separator)
-    kept, pieces, lines = sieve.records(chain(data, rows)), [], []
+    kept = sieve.records(chain(data, rows))
+    pieces = []
+    lines = []
     size = max(CHUNK // len(plan.names), 2 * FOOTER)
     chunk = list(islice(kept, size))
     while chunk:
         following = list(islice(kept, size))
         if len(following) < size:
-            chunk, following = sieve.without_footer(chunk + following), []
+            chunk = sieve.without_footer(chunk + following)
+            following = []
         pieces.append(_parse([text for _, text in chunk], plan, decimal, request))
         lines.append(np.array([line for line, _ in chunk]))
         chunk = following
@@ -48,10 +52,12 @@ def gather(rows: Iterator[Row], request: Request, separator: str) -> Table:
     if decimal == ",":
         request.note("numbers have decimal commas")
     columns = {name: _joined([piece.pop(0) for piece in pieces]) for name in plan.names}
-    return Table(columns, np.concatenate(lines), plan.units, plan.is_named, decimal)
+    return RawTable(columns, np.concatenate(lines), plan.units, plan.is_named, decimal)
 
 
-def _decimal(data: list[Row], plan: layout.Layout, separator: str, request: Request) -> str | None:
+def _decimal(
+    data: list[Row], plan: layout.TextLayout, separator: str, request: Request
+) -> str | None:
     """The file's decimal mark. 1,234 and 1.234 prove nothing, but how they are used may."""
     rows = [row for row in data if len(row[1]) == plan.width and not is_comment(row[1])]
     places = [k for k, kind in enumerate(plan.kinds) if kind == NUMBER]
@@ -72,15 +78,20 @@ def _decimal(data: list[Row], plan: layout.Layout, separator: str, request: Requ
 class _Sieve:
     """Passes on the rows of data, each as one text with a cell for every column."""
 
-    def __init__(self, plan: layout.Layout, request: Request, separator: str) -> None:
-        self.plan, self.request, self.is_spaced = plan, request, separator == " "
+    def __init__(self, plan: layout.TextLayout, request: Request, separator: str) -> None:
+        self.plan = plan
+        self.request = request
+        self.is_spaced = separator == " "
         self.aside: defaultdict[str, list[int]] = defaultdict(list)
         self.example = ""
 
     def records(self, rows: Iterator[Row]) -> Iterator[tuple[int, str]]:
-        plan, skipped = self.plan, self.request.skipped
-        width, size = plan.width, len(plan.names)
-        padding, firsts = CELL * (size - width), {row[0] for row in plan.above} | {""}
+        plan = self.plan
+        skipped = self.request.skipped
+        width = plan.width
+        size = len(plan.names)
+        padding = CELL * (size - width)
+        firsts = {row[0] for row in plan.above} | {""}
         for line, row in rows:
             if line in skipped:
                 self.aside["asked"].append(line)
@@ -90,11 +101,15 @@ class _Sieve:
                 and first[0] not in "#/%;!*`"
             ):
                 yield line, CELL.join(row) + padding
-            elif self._is_data(line, row := [cell.strip() for cell in row]):
-                yield line, CELL.join((row + [""] * size)[:size])
+            else:
+                stripped = [cell.strip() for cell in row]
+                if self._is_data(line, stripped):
+                    yield line, CELL.join((stripped + [""] * size)[:size])
 
     def _is_data(self, line: int, row: list[str]) -> bool:
-        plan, request, filled = self.plan, self.request, filled_width(row)
+        plan = self.plan
+        request = self.request
+        filled = filled_width(row)
         if not filled:  # the reader decides, once it knows whether rows have times
             return len(row) > 1 or plan.width == 1
         found = layout.tally(row, plan.kinds, request)
@@ -129,9 +144,11 @@ class _Sieve:
 
     def without_footer(self, records: list[tuple[int, str]]) -> list[tuple[int, str]]:
         """Drop the empty rows, totals and closing words at the end."""
-        plan, limit = self.plan, FOOTER
+        plan = self.plan
+        limit = FOOTER
         while len(records) > 1 and limit:
-            line, row = records[-1][0], [cell.strip() for cell in records[-1][1].split(CELL)]
+            line = records[-1][0]
+            row = [cell.strip() for cell in records[-1][1].split(CELL)]
             if any(row):
                 found = layout.tally(row, plan.kinds, self.request)
                 is_summary = SUMMARY.match(next(filter(None, row))) and (
@@ -148,7 +165,8 @@ class _Sieve:
         return records
 
     def report(self) -> None:
-        request, aside = self.request, self.aside
+        request = self.request
+        aside = self.aside
         for key, what in (("asked", "as asked"), ("comment", "as comments")):
             if aside[key]:
                 request.note(f"left out {what}: {request.lines(aside[key])}")
@@ -169,7 +187,7 @@ class _Sieve:
 
 
 def _parse(
-    records: list[str], plan: layout.Layout, decimal: str | None, request: Request
+    records: list[str], plan: layout.TextLayout, decimal: str | None, request: Request
 ) -> list[Any]:
     """Columns of plain numbers come back as numbers, and all others as text."""
     import pandas as pd
@@ -212,13 +230,13 @@ def _parse(
     return [frame[k].to_numpy(copy=True) for k in places]
 
 
-def _is_faithful(column: Any) -> bool:
+def _is_faithful(column: Column) -> bool:
     """pandas turns True into 1, and rounds long whole numbers if there is a gap among them."""
     if column.dtype.kind != "f":
         return column.dtype.kind in "iu"
     return not ((np.abs(column) > 2**53) & (np.abs(column) < 1e25)).any()
 
 
-def _joined(pieces: list[Any]) -> Any:
+def _joined(pieces: list[Column]) -> Column:
     is_text = any(piece.dtype == object for piece in pieces)
     return np.concatenate(pieces, dtype=object if is_text else None)

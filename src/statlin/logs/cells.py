@@ -7,7 +7,10 @@ from typing import NamedTuple
 
 from statlin.logs import spellings
 
-BLANK, NUMBER, STAMP, WORD = "blank", "number", "stamp", "word"
+BLANK = "blank"
+NUMBER = "number"
+STAMP = "stamp"
+WORD = "word"
 
 _MISSING = (
     "|nan|-nan|+nan|nan(ind)|-nan(ind)|1.#qnan|-1.#qnan|1.#ind|-1.#ind|nat|na|n/a|n.a.|n.a|<na>|nd"
@@ -69,8 +72,9 @@ def as_number(cell: str) -> Number | None:
         cell = unicodedata.normalize("NFKC", cell).translate(_TYPOGRAPHY)
     found = _NUMBER.fullmatch(cell)
     if not found:
-        is_infinite = _INFINITE.fullmatch(cell)
-        return Number("-" * (cell[0] == "-"), "inf", "", "", ".,") if is_infinite else None
+        if not _INFINITE.fullmatch(cell):
+            return None
+        return Number("-" if cell[0] == "-" else "", "inf", "", "", ".,")
     bracket, sign, money, after, digits, group, power, plain, minus, unit = found.groups("")
     signs = bracket + sign + after + minus
     if len(signs) > 1 or (unit and unit not in "$€£¥" and not _UNIT.fullmatch(unit)):
@@ -97,4 +101,4 @@ def _kind_of_shape(shape: str) -> str:
         return WORD
     if as_number(shape):
         return NUMBER
-    return STAMP if "1" in shape and spellings.parts_of(shape) else WORD
+    return STAMP if "1" in shape and spellings.form_of(shape) else WORD

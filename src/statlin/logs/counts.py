@@ -1,12 +1,14 @@
 """Reads times that are written as numbers: seconds, epochs, 20240131, or a column for each part."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
 
 from statlin.logs import dates, spellings
 from statlin.logs.dates import DAY, SECOND, Whole
-from statlin.logs.request import SECONDS, Request
+from statlin.logs.request import SECONDS, Column, Mask, Request, Stamps
 
 EPOCHS = (6e8, 2.6e9)  # seconds since 1970 that pass for dates: 1989 to 2052
 SERIALS = (25569, 60000)  # a spreadsheet's days that do: 1970 to 2064
@@ -14,13 +16,13 @@ DAY_NUMBERS = {"excel": 25569, "matlab": 719529}  # of 1 January 1970
 PARTS = {"hour": (3600, 24), "minute": (60, 59), "second": (1, 61), "millisecond": (1e-3, 999.999)}
 
 
-def epoch_unit(values: Any) -> str | None:
+def epoch_unit(values: Column) -> str | None:
     middle = np.median(values)
     fits = (u for u in ("s", "ms", "us", "ns") if EPOCHS[0] < middle * SECONDS[u] < EPOCHS[1])
     return next(fits, None)
 
 
-def compact(values: Any) -> Any:
+def compact(values: Column) -> Stamps | None:
     """Dates written as YYYYMMDD, with any of HH, MM and SS after it; None if any is not."""
     if not 1.8e7 <= values.min() <= values.max() < 2.2e13 or np.any(values % 1):
         return None
@@ -28,37 +30,39 @@ def compact(values: Any) -> Any:
     if digits % 2:
         return None
     full = values.astype(np.int64) * 10 ** (14 - digits)
-    year, month, day, h, m, s = (full // 10**10, *(full // 100**k % 100 for k in range(4, -1, -1)))
+    year = full // 10**10
+    month, day, h, m, s = (full // 100**k % 100 for k in range(4, -1, -1))
     days, exists = dates.days_of(year, month, day)
     if not np.all(exists & (year >= 1800) & (year < 2200) & (h <= 24) & (m < 60) & (s < 60)):
         return None
     return dates.stamps_of(days, (3600 * h + 60 * m + s) * SECOND)
 
 
-def may_be_packed(values: Any) -> bool:
+def may_be_packed(values: Column) -> bool:
     """Whether all could be times of day such as 930 or 093000."""
     is_valid = (values % 100 < 60).all() and (values // 100 % 100 < 60).all()
     return bool(is_valid and values.min() >= 0 and 100 <= values.max() <= 240000)
 
 
-def is_day_fraction(values: Any) -> bool:
+def is_day_fraction(values: Column) -> bool:
     """Whether these could be a spreadsheet's times of day."""
     return bool(values.min() >= 0 and 0 < values.max() < 1)
 
 
-def _runs_like_a_clock(values: Any) -> bool:
+def _runs_like_a_clock(values: Column) -> bool:
     """Packed times leap from 59 to the next hundred, and are steadier once unpacked."""
     if len(values) < 3 or not may_be_packed(values):
         return False
     unpacked = values // 10000 * 3600 + values // 100 % 100 * 60 + values % 100
-    steps, plain = np.abs(np.diff(unpacked)), np.abs(np.diff(values))
+    steps = np.abs(np.diff(unpacked))
+    plain = np.abs(np.diff(values))
     is_leap = plain > steps + 1
     if not is_leap.any() or is_leap.all():
         return False
     return bool(np.median(steps[is_leap]) <= 1.5 * np.median(steps[~is_leap]) < 60)
 
 
-def read_numbers(values: Any, name: str, unit_row: str, request: Request) -> Any:
+def read_numbers(values: Column, name: str, unit_row: str, request: Request) -> Column | Stamps:
     """A DatetimeIndex where the numbers are calendar times, and else seconds."""
     unit = request.time_unit or spellings.unit_in(unit_row) or spellings.unit_in(name)
     if not unit and (found := compact(values)) is not None:
@@ -110,16 +114,19 @@ def read_numbers(values: Any, name: str, unit_row: str, request: Request) -> Any
             f"the times in {name!r} were taken as seconds, but are so large that they may count "
             f"something finer; give {request.spell('time_unit', 's')} or another unit"
         )
-    request.note(
-        f"its unit is {unit}" + ", now seconds" * (unit != "s")
-        if unit
-        else f"it is taken to count seconds; if not, give {request.spell('time_unit', ...)}"
-    )
+    if not unit:
+        request.note(
+            f"it is taken to count seconds; if not, give {request.spell('time_unit', ...)}"
+        )
+    elif unit == "s":
+        request.note("its unit is s")
+    else:
+        request.note(f"its unit is {unit}, now seconds")
     scale = SECONDS[unit or "s"]
     return values / round(1 / scale) if scale < 1 else values * scale
 
 
-def microseconds_in(days: Any) -> Whole:
+def microseconds_in(days: Column) -> Whole:
     """The roundest times that these numbers of days may stand for.
 
     Days are written with too few digits, or gather a rounding error in each row as a formula is
@@ -137,14 +144,15 @@ def microseconds_in(days: Any) -> Whole:
     return found
 
 
-def _falls_on_seconds(days: Any) -> bool:
+def _falls_on_seconds(days: Column) -> bool:
     """Whether these are whole seconds if read as days, and no round numbers as they stand."""
-    seconds, scaled = days * 86400.0, days * 1e4
+    seconds = days * 86400.0
+    scaled = days * 1e4
     is_round = np.abs(scaled - np.rint(scaled)).max() < 1e-3
     return not is_round and len(days) > 2 and np.abs(seconds - np.rint(seconds)).max() < 0.05
 
 
-def _since_1970(values: Any, unit: str) -> Any:
+def _since_1970(values: Column, unit: str) -> Stamps:
     size = round(SECONDS[unit] * SECOND)
     whole = values if values.dtype.kind in "iu" else np.floor(values)
     days, rest = np.divmod(whole.astype(np.int64), DAY // size)
@@ -153,18 +161,21 @@ def _since_1970(values: Any, unit: str) -> Any:
     return dates.stamps_of(days, rest * size + fraction)
 
 
-def _years(values: Any) -> Any:
-    year, one = np.floor(values).astype(np.int64), np.ones(len(values), np.int64)
+def _years(values: Column) -> Stamps:
+    year = np.floor(values).astype(np.int64)
+    one = np.ones(len(values), np.int64)
     start, end = (dates.days_of(year + k, one, one)[0] for k in (0, 1))
     return dates.stamps_of(
         start, np.rint((values - year) * (end - start) * 86400).astype(int) * SECOND
     )
 
 
-def from_fields(fields: dict[str, Any], date: Any, lines: Whole, request: Request) -> Any:
+def from_fields(
+    fields: dict[str, Column], date: Any, lines: Whole, request: Request
+) -> Column | Stamps:
     """Times from a column for each part, added to any dates. With no day at all, seconds."""
 
-    def check(is_right: Any) -> None:
+    def check(is_right: Mask) -> None:
         if not np.all(is_right):
             k = int(np.argmin(is_right))
             shown = ", ".join(f"{key} {values[k]:g}" for key, values in fields.items())

@@ -1,5 +1,7 @@
 """Reads a column of dates and times of day, and settles which number is the day."""
 
+from __future__ import annotations
+
 import datetime
 import re
 from typing import Any
@@ -8,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from statlin.logs import spellings
-from statlin.logs.request import Request
+from statlin.logs.request import Column, Mask, Places, Request, Stamps
 from statlin.logs.spellings import Date
 from statlin.support import checks
 
@@ -21,7 +23,9 @@ _ISO = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d(:\d\d(\.\d+)?)?Z?")
 _ORDER_NAMES = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 
 
-def by_format(texts: Any, lines: Whole, series: list[Any], request: Request) -> Any:
+def by_format(
+    texts: Column, lines: Whole, series: list[Places], request: Request
+) -> Column | Stamps:
     """A DatetimeIndex, or an array of seconds if the format has no date."""
     import pandas as pd
 
@@ -41,7 +45,9 @@ def by_format(texts: Any, lines: Whole, series: list[Any], request: Request) -> 
     return _past_midnight(clocks, series, request)
 
 
-def read_stamps(texts: Any, lines: Whole, series: list[Any], request: Request, label: str) -> Any:
+def read_stamps(
+    texts: Column, lines: Whole, series: list[Places], request: Request, label: str
+) -> Column | Stamps:
     """A DatetimeIndex, or seconds if there are only times of day. `label` may state their form."""
     import pandas as pd
 
@@ -75,7 +81,7 @@ def read_stamps(texts: Any, lines: Whole, series: list[Any], request: Request, l
     return _zoned(stamps_of(days, clocks), zones, codes, texts, lines, request)
 
 
-def _refuse(is_bad: Any, texts: Any, lines: Whole, request: Request, why: str = "") -> None:
+def _refuse(is_bad: Mask, texts: Column, lines: Whole, request: Request, why: str = "") -> None:
     if is_bad.any():
         k = int(np.argmax(is_bad))
         raise request.error(
@@ -86,7 +92,7 @@ def _refuse(is_bad: Any, texts: Any, lines: Whole, request: Request, why: str = 
         )
 
 
-def _split(texts: Any, is_minutes: bool) -> tuple[Whole, Whole, list[tuple[str, str]]]:
+def _split(texts: Column, is_minutes: bool) -> tuple[Whole, Whole, list[tuple[str, str]]]:
     """Each time of day in nanoseconds, or −1 if it is impossible, and the text around it.
 
     That text changes once a day, so it is numbered, and parsed once.
@@ -99,13 +105,17 @@ def _split(texts: Any, is_minutes: bool) -> tuple[Whole, Whole, list[tuple[str, 
             rest = text[: found.start(1)], text[found.end() :]
             hours, minutes, seconds, fraction, half = found.groups()
             if seconds is None and (fraction or is_minutes) and rest == ("", ""):
-                h, m, s = *divmod(int(hours), 60), int(minutes)  # a stopwatch: 12:30.5
+                h, m = divmod(int(hours), 60)  # a stopwatch: 12:30.5
+                s = int(minutes)
             else:
-                h, m, s = int(hours), int(minutes or 0), int(seconds or 0)
-                m = 60 if fraction and seconds is None else m
+                h = int(hours)
+                m = int(minutes or 0)
+                s = int(seconds or 0)
+                if fraction and seconds is None:
+                    m = 60  # only seconds have a fraction, so this is impossible
             is_possible = m < 60 and s <= 60 and not (half and h > 12)
             if half:
-                h = h % 12 + 12 * (half in "Pp")
+                h = h % 12 + (12 if half in "Pp" else 0)
             part = int(fraction[:9].ljust(9, "0")) if fraction else 0
             if fraction and len(fraction) < 3 and text[found.start(4) - 1] == ":":
                 is_possible = False  # frames, hundredths or unpadded milliseconds
@@ -114,7 +124,7 @@ def _split(texts: Any, is_minutes: bool) -> tuple[Whole, Whole, list[tuple[str, 
     return clocks, codes, list(rests)
 
 
-def _past_midnight(clocks: Whole, series: list[Any], request: Request) -> Any:
+def _past_midnight(clocks: Whole, series: list[Places], request: Request) -> Any:
     """Seconds since the start of each series' first day."""
     days = np.zeros_like(clocks)
     for rows in series if clocks.max() <= DAY else ():
@@ -146,7 +156,7 @@ def full_year(year: Any) -> Any:
     return year + np.where(year > LAST_SHORT_YEAR, 1900, 2000)
 
 
-def stamps_of(days: Whole, nanoseconds: Whole) -> Any:
+def stamps_of(days: Whole, nanoseconds: Whole) -> Column:
     """In microseconds where they suffice, since nanoseconds span only a few centuries."""
     import pandas as pd
 
@@ -166,7 +176,7 @@ def _reading(dates: list[Date], order: str) -> tuple[Whole, NDArray[np.bool_]]:
 
 
 def _days(
-    dates: list[Date], codes: Whole, clocks: Whole, texts: Any, lines: Whole, request: Request
+    dates: list[Date], codes: Whole, clocks: Whole, texts: Column, lines: Whole, request: Request
 ) -> Whole:
     orders = max((date.orders for date in dates), key=len)
     is_open = len(orders) > 1
@@ -182,12 +192,14 @@ def _days(
             possible[order] = days[codes]
     reason = ""
     if len(possible) > 1:
-        possible, reason = _likelier(possible, clocks), ", since only then do the rows follow on"
+        possible = _likelier(possible, clocks)
+        reason = ", since only then do the rows follow on"
     k = int(np.argmax(np.array([len(date.orders) > 1 for date in dates])[codes]))
     if len(possible) > 1 and "ymd" in possible and "-" not in texts[k][:3]:
         year_last = {order: days for order, days in possible.items() if order != "ymd"}
         if not any(map(_is_yearly, year_last.values())):
-            possible, reason = year_last, ""
+            possible = year_last
+            reason = ""
     if len(possible) > 1:
         options = [
             request.spell("time_format", _year_first(texts[k]))
@@ -230,7 +242,9 @@ def _likelier(possible: dict[str, Whole], clocks: Whole) -> dict[str, Whole]:
     """Drop a reading that runs to and fro, or leaps, where another runs on steadily."""
     steps = {order: np.diff(days * 86400.0 + clocks / SECOND) for order, days in possible.items()}
     ordered = [order for order, gaps in steps.items() if (gaps >= 0).all() or (gaps <= 0).all()]
-    left, leaps, steady = ordered or list(possible), {}, []
+    left = ordered or list(possible)
+    leaps = {}
+    steady = []
     for order in left:
         gaps = np.abs(steps[order][steps[order] != 0])
         if len(gaps) > 1:
@@ -245,7 +259,12 @@ def _likelier(possible: dict[str, Whole], clocks: Whole) -> dict[str, Whole]:
 
 
 def _zoned(
-    stamps: Any, zones: tuple[Any, ...], codes: Whole, texts: Any, lines: Whole, request: Request
+    stamps: Stamps,
+    zones: tuple[Any, ...],
+    codes: Whole,
+    texts: Column,
+    lines: Whole,
+    request: Request,
 ) -> Any:
     """One offset is kept. Several, as across a change to summer time, become UTC."""
     distinct = set(zones)

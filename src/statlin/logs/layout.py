@@ -15,7 +15,7 @@ HEADER_ROWS = 8  # how far above the data the names may stand
 MANY = 10  # rows like the data, which are too many for details of the export
 
 
-class Layout(NamedTuple):
+class TextLayout(NamedTuple):
     start: int  # the first line of data
     names: list[str]
     units: dict[str, str]
@@ -25,7 +25,7 @@ class Layout(NamedTuple):
     is_named: bool
 
 
-def find(sample: list[Row], request: Request, is_spaced: bool) -> Layout:
+def find(sample: list[Row], request: Request, is_spaced: bool) -> TextLayout:
     rows = [
         (line, [cell.strip() for cell in row])
         for line, row in sample
@@ -46,7 +46,8 @@ def find(sample: list[Row], request: Request, is_spaced: bool) -> Layout:
     is_keyed = not any(row[0] for row in _last_third(usual))
     start = _start(plain, kinds, is_keyed, request)
     data = [row for line, row in plain if line >= start and len(row) == width]
-    above = [(line, _shifted(row, kinds, data * is_spaced)) for line, row in rows if line < start]
+    aligned = data if is_spaced else []
+    above = [(line, _shifted(row, kinds, aligned)) for line, row in rows if line < start]
     needed = max(map(filled_width, data), default=width)
     titles = [(line, _stamp_as_one(row, kinds)) for line, row in above] if is_spaced else above
     block = _header(titles, needed, width, start, request)
@@ -82,7 +83,7 @@ def find(sample: list[Row], request: Request, is_spaced: bool) -> Layout:
             )
     _check_passed_over([row for row in plain if row[0] < start], block, kinds, request)
     kinds += [BLANK] * (len(names) - width)
-    return Layout(start, names, units, kinds, width, [row for _, row in above], bool(block))
+    return TextLayout(start, names, units, kinds, width, [row for _, row in above], bool(block))
 
 
 def _labelled(rows: list[Row]) -> list[Row]:
@@ -161,11 +162,13 @@ def _start(rows: list[Row], kinds: list[str], is_keyed: bool, request: Request) 
     key. Such a row holds data only if no names follow it.
     """
     expected = [kind for kind in kinds if kind in (NUMBER, STAMP)]
-    start, taken = None, 0
+    start = None
+    taken = 0
     names: list[list[str]] = []
     for k, (line, row) in enumerate(rows):
         found = tally(row, kinds, request)
-        values, words = found.count(NUMBER) + found.count(STAMP), found.count(WORD)
+        values = found.count(NUMBER) + found.count(STAMP)
+        words = found.count(WORD)
         is_full = len(found) == len(expected)
         is_sure = is_full and not words and not (is_keyed and cells.kind(row[0]) == WORD)
         if start is not None:
@@ -175,7 +178,9 @@ def _start(rows: list[Row], kinds: list[str], is_keyed: bool, request: Request) 
                 request.header is None and _has_time(row, 2) and not any(map(_has_time, names))
             )
             if is_names and is_better and taken < min(3, len(rows) - k - 1):
-                start, taken, names = None, 0, [row]
+                start = None
+                taken = 0
+                names = [row]
             taken += is_sure
             if taken > 3:
                 break
@@ -183,7 +188,8 @@ def _start(rows: list[Row], kinds: list[str], is_keyed: bool, request: Request) 
             continue
         elif values and (found[0] == expected[0] or (not words and is_full)):
             if is_full or names or request.header is not None:
-                start, taken = line, int(is_sure)
+                start = line
+                taken = int(is_sure)
         elif is_full and not words and names and not _is_decoration(row):
             start = line  # every value is missing
         elif (
@@ -335,7 +341,8 @@ def distinct(names: list[str]) -> list[str]:
     """The second "x" becomes "x #2"."""
     found: dict[str, None] = {}
     for name in names:
-        chosen, count = name, 1
+        chosen = name
+        count = 1
         while chosen in found or (count > 1 and chosen in names):
             count += 1
             chosen = f"{name} #{count}"

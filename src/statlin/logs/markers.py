@@ -1,10 +1,8 @@
 """Numbers that mean "missing": those that the user names, and those that look like it."""
 
-from typing import Any
-
 import numpy as np
 
-from statlin.logs.request import Request, Table
+from statlin.logs.request import Column, Mask, Places, RawTable, Request
 from statlin.support import checks
 from statlin.support.checks import Array
 
@@ -16,20 +14,20 @@ SUSPECTS_TOO = (-8888, -32768, -32767, 32767, 65535)
 KNOWN = np.array([*MARKERS, *MARKERS_TOO, *SUSPECTS, *SUSPECTS_TOO])
 
 
-def among_times(column: Any, markers: list[float]) -> Any:
+def among_times(column: Column, markers: list[float]) -> Mask:
     """A clock passes through 0 and 999 like any number, so only a marker off its course counts."""
     is_marked = np.isin(column, markers)
-    if (
-        not is_marked.any()
-        or len(others := np.unique(column[~is_marked & np.isfinite(column)])) < 2
-    ):
+    if not is_marked.any():
+        return is_marked
+    others = np.unique(column[~is_marked & np.isfinite(column)])
+    if len(others) < 2:
         return is_marked & (column != 0)
     reach = 3 * np.median(np.diff(others))
     low = max(others[0] - reach, 0) if others[0] >= 0 else others[0] - reach
     return is_marked & ((column < low) | (column > others[-1] + reach))
 
 
-def find_shared(table: Table, names: list[str], request: Request) -> None:
+def find_shared(table: RawTable, names: list[str], request: Request) -> None:
     """A marker of the logger's own is plain if it fills one column, and stands apart in another."""
     columns = {n: table.columns[n] for n in names if table.columns[n].dtype.kind in "if"}
     filling = {float(c[0]) for c in columns.values() if c[0] <= -99 and (c == c[0]).all()}
@@ -51,7 +49,7 @@ def _options(marker: float, request: Request) -> str:
     )
 
 
-def taken_out(column: Any, name: str, lines: Any, request: Request) -> Any:
+def taken_out(column: Column, name: str, lines: Places, request: Request) -> Column:
     """A numeric column as floats, with NaN for the numbers that mean missing."""
     values = column.astype(np.float64)
     is_marked = np.isin(values, request.missing_numbers)
@@ -90,7 +88,7 @@ def _is_apart(end: float, seen: Array) -> bool:
     return bool(is_far and (known is not None or _is_measured(rest, gap)))
 
 
-def _point_out(values: Array, name: str, lines: Any, request: Request) -> None:
+def _point_out(values: Array, name: str, lines: Places, request: Request) -> None:
     seen = values[np.isfinite(values)]
     for end in dict.fromkeys((seen.min(), seen.max()) if len(seen) else ()):
         known = _known_as(end)

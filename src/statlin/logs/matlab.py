@@ -17,9 +17,11 @@ from statlin.logs.request import Request, matches
 from statlin.support import checks
 
 MOST_BYTES = 2**29  # unpacked. Each may become a float, which takes eight.
-MATRIX, COMPRESSED = 14, 15  # the two types of element that hold others
+MATRIX = 14  # a type of element that holds others
+COMPRESSED = 15  # the only other such type
 PLAIN = {*range(1, 8), 9, 12, 13, 16, 17, 18}  # the types of numbers and text
-SPARSE, OPAQUE = 5, 17  # classes of matrix
+SPARSE = 5  # a class of matrix
+OPAQUE = 17  # another
 HOLDERS = (1, 2, 3, 16, OPAQUE)  # the classes that hold matrices: cells, structs and objects
 COMPLEX = 0x800  # a flag beside the class
 Variables = dict[str, NDArray[Any]]

@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
 from statlin.logs import cells
-from statlin.logs.request import Request, Table
+from statlin.logs.request import Column, RawTable, Request
 from statlin.support import checks
 
 
@@ -18,7 +17,7 @@ def decimal_shown(sample: Iterable[str]) -> str | None:
     return marks.pop() if len(marks) == 1 else None
 
 
-def convert(table: Table, name: str, request: Request, is_checked: bool) -> Any:
+def convert(table: RawTable, name: str, request: Request, is_checked: bool) -> Column:
     """A column as numbers if most of it is, and else as text with NaN for empty cells.
 
     A word among numbers is an error if `is_checked`, and otherwise leaves the column as text.
@@ -32,7 +31,9 @@ def convert(table: Table, name: str, request: Request, is_checked: bool) -> Any:
         return as_text(column)
     codes, distinct = pd.factorize(column)
     counts = np.bincount(codes + 1, minlength=len(distinct) + 1)[1:]
-    values, found, words = np.full(len(distinct) + 1, np.nan), {}, []
+    values = np.full(len(distinct) + 1, np.nan)
+    found = {}
+    words = []
     for k, cell in enumerate(distinct):
         if not isinstance(cell, str):
             values[k] = cell
@@ -62,11 +63,13 @@ def convert(table: Table, name: str, request: Request, is_checked: bool) -> Any:
         if not (is_numeric and is_checked) or is_rare or _holds_settings(table, name):
             return as_text(column)
         cell, line = first(min(words))
-        leave = f", or the column, by naming the others in {request.spell('columns', ...)}"
+        leave = ""
+        if request.columns is None:
+            leave = f", or the column, by naming the others in {request.spell('columns', ...)}"
         raise request.error(
             f"column {name!r} needs a number{unit and f' in {unit}'}, got {checks.brief(cell)}. "
             f"If that means missing, give {request.spell('missing', cell)}. Else leave out the "
-            f"line with {request.spell('skip', int(line))}" + leave * (request.columns is None),
+            f"line with {request.spell('skip', int(line))}{leave}",
             line,
         )
     shown = {number.marks: k for k, number in reversed(found.items()) if number.marks != ".,"}
@@ -98,7 +101,7 @@ def convert(table: Table, name: str, request: Request, is_checked: bool) -> Any:
     return values[codes]
 
 
-def _holds_settings(table: Table, name: str) -> bool:
+def _holds_settings(table: RawTable, name: str) -> bool:
     """Whether this is the value beside a key, in two columns that end well before the data do."""
     import pandas as pd
 
@@ -113,7 +116,7 @@ def _holds_settings(table: Table, name: str) -> bool:
     return {cells.kind(str(key)) for key in keys} - {cells.BLANK} == {cells.WORD}
 
 
-def is_rounded(values: Any, written: Any) -> bool:
+def is_rounded(values: Column, written: Column) -> bool:
     """Whether floats cannot hold these whole numbers, which are ids as a rule."""
     if values.dtype.kind != "f" or written.dtype != object or not (np.abs(values) > 2**53).any():
         return False
@@ -128,10 +131,13 @@ def ambiguous(request: Request, name: str, cell: str, line: int) -> ValueError:
     )
 
 
-def as_text(column: Any) -> Any:
+def as_text(column: Column) -> Column:
     """Stripped, with NaN for what is empty."""
-    texts = (
-        cell.strip() if isinstance(cell, str) else str(cell).removesuffix(".0") * (cell == cell)
-        for cell in column.tolist()
-    )
-    return np.array([text or np.nan for text in texts], dtype=object)
+    return np.array([_spelled(cell) or np.nan for cell in column.tolist()], dtype=object)
+
+
+def _spelled(cell: object) -> str:
+    if isinstance(cell, str):
+        return cell.strip()
+    is_missing = cell != cell  # NaN or NaT
+    return "" if is_missing else str(cell).removesuffix(".0")

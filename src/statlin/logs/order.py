@@ -1,13 +1,15 @@
 """Puts rows oldest first, or says why their order is in doubt."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
 
-from statlin.logs.request import Request, Table
+from statlin.logs.request import Column, Places, RawTable, Request, Stamps
 
 
-def series_of(ids: Any) -> list[Any]:
+def series_of(ids: Column) -> list[Places]:
     """The rows of each series, in the order in which the series first appear."""
     import pandas as pd
 
@@ -16,18 +18,21 @@ def series_of(ids: Any) -> list[Any]:
     return np.split(rows, np.flatnonzero(np.diff(codes[rows])) + 1)
 
 
-def arrange(times: Any, table: Table, by: str | None, request: Request) -> tuple[Any, Any]:
+def arrange(times: Stamps, table: RawTable, by: str | None, request: Request) -> tuple[Any, Any]:
     """Which row goes in each place, and the times in that order. Each series keeps its places."""
     is_dated = not isinstance(times, np.ndarray)
     ticks = np.array(times.asi8 if is_dated else times)
-    rows, shifts = np.arange(len(ticks)), np.zeros_like(ticks)
+    rows = np.arange(len(ticks))
+    shifts = np.zeros_like(ticks)
     done: dict[str, None] = {}
     for places in (
         [] if request.order == "keep" else series_of(table.columns[by]) if by else [rows.copy()]
     ):
-        own, steps = places, np.diff(ticks[places])
+        own = places
+        steps = np.diff(ticks[places])
         if np.count_nonzero(steps < 0) > np.count_nonzero(steps > 0):
-            own, steps = places[::-1], -steps[::-1]
+            own = places[::-1]
+            steps = -steps[::-1]
             done["the newest row came first, so the rows were reversed"] = None
         back = np.flatnonzero(steps < 0)
         if len(back) and request.order == "sort":
@@ -49,8 +54,12 @@ def arrange(times: Any, table: Table, by: str | None, request: Request) -> tuple
     return rows, times
 
 
-def _backwards(times: Any, before: Any, after: Any, table: Table, request: Request) -> ValueError:
-    earlier, later, spell = times[before[0]], times[after[0]], request.spell
+def _backwards(
+    times: Stamps, before: Places, after: Places, table: RawTable, request: Request
+) -> ValueError:
+    earlier = times[before[0]]
+    later = times[after[0]]
+    spell = request.spell
     options = [
         f"{spell('order', 'join')} if the clock restarted",
         f"{spell('order', 'sort')} if the rows are out of order",

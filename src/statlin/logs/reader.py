@@ -1,49 +1,57 @@
 """From a file to a DataFrame indexed by time."""
 
+from __future__ import annotations
+
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from datetime import tzinfo
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from statlin.logs import markers, numbers, order, sources, spellings, time_columns, times
-from statlin.logs.request import Request, Table, matches
+from statlin.logs.request import Marker, Places, RawTable, Request, matches
 from statlin.support import checks
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def read_log(
     path: str | os.PathLike[str],
     *,
-    time: Any = None,
-    missing: Any = (),
+    time: str | Sequence[str] | Literal[False] | None = None,
+    missing: Marker | Iterable[Marker] = (),
     dayfirst: bool | None = None,
     columns: Iterable[str] | None = None,
     by: str | None = None,
-    valid: Any = (),
-    order: str | None = None,
-    time_unit: str | None = None,
+    valid: Marker | Iterable[Marker] = (),
+    order: Literal["sort", "join", "keep"] | None = None,
+    time_unit: Literal["ns", "us", "ms", "s", "min", "h", "d", "excel", "matlab"] | None = None,
     time_format: str | None = None,
-    timezone: Any = None,
+    timezone: str | tzinfo | None = None,
     separator: str | None = None,
-    decimal: str | None = None,
+    decimal: Literal[".", ","] | None = None,
     encoding: str | None = None,
     header: int | None = None,
-    skip: Any = (),
+    skip: int | Literal["untimed"] | Iterable[int | Literal["untimed"]] = (),
     sheet: str | None = None,
     sample_time: float | None = None,
-) -> Any:
-    """Read a text log, or an .xlsx, .mat or Parquet file, into a DataFrame, oldest row first.
+) -> pd.DataFrame:
+    r"""Read a text log, or an .xlsx, .mat or Parquet file, into a DataFrame, oldest row first.
 
     The index is a DatetimeIndex, or float seconds where the file has no calendar time. With no
     time at all, it counts the rows, with a warning. `attrs["notes"]` says what was found and
     assumed, and `attrs["units"]` has any units. What the file leaves open is a ValueError or a
     warning that names the argument to give, so start with none.
 
+    path: the file.
     time: the time's column, or its columns from the largest part down; False for none.
     sample_time: the seconds from one row to the next, for a log that has no column of times.
-    missing: more words and numbers that mean missing. `valid` has numbers like −999 that do not.
+    missing: more words and numbers that mean missing.
+    valid: numbers like −999 that would be taken to mean missing, but do not.
     dayfirst: whether 01/02/2024 is the first of February.
     columns: the only columns to return and to check. They are never taken as the time.
     by: a column that tells several series apart, each with a clock of its own. It stays text.
@@ -57,6 +65,12 @@ def read_log(
     sheet: the sheet of a workbook, or the struct or variable of a .mat file.
     header: the line with the columns' names, counting from 1; 0 if there is none.
     skip: numbers of lines to leave out, and "untimed" for all rows that have no time.
+
+    >>> with open("tank.csv", "w") as file:
+    ...     _ = file.write("time (ms);level\n0;1,5\n500;n/a\n1000;1,75\n")
+    >>> log = sl.read_log("tank.csv")
+    >>> log.index.tolist(), log["level"].tolist()
+    ([0.0, 0.5, 1.0], [1.5, nan, 1.75])
     """
     arguments: dict[str, Any] = dict(locals())
     checks.check_type("path", path, str, os.PathLike)
@@ -66,7 +80,7 @@ def read_log(
 
 def read(
     request: Request, progress: Callable[[float], None] = lambda share: None
-) -> tuple[Any, Any, bool]:
+) -> tuple[pd.DataFrame, Places, bool]:
     """The frame, the line of each of its rows, and whether the file has times."""
     import pandas as pd
 
@@ -89,7 +103,7 @@ def read(
     if clash := [name for name in timing if name in reserved]:
         raise request.error(f"the column {clash[0]!r} cannot be both the time and data")
     kept = reserved if request.columns is not None else [n for n in names if n not in timing]
-    for name in kept + timing * (not request.time_format):
+    for name in kept if request.time_format else kept + timing:
         if name not in verbatim and table.columns[name].dtype == object:
             unread = table._replace(columns=raw)
             table.columns[name] = numbers.convert(unread, name, request, is_checked=True)
@@ -123,7 +137,7 @@ def read(
     return frame, table.lines[rows], bool(timing or request.sample_time)
 
 
-def _counted(table: Table, by: str | None, request: Request) -> checks.Array:
+def _counted(table: RawTable, by: str | None, request: Request) -> checks.Array:
     """The index of a log with no clock: the rows' numbers, or each series' own seconds."""
     index = np.arange(len(table.lines), dtype=np.float64)
     if request.sample_time is None:
@@ -146,7 +160,7 @@ def _index_name(timing: list[str], taken: list[str], is_dated: bool, request: Re
     return name
 
 
-def _timed_rows(table: Table, timing: list[str], request: Request) -> Table:
+def _timed_rows(table: RawTable, timing: list[str], request: Request) -> RawTable:
     """Empty rows go. A row that has something, but no time, goes only when the caller says so."""
     import pandas as pd
 

@@ -1,39 +1,52 @@
 """What a caller asks of the reader, and how the reader answers back."""
 
+from __future__ import annotations
+
 import math
 import numbers
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from datetime import tzinfo
 from importlib import import_module
 from pathlib import Path
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from statlin.support import checks
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 ORDERS = ("sort", "join", "keep")
 SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
 TIME_UNITS = (*SECONDS, "excel", "matlab")
 
+Column = NDArray[Any]  # numbers, datetimes, or objects: text, with numbers and NaN among it
+Stamps: TypeAlias = "pd.DatetimeIndex"
+Mask = NDArray[np.bool_]
+Places = NDArray[np.int64]  # rows of a table, or lines of a file
+Marker = str | float  # a word or a number that may stand for a missing value
 
-class Table(NamedTuple):
-    """A column is numbers, datetimes, or objects: text, with numbers and NaN among it."""
 
-    columns: dict[str, Any]
+class RawTable(NamedTuple):
+    """A file's columns, before any of them is known to be the time."""
+
+    columns: dict[str, Column]
     lines: NDArray[np.int64]  # where each row stands in the file
     units: dict[str, str]
     is_named: bool
     decimal: str | None  # the mark that the file as a whole shows
 
-    def rows(self, chosen: Any) -> "Table":
+    def rows(self, chosen: Mask | Places) -> RawTable:
         columns = {name: column[chosen] for name, column in self.columns.items()}
         return self._replace(columns=columns, lines=self.lines[chosen])
 
 
-def as_keyword(name: str, value: Any) -> str:
+def as_keyword(name: str, value: object) -> str:
     is_list = name in ("missing", "valid", "skip", "columns")
     shown = "..." if value is ... else repr(value)
     return f"{name}=[{shown}]" if is_list else f"{name}={shown}"
@@ -45,25 +58,25 @@ class Request:
 
     path: Path
     time: Any = None
-    missing: Any = ()
+    missing: Marker | Iterable[Marker] = ()
     dayfirst: bool | None = None
     columns: Any = None
     by: str | None = None
-    valid: Any = ()
+    valid: Marker | Iterable[Marker] = ()
     order: str | None = None
     time_unit: str | None = None
     time_format: str | None = None
-    timezone: Any = None
+    timezone: str | tzinfo | None = None
     separator: str | None = None
     decimal: str | None = None
     encoding: str | None = None
     header: int | None = None
-    skip: Any = ()
+    skip: int | str | Iterable[int | str] = ()
     sheet: str | None = None
     sample_time: float | None = None
     optional: Sequence[str] = ()  # more `columns`, which the file need not have
     takes_by: bool = True  # whether this caller has the option `by`, so that advice may name it
-    spell: Callable[[str, Any], str] = as_keyword
+    spell: Callable[[str, object], str] = as_keyword
     place: str = "line"
     notes: list[str] = field(default_factory=list)
 
@@ -103,14 +116,14 @@ class Request:
         self.skips_untimed = "untimed" in items
         self.skipped = {checks.as_count("skip", item) for item in items if item != "untimed"}
 
-    def error(self, text: str, line: Any = None) -> ValueError:
+    def error(self, text: str, line: int | np.integer[Any] | None = None) -> ValueError:
         return ValueError(self.at(text, line))
 
     def note(self, text: str) -> None:
         """Record something that the file itself settles."""
         self.notes.append(text)
 
-    def warn(self, text: str, line: Any = None) -> None:
+    def warn(self, text: str, line: int | np.integer[Any] | None = None) -> None:
         """Say something that the user should check."""
         checks.warn(self.at(text, line))
 
@@ -120,11 +133,11 @@ class Request:
         name = str(self.path)
         return name if name.isprintable() else repr(name)
 
-    def at(self, text: str, line: Any) -> str:
+    def at(self, text: str, line: int | np.integer[Any] | None) -> str:
         """A message that begins with the file and any line."""
         return f"{self._name}{'' if line is None else f', {self.place} {line}'}: {text}"
 
-    def extra(self, module: str, extra: str) -> Any:
+    def extra(self, module: str, extra: str) -> ModuleType:
         """Import a module that only this kind of file needs."""
         try:
             return import_module(module)
@@ -167,10 +180,11 @@ class Request:
         parts = ([name] if matches(name, names) else name.split(",") for name in asked)
         return [self.find(name, names) for each in parts for name in each]
 
-    def lines(self, lines: Sequence[Any]) -> str:
+    def lines(self, lines: Sequence[int]) -> str:
         shown = ", ".join(str(line) for line in lines[:5])
         more = f" and {len(lines) - 5:,} more" if len(lines) > 5 else ""
-        return f"{self.place}{'s' * (len(lines) > 1)} {shown}{more}"
+        place = f"{self.place}s" if len(lines) > 1 else self.place
+        return f"{place} {shown}{more}"
 
 
 def matches(name: str, names: Sequence[str]) -> list[str]:
@@ -187,9 +201,10 @@ def _folded(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
-def _markers(name: str, given: Any) -> tuple[set[str], list[float]]:
+def _markers(name: str, given: Marker | Iterable[Marker]) -> tuple[set[str], list[float]]:
     """The words and the numbers among some markers. "-999" is the number, however it is spelled."""
-    words, values = set(), []
+    words = set()
+    values = []
     for item in checks.as_items(given):
         if isinstance(item, bool) or not isinstance(item, (str, numbers.Real)):
             raise TypeError(f"{name} takes words and numbers, got {checks.brief(item)}")
@@ -198,7 +213,8 @@ def _markers(name: str, given: Any) -> tuple[set[str], list[float]]:
         except ValueError:
             words.add(str(item).strip().casefold())
         else:
-            values += [] if math.isnan(value) else [value]
+            if not math.isnan(value):
+                values.append(value)
             if abs(value) <= 3.4028235e38 and not (value.is_integer() and abs(value) < 1e15):
                 values.append(float(np.float32(value)))  # as a file of float32 holds it
     return words, values

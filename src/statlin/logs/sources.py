@@ -1,5 +1,7 @@
 """Tells the kinds of file apart by their content, and opens text and Parquet files."""
 
+from __future__ import annotations
+
 import bz2
 import codecs
 import gzip
@@ -10,12 +12,16 @@ import zlib
 from collections.abc import Callable, Iterator
 from importlib import import_module
 from itertools import chain, islice
-from typing import IO, Any
+from types import ModuleType
+from typing import IO, TYPE_CHECKING
 
 import numpy as np
 
 from statlin.logs import body, layout, matlab, splitting, workbooks
-from statlin.logs.request import Request, Table
+from statlin.logs.request import RawTable, Request
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 BLOCK = 2**20
 MARKS = {
@@ -26,10 +32,10 @@ MARKS = {
 }
 CODE_PAGES = ["cp1250", "cp1251", "cp1253", "cp1254", "cp932", "gbk", "cp949", "cp950"]
 NOT_WESTERN = rb"[\x80-\xff]{3}|[\x81\x8d\x8f\x90\x9d]|[a-z][\xb3\xb9\x9f\xbf][a-z]|\x9c[\xe6cnl]"
-PACKINGS: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh91AY": bz2, b"\xfd7zXZ": lzma}
+PACKINGS: dict[bytes, ModuleType] = {b"\x1f\x8b": gzip, b"BZh91AY": bz2, b"\xfd7zXZ": lzma}
 
 
-def read_table(request: Request, progress: Callable[[float], None]) -> Table:
+def read_table(request: Request, progress: Callable[[float], None]) -> RawTable:
     with request.path.open("rb") as opened:
         file = opened if opened.seekable() else io.BytesIO(opened.read())
         size = file.seek(0, io.SEEK_END)
@@ -54,7 +60,7 @@ def read_table(request: Request, progress: Callable[[float], None]) -> Table:
             raise request.error(f"it cannot be unpacked: {error}") from None
 
 
-def _text(file: IO[bytes], request: Request, tick: Callable[[], None]) -> Table:
+def _text(file: IO[bytes], request: Request, tick: Callable[[], None]) -> RawTable:
     encoding = request.encoding or _encoding(file, request)
     file.seek(0)
     try:
@@ -108,7 +114,8 @@ def _encoding(file: IO[bytes], request: Request) -> str:
     for mark, name in MARKS.items():
         if start.startswith(mark):
             return name
-    even, odd = start[::2].count(0), start[1::2].count(0)
+    even = start[::2].count(0)
+    odd = start[1::2].count(0)
     if abs(even - odd) > len(start) / 4:
         return "utf-16-be" if even > odd else "utf-16-le"
     file.seek(0)
@@ -133,13 +140,13 @@ def _code_page(block: bytes, request: Request) -> str:
     return found
 
 
-def _is_whole(column: Any) -> bool:
+def _is_whole(column: pd.Series) -> bool:
     import pandas as pd
 
     return bool(pd.api.types.infer_dtype(column) == "integer")
 
 
-def _parquet(file: IO[bytes], request: Request) -> Table:
+def _parquet(file: IO[bytes], request: Request) -> RawTable:
     pyarrow = request.extra("pyarrow", "parquet")
     try:
         frame = (
@@ -152,7 +159,7 @@ def _parquet(file: IO[bytes], request: Request) -> Table:
     return _from_frame(frame.reset_index(drop=is_counted, allow_duplicates=True), True, request)
 
 
-def _from_frame(frame: Any, is_named: bool, request: Request) -> Table:
+def _from_frame(frame: pd.DataFrame, is_named: bool, request: Request) -> RawTable:
     import pandas as pd
 
     request.place = "row"
@@ -173,5 +180,5 @@ def _from_frame(frame: Any, is_named: bool, request: Request) -> Table:
             texts = column.astype(object).map(str, na_action="ignore")
             columns[name] = texts.to_numpy(object, na_value=np.nan)  # pd.NA cannot be compared
     lines = np.arange(1, len(frame) + 1)
-    table = Table(columns, lines, {}, is_named, request.decimal or ".")
+    table = RawTable(columns, lines, {}, is_named, request.decimal or ".")
     return table.rows(~np.isin(lines, list(request.skipped))) if request.skipped else table

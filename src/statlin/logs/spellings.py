@@ -62,7 +62,7 @@ class Date(NamedTuple):
     is_short: bool  # the year has two digits
 
 
-class Parts(NamedTuple):
+class StampForm(NamedTuple):
     date: Date | None
     has_clock: bool
 
@@ -71,15 +71,15 @@ def find_clock(cell: str) -> re.Match[str] | None:
     return CLOCK.search(cell) or _LOOSE_CLOCK.match(cell)
 
 
-def parts_of(cell: str) -> Parts | None:
+def form_of(cell: str) -> StampForm | None:
     """What a stamp holds, going by its form alone. None if it is no stamp."""
     clock = find_clock(cell)
     before, after = (cell[: clock.start(1)], cell[clock.end() :]) if clock else (cell, "")
     rest = f"{before} {split_zone(after)[1]}".strip()
     if clock and (not rest or DAYS.fullmatch(rest)):
-        return Parts(None, True)
+        return StampForm(None, True)
     date = as_date(rest)
-    return Parts(date, bool(clock)) if date else None
+    return StampForm(date, bool(clock)) if date else None
 
 
 def split_zone(text: str) -> tuple[int | str | None, str]:
@@ -184,14 +184,15 @@ def unit_in(name: str) -> str | None:
 
 def time_likeness(name: str, unit: str = "") -> int:
     """2 if a name says only that it is the time, 1 if it may be ("rise time"), else 0."""
-    words, patterns = _words(name), f"{_TIME_NAMES}|{_DATE_NAMES}"
+    words = _words(name)
+    patterns = f"{_TIME_NAMES}|{_DATE_NAMES}"
     units = "|".join(_UNIT_NAMES.values())
     is_time = [bool(re.fullmatch(patterns, word)) for word in words]
     rest = [w for w, yes in zip(words, is_time, strict=True) if not (yes or re.fullmatch(units, w))]
     if {"t", "ts"} & {*words}:  # also a temperature: T, T1, t (°C)
         if rest or re.search(r"\d", name) or (unit and not unit_in(unit)):
             return 0
-        return 2 * bool(name != "T" or unit)
+        return 2 if name != "T" or unit else 0
     if any(is_time):
         return 1 if rest else 2
     if words and not rest and len(words[0]) > 2 and words[0] != "min":

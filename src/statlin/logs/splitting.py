@@ -40,13 +40,15 @@ class Splitter(NamedTuple):
         return self._delimited(iter(lines), request)
 
     def _delimited(self, lines: Iterator[str], request: Request) -> Iterator[Row]:
-        separator, number = self.separator, 0
+        separator = self.separator
+        number = 0
 
         def continued(line: str) -> Iterator[str]:
             """The lines of one record, which a quoted line break prolongs."""
             nonlocal number
             yield line
-            start, full = number, max(line.count(separator), 1)
+            start = number
+            full = max(line.count(separator), 1)
             if COMMENT.match(line) or number in request.skipped:
                 return
             for more in lines:
@@ -154,7 +156,7 @@ def _merit(splitter: Splitter, lines: list[str], request: Request) -> float:
         width = max({width} | ({*map(len, last)} & {*map(len, wordy)}))
     usual = [row for row in last if len(row) == width and count_values(row)][-20:]
     if not usual:
-        return -1 + 0.1 * (width > 1)
+        return -0.9 if width > 1 else -1.0
     last = last[last.index(usual[0]) :][-20:]
     texts = [(cell, cells.kind(cell) == cells.WORD) for row in last for cell in row]
     digits = [(len(re.findall(r"\d", cell)), is_word) for cell, is_word in texts]
@@ -167,16 +169,22 @@ def _merit(splitter: Splitter, lines: list[str], request: Request) -> float:
         for row in rows[: rows.index(usual[0])][:300] + wordy
     )
     steady = sum(len(row) == width for row in last) / len(last)
-    merit = whole + 0.3 * is_named + 0.2 * steady - 0.5 * min(uncut / len(last), 1)
+    share_uncut = min(uncut / len(last), 1)
+    merit = whole + (0.3 if is_named else 0.0) + 0.2 * steady - 0.5 * share_uncut
     # Padding and one-column readings fit almost anything, so a true separator goes first.
-    merit -= 0.25 * (width == 1)
+    if width == 1:
+        merit -= 0.25
     if splitter.separator in (" ", NO_SEPARATOR):
-        merit -= 0.5 * min(uncut / len(last), 1)
-        merit -= 0.3 * (width == 1 and any(re.search(r"\w,\w", row[0]) for row in wordy))
-        merit -= 0.6 * (width > 1 and 2 * sum("\t" in line for line in lines) > len(rows))
-        merit -= any(re.fullmatch(r"[-+]?\d+( \d[\d.,]*)+", cell) for cell, _ in texts)
+        merit -= 0.5 * share_uncut
+        if width == 1 and any(re.search(r"\w,\w", row[0]) for row in wordy):
+            merit -= 0.3
+        if width > 1 and 2 * sum("\t" in line for line in lines) > len(rows):
+            merit -= 0.6
+        if any(re.fullmatch(r"[-+]?\d+( \d[\d.,]*)+", cell) for cell, _ in texts):
+            merit -= 1.0
         # Names and notes may have spaces in them, if wider gaps give as many names as values.
-        merit += 0.3 * (splitter.token is TOKENS[0] and is_named and width > 1 and whole > 0.6)
+        if splitter.token is TOKENS[0] and is_named and width > 1 and whole > 0.6:
+            merit += 0.3
     return merit
 
 

@@ -8,15 +8,19 @@ import numpy as np
 
 from statlin.logs import cells, counts, spellings
 from statlin.logs.namesakes import may_be_time, repeats, rising_share
-from statlin.logs.request import Request, Table
+from statlin.logs.request import Column, RawTable, Request
 from statlin.support import checks
 
-DATE, CLOCK, BOTH, SUFFIX, NUMBER = "date", "clock", "both", "suffix", "number"
+DATE = "date"
+CLOCK = "clock"
+BOTH = "both"
+SUFFIX = "suffix"
+NUMBER = "number"
 # How a spreadsheet or database ends a date.
 MIDNIGHT = re.compile(r"[ T](00:00(:00)?|12:00:00 AM)\s*$")
 
 
-def role(column: Any) -> str | None:
+def role(column: Column) -> str | None:
     """What most of a column holds, going by a sample."""
     import pandas as pd
 
@@ -35,7 +39,7 @@ def role(column: Any) -> str | None:
 
 
 def _role_of(cell: str) -> str | None:
-    if cells.kind(cell) == cells.STAMP and (parts := spellings.parts_of(cell)):
+    if cells.kind(cell) == cells.STAMP and (parts := spellings.form_of(cell)):
         return CLOCK if not parts.date else BOTH if parts.has_clock else DATE
     if re.fullmatch(r"[AP]M|[-+]\d\d:\d\d", cell) or (
         len(cell) > 2 and cell.lower() in spellings.ZONES
@@ -44,12 +48,13 @@ def _role_of(cell: str) -> str | None:
     return None
 
 
-def choose(table: Table, reserved: list[str], request: Request) -> list[str]:
+def choose(table: RawTable, reserved: list[str], request: Request) -> list[str]:
     """The names of the time's columns, which are none of the `reserved`."""
     if request.time is None:
         names, others = _detect(table, reserved, request)
     else:
-        names, others = request.find_all(request.time or (), list(table.columns)), []
+        names = request.find_all(request.time or (), list(table.columns))
+        others = []
     if names and request.sample_time:
         raise request.error(
             f"it has times of its own, in {checks.listed(names)}. To use "
@@ -62,7 +67,7 @@ def choose(table: Table, reserved: list[str], request: Request) -> list[str]:
     return names
 
 
-def _detect(table: Table, reserved: list[str], request: Request) -> tuple[list[str], list[str]]:
+def _detect(table: RawTable, reserved: list[str], request: Request) -> tuple[list[str], list[str]]:
     """The likeliest columns, and any others that could each be the time."""
     roles = {name: role(column) for name, column in table.columns.items() if name not in reserved}
     for name in roles:
@@ -80,14 +85,16 @@ def _detect(table: Table, reserved: list[str], request: Request) -> tuple[list[s
     return best, [names[0] for names in options if len(names) == 1 and names[0] not in best]
 
 
-def _flaws(columns: list[Any]) -> tuple[bool, bool]:
+def _flaws(columns: list[Column]) -> tuple[bool, bool]:
     """Mostly empty or never changing, like the date of a calibration."""
     import pandas as pd
 
     return any(pd.isna(c).mean() > 0.5 for c in columns), all(map(_is_constant, columns))
 
 
-def _options(table: Table, roles: dict[str, Any], seen: dict[str, Any]) -> Iterator[list[str]]:
+def _options(
+    table: RawTable, roles: dict[str, str | None], seen: dict[str, Column]
+) -> Iterator[list[str]]:
     """The sets of columns that could be the time, best first. `seen` has the numeric ones."""
     likeness = {name: spellings.time_likeness(name, table.units.get(name, "")) for name in roles}
     fields = fields_of(table, [n for n in roles if n in seen or months(table, n) is not None])
@@ -148,7 +155,7 @@ def _options(table: Table, roles: dict[str, Any], seen: dict[str, Any]) -> Itera
 
 
 def _unnamed(
-    table: Table, roles: dict[str, Any], seen: dict[str, Any], request: Request
+    table: RawTable, roles: dict[str, str | None], seen: dict[str, Column], request: Request
 ) -> list[str]:
     """With no name to go by, only a first column that runs one way may be the time."""
     import pandas as pd
@@ -179,7 +186,9 @@ def _unnamed(
     return []
 
 
-def _no_clock(table: Table, roles: dict[str, Any], seen: dict[str, Any], request: Request) -> str:
+def _no_clock(
+    table: RawTable, roles: dict[str, str | None], seen: dict[str, Column], request: Request
+) -> str:
     """What to do about a log with no clock, and which column may be one after all."""
     spell = request.spell
     text = (
@@ -205,7 +214,7 @@ def _no_clock(table: Table, roles: dict[str, Any], seen: dict[str, Any], request
     return text
 
 
-def _is_fraction(values: Any, table: Table, stamps: str) -> bool:
+def _is_fraction(values: Column, table: RawTable, stamps: str) -> bool:
     """Milliseconds within a second start again, and go with stamps that have none of their own."""
     is_whole = not re.search(r":\d\d[.,:]\d+[.,:]\d|:\d\d[.,]\d", str(table.columns[stamps][0]))
     return bool(
@@ -213,24 +222,25 @@ def _is_fraction(values: Any, table: Table, stamps: str) -> bool:
     )
 
 
-def _finite(column: Any) -> Any:
+def _finite(column: Column) -> Column:
     return column[np.isfinite(column)]
 
 
-def _is_calendar(values: Any) -> bool:
+def _is_calendar(values: Column) -> bool:
     return counts.epoch_unit(values) is not None or counts.compact(values) is not None
 
 
-def _is_constant(column: Any) -> bool:
+def _is_constant(column: Column) -> bool:
     return bool((column == column[0]).all())
 
 
-def _is_monotonic(values: Any) -> bool:
-    later, earlier = values[1:], values[:-1]
+def _is_monotonic(values: Column) -> bool:
+    later = values[1:]
+    earlier = values[:-1]
     return bool(values[0] != values[-1] and ((later >= earlier).all() or (later <= earlier).all()))
 
 
-def _is_packed_clock(name: str, seen: dict[str, Any], table: Table) -> bool:
+def _is_packed_clock(name: str, seen: dict[str, Column], table: RawTable) -> bool:
     """Such as 930 or 093000: it has no unit, and skips from 59 to the next hundred."""
     values = seen[name]
     if spellings.unit_in(f"{name} {table.units.get(name, '')}"):
@@ -238,7 +248,7 @@ def _is_packed_clock(name: str, seen: dict[str, Any], table: Table) -> bool:
     return counts.may_be_packed(values)
 
 
-def months(table: Table, name: str) -> Any:
+def months(table: RawTable, name: str) -> Any:
     """A column of months' names as numbers, or None."""
     column = table.columns[name]
     if column.dtype != object or spellings.field_of(name) != "month":
@@ -247,7 +257,7 @@ def months(table: Table, name: str) -> Any:
     return None if np.isnan(found).all() else np.array(found, dtype=float)
 
 
-def fields_of(table: Table, names: list[str]) -> dict[str, str]:
+def fields_of(table: RawTable, names: list[str]) -> dict[str, str]:
     """The column of each part of a date."""
     fields: dict[str, str] = {}
     for name in names:

@@ -1,17 +1,19 @@
 """Reads the time's columns as one, in its time zone."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
 
 from statlin.logs import cells, counts, dates, markers, numbers, spellings
 from statlin.logs.order import series_of
-from statlin.logs.request import SECONDS, Request, Table
+from statlin.logs.request import SECONDS, Column, Mask, Places, RawTable, Request, Stamps
 from statlin.logs.time_columns import CLOCK, MIDNIGHT, fields_of, months, role
 from statlin.support import checks
 
 
-def is_untimed(table: Table, names: list[str], request: Request) -> Any:
+def is_untimed(table: RawTable, names: list[str], request: Request) -> Mask:
     import pandas as pd
 
     found = np.zeros(len(table.lines), bool)
@@ -28,7 +30,7 @@ def is_untimed(table: Table, names: list[str], request: Request) -> Any:
     return found
 
 
-def read(table: Table, names: list[str], by: str | None, request: Request) -> Any:
+def read(table: RawTable, names: list[str], by: str | None, request: Request) -> Column | Stamps:
     """The time of every row: a DatetimeIndex, or an array of seconds."""
     series = series_of(table.columns[by]) if by else [np.arange(len(table.lines))]
     found = _combined(table, names, series, request)
@@ -49,8 +51,11 @@ def read(table: Table, names: list[str], by: str | None, request: Request) -> An
     return found if found.unit == "ns" and found.nanosecond.any() else found.as_unit("us")
 
 
-def _combined(table: Table, names: list[str], series: list[Any], request: Request) -> Any:
-    columns, lines = {name: table.columns[name] for name in names}, table.lines
+def _combined(
+    table: RawTable, names: list[str], series: list[Places], request: Request
+) -> Column | Stamps:
+    columns = {name: table.columns[name] for name in names}
+    lines = table.lines
     first = columns[names[0]]
     if len(names) == 1 and first.dtype.kind in "Mm":
         return first if first.dtype.kind == "M" else first.total_seconds().to_numpy()
@@ -98,18 +103,18 @@ def _combined(table: Table, names: list[str], series: list[Any], request: Reques
     return found
 
 
-def _as_duration(seconds: Any) -> Any:
+def _as_duration(seconds: Column) -> Any:
     return np.rint(seconds * 1e6).astype(np.int64).astype("m8[us]")
 
 
-def _joined(columns: list[Any]) -> Any:
+def _joined(columns: list[Column]) -> Column:
     texts = [numbers.as_text(np.asarray(column, dtype=object)) for column in columns]
     if len(texts) == 1:
         return texts[0]
     return np.array([" ".join(parts) for parts in zip(*texts, strict=True)], dtype=object)
 
 
-def _in_zone(stamps: Any, lines: Any, series: list[Any], request: Request) -> Any:
+def _in_zone(stamps: Stamps, lines: Places, series: list[Places], request: Request) -> Stamps:
     """Local times in the zone asked for. The order of the rows tells apart a repeated hour."""
     try:
         stamps[:0].tz_localize(None).tz_localize(request.timezone)
@@ -126,7 +131,9 @@ def _in_zone(stamps: Any, lines: Any, series: list[Any], request: Request) -> An
     if summer.hasnans:
         k = int(np.argmax(summer.isna()))
         raise request.error(f"clocks in {request.timezone} skip the time {stamps[k]}", lines[k])
-    is_late, is_twice, ticks = np.zeros(len(stamps), bool), summer != winter, stamps.asi8
+    is_late = np.zeros(len(stamps), bool)
+    is_twice = summer != winter
+    ticks = stamps.asi8
     runs = []
     for rows in series if is_twice.any() else ():
         rows = rows[::-1] if ticks[rows[0]] > ticks[rows[-1]] else rows

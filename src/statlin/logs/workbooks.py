@@ -1,5 +1,7 @@
 """Reads a sheet of an .xlsx workbook as rows of text."""
 
+from __future__ import annotations
+
 import datetime
 import re
 import warnings
@@ -8,17 +10,20 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import lru_cache
 from itertools import islice
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING
 
 import numpy as np
 
 from statlin.logs import body, counts, splitting
-from statlin.logs.request import Request, Table
+from statlin.logs.request import RawTable, Request
+
+if TYPE_CHECKING:
+    from openpyxl.worksheet.worksheet import Worksheet
 
 LAST_DAY = 2_958_465  # 31 December 9999; a larger number is no date, whatever its format
 
 
-def read(file: IO[bytes], request: Request) -> Table:
+def read(file: IO[bytes], request: Request) -> RawTable:
     openpyxl = request.extra("openpyxl", "excel")
     request.place = "row"
     with _opening(request):
@@ -55,7 +60,7 @@ def _opening(request: Request) -> Iterator[None]:
             ) from None
 
 
-def _rows(sheet: Any, request: Request, most: int | None = None) -> list[list[str]]:
+def _rows(sheet: Worksheet, request: Request, most: int | None = None) -> list[list[str]]:
     """Times are spelled last, since it takes their whole column to tell digits from rounding."""
     sheet.reset_dimensions()  # the stated size is often wrong, and would cut rows off
     rows: list[list[str]] = []
@@ -85,7 +90,7 @@ def _kind_of_time(number_format: str) -> str | None:
     return "duration" if is_timedelta_format(number_format) else "moment"
 
 
-def _moment(span: datetime.timedelta, sheet: Any) -> object:
+def _moment(span: datetime.timedelta, sheet: Worksheet) -> object:
     """A date and time, or on day 0 a time of day."""
     from openpyxl.utils.datetime import from_excel
 

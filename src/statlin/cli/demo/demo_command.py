@@ -1,8 +1,10 @@
 """`statlin demo`: learn a pendulum's friction while tracking it."""
 
+from __future__ import annotations
+
 import argparse
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,10 +13,15 @@ from statlin.cli import common
 from statlin.support import destinations
 from statlin.support.progress import progress_bar
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from statlin.cli.demo.pendulum import Swing
+
 SHOWN = 160  # the last steps, for the track
 
 
-def register(commands: Any) -> None:
+def register(commands: common.Commands) -> None:
     summary = "simulate a pendulum, and learn its friction while tracking it"
     parser = commands.add_parser("demo", help=summary, description=summary.capitalize() + ".")
     parser.add_argument("--seed", type=common.at_least(0), default=0, metavar="N", help="default 0")
@@ -33,7 +40,8 @@ def run(options: argparse.Namespace) -> None:
 
     common.check_outputs([], figure=options.plot)
     with progress_bar("Filtering") as show:
-        record, joint = pendulum.simulate(options.seed), pendulum.joint_model(options.seed)
+        record = pendulum.simulate(options.seed)
+        joint = pendulum.joint_model(options.seed)
         without = pendulum.best_without_network(record)
         show(0.5)
         learned = sl.DualFilter(joint).filter(record.y, u=record.u)
@@ -56,14 +64,17 @@ def run(options: argparse.Namespace) -> None:
     common.report(common.as_text(lines), options.plot)
 
 
-def _figure(record: Any, learned: sl.Result, without: sl.Result, curve: Any) -> Any:
+def _figure(record: Swing, learned: sl.Result, without: sl.Result, curve: sl.Gaussian) -> Figure:
     from statlin.cli.demo import pendulum
     from statlin.display.plots import band
 
     figure = common.new_figure(11, 4.6)
     panels = figure.subplot_mosaic([["track", "curve"], ["error", "curve"]], width_ratios=[1.25, 1])
-    track, error, friction = panels["track"], panels["error"], panels["curve"]
-    t, truth = learned.t[-SHOWN:], record.truth[-SHOWN:, 1]
+    track = panels["track"]
+    error = panels["error"]
+    friction = panels["curve"]
+    t = learned.t[-SHOWN:]
+    truth = record.truth[-SHOWN:, 1]
     track.plot(t, learned.mean[-SHOWN:, 1], color="C0", lw=2, label="with the network")
     track.plot(t, truth, "k--", lw=1, label="truth")
     track.set(ylabel="rate (rad/s)", title="Tracking the rate from the angle alone")

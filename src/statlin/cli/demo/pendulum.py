@@ -14,7 +14,11 @@ import sympy
 import statlin as sl
 from statlin.support.checks import Array
 
-DT, STEPS, GRAVITY, TORQUE_NOISE, SENSOR_NOISE = 0.05, 4000, 9.81, 0.1, 0.02
+DT = 0.05
+STEPS = 4000
+GRAVITY = 9.81
+TORQUE_NOISE = 0.1
+SENSOR_NOISE = 0.02
 FREQUENCIES = np.array([0.11, 0.23, 0.37, 0.53, 0.79])  # Hz, of the driving torque
 SCORED = slice(STEPS // 2, None)  # the first half is for learning
 
@@ -22,7 +26,7 @@ angle, rate, torque, friction = sympy.symbols("angle rate torque friction")
 TRUE_FRICTION = sympy.tanh(rate / 0.3) + 0.2 * rate + 0.1 * rate * sympy.Abs(rate)
 
 
-class Record(NamedTuple):
+class Swing(NamedTuple):
     u: Array
     y: Array
     truth: Array
@@ -32,22 +36,25 @@ def true_friction(speed: Any, dry: float = 1.0) -> Any:
     return dry * np.tanh(speed / 0.3) + 0.2 * speed + 0.1 * speed * np.abs(speed)
 
 
-def simulate(seed: int, doubles_at: int = STEPS) -> Record:
+def simulate(seed: int, doubles_at: int = STEPS) -> Swing:
     """A plain loop, so that the truth owes nothing to the filters that are scored against it.
 
     From the step `doubles_at` on, the dry friction is twice as strong.
     """
     rng = np.random.default_rng(seed)
     phases = rng.uniform(0, 2 * np.pi, len(FREQUENCIES))
-    disturbance, error = rng.normal(0, TORQUE_NOISE, STEPS), rng.normal(0, SENSOR_NOISE, STEPS)
+    disturbance = rng.normal(0, TORQUE_NOISE, STEPS)
+    error = rng.normal(0, SENSOR_NOISE, STEPS)
     u = 1.5 * np.sin(2 * np.pi * np.outer(DT * np.arange(STEPS), FREQUENCIES) + phases).sum(axis=1)
-    truth, q, speed = np.zeros((STEPS, 2)), 0.0, 0.0
+    truth = np.zeros((STEPS, 2))
+    q = 0.0
+    speed = 0.0
     for k in range(STEPS):
         truth[k] = q, speed
         drag = true_friction(speed, 1 + (k >= doubles_at))
         speed += DT * (u[k] - GRAVITY * math.sin(q) - drag + disturbance[k])
         q += DT * speed
-    return Record(u, truth[:, 0] + error, truth)
+    return Swing(u, truth[:, 0] + error, truth)
 
 
 def model(drag: Any = friction, noise: Any = TORQUE_NOISE, **params: float) -> sl.StateSpace:
@@ -72,7 +79,7 @@ def joint_model(seed: int, drift: float = 0) -> Any:
     return sl.augment(model(), {friction: unknown}, drift=drift)
 
 
-def best_without_network(record: Record) -> sl.Result:
+def best_without_network(record: Swing) -> sl.Result:
     """Viscous friction and process noise picked against the truth: no user could do better."""
     viscous, spread = sympy.symbols("viscous spread")
     family = model(viscous * rate, spread, viscous=0.0, spread=0.0)
@@ -84,7 +91,7 @@ def best_without_network(record: Record) -> sl.Result:
     return min(runs, key=lambda run: scores(run, record)[0])
 
 
-def scores(run: sl.Result, record: Record, rows: slice = SCORED) -> tuple[float, float]:
+def scores(run: sl.Result, record: Swing, rows: slice = SCORED) -> tuple[float, float]:
     """The rate's RMSE in rad/s, and the NEES, which is 2 for an honest filter."""
     error = (run.mean - record.truth)[rows]
     whitened = np.linalg.solve(run.cov[rows], error[..., None])[..., 0]

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from statlin.cli.reading import Log, as_flag
+from statlin.cli.reading import LogFile, as_flag
+from statlin.logs.request import Mask, Places
 from statlin.support.checks import Array
 
 DEGREES = re.compile(r"[°º](?!\s*[cfk]\b)|\bdeg(?:t|s|rees?)?\b(?!\s*(?:[cfk]|celsius)\b)")
@@ -24,7 +25,7 @@ class Circle(NamedTuple):
     low: float
     turn: float
 
-    def holds(self, values: Array) -> Any:
+    def holds(self, values: Array) -> Mask:
         return np.abs(values - self.low - self.turn / 2) <= 0.51 * self.turn
 
     def wrapped(self, values: Array) -> Array:
@@ -46,7 +47,8 @@ class Circle(NamedTuple):
         rows = np.flatnonzero(self.holds(values))
         if len(rows) < 2:
             return values
-        y, gaps = values[rows], np.diff(t[rows])
+        y = values[rows]
+        gaps = np.diff(t[rows])
         slopes = np.divide(self.shortest(np.diff(y)), gaps, out=np.zeros_like(gaps), where=gaps > 0)
         # Only a steady spin is carried over a gap. Otherwise the angle takes the shorter way.
         slope = usual(slopes, 2 * NEIGHBOURS + 1)
@@ -58,7 +60,7 @@ class Circle(NamedTuple):
         return np.asarray(values + self.turn * turns)
 
 
-def find(log: Log, name: str, series: list[Any], is_told: bool) -> Circle | None:
+def find(log: LogFile, name: str, series: list[Places], is_told: bool) -> Circle | None:
     """The scale on which a column wraps, if it is an angle. If only its values say so, warn."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|[_\d]", " ", name)
     words = f"{words} {log.frame.attrs['units'].get(name, '')}".lower()
@@ -68,7 +70,8 @@ def find(log: Log, name: str, series: list[Any], is_told: bool) -> Circle | None
     if not (circle := _scale(seen, stated or [math.tau, 360.0])):
         return None
     steps = np.concatenate([np.diff(values[rows][circle.holds(values[rows])]) for rows in series])
-    is_wrap, sizes = np.abs(steps) > circle.turn / 2, np.abs(circle.shortest(steps))
+    is_wrap = np.abs(steps) > circle.turn / 2
+    sizes = np.abs(circle.shortest(steps))
     if not is_wrap.any():
         return None
     is_full = np.ptp(seen[circle.holds(seen)]) > 0.8 * circle.turn

@@ -1,26 +1,32 @@
 """`statlin smooth`: estimates, rates and their uncertainty for the columns of a log."""
 
+from __future__ import annotations
+
 import argparse
 import json
 import math
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from statlin.cli import common, reading, writing
-from statlin.cli.reading import Log
+from statlin.cli.reading import LogFile
 from statlin.cli.smooth import angles
 from statlin.cli.smooth.trend import signal
 from statlin.cli.smooth.trend.noise_fit import MODELS
 from statlin.cli.smooth.trend.spikes import SIGMAS
+from statlin.display.alignment import aligned
 from statlin.logs.layout import distinct
 from statlin.logs.order import series_of
+from statlin.logs.request import Mask, Places
 from statlin.models.ready import SUFFIXES
 from statlin.support import checks, destinations
 from statlin.support.checks import Array
-from statlin.support.printable import visible
 from statlin.support.progress import progress_bar
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 DESCRIPTION = """\
 Smooth the numeric columns of a log: text, .xlsx, .mat or Parquet. The noise of each
@@ -39,12 +45,12 @@ class Smoothed(NamedTuple):
 
     mean: Array
     std: Array
-    is_outlier: Any
+    is_outlier: Mask
     fits: list[dict[str, Any]]
     circle: angles.Circle | None
 
 
-def register(commands: Any) -> None:
+def register(commands: common.Commands) -> None:
     parser = commands.add_parser(
         "smooth",
         help="smooth the columns of a log, with rates and standard deviations",
@@ -100,7 +106,8 @@ def run(options: argparse.Namespace) -> None:
     series = series_of(ids) if by else [np.arange(len(log.frame))]
     labels = [None if ids is None else ids[rows[0]] for rows in series]
     told = log.request.find_all(options.angles, names)
-    seconds, found = log.seconds, {}
+    seconds = log.seconds
+    found = {}
     _check_order(log, seconds, series)
     if not by:
         _check_one_series(log, seconds)
@@ -112,7 +119,9 @@ def run(options: argparse.Namespace) -> None:
             found[name] = column = Smoothed(mean, std, np.empty(len(values), bool), [], circle)
             for j, (label, rows) in enumerate(zip(labels, series, strict=True)):
                 one = _smooth(seconds[rows], values[rows], options.model, circle)
-                mean[rows], std[rows], column.is_outlier[rows] = one.mean, one.std, one.is_outlier
+                mean[rows] = one.mean
+                std[rows] = one.std
+                column.is_outlier[rows] = one.is_outlier
                 column.fits.append({"column": name, "series": label} | _facts(one, values[rows]))
                 show((k + (j + 1) / len(series)) / len(names))
     if options.plot:
@@ -134,7 +143,7 @@ def _smooth(t: Array, values: Array, model: str, circle: angles.Circle | None) -
     return one
 
 
-def _chosen(log: Log, by: str | None, is_asked: bool) -> list[str]:
+def _chosen(log: LogFile, by: str | None, is_asked: bool) -> list[str]:
     names = [name for name in log.frame.columns if name != by]
     if is_asked:
         for name in names:
@@ -149,7 +158,7 @@ def _chosen(log: Log, by: str | None, is_asked: bool) -> list[str]:
     return names
 
 
-def _check_order(log: Log, seconds: Array, series: list[Any]) -> None:
+def _check_order(log: LogFile, seconds: Array, series: list[Places]) -> None:
     for rows in series:
         if len(back := np.flatnonzero(np.diff(seconds[rows]) < 0)):
             raise log.request.error(
@@ -158,11 +167,12 @@ def _check_order(log: Log, seconds: Array, series: list[Any]) -> None:
             )
 
 
-def _check_one_series(log: Log, seconds: Array) -> None:
+def _check_one_series(log: LogFile, seconds: Array) -> None:
     """Warn if something like an id tells apart rows that share a time, or that take turns."""
     import pandas as pd
 
-    first, is_shared = log.frame.iloc[:10_000], np.mean(np.diff(seconds, prepend=-1) == 0) >= 0.25
+    first = log.frame.iloc[:10_000]
+    is_shared = np.mean(np.diff(seconds, prepend=-1) == 0) >= 0.25
     for name, column in first.items():
         if column.hasnans or not 1 < column.nunique() < len(column) / 4:
             continue
@@ -176,7 +186,7 @@ def _check_one_series(log: Log, seconds: Array) -> None:
             return
 
 
-def _take_turns(frame: Any, name: Any) -> bool:
+def _take_turns(frame: pd.DataFrame, name: str) -> bool:
     """Whether values are far closer to the last with the same label than to the row before."""
     if frame[name].dtype.kind == "f" or (frame[name] != frame[name].shift()).mean() < 0.25:
         return False
@@ -219,19 +229,22 @@ def _model_of(one: signal.Trend) -> str | None:
     return ("random_walk", "constant_velocity", "constant_acceleration")[driven[0]]
 
 
-def _write(path: Path, log: Log, by: str | None, found: dict[str, Smoothed]) -> None:
+def _write(path: Path, log: LogFile, by: str | None, found: dict[str, Smoothed]) -> None:
     index = log.frame.index if log.is_timed else log.frame.index.astype(int)
     columns = {index.name: index} | ({by: log.frame[by]} if by else {})
-    digits, taken = {}, [*columns, *found]
+    digits = {}
+    taken = [*columns, *found]
 
-    def add(name: str, suffix: str, values: Any, places: int) -> None:
+    def add(name: str, suffix: str, values: Array | Mask, places: int) -> None:
         """The log's own names stay, so that a column called x_rate is not taken for x's rate."""
         title = distinct([*taken, name + suffix])[-1] if name + suffix in taken else name + suffix
         title = title if suffix else name
         if title != name + suffix:
             log.request.note(f"{name + suffix!r} is taken, so that output is called {title!r}")
-        taken.extend([title] if suffix else [])
-        columns[title], digits[title] = values, places
+        if suffix:
+            taken.append(title)
+        columns[title] = values
+        digits[title] = places
 
     for name, column in found.items():
         for suffix, mean, std in zip(SUFFIXES, column.mean.T, column.std.T, strict=False):
@@ -243,9 +256,10 @@ def _write(path: Path, log: Log, by: str | None, found: dict[str, Smoothed]) -> 
 
 
 def _report(
-    log: Log, by: str | None, found: dict[str, Smoothed], options: argparse.Namespace
+    log: LogFile, by: str | None, found: dict[str, Smoothed], options: argparse.Namespace
 ) -> dict[str, Any]:
-    index, seconds = log.frame.index, log.seconds
+    index = log.frame.index
+    seconds = log.seconds
     start, end = (
         t.isoformat() if index.dtype.kind == "M" else float(t) for t in (index.min(), index.max())
     )
@@ -274,13 +288,14 @@ def _in_words(report: dict[str, Any], options: argparse.Namespace) -> str:
     lines += [f"  {note}" for note in report["notes"]]
     if report["text_columns"]:
         lines.append(f"  not numbers, so not smoothed: {checks.listed(report['text_columns'])}")
-    rates = f" Rates are per {'second' if report['time'] else 'row'}."
+    rates = ""
+    if len(MODELS[report["model"]]) > 1:
+        rates = f" Rates are per {'second' if report['time'] else 'row'}."
     each = "column" + (f" of each {report['by']!r}" if report["by"] else "")
     lines += [
         "",
         f"Smoothed each {each} with its noise fitted by maximum likelihood.",
-        f"Spikes beyond {SIGMAS:g} standard deviations are outliers, and were left out."
-        + rates * (len(MODELS[report["model"]]) > 1),
+        f"Spikes beyond {SIGMAS:g} standard deviations are outliers, and were left out.{rates}",
         "",
     ]
     table: list[tuple[str, ...]] = [
@@ -293,18 +308,9 @@ def _in_words(report: dict[str, Any], options: argparse.Namespace) -> str:
         ]
         name = fit["column"] + (f" [{fit['series'] or ''}]" if report["by"] else "")
         counts = f"{fit['values']:,}", f"{fit['outliers']:,}"
-        table.append(
-            (
-                visible(name),
-                *counts,
-                *figures,
-                "; ".join(filter(None, (fit["model"], fit["remark"]))),
-            )
-        )
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for name, *figures, remark in table:
-        aligned = (figure.rjust(width) for figure, width in zip(figures, widths[1:], strict=False))
-        lines.append("  ".join([name.ljust(widths[0]), *aligned, remark]).rstrip())
+        remark = "; ".join(filter(None, (fit["model"], fit["remark"])))
+        table.append((name, *counts, *figures, remark))
+    lines += aligned(table, on_left=(0, len(table[0]) - 1))
     if len(report["fits"]) > SHOWN:
         lines.append(f"and {len(report['fits']) - SHOWN:,} more, which --json lists")
     lines.append("")

@@ -1,16 +1,23 @@
 """Datetimes, and the labels of a result's rows. pandas is imported only if a file has some."""
 
+from __future__ import annotations
+
 import datetime
 import zoneinfo
+from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from statlin.files import limits
-from statlin.files.objects import Fields, register, shaped, spend
+from statlin.files.objects import Fields, Loaded, register, shaped, spend
 from statlin.support import checks
 from statlin.support.labels import is_pandas
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 UNITS = ("s", "ms", "us", "ns")
 # Of an index that is held as plain values. A name from a file never reaches pandas unchecked.
@@ -18,43 +25,46 @@ NUMBERS = [f"{stem}{bits}" for stem in ("Int", "UInt") for bits in (8, 16, 32, 6
 DTYPES = ("object", "str", "string", "boolean", "Float32", "Float64", *NUMBERS)
 
 
-def as_origin(value: Any) -> Any:
+def as_origin(value: Loaded) -> Any:
     if value is not None and type(value) is not int and not is_pandas(value, "Timestamp"):
         raise ValueError(f"origin must be a datetime or a whole number, got {checks.brief(value)}")
     return value
 
 
-def as_index(labels: Any) -> Any:
+def as_index(labels: Iterable[object]) -> pd.Index:
     import pandas as pd
 
     return labels if isinstance(labels, pd.Index) else pd.Index(labels)
 
 
-def _write_zone(zone: Any) -> str | float | None:
+def _write_zone(zone: datetime.tzinfo | None) -> str | float | None:
     """An IANA name, or seconds east of UTC."""
     if zone is None:
         return None
     path = getattr(zone, "_filename", "")  # all that dateutil keeps of a zone's name
     name = getattr(zone, "key", None) or getattr(zone, "zone", None)
-    if name := name or path.rpartition("zoneinfo/")[2]:
+    name = name or path.rpartition("zoneinfo/")[2]
+    if name:
         return str(name)
     if (offset := zone.utcoffset(None)) is None:
         raise TypeError(f"cannot save the time zone {zone!r}; convert the times to a named one")
     return float(offset.total_seconds())
 
 
-def _read_zone(zone: Any) -> datetime.tzinfo | str:
+def _read_zone(zone: Loaded) -> datetime.tzinfo | str:
     """A checked name lets pandas use its own kind of zone, which was pytz's before version 3."""
     if isinstance(zone, str):
         return zoneinfo.ZoneInfo(zone).key
     return datetime.timezone(datetime.timedelta(seconds=zone))
 
 
-def _ticks(ticks: Any, kind: str, unit: str) -> Any:
-    return shaped("ticks", ticks, None, dtype=np.int64).view(f"{kind}8[{UNITS[UNITS.index(unit)]}]")
+def _ticks(ticks: Loaded, kind: str, unit: str) -> Any:
+    if unit not in UNITS:
+        raise ValueError(f"unit must be one of {checks.listed(UNITS)}, got {checks.brief(unit)}")
+    return shaped("ticks", ticks, None, dtype=np.int64).view(f"{kind}8[{unit}]")
 
 
-def _stamps(ticks: Any, unit: str, zone: Any) -> Any:
+def _stamps(ticks: Loaded, unit: str, zone: Loaded) -> pd.DatetimeIndex:
     import pandas as pd
 
     stamps = pd.DatetimeIndex(_ticks(ticks, "M", unit))
@@ -68,11 +78,11 @@ def _write_stamp(moment: datetime.datetime) -> Fields:
     return {"ticks": stamp.asm8.view("i8"), "unit": stamp.unit, "zone": _write_zone(stamp.tz)}
 
 
-def _read_stamp(ticks: int, unit: str, zone: Any) -> Any:
+def _read_stamp(ticks: int, unit: str, zone: Loaded) -> pd.Timestamp:
     return _stamps(np.array([ticks], dtype=np.int64), unit, zone)[0]
 
 
-def write_labels(labels: Any) -> Any:
+def write_labels(labels: Iterable[object]) -> NDArray[np.str_] | list[object]:
     """Python objects: an array if they are all text, so that the header stays short."""
     items = list(labels)
     if all(isinstance(item, str) and not item.endswith("\0") for item in items):
@@ -80,16 +90,16 @@ def write_labels(labels: Any) -> Any:
     return [None if type(item).__name__ in ("NAType", "NaTType") else item for item in items]
 
 
-def read_labels(labels: Any) -> Any:
+def read_labels(labels: Loaded) -> NDArray[np.object_]:
     items = labels.tolist() if isinstance(labels, np.ndarray) else map(_as_label, labels)
     return np.fromiter(items, dtype=object)
 
 
-def _as_label(value: Any) -> Any:
+def _as_label(value: Loaded) -> object:
     return tuple(map(_as_label, value)) if isinstance(value, list) else value
 
 
-def _write_index(index: Any) -> Fields:
+def _write_index(index: pd.Index) -> Fields:
     import pandas as pd
 
     fields: Fields
@@ -125,22 +135,24 @@ def _write_index(index: Any) -> Fields:
 
 def _read_index(
     type: str,
-    values: Any,
-    names: list[Any],
+    values: Loaded,
+    names: list[Loaded],
     unit: str = "ns",
-    zone: Any = None,
+    zone: Loaded = None,
     freq: str | None = None,
     dtype: str = "object",
-) -> Any:
+) -> pd.Index:
     import pandas as pd
 
-    def parts(*pair: Any) -> list[Any]:
+    def parts(*pair: Loaded) -> list[Loaded]:
         """A range declares its length for free, so it must not be expanded unchecked."""
         for part in pair:
             if isinstance(part, pd.RangeIndex):
                 spend("the length of the ranges inside its indexes", len(part), limits.RANGES)
         return list(pair)
 
+    if dtype not in DTYPES:
+        raise ValueError(f"an index cannot have the dtype {checks.brief(dtype)}")
     makers = {
         "levels": lambda: pd.MultiIndex.from_arrays(parts(*values)),
         "range": lambda: pd.RangeIndex(*values),
@@ -153,7 +165,7 @@ def _read_index(
         "datetimes": lambda: _stamps(values, unit, zone),
         "numbers": lambda: pd.Index(values),
         "dates": lambda: pd.Index(values.view("M8[D]").astype(object)),
-        "labels": lambda: pd.Index(read_labels(values), dtype=DTYPES[DTYPES.index(dtype)]),
+        "labels": lambda: pd.Index(read_labels(values), dtype=dtype),
     }
     index = makers[type]()
     if freq and type != "periods":

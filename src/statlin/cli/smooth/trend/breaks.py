@@ -6,17 +6,27 @@ One noise level must otherwise explain these and the calm rows alike, and suits 
 import numpy as np
 
 from statlin.cli.smooth.trend import noise_fit
-from statlin.cli.smooth.trend.noise_fit import CURVING, UNBROKEN, Breaks, Chain, Fit, Mask, Rows
+from statlin.cli.smooth.trend.noise_fit import (
+    CURVING,
+    UNBROKEN,
+    Breaks,
+    Chain,
+    Mask,
+    NoiseFit,
+    Rows,
+)
 from statlin.support.checks import Array
 
 OBVIOUS = 5.0  # standard deviations of the neighbouring changes
-BREAK, TURN = 25.0, 9.0  # chi-squared: of a break, and of a change of rate in it
+BREAK = 25.0  # chi-squared of a break
+TURN = 9.0  # chi-squared of a change of rate in a break
 ROUNDS = 4  # of fitting the noise and judging every step
 FEWEST = 12  # values, under which there is no telling what is usual
 BLOCK = 100_000  # steps judged at once, which bounds the memory
 MARGIN = 2_000  # steps on each side of a block that its filters settle on
 SHORTEST = 30  # values in a regime
-CHANGE, RATIO = 20.0, 1.5  # a new regime's gain in log-likelihood, and its ratio of variances
+CHANGE = 20.0  # the least that a new regime must gain in log-likelihood
+RATIO = 1.5  # the least ratio of a new regime's variance to the old one's, either way
 
 
 def resolution(y: Array) -> float:
@@ -34,7 +44,8 @@ def obvious(t: Array, y: Array) -> Breaks:
 
     if len(y) < FEWEST:
         return UNBROKEN
-    steps, rises = np.diff(t), np.diff(y)
+    steps = np.diff(t)
+    rises = np.diff(y)
     slopes = np.divide(rises, steps, out=np.zeros_like(rises), where=steps > 0)
     off = np.abs(rises - median_filter(slopes, 11, mode="mirror") * steps)
     nearby = median_filter(off, min(41, len(off)), mode="mirror")
@@ -45,7 +56,7 @@ def obvious(t: Array, y: Array) -> Breaks:
     return Breaks(t[at], t[at + 1], off[at], np.zeros(len(at)))
 
 
-def find(t: Array, y: Array, part: Rows) -> tuple[Breaks, Fit]:
+def find(t: Array, y: Array, part: Rows) -> tuple[Breaks, NoiseFit]:
     """The steps at which a smooth curve from before and one from after do not meet.
 
     With them comes the curves' noise, fitted on the rows in `part` with those steps left free.
@@ -66,13 +77,14 @@ def find(t: Array, y: Array, part: Rows) -> tuple[Breaks, Fit]:
     return breaks, fit
 
 
-def _judged(t: Array, y: Array, fit: Fit, was_free: Mask, rounding: float) -> Breaks:
+def _judged(t: Array, y: Array, fit: NoiseFit, was_free: Mask, rounding: float) -> Breaks:
     from scipy.ndimage import maximum_filter1d
 
     unit = noise_fit.usual_step(t)
     blocks = []
     for start in range(0, len(was_free), BLOCK):
-        first, last = max(start - MARGIN, 0), start + BLOCK + MARGIN
+        first = max(start - MARGIN, 0)
+        last = start + BLOCK + MARGIN
         rows = slice(first, last + 1)
         found = _mismatches(t[rows], y[rows], fit, unit, was_free[first:last], rounding)
         blocks.append(found[:, start - first :][:, :BLOCK])
@@ -87,13 +99,16 @@ def _judged(t: Array, y: Array, fit: Fit, was_free: Mask, rounding: float) -> Br
     return Breaks(t[at], t[at + 1], np.hypot(level[at], fit.noise), turns)
 
 
-def _mismatches(t: Array, y: Array, fit: Fit, unit: float, is_free: Mask, rounding: float) -> Array:
+def _mismatches(
+    t: Array, y: Array, fit: NoiseFit, unit: float, is_free: Mask, rounding: float
+) -> Array:
     """For each step, how the rows after it differ from what the rows before it predict.
 
     The answer's rows are the difference in level and in rate, the chi-squared of both together,
     and that of the rate.
     """
-    chain, mirrored = Chain(t, fit, unit), Chain(-t[::-1], fit, unit)
+    chain = Chain(t, fit, unit)
+    mirrored = Chain(-t[::-1], fit, unit)
     added = np.where(is_free, chain.free, 0.0)
     closed = noise_fit.closed_up(y, is_free)
     before = chain.filter(added, chain.free).filter(closed)
@@ -106,7 +121,8 @@ def _mismatches(t: Array, y: Array, fit: Fit, unit: float, is_free: Mask, roundi
     local = np.maximum(_recent(before.nis)[:-1], _recent(after.nis)[-2::-1])
     cov *= np.maximum(local / 2, fit.noise**2)[:, None, None]
     cov += max(rounding, 1e-18) * np.eye(2)
-    level, rate = gap[:, 0] + np.diff(y - closed), gap[:, 1]
+    level = gap[:, 0] + np.diff(y - closed)
+    rate = gap[:, 1]
     of_rate = rate**2 / cov[:, 1, 1]
     lever = cov[:, 0, 1] / cov[:, 1, 1]
     left = np.maximum(cov[:, 0, 0] - lever * cov[:, 0, 1], 1e-14 * cov[:, 0, 0])
@@ -120,7 +136,7 @@ def _recent(nis: Array) -> Array:
     return np.asarray(median_filter(nis, 9, origin=4, mode="mirror") / 0.455)
 
 
-def change_of_regime(y: Array, nis: Array, fit: Fit, step: float) -> int | None:
+def change_of_regime(y: Array, nis: Array, fit: NoiseFit, step: float) -> int | None:
     """The row from which the fit's innovations are clearly larger or smaller, if there is one."""
     n = len(y)
     if n < 2 * SHORTEST:
@@ -130,7 +146,8 @@ def change_of_regime(y: Array, nis: Array, fit: Fit, step: float) -> int | None:
     rounding = resolution(y) ** 2 / 12 / (1 + fit.roughness(step))
     sums = np.cumsum(np.clip((nis + rounding) / variance, 1e-6, BREAK))
     cuts = np.arange(SHORTEST, n - SHORTEST + 1)
-    early, late = sums[cuts - 1] / cuts, (sums[-1] - sums[cuts - 1]) / (n - cuts)
+    early = sums[cuts - 1] / cuts
+    late = (sums[-1] - sums[cuts - 1]) / (n - cuts)
     gain = (n * np.log(sums[-1] / n) - cuts * np.log(early) - (n - cuts) * np.log(late)) / 2
     gain[np.abs(np.log(early / late)) < np.log(RATIO)] = 0
     return int(cuts[gain.argmax()]) if gain.max() > CHANGE else None

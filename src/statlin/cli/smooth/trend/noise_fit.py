@@ -30,12 +30,13 @@ MODELS: dict[str, Shape] = {
     "constant_acceleration": (0.0, 0.0, 1.0),
 }
 CLEARLY = 3.0  # in log-likelihood
-STRETCH, STRETCHES = 1000, 30  # a longer signal's noise is fitted on this many stretches of rows
+STRETCH = 1000  # rows
+STRETCHES = 30  # a longer signal's noise is fitted on this many stretches
 ROUGHEST = 1e6  # the most that Qc may add in a usual step, as a multiple of R
 FREE = 1e8  # a variance that lets a state start afresh, as a multiple of an innovation's
 
 
-class Fit(NamedTuple):
+class NoiseFit(NamedTuple):
     cost: float  # minus the log-likelihood, but for a constant
     shape: Shape
     pace: float  # what time is multiplied by
@@ -80,7 +81,7 @@ class Estimates(NamedTuple):
 class Chain:
     """A level and its rate, step by step, when R is 1. The rate is per `unit` of time."""
 
-    def __init__(self, t: Array, fit: Fit, unit: float) -> None:
+    def __init__(self, t: Array, fit: NoiseFit, unit: float) -> None:
         dt = np.diff(t) / unit
         wander = fit.shape[0] * fit.pace * unit
         bend = fit.shape[1] * (fit.pace * unit) ** 3
@@ -105,11 +106,12 @@ class Chain:
 def _filter(shape: Shape) -> KF:
     """A chain of integrators, of which the first is measured."""
     n = len(shape)
-    dynamics, sensor = Continuous(np.eye(n, k=1), Qc=shape), Sensor(np.eye(1, n), R=1.0)
+    dynamics = Continuous(np.eye(n, k=1), Qc=shape)
+    sensor = Sensor(np.eye(1, n), R=1.0)
     return KF(StateSpace(dynamics, sensor, prior=Gaussian(np.zeros(n), np.inf)))
 
 
-def estimates(t: Array, y: Array, fit: Fit, breaks: Breaks) -> Estimates:
+def estimates(t: Array, y: Array, fit: NoiseFit, breaks: Breaks) -> Estimates:
     if len(breaks.start):
         unit = usual_step(t)
         added = breaks.variances(t) * [1, unit**2] / fit.noise**2
@@ -156,13 +158,13 @@ def with_rougher(chosen: Mask, nis: Array) -> Mask:
     return more
 
 
-def best(t: Array, y: Array, model: str, breaks: Breaks) -> Fit:
+def best(t: Array, y: Array, model: str, breaks: Breaks) -> NoiseFit:
     """Maximum likelihood, from a diffuse start and with every break free."""
     plain = search(t, y, MODELS[model], breaks)
     return or_wandering(plain, t, y, breaks) if model == "auto" else plain
 
 
-def or_wandering(plain: Fit, t: Array, y: Array, breaks: Breaks) -> Fit:
+def or_wandering(plain: NoiseFit, t: Array, y: Array, breaks: Breaks) -> NoiseFit:
     """A smooth curve blurs many small steps, so a level that wanders gets a try too."""
     rough = search(t, y, DRIFTING, breaks)
     if rough.cost > plain.cost - CLEARLY:
@@ -173,7 +175,7 @@ def or_wandering(plain: Fit, t: Array, y: Array, breaks: Breaks) -> Fit:
     return search(t, y, mixed.shape, breaks) if mixed.cost < rough.cost - 0.5 else rough
 
 
-def with_evident_noise(fit: Fit, y: Array) -> Fit:
+def with_evident_noise(fit: NoiseFit, y: Array) -> NoiseFit:
     """A few large steps swamp the likelihood, which may then put the noise near zero."""
     noise = _evident_noise(y)
     if fit.noise >= noise / 2:
@@ -190,9 +192,9 @@ def _evident_noise(y: Array) -> float:
     return math.sqrt(-products.mean()) if is_evident else 0.0
 
 
-def _at(t: Array, y: Array, shape: Shape, pace: float, breaks: Breaks) -> Fit:
+def _at(t: Array, y: Array, shape: Shape, pace: float, breaks: Breaks) -> NoiseFit:
     if len(breaks.start):
-        chain = Chain(t, Fit(math.nan, shape, pace, 1.0), usual_step(t))
+        chain = Chain(t, NoiseFit(math.nan, shape, pace, 1.0), usual_step(t))
         is_free = breaks.variances(t) > 0
         result = chain.filter(np.where(is_free, chain.free, 0.0), chain.free).filter(
             closed_up(y, is_free)
@@ -208,7 +210,7 @@ def _at(t: Array, y: Array, shape: Shape, pace: float, breaks: Breaks) -> Fit:
     misfit = float(result.nis.sum())
     variance = max(misfit / count, 1e-32)  # rounding, for y of size 1
     spread = -result.loglik - misfit / 2 - widening
-    return Fit(spread + count / 2 * math.log(variance), shape, pace, math.sqrt(variance))
+    return NoiseFit(spread + count / 2 * math.log(variance), shape, pace, math.sqrt(variance))
 
 
 def _unknowns(dt: Array, is_free: Mask) -> int:
@@ -223,10 +225,12 @@ def _power(shape: Shape) -> int:
     return 2 * int(np.flatnonzero(shape)[0]) + 1
 
 
-def search(t: Array, y: Array, shape: Shape, breaks: Breaks) -> Fit:
+def search(t: Array, y: Array, shape: Shape, breaks: Breaks) -> NoiseFit:
     from scipy.optimize import minimize_scalar
 
-    step, power, tried = usual_step(t), _power(shape), []
+    step = usual_step(t)
+    power = _power(shape)
+    tried = []
 
     def cost(log_step: float) -> float:
         tried.append(_at(t, y, shape, math.exp(log_step) / step, breaks))

@@ -6,7 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from statlin.cli.smooth.trend import breaks, noise_fit, spikes
-from statlin.cli.smooth.trend.noise_fit import MODELS, UNBROKEN, Breaks, Estimates, Fit, Mask, Rows
+from statlin.cli.smooth.trend.noise_fit import (
+    MODELS,
+    UNBROKEN,
+    Breaks,
+    Estimates,
+    Mask,
+    NoiseFit,
+    Rows,
+)
 from statlin.support.checks import Array
 
 SPLITS = 4  # how often a signal may be cut in two, and its parts again
@@ -32,10 +40,12 @@ class Trend(NamedTuple):
 def smooth(t: Array, values: Array, model: str) -> Trend:
     """`t` never falls. Values that are not finite are missing."""
     order = len(MODELS[model])
-    y, is_outlier = np.where(np.isfinite(values), values, np.nan), np.zeros(len(t), bool)
+    y = np.where(np.isfinite(values), values, np.nan)
+    is_outlier = np.zeros(len(t), bool)
     rows = np.flatnonzero(~np.isnan(y))
     is_copy = _copies(t[rows], y[rows])
-    copies, rows = rows[is_copy], rows[~is_copy]
+    copies = rows[is_copy]
+    rows = rows[~is_copy]
     if not _can_fit(t[rows], order):
         mean, std = np.full((2, len(t), order), np.nan)
         mean[:, 0] = y
@@ -72,14 +82,17 @@ def _held_until(t: Array, y: Array) -> Array:
 
 def _regimes(t: Array, values: Array, model: str, splits: int) -> list[Trend]:
     """Consecutive parts of the signal, each smoothed with a noise of its own."""
-    order, rows = len(MODELS[model]), np.flatnonzero(~np.isnan(values))
-    centre, none = np.quantile(values[rows], 0.5, method="lower"), np.zeros(len(t), bool)
+    order = len(MODELS[model])
+    rows = np.flatnonzero(~np.isnan(values))
+    centre = np.quantile(values[rows], 0.5, method="lower")
+    none = np.zeros(len(t), bool)
     size = np.abs(values[rows] - centre).max()
     if not size:
         mean, std = np.zeros((2, len(t), order))
         mean[:, 0] = centre
         return [Trend(mean, std, none, 0.0, (0.0,) * order, "constant")]
-    y, step = (values - centre) / size, noise_fit.usual_step(t[rows])
+    y = (values - centre) / size
+    step = noise_fit.usual_step(t[rows])
     fit, found, smoothed = _fit_and_smooth(t, y, rows, model, share=0.5**splits)
     if model == "auto" and splits < SPLITS:
         change = breaks.change_of_regime(y[rows], smoothed.nis[rows], fit, step)
@@ -88,7 +101,8 @@ def _regimes(t: Array, values: Array, model: str, splits: int) -> list[Trend]:
             del smoothed, y  # a long log's arrays are large
             early = _regimes(t[:cut], values[:cut], model, splits + 1)
             return early + _regimes(t[cut:], values[cut:], model, splits + 1)
-    mean, std = smoothed.mean * size, smoothed.std * size
+    mean = smoothed.mean * size
+    std = smoothed.std * size
     mean[:, 0] += centre
     noise = float(size * fit.noise)
     is_exact = fit.noise < 1e-12 or fit.roughness(step) > noise_fit.ROUGHEST / 100
@@ -99,7 +113,7 @@ def _regimes(t: Array, values: Array, model: str, splits: int) -> list[Trend]:
 
 def _fit_and_smooth(
     t: Array, y: Array, rows: Rows, model: str, share: float
-) -> tuple[Fit, Breaks, Estimates]:
+) -> tuple[NoiseFit, Breaks, Estimates]:
     chosen = noise_fit.stretches(len(rows), share)
     for is_last in (chosen.all(), True):
         among = noise_fit.rows_in(chosen, np.arange(len(rows)))

@@ -3,11 +3,12 @@
 import numpy as np
 
 from statlin.cli.smooth.trend import breaks, noise_fit
-from statlin.cli.smooth.trend.noise_fit import MODELS, UNBROKEN, Breaks, Chain, Fit, Mask
+from statlin.cli.smooth.trend.noise_fit import MODELS, UNBROKEN, Breaks, Chain, Mask, NoiseFit
 from statlin.support.checks import Array
 
-SUSPECT, SIGMAS = 4.0, 5.0  # how far an outlier lies from its neighbours, and from a fit without it
-AGREES = 2.5  # and how near a value lies to the line from one side, if it is none
+SUSPECT = 4.0  # how far an outlier lies from its neighbours
+SIGMAS = 5.0  # how far it lies from a fit without it
+AGREES = 2.5  # how near a value lies to the line from one side, if it is none
 HEARINGS = 4  # of the suspects, each with the noise fitted anew
 NEIGHBOURS = 40  # on each side, for that fit and for the usual step
 LONGEST = 5.5  # usual steps that a spike may last
@@ -25,7 +26,8 @@ def find(t: Array, y: Array, until: Array, model: str) -> Mask:
     is_suspect = off > 0
     is_suspect &= ~_lasting(t, until, off)
     for _ in range(HEARINGS):
-        rows, count = np.flatnonzero(~is_suspect), is_suspect.sum()
+        rows = np.flatnonzero(~is_suspect)
+        count = is_suspect.sum()
         if not count or np.count_nonzero(np.diff(t[rows])) < len(MODELS[model]) + 2:
             return np.zeros_like(is_suspect)
         if not (size := np.ptp(y[rows])):
@@ -50,9 +52,10 @@ def find(t: Array, y: Array, until: Array, model: str) -> Mask:
     return is_suspect
 
 
-def _on_a_side(t: Array, y: Array, others: Array, fit: Fit, jumps: Breaks) -> Mask:
+def _on_a_side(t: Array, y: Array, others: Array, fit: NoiseFit, jumps: Breaks) -> Mask:
     """The values that carry on from the others before them or after them, as at a corner."""
-    unit, is_on = noise_fit.usual_step(t), np.zeros(len(t), bool)
+    unit = noise_fit.usual_step(t)
+    is_on = np.zeros(len(t), bool)
     for way in (1, -1):
         chain = Chain(way * t[::way], fit, unit)
         added = jumps.variances(t)[::way] / fit.noise**2
@@ -92,7 +95,8 @@ def _lasting(t: Array, until: Array, off: Array) -> Mask:
 
 def _in_bursts(t: Array, y: Array) -> Array:
     """As `_standing_out`, for spikes that take many rows because the logger sped up for them."""
-    found, step = np.zeros(len(y)), np.median(np.diff(t))
+    found = np.zeros(len(y))
+    step = np.median(np.diff(t))
     if not step or not (t[5:] - t[:-5] < (LONGEST - 1) * step).any():
         return found
     off = _standing_out(t, y, np.diff(t // step, prepend=-np.inf) > 0)
@@ -109,10 +113,13 @@ def _standing_out(t: Array, y: Array, is_voter: Mask) -> Array:
     """How far each suspect lies from the median of the voters around it, and 0 for the others."""
     from scipy.ndimage import median_filter
 
-    found, steps, rises = np.zeros(len(y)), np.diff(t[is_voter]), np.diff(y[is_voter])
+    found = np.zeros(len(y))
+    steps = np.diff(t[is_voter])
+    rises = np.diff(y[is_voter])
     if not rises.any():
         return found
-    voter, voters = np.cumsum(is_voter) - 1, len(rises) + 1  # each row goes with the last one
+    voter = np.cumsum(is_voter) - 1  # each row goes with the last voter
+    voters = len(rises) + 1
     since = t - t[is_voter][voter]
     # A flickering last digit is no outlier, though the usual deviation may be zero.
     least = max(min(np.abs(rises[rises != 0]).min(), 1) / 2, 1e-12 * np.median(np.abs(y)))
