@@ -25,6 +25,17 @@ def _union(groups: Iterable[Iterable[str]]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for group in groups for name in group))
 
 
+class _PlainNames:  # SHIM
+    def __init__(self, modes: "Modes") -> None:
+        self.modes = modes
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "uses_time":
+            return any(model._uses_time for model in self.modes._models)
+        is_public = name in ("prior", "states", "inputs", "outputs")
+        return getattr(self.modes, name if is_public else "_" + name)
+
+
 class Modes:
     """The models of an IMM as data and results see them: all their names, in order of appearance.
 
@@ -48,6 +59,10 @@ class Modes:
         self._sensors = self._sensing._sensors
         for j, model in enumerate(models):
             self._check(j, model)
+
+    @property
+    def _inner(self) -> _PlainNames:  # SHIM
+        return _PlainNames(self)
 
     def _check(self, j: int, model: StateSpace) -> None:
         if list(model._sensors) != list(self._sensors):
