@@ -190,7 +190,7 @@ def test_large_things_stay_short():
 
 
 @pytest.mark.parametrize(
-    "path", sorted(ROOT.glob("tests/saved/*/[!E]*.npz")), ids=lambda path: path.stem
+    "path", sorted(ROOT.glob("tests/saved/[0-9]*/[!E]*.npz")), ids=lambda path: path.stem
 )
 def test_every_kind_of_thing_can_be_shown(path):
     thing = sl.load(path)

@@ -23,7 +23,7 @@ def again(tmp_path_factory):
     return reloader(tmp_path_factory.mktemp("files") / "thing.npz")
 
 
-@pytest.mark.parametrize("path", sorted(SAVED.glob("*/*.npz")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", sorted(SAVED.glob("[0-9]*/*.npz")), ids=lambda path: path.stem)
 def test_a_released_file_opens_and_carries_on(path):
     options = {"model": MAKE["with_callables"]()} if path.stem == "EKF" else {}
     thing = sl.load(path, **options)
@@ -33,9 +33,26 @@ def test_a_released_file_opens_and_carries_on(path):
         close(np.asarray(found, dtype=float), value, 1e-7)
 
 
+@pytest.mark.parametrize(
+    ("name", "rows_seen"),
+    [("by-0.1/mid-start-sqrt", 2), ("by-0.1/mid-start-dense", 2), ("0.2/GaussianFilter-ledger", 6)],
+)
+def test_a_stream_saved_in_an_ill_conditioned_start_ends_at_least_squares(name, rows_seen):
+    """Release 0.1 kept no ledger, so its files start one afresh."""
+    kf = sl.load(SAVED / f"{name}.npz")
+    y = MAKE["Y"]
+    for k in range(rows_seen, len(y)):
+        kf.update(y[k], t=0.5 * k)
+    H = sympy.Matrix(len(y), 4, lambda k, power: (30 + sympy.Rational(k, 4)) ** power)
+    cov = (H.T * H).inv()
+    mean = cov * H.T * sympy.Matrix([sympy.Rational(value) for value in y])
+    np.testing.assert_allclose(kf.state.mean, np.array(mean, float).ravel(), rtol=1e-6)
+    np.testing.assert_allclose(kf.state.cov, np.array(cov, float), rtol=1e-6)
+
+
 def test_every_kind_is_in_some_released_file():
     found = set()
-    for path in SAVED.glob("*/*.npz"):
+    for path in SAVED.glob("[0-9]*/*.npz"):
         with np.load(path) as arrays:
             found |= {item["kind"] for item in json.loads(arrays["header"].item())["objects"]}
     assert found == set(objects.KINDS)

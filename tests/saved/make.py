@@ -1,6 +1,7 @@
 """Makes the files that every later release must open: `python tests/saved/make.py FOLDER`.
 
 Each release that changes the format adds a folder. A released folder is never made again.
+Names after the folder make only those files.
 Beside the files goes expected.json: what each thing did next, before it was saved.
 """
 
@@ -11,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import sympy
+from sympy.codegen.cfunctions import log1p
 
 import statlin as sl
 from statlin.sklearn import BNNClassifier, BNNRegressor
@@ -27,6 +29,19 @@ def with_callables():
         sl.Sensor(lambda x: np.tanh(x), R=lambda x: 0.1 + x**2),
         inputs=["push"],
         prior=sl.Gaussian(0.2, 1.0),
+    )
+
+
+def polynomial():
+    """A regression on 1, t, t², t³ far from t = 0, so that its first rows barely tell them apart.
+
+    Released files were saved with this model, so it must not change.
+    """
+    H = np.vander(30 + np.arange(40.0) / 4, 4, increasing=True)
+    return sl.StateSpace(
+        sl.Discrete(np.eye(4), Q=0, dt=0.5),
+        sl.Sensor(H[:, None], R=1),
+        prior=sl.Gaussian([0] * 4, np.inf),
     )
 
 
@@ -69,6 +84,8 @@ def things():
         filters["KF-by-row"].update(Y[k])
     filters["GaussianFilter-nanoseconds"] = sl.GaussianFilter(finite, rule=sl.Taylor())
     filters["GaussianFilter-nanoseconds"].advance(Y[:3], time=2**60 + 1 + 1024 * np.arange(3))
+    filters["GaussianFilter-ledger"] = sl.GaussianFilter(polynomial(), rule=sl.Taylor())
+    filters["GaussianFilter-ledger"].advance(Y[:6])
     small = sl.BNN([2, 2, 1], seed=0)
     layers = [sl.Conv(2, 2), sl.AvgPool(2), 1]
     learners = {
@@ -96,6 +113,11 @@ def things():
             sl.Sensor(sl.BNN([1, 2, 1], seed=0), R=0.1),
             params={gain: 0.5},
             prior=sl.Gaussian(1, 1),
+        ),
+        "StateSpace-functions": sl.StateSpace(
+            sl.Discrete({a: sympy.acot(a) + sympy.csch(2 + a**2)}, Q=0.1),
+            sl.Sensor(a + log1p(a**2), R=0.1),
+            prior=sl.Gaussian(1, 0.1),
         ),
         "JointModel": joint,
         "BNN": sl.BNN(layers, input_shape=(5,), activation=a / (1 + abs(a)), seed=0),
@@ -149,10 +171,14 @@ def what_it_does(thing):
 
 
 if __name__ == "__main__":
-    folder, expected = Path(sys.argv[1]), {}
+    folder = Path(sys.argv[1])
     folder.mkdir(exist_ok=True)
-    for name, thing in things().items():
+    record = folder / "expected.json"
+    expected = json.loads(record.read_text()) if record.exists() else {}
+    made = things()
+    for name in sys.argv[2:] or made:
+        thing = made[name]
         sl.save(thing, folder / f"{name}.npz")
         expected[name] = [np.asarray(part, dtype=float).tolist() for part in what_it_does(thing)]
     lines = ",\n".join(f"{json.dumps(name)}: {json.dumps(v)}" for name, v in expected.items())
-    (folder / "expected.json").write_text(f"{{\n{lines}\n}}\n")
+    record.write_text(f"{{\n{lines}\n}}\n")
