@@ -1,23 +1,30 @@
 """A model as filterpy's filters call it."""
 
-from typing import Any, Self
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from statlin import gaussian, rules
+from statlin import rules
+from statlin.engine.linearizer import step_length
 from statlin.filterpy.conventions import flat_outputs, flat_state, like
-from statlin.filterpy.maps import PartMap
+from statlin.filterpy.model_maps import ModelMaps, Moment
 from statlin.gaussian import Gaussian
+from statlin.kernels.basics.geometry import Space
 from statlin.models.networks.bnn import BNN
 from statlin.models.state_space import StateSpace
-from statlin.rules import Linearization, Rule
+from statlin.rules import Rule
 from statlin.support import checks
-from statlin.support.caching import cached_property
 from statlin.support.checks import Array
+from statlin.support.facade import Facade
+from statlin.support.hints import CovarianceLike, RowLike
+
+if TYPE_CHECKING:
+    from statlin.filterpy.hosts import ExtendedHost, LinearizedHost, SigmaPoints, UnscentedHost
 
 
-class Adapter:
+class Adapter(Facade[ModelMaps]):
     """A model inside filterpy's own filters. `kf`, `ekf` and `ukf` make one that is ready to run.
 
     model: any `StateSpace`; or a `BNN`, whose weights become the state, and its input `u`.
@@ -26,10 +33,22 @@ class Adapter:
 
     `fx`, `hx`, `HJacobian` and the residuals also serve a filter that you set up yourself. They
     take x flat or as a column, and answer in kind. An adapter belongs to one thread.
+
+    >>> from statlin.filterpy import Adapter
+    >>> adapter = Adapter(sl.constant_velocity("x", Qc=0.1, R=1.0), dt=0.5)
+    >>> adapter.fx([1.0, 4.0])
+    array([3., 4.])
+    >>> adapter.HJacobian([1.0, 4.0])
+    array([[1., 0.]])
     """
 
     def __init__(
-        self, model: StateSpace | BNN, *, dt: float | None = None, R: Any = None, drift: float = 0
+        self,
+        model: StateSpace | BNN,
+        *,
+        dt: float | None = None,
+        R: CovarianceLike | None = None,
+        drift: float = 0,
     ) -> None:
         checks.check_type("model", model, StateSpace, BNN)
         if isinstance(model, BNN):
@@ -39,123 +58,103 @@ class Adapter:
         elif R is not None or drift:
             raise TypeError("R and drift go with a BNN; a StateSpace has its own noise")
         self.model = model
-        self._size = len(model.prior.mean)
-        self._period = getattr(model.dynamics, "dt", None)
-        self.dt = self._step((self._period or 1.0) if dt is None else dt)
+        self._inner = ModelMaps(model)
+        self.dt = step_length(self._inner.period, dt)
 
-    def kf(self, *, rule: Rule | None = None) -> Any:
-        """A `KalmanFilter` whose F and H come from `rule`, `Taylor` by default, at each step."""
-        return _hosts().Linearized(self, rules.Taylor() if rule is None else rules.as_rule(rule))
+    def kf(self, *, rule: Rule | None = None) -> LinearizedHost:
+        """A `KalmanFilter` whose F and H are made anew from the model at each step.
 
-    def ekf(self) -> Any:
+        rule: how they are made. By default, `Taylor`.
+
+        >>> from statlin.filterpy import Adapter
+        >>> model = sl.random_walk("x", Qc=1.0, R=2.0).replace(prior=sl.Gaussian(0.0, 1.0))
+        >>> kf = Adapter(model).kf()
+        >>> kf.predict()
+        >>> kf.update(3.0)
+        >>> kf.x.round(3), kf.P.round(3)
+        (array([1.5]), array([[1.]]))
+        """
+        from statlin.filterpy.hosts import LinearizedHost
+
+        return LinearizedHost(self, rules.Taylor() if rule is None else rules.as_rule(rule))
+
+    def ekf(self) -> ExtendedHost:
         """An `ExtendedKalmanFilter`, whose `update` needs only z."""
-        return _hosts().Extended(self)
+        from statlin.filterpy.hosts import ExtendedHost
 
-    def ukf(self, *, points: Any = None) -> Any:
-        """An `UnscentedKalmanFilter`. The default `points` are those of our `UKF`."""
-        return _hosts().Unscented(self, points)
+        return ExtendedHost(self)
+
+    def ukf(self, *, points: SigmaPoints | None = None) -> UnscentedHost:
+        """An `UnscentedKalmanFilter`.
+
+        points: one of filterpy's sets of sigma points. By default, those of our `UKF`.
+        """
+        from statlin.filterpy.hosts import UnscentedHost
+
+        return UnscentedHost(self, points)
 
     def fx(
-        self, x: ArrayLike, dt: float | None = None, u: Any = None, t: float = 0, row: int = 0
+        self,
+        x: RowLike,
+        dt: float | None = None,
+        u: RowLike | None = None,
+        t: float = 0,
+        row: int = 0,
     ) -> Array:
-        """The state one step after time t, with any network at its mean weights."""
-        state = self._state(x)
-        moved = self._dynamics(rules.Taylor(), u, t, dt, row).value(state)
+        """The state one step later, with any network at its mean weights.
+
+        x: the state.
+        dt: the length of the step. By default, the adapter's.
+        u: the input that is held during the step.
+        t: the time at which the step starts.
+        row: which of the matrices to use, if they vary by row.
+        """
+        state = self._inner.as_state(x)
+        moment = Moment(u, t, self.dt if dt is None else dt, row)
+        moved = self._inner.dynamics(rules.Taylor(), moment).value(state)
         return like(x, np.concatenate([moved, state[len(moved) :]]))
 
-    def hx(self, x: ArrayLike, u: Any = None, t: float = 0, row: int = 0) -> Array:
-        """All sensors' outputs, side by side."""
-        state = self._state(x)
-        sensors = self._sensors(rules.Taylor(), u, t, row)
+    def hx(self, x: RowLike, u: RowLike | None = None, t: float = 0, row: int = 0) -> Array:
+        """All sensors' outputs, side by side.
+
+        x, u, t: the state, the input and the time.
+        row: which of the matrices to use, if they vary by row.
+        """
+        state = self._inner.as_state(x)
+        sensors = self._inner.sensors(rules.Taylor(), Moment(u, t, self.dt, row))
         return like(x, np.concatenate([sensor.value(state) for sensor in sensors]))
 
-    def HJacobian(self, x: ArrayLike, u: Any = None, t: float = 0, row: int = 0) -> Array:
-        """The slope of `hx`, of shape (outputs, states)."""
-        return self._measurement(Gaussian(self._state(x), 0.0), rules.Taylor(), u, t, row).H
+    def HJacobian(self, x: RowLike, u: RowLike | None = None, t: float = 0, row: int = 0) -> Array:
+        """The slope of `hx`, of shape (outputs, states).
 
-    def residual_x(self, a: ArrayLike, b: ArrayLike) -> Array:
-        """a − b for two states, with angles wrapped."""
+        x, u, t, row: as for `hx`.
+        """
+        point = Gaussian(self._inner.as_state(x), 0.0)
+        sensors = self._inner.sensors(rules.Taylor(), Moment(u, t, self.dt, row))
+        return self._inner.measurement(point, sensors).H
+
+    def residual_x(self, a: RowLike, b: RowLike) -> Array:
+        """a − b, with angles wrapped.
+
+        a, b: two states.
+        """
         pair = flat_state(self.model, "a", a), flat_state(self.model, "b", b)
-        return like(b, _difference(*pair, self._size, list(self.model._angles)))
+        return like(b, _difference(*pair, self._inner.size, self._inner.state_space))
 
-    def residual_z(self, a: ArrayLike, b: ArrayLike) -> Array:
-        """a − b for two measurements, with angles wrapped."""
+    def residual_z(self, a: RowLike, b: RowLike) -> Array:
+        """a − b, with angles wrapped.
+
+        a, b: two measurements of all sensors' outputs.
+        """
         pair = flat_outputs(self.model, a), flat_outputs(self.model, b)
-        return like(b, _difference(*pair, self.model._system.outputs, self._output_angles))
+        return like(b, _difference(*pair, len(self.model.outputs), self._inner.output_space))
 
     def __repr__(self) -> str:
         return f"Adapter({self.model!r}, dt={self.dt:g})"
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
         return self  # it remembers nothing between calls, and Saver copies it at every step
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_maps"}
 
-    @cached_property
-    def _maps(self) -> list[tuple[Rule, list[PartMap]]]:
-        return []
-
-    @cached_property
-    def _output_angles(self) -> list[int]:
-        model = self.model
-        system = self.model._system
-        return [
-            system.columns(k).start + angle
-            for k, part in enumerate(system.sensors)
-            for angle in model._check_size(k + 1, part.size)
-        ]
-
-    def _under(self, rule: Rule) -> list[PartMap]:
-        """The dynamics and then the sensors. A user's rule need not be hashable."""
-        for known, found in self._maps:
-            if known == rule:
-                return found
-        found = [PartMap(self.model._system, part, rule) for part in self.model._parts]
-        self._maps.append((rule, found))
-        return found
-
-    def _state(self, x: Any) -> Array:
-        return checks.as_vector("x", flat_state(self.model, "x", x), self._size)
-
-    def _step(self, dt: Any) -> float:
-        step = self.dt if dt is None else checks.as_number("dt", dt, above=0)
-        if self._period and abs(step / self._period - 1) > 1e-9:
-            raise ValueError(f"dt must be the model's own step of {self._period}, got {step}")
-        return step
-
-    def _dynamics(self, rule: Rule, u: Any, t: float, dt: Any, row: int) -> PartMap:
-        return self._under(rule)[0].at(u, t, self._step(dt), row)
-
-    def _sensors(self, rule: Rule, u: Any, t: float, row: int) -> list[PartMap]:
-        return [sensor.at(u, t, self.dt, row) for sensor in self._under(rule)[1:]]
-
-    def _transition(self, at: Gaussian, dynamics: PartMap) -> Linearization:
-        """One step of the whole state, in which constants and weights stay where they are."""
-        H, b, Omega = dynamics.linearize(at)
-        resting = self._size - len(H)
-        F = np.vstack([H, np.eye(resting, self._size, len(H))])
-        return Linearization(F, np.pad(b, (0, resting)), np.pad(Omega, (0, resting)))
-
-    def _step_noise(self, x: Array, dynamics: PartMap) -> Array:
-        Q = dynamics.noise(x)
-        drift = np.diag(self.model._system.drift * dynamics.given.dt)
-        return np.asarray(np.pad(Q, (0, self._size - len(Q))) + drift)
-
-    def _measurement(self, at: Gaussian, rule: Rule, u: Any, t: float, row: int) -> Linearization:
-        from scipy.linalg import block_diag
-
-        H, b, Omega = zip(*(s.linearize(at) for s in self._sensors(rule, u, t, row)), strict=True)
-        return Linearization(np.vstack(H), np.concatenate(b), block_diag(*Omega))
-
-
-def _difference(a: Any, b: Any, size: int, angles: list[int]) -> Array:
-    change = checks.as_vector("a", a, size) - checks.as_vector("b", b, size)
-    change[angles] = gaussian.wrap(change[angles])
-    return change
-
-
-def _hosts() -> Any:
-    from statlin.filterpy import hosts
-
-    return hosts
+def _difference(a: RowLike, b: RowLike, size: int, space: Space) -> Array:
+    return space.minus(checks.as_vector("a", a, size), checks.as_vector("b", b, size))

@@ -8,6 +8,8 @@ from statlin.estimators.running import data as reading
 from statlin.models.state_space import StateSpace
 from statlin.support import axes, checks, labels
 from statlin.support.checks import Array
+from statlin.support.facade import inside
+from statlin.support.hints import CovarianceLike, RowLike
 
 
 def flat(name: str, value: Any) -> Any:
@@ -17,38 +19,38 @@ def flat(name: str, value: Any) -> Any:
     return value
 
 
-def flat_input(names: tuple[str, ...], u: Any) -> Any:
+def flat_input(names: tuple[str, ...], u: RowLike | None) -> Any:
     return flat("u", labels.inputs_in_order(u, names, is_row=True))
 
 
-def flat_state(model: StateSpace, name: str, x: Any) -> Any:
+def flat_state(model: StateSpace, name: str, x: RowLike) -> Any:
     return flat(name, labels.states_in_order(name, x, model.states, is_row=True))
 
 
-def flat_outputs(model: StateSpace, z: Any, sensor: str | None = None) -> Any:
-    k = None if sensor is None or labels.is_plain(z) else model._sensor_index(sensor)
+def flat_outputs(model: StateSpace, z: RowLike | None, sensor: str | None = None) -> Any:
+    k = None if sensor is None or labels.is_plain(z) else inside(model).sensor_index(sensor)
     return flat("z", reading.in_order(model, z, k, is_row=True))
 
 
-def square(model: StateSpace, name: str, matrix: Any) -> Any:
+def square(model: StateSpace, name: str, matrix: CovarianceLike) -> Any:
     """R in the order of the outputs, or P or Q in that of the states, if it has names."""
     if labels.is_plain(matrix):
         return matrix
     if name == "R":
-        is_unnamed = all(sensor.outputs is None for sensor in model._sensors.values())
+        is_unnamed = all(sensor.outputs is None for sensor in inside(model).sensors.values())
         return axes.square_in_order(name, matrix, model.outputs, is_unnamed)
     return axes.square_in_order(name, matrix, model.states, labels.are_numbered(model.states, "x"))
 
 
-def like(x: Any, vector: Array) -> Array:
+def like(x: RowLike, vector: Array) -> Array:
     """A fresh copy of the vector, which is a column if x is."""
-    is_column = np.ndim(x[0]) == 1 if type(x) in (list, tuple) else getattr(x, "ndim", 1) == 2
+    is_column = np.ndim(x[0]) == 1 if isinstance(x, (list, tuple)) else getattr(x, "ndim", 1) == 2
     return np.array(vector[:, None] if is_column else vector)
 
 
-def step_input(model: StateSpace, u: Any) -> Any:
+def step_input(model: StateSpace, u: RowLike | None) -> Any:
     """In filterpy, None and 0 both mean that nothing drives the step."""
     if u is not None and not (checks.is_whole(u) and u == 0):
         return flat_input(model.inputs, u)
-    dynamics = model._system.dynamics
+    dynamics = inside(model).system.dynamics
     return np.zeros(len(model.inputs)) if dynamics.needs or dynamics.may_need else None

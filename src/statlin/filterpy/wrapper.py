@@ -3,12 +3,13 @@
 import copy
 import math
 import sys
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from statlin import gaussian
 from statlin.estimators.filters.kalman import GaussianFilter
+from statlin.estimators.running.innovation import Innovation
 from statlin.filterpy.conventions import (
     flat_input,
     flat_outputs,
@@ -20,6 +21,8 @@ from statlin.filterpy.conventions import (
 from statlin.gaussian import Gaussian
 from statlin.support import checks
 from statlin.support.checks import Array
+from statlin.support.facade import inside
+from statlin.support.hints import CovarianceLike, RowLike
 
 OF_THE_MODEL = ("F", "B", "H", "Q", "R", "alpha")
 LARGEST_LOG = math.log(sys.float_info.max)
@@ -28,7 +31,16 @@ LARGEST_LOG = math.log(sys.float_info.max)
 def wrap(filter: GaussianFilter, *, dt: float | None = None) -> "Wrapped":
     """The filter as `IMMEstimator`, `MMAEFilterBank` and `Saver` expect one. The wrapper moves it.
 
+    filter: a `KF`, `EKF`, `UKF` or any other `GaussianFilter`.
     dt: the length of the step that `predict` takes. By default, the filter's own one step.
+
+    >>> from statlin.filterpy import wrap
+    >>> model = sl.random_walk("x", Qc=1.0, R=2.0).replace(prior=sl.Gaussian(0.0, 1.0))
+    >>> kf = wrap(sl.KF(model, t0=0))
+    >>> kf.predict()
+    >>> kf.update(3.0)
+    >>> kf.x.round(3), kf.P.round(3)
+    (array([1.5]), array([[1.]]))
     """
     checks.check_type("filter", filter, GaussianFilter)
     return Wrapped(filter, None if dt is None else checks.as_number("dt", dt, above=0))
@@ -59,16 +71,33 @@ class Wrapped:
         self.x_post, self.P_post = self._show()
         self._report(None, None)
 
-    def predict(self, u: Any = None, *, dt: float | None = None) -> None:
-        """Take one step. As in filterpy, a `u` of None or 0 is no input."""
+    def predict(self, u: RowLike | None = None, *, dt: float | None = None) -> None:
+        """Take one step.
+
+        u: the input. As in filterpy, None or 0 is no input.
+        dt: the length of this step, in place of the wrapper's.
+        """
         self._take_edits()
         self.filter.predict(dt=self.dt if dt is None else dt, u=step_input(self.filter.model, u))
         self.x_prior, self.P_prior = self._show()
 
     def update(
-        self, z: Any, R: Any = None, H: Any = None, *, sensor: str | None = None, u: Any = None
+        self,
+        z: RowLike | None,
+        R: CovarianceLike | None = None,
+        H: None = None,
+        *,
+        sensor: str | None = None,
+        u: RowLike | None = None,
     ) -> None:
-        """Fuse z. None is no measurement, and NaN a missing component."""
+        """Fuse a measurement.
+
+        z: its outputs. None is no measurement, and NaN a missing component.
+        R: its noise, in place of the sensor's.
+        H: must be None. It keeps the place that it has in filterpy.
+        sensor: the name of the one sensor that it comes from.
+        u: the input, if the sensor depends on it.
+        """
         if H is not None:
             raise ValueError("H must be None: a wrapped filter measures through its model's sensor")
         self._take_edits()
@@ -80,12 +109,13 @@ class Wrapped:
 
     def _show(self) -> tuple[Array, Array]:
         """Set x and P from the filter, and return another copy of each."""
-        belief = self._shown = self.filter.state
+        belief = self.filter.state
+        self._shown = belief
         self.x = like(self.x, belief.mean)
         self.P = np.array(belief.cov)
         return self.x.copy(), self.P.copy()
 
-    def _report(self, z: Any, innovation: Any) -> None:
+    def _report(self, z: RowLike | None, innovation: Innovation | None) -> None:
         if innovation is None:
             z = y = np.full(self.dim_z, np.nan)
             self.S = np.outer(y, y)
@@ -114,7 +144,7 @@ class Wrapped:
         if not np.array_equal(self.P, self._shown.cov):
             self.filter.state = self._edited(mean, now)
         elif is_moved:
-            self.filter.state = gaussian.assemble(now._parts._replace(mean=mean))
+            self.filter.state = gaussian.assemble(inside(now)._replace(mean=mean))
         else:
             return
         self._show()
@@ -124,9 +154,8 @@ class Wrapped:
         try:
             belief = Gaussian(mean, self.P)
         except ValueError as error:
-            why = (
-                "" if np.isfinite(now.std).all() else f"; the filter is still diffuse, so {advice}"
-            )
+            is_diffuse = not np.isfinite(now.std).all()
+            why = f"; the filter is still diffuse, so {advice}" if is_diffuse else ""
             raise ValueError(f"P is not a covariance: {error}{why}") from None
         unknown = gaussian.flat_rows(now)
         is_oblique = len(unknown) < np.count_nonzero(unknown.any(axis=0))
@@ -134,7 +163,7 @@ class Wrapped:
             raise ValueError(f"an infinite P cannot show what this diffuse filter knows; {advice}")
         return belief
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if name in OF_THE_MODEL:
             raise AttributeError(
                 f"setting {name} would have no effect, since a wrapped filter follows its model; "
@@ -142,7 +171,7 @@ class Wrapped:
             )
         super().__setattr__(name, value)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
         other = object.__new__(type(self))
         other.filter = self.filter.copy()
         other._shown = self._shown
