@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol
 
 from statlin.support import destinations
 from statlin.support.printable import visible
@@ -15,8 +15,13 @@ from statlin.support.printable import visible
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Commands: TypeAlias = "argparse._SubParsersAction[Any]"  # argparse has no public name for it
 NOT_CSV = (".xlsx", ".xls", ".parquet", ".mat", ".tsv", ".gz", ".png", ".json")
+
+
+class Commands(Protocol):
+    """What `add_subparsers` returns, for which argparse has no public name."""
+
+    def add_parser(self, name: str, **settings: Any) -> argparse.ArgumentParser: ...
 
 
 def at_least(least: int) -> Callable[[str], int]:

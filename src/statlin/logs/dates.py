@@ -24,7 +24,7 @@ _ORDER_NAMES = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 
 
 def by_format(
-    texts: Column, lines: Whole, series: list[Places], request: Request
+    texts: Column | list[str], lines: Whole, series: list[Places], request: Request
 ) -> Column | Stamps:
     """A DatetimeIndex, or an array of seconds if the format has no date."""
     import pandas as pd
@@ -81,7 +81,9 @@ def read_stamps(
     return _zoned(stamps_of(days, clocks), zones, codes, texts, lines, request)
 
 
-def _refuse(is_bad: Mask, texts: Column, lines: Whole, request: Request, why: str = "") -> None:
+def _refuse(
+    is_bad: Mask, texts: Column | list[str], lines: Whole, request: Request, why: str = ""
+) -> None:
     if is_bad.any():
         k = int(np.argmax(is_bad))
         raise request.error(
@@ -156,7 +158,7 @@ def full_year(year: Any) -> Any:
     return year + np.where(year > LAST_SHORT_YEAR, 1900, 2000)
 
 
-def stamps_of(days: Whole, nanoseconds: Whole) -> Column:
+def stamps_of(days: Whole, nanoseconds: Whole) -> Stamps:
     """In microseconds where they suffice, since nanoseconds span only a few centuries."""
     import pandas as pd
 

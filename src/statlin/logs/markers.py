@@ -21,10 +21,11 @@ def among_times(column: Column, markers: list[float]) -> Mask:
         return is_marked
     others = np.unique(column[~is_marked & np.isfinite(column)])
     if len(others) < 2:
-        return is_marked & (column != 0)
+        return np.asarray(is_marked & (column != 0))
     reach = 3 * np.median(np.diff(others))
     low = max(others[0] - reach, 0) if others[0] >= 0 else others[0] - reach
-    return is_marked & ((column < low) | (column > others[-1] + reach))
+    is_off_course = (column < low) | (column > others[-1] + reach)
+    return np.asarray(is_marked & is_off_course)
 
 
 def find_shared(table: RawTable, names: list[str], request: Request) -> None:

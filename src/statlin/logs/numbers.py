@@ -98,7 +98,7 @@ def convert(table: RawTable, name: str, request: Request, is_checked: bool) -> C
         values[k] = number.value(decimal or ".")
     if unit:
         table.units.setdefault(name, unit)
-    return values[codes]
+    return np.asarray(values[codes])
 
 
 def _holds_settings(table: RawTable, name: str) -> bool:

@@ -5,11 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from statlin.logs.request import Column, Places, RawTable, Request, Stamps
+from statlin.logs.request import Places, RawTable, Request, Stamps
 
 
-def series_of(ids: Column) -> list[Places]:
+def series_of(ids: ArrayLike) -> list[Places]:
     """The rows of each series, in the order in which the series first appear."""
     import pandas as pd
 

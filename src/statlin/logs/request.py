@@ -25,7 +25,9 @@ ORDERS = ("sort", "join", "keep")
 SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
 TIME_UNITS = (*SECONDS, "excel", "matlab")
 
-Column = NDArray[Any]  # numbers, datetimes, or objects: text, with numbers and NaN among it
+# Numbers, or objects: text, with numbers and NaN among it. A column of datetimes or durations is a
+# pandas index, which is used in the same way.
+Column = NDArray[Any]
 Stamps: TypeAlias = "pd.DatetimeIndex"
 Mask = NDArray[np.bool_]
 Places = NDArray[np.int64]  # rows of a table, or lines of a file

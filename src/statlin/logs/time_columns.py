@@ -8,7 +8,7 @@ import numpy as np
 
 from statlin.logs import cells, counts, spellings
 from statlin.logs.namesakes import may_be_time, repeats, rising_share
-from statlin.logs.request import Column, RawTable, Request
+from statlin.logs.request import Column, RawTable, Request, Stamps
 from statlin.support import checks
 
 DATE = "date"
@@ -26,7 +26,8 @@ def role(column: Column) -> str | None:
 
     seen = column[~pd.isna(column)]
     if column.dtype.kind == "M":
-        return DATE if column.tz is None and seen.is_normalized else BOTH
+        stamps: Stamps = column
+        return DATE if stamps.tz is None and seen.is_normalized else BOTH
     if column.dtype.kind == "m":
         return CLOCK
     if column.dtype != object or not len(seen):

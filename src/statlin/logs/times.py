@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from statlin.logs.order import series_of
 from statlin.logs.request import SECONDS, Column, Mask, Places, RawTable, Request, Stamps
 from statlin.logs.time_columns import CLOCK, MIDNIGHT, fields_of, months, role
 from statlin.support import checks
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def is_untimed(table: RawTable, names: list[str], request: Request) -> Mask:
@@ -57,8 +60,11 @@ def _combined(
     columns = {name: table.columns[name] for name in names}
     lines = table.lines
     first = columns[names[0]]
-    if len(names) == 1 and first.dtype.kind in "Mm":
-        return first if first.dtype.kind == "M" else first.total_seconds().to_numpy()
+    if len(names) == 1 and first.dtype.kind == "M":
+        return first
+    if len(names) == 1 and first.dtype.kind == "m":
+        durations: pd.TimedeltaIndex = first
+        return durations.total_seconds().to_numpy()
     if len(names) == 2 and columns[names[1]].dtype.kind == "m":
         return _combined(table, names[:1], series, request) + columns[names[1]]
     if request.time_format:
@@ -69,7 +75,7 @@ def _combined(
     texts = [column for column in columns.values() if column.dtype.kind in "OM"]
     counted = [name for name, column in columns.items() if column.dtype.kind not in "OM"]
     if len(texts) > 1 and role(texts[1]) == CLOCK:
-        texts[0] = [MIDNIGHT.sub("", str(cell)) for cell in texts[0]]
+        texts[0] = np.array([MIDNIGHT.sub("", str(cell)) for cell in texts[0]], dtype=object)
     label = "hh:mm" if counted else f"{names[0]} {table.units.get(names[0], '')}"
     written = dates.read_stamps(_joined(texts), lines, series, request, label) if texts else None
     if not counted:

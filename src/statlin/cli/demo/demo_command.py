@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from statlin.cli.demo.pendulum import Swing
+    from statlin.models.unknowns import FunctionBelief
 
 SHOWN = 160  # the last steps, for the track
 
@@ -64,7 +65,7 @@ def run(options: argparse.Namespace) -> None:
     common.report(common.as_text(lines), options.plot)
 
 
-def _figure(record: Swing, learned: sl.Result, without: sl.Result, curve: sl.Gaussian) -> Figure:
+def _figure(record: Swing, learned: sl.Result, without: sl.Result, curve: FunctionBelief) -> Figure:
     from statlin.cli.demo import pendulum
     from statlin.display.plots import band
 
