@@ -21,9 +21,11 @@ plugins:
             inherited_members: true
             members_order: source
             merge_init_into_class: true
+            separate_signature: true
             show_bases: false
             show_root_full_path: false
             show_root_heading: true
+            show_signature_annotations: true
             show_source: false
 nav:
   - Getting started: index.md
