@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import NDArray
 
 from statlin import interrupts
 from statlin.kernels.basics import linalg
@@ -13,7 +13,10 @@ from statlin.support import axes, checks
 from statlin.support.caching import cached_property
 from statlin.support.checks import Array, Immutable, read_only
 from statlin.support.facade import Facade, around, inside
+from statlin.support.hints import CovarianceLike, RowLike
 from statlin.support.printable import Printable
+
+Raw = TypeVar("Raw")
 
 
 class DiagonalBlocks(NamedTuple):
@@ -43,6 +46,35 @@ class Contents(NamedTuple):
     blocks: tuple[DiagonalBlocks, ...] | None = None  # of a block-diagonal covariance
     names: axes.Axis = None  # of the entries, if they came with any
 
+    def saved_fields(self) -> dict[str, object]:
+        """In the form in which it is held, since any other would round. Names are not saved."""
+        fields = {
+            "mean": self.mean,
+            "variances": self.variances,
+            "cov": self.cov,
+            "factor": self.sources,
+            "blocks": self.blocks and [{"C": block.C, "B": block.B} for block in self.blocks],
+            "diffuse": self.flat,
+            "rule": self.rule,
+            "joint": self.has_states or None,
+        }
+        return {name: value for name, value in fields.items() if value is not None}
+
+    @classmethod
+    def from_saved(
+        cls,
+        *,
+        mean: Array,
+        variances: Array | None,
+        cov: Array | None,
+        factor: Array | None,
+        blocks: tuple[DiagonalBlocks, ...] | None,
+        diffuse: Array | None,
+        rule: object,
+        joint: bool,
+    ) -> "Contents":
+        return cls(mean, variances, cov, factor, diffuse, rule, joint, blocks)
+
 
 Parts = Contents  # SHIM
 Block = DiagonalBlocks  # SHIM
@@ -57,19 +89,26 @@ class Gaussian(Facade[Contents], Immutable, Printable):
 
     Entries that come with names, as in a pandas Series or DataFrame, are matched by name: those
     of `cov` to the mean's, and then to the states of a model.
+
+    >>> belief = sl.Gaussian([1.0, 2.0], [4.0, np.inf])
+    >>> print(belief.mean, belief.std)
+    [1. 2.] [ 2. inf]
     """
 
     _make: Callable[[Any], Contents]
     _raw: Any
 
-    def __init__(self, mean: ArrayLike, cov: ArrayLike) -> None:
+    def __init__(self, mean: RowLike, cov: CovarianceLike) -> None:
         check_matrix_size("cov", cov)
         mean, names = _without_names(mean)
-        if (labelled := axes.read("cov", cov)) is not None:
+        labelled = axes.read("cov", cov)
+        if labelled is not None:
             labelled = labelled.with_both("cov", names or labelled.names)
-            cov, names = labelled.values, names or labelled.names
+            cov = labelled.values
+            names = names or labelled.names
         centre = _as_mean(mean)
-        spread, size = checks.as_array("cov", cov, finite=False), centre.shape[-1]
+        spread = checks.as_array("cov", cov, finite=False)
+        size = centre.shape[-1]
         flat = None
         if spread.ndim < 2:
             if spread.size != size and spread.ndim:
@@ -95,13 +134,23 @@ class Gaussian(Facade[Contents], Immutable, Printable):
         self._set(_inner=Contents(centre, variances, matrix, flat=flat, names=names))
 
     @classmethod
-    def from_factor(cls, mean: ArrayLike, L: ArrayLike) -> "Gaussian":
-        """The belief with covariance L Lᵀ, for any L of shape (n, r). L is kept, not squared."""
+    def from_factor(cls, mean: RowLike, L: CovarianceLike) -> "Gaussian":
+        """The belief with covariance L Lᵀ, for any L of shape (n, r). L is kept, not squared.
+
+        mean: shape (n,).
+        L: has a row for each entry of the mean, and a column for each independent source of doubt.
+
+        >>> print(sl.Gaussian.from_factor([0.0, 0.0], [[1.0], [2.0]]).cov)
+        [[1. 2.]
+         [2. 4.]]
+        """
         mean, names = _without_names(mean)
-        if (labelled := axes.read("L", L)) is not None:
+        labelled = axes.read("L", L)
+        if labelled is not None:
             names = names or labelled.rows
             L = labelled.with_rows("L", names or ()).values
-        centre, factor = checks.as_vector("mean", mean), checks.as_array("L", L)
+        centre = checks.as_vector("mean", mean)
+        factor = checks.as_array("L", L)
         if factor.ndim != 2 or len(factor) != len(centre):
             raise ValueError(f"L must have shape ({len(centre)}, r), got shape {factor.shape}")
         return assemble(Contents(centre, sources=np.ascontiguousarray(factor.T), names=names))
@@ -116,12 +165,14 @@ class Gaussian(Facade[Contents], Immutable, Printable):
 
     @cached_property
     def mean(self) -> Array:
+        """Shape (n,), or (N, n) for N beliefs."""
         return read_only(self._inner.mean)
 
     @cached_property
     def cov(self) -> Array:
         """Shape (n, n) or (N, n, n). An entry with an infinite variance shows no covariances."""
-        cov, unknown = finite_cov(self), _unknown(self)
+        cov = finite_cov(self)
+        unknown = _unknown(self)
         if len(unknown):
             cov = cov.copy()
             cov[unknown] = cov[:, unknown] = 0.0
@@ -143,7 +194,7 @@ class Gaussian(Facade[Contents], Immutable, Printable):
         std[..., _unknown(self)] = np.inf
         return read_only(np.broadcast_to(std, self.mean.shape))
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return assemble, (self._inner,)
 
     def __repr__(self) -> str:
@@ -151,7 +202,7 @@ class Gaussian(Facade[Contents], Immutable, Printable):
             return f"Gaussian(mean={self.mean}, std={self.std})"
 
 
-def check_matrix_size(name: str, value: Any) -> None:
+def check_matrix_size(name: str, value: object) -> None:
     """Refuse to copy a huge matrix. A broadcast or mapped one has cost its owner nothing yet."""
     shape: tuple[int, ...] = getattr(value, "shape", ())
     if len(shape) > 1:
@@ -159,19 +210,19 @@ def check_matrix_size(name: str, value: Any) -> None:
         checks.check_size(f"{name} of shape {shape}", rows * columns, "use fewer entries")
 
 
-def _without_names(mean: Any) -> tuple[Any, axes.Axis]:
+def _without_names(mean: RowLike) -> tuple[RowLike, axes.Axis]:
     labelled = axes.read("mean", mean)
     return (mean, None) if labelled is None else (labelled.values, labelled.columns)
 
 
-def _as_mean(mean: ArrayLike) -> Array:
+def _as_mean(mean: RowLike) -> Array:
     centre = np.atleast_1d(checks.as_array("mean", mean))
     if centre.ndim > 2 or centre.shape[-1] == 0:
         raise ValueError(f"mean must have shape (n,) or (N, n), got shape {centre.shape}")
     return centre
 
 
-def _unknown(belief: Gaussian) -> Any:
+def _unknown(belief: Gaussian) -> NDArray[np.intp]:
     return np.flatnonzero(flat_rows(belief).any(axis=0))
 
 
@@ -180,18 +231,19 @@ def assemble(held: Contents) -> Gaussian:
     return around(Gaussian, held)
 
 
-def deferred(make: Callable[[Any], Contents], raw: Any) -> Gaussian:
+def deferred(make: Callable[[Raw], Contents], raw: Raw) -> Gaussian:
     """A Gaussian whose contents are `make(raw)`, worked out only if someone looks."""
     belief = object.__new__(Gaussian)
     fields = belief.__dict__
-    fields["_make"], fields["_raw"] = make, raw
+    fields["_make"] = make
+    fields["_raw"] = raw
     return belief
 
 
-def as_belief(name: str, value: Any, size: int | None = None) -> Gaussian:
+def as_belief(name: str, value: object, size: int | None = None) -> Gaussian:
     """Check that `value` is one belief, about `size` numbers."""
     checks.check_type(name, value, Gaussian)
-    belief: Gaussian = value
+    belief = cast(Gaussian, value)
     if belief.mean.ndim != 1 or size not in (None, len(belief.mean)):
         expected = f"({size or 'n'},)"
         raise ValueError(f"{name} must have a mean of shape {expected}, got {belief.mean.shape}")
@@ -235,11 +287,13 @@ def wrap(angles: Array) -> Array:  # SHIM
 
 def finite_cov(belief: Gaussian) -> Array:
     """The covariance without the flat directions."""
-    held, size = inside(belief), belief.mean.shape[-1]
+    held = inside(belief)
+    size = belief.mean.shape[-1]
     if held.cov is not None:
         return held.cov
     _check_square(size)
-    if (sources := held.sources) is not None:
+    sources = held.sources
+    if sources is not None:
         return interrupts.aside_numpy(lambda: sources.T @ sources, len(sources) * size**2 / 10)
     if held.blocks is not None:
         return block_diagonal([square for block in held.blocks for square in block.squares()])
@@ -252,7 +306,8 @@ def _check_square(size: int) -> None:
 
 def upper_root(belief: Gaussian) -> Array:
     """A triangular U with Uᵀ U = finite_cov(belief)."""
-    held, size = inside(belief), len(belief.mean)
+    held = inside(belief)
+    size = len(belief.mean)
     _check_square(size)
     if held.variances is not None:
         return np.diag(np.sqrt(held.variances))
@@ -275,21 +330,21 @@ def factorised(cov: Array) -> linalg.Covariance:
     return struct
 
 
-def marginal(belief: Gaussian, indices: Any) -> Gaussian:
+def marginal(belief: Gaussian, indices: slice | list[int] | NDArray[np.intp]) -> Gaussian:
     """The belief about some entries, in the order given."""
-    mean, variances, cov, sources, flat, rule, has_states, blocks, _ = inside(belief)
-    cov = cov if blocks is None else finite_cov(belief)
-    indices = np.arange(len(mean))[indices]
-    flat = None if flat is None else flat[:, indices]
+    held = inside(belief)
+    chosen = np.arange(len(held.mean))[indices]
+    cov = held.cov if held.blocks is None else finite_cov(belief)
+    flat = flat_rows(belief)[:, chosen]
     return assemble(
         Contents(
-            mean[indices],
-            None if variances is None else variances[indices],
-            None if cov is None else cov[np.ix_(indices, indices)],
-            None if sources is None else np.ascontiguousarray(sources[:, indices]),
-            None if flat is None or not flat.any() else flat[flat.any(axis=1)],
-            rule,
-            has_states,
+            held.mean[chosen],
+            variances=None if held.variances is None else held.variances[chosen],
+            cov=None if cov is None else cov[np.ix_(chosen, chosen)],
+            sources=None if held.sources is None else np.ascontiguousarray(held.sources[:, chosen]),
+            flat=flat[flat.any(axis=1)] if flat.any() else None,
+            rule=held.rule,
+            has_states=held.has_states,
         )
     )
 
@@ -299,7 +354,8 @@ def stacked(beliefs: list[Gaussian]) -> Gaussian:
     mean = np.concatenate([belief.mean for belief in beliefs])
     flat = block_diagonal([flat_rows(belief) for belief in beliefs])
     held = Contents(mean, flat=flat if len(flat) else None)
-    variances = [v for belief in beliefs if (v := inside(belief).variances) is not None]
+    found = [inside(belief).variances for belief in beliefs]
+    variances = [each for each in found if each is not None]
     if len(variances) == len(beliefs):
         return assemble(held._replace(variances=np.concatenate(variances)))
     return assemble(held._replace(sources=block_diagonal([upper_root(b) for b in beliefs])))
@@ -312,5 +368,6 @@ def block_diagonal(blocks: list[Array]) -> Array:
     row = column = 0
     for block in blocks:
         whole[row : row + len(block), column : column + block.shape[1]] = block
-        row, column = row + len(block), column + block.shape[1]
+        row = row + len(block)
+        column = column + block.shape[1]
     return whole

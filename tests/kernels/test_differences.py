@@ -87,6 +87,53 @@ def test_an_exact_functions_shape_is_not_taken_for_noise(f, slope, std):
         assert slope_of(f, x, std).item() == pytest.approx(slope(x), abs=1e-5)
 
 
+@pytest.mark.parametrize("terms", [1e3, 1e6, 1e9])
+def test_slopes_are_right_where_the_terms_cancel(terms):
+    rng = np.random.default_rng(2)
+    for _ in range(5):
+        weights = rng.uniform(0.5, 1.0, size=20)
+        x = np.concatenate([terms * rng.normal(size=15), rng.normal(size=5)])
+        x[0] -= (weights @ x - 1) / weights[0]
+        found = slope_of(weights.dot, x, np.inf)
+        np.testing.assert_allclose(found[0], weights, rtol=1e-9)
+
+
+def test_a_diffuse_regression_through_a_callable_matches_least_squares():
+    t = np.arange(400.0)
+    angles = 2 * np.pi * np.outer(t, np.outer([1 / 365.25, 1 / 29.5], np.arange(1, 6)))
+    X = np.column_stack([np.ones_like(t), t, np.sin(angles), np.cos(angles)])
+    y = np.random.default_rng(3).normal(size=len(t))
+    size = X.shape[1]
+    model = sl.StateSpace(
+        sl.Discrete(np.eye(size), Q=0),
+        sl.Sensor(lambda x, u: [u @ x], R=1),
+        prior=sl.Gaussian(np.zeros(size), np.inf),
+        inputs=[f"u{k}" for k in range(size)],
+    )
+    found = sl.EKF(model).filter(y, u=X).final
+    np.testing.assert_allclose(
+        (found.mean - np.linalg.lstsq(X, y, rcond=None)[0]) / found.std, 0, atol=1e-3
+    )
+
+
+def blind_to_one_direction(**more):
+    sensor = sl.Sensor(single(lambda x: W[:1].astype(np.float32) @ x), R=0.01, **more)
+    prior = sl.Gaussian([0.3, 0.7], np.inf)
+    return sl.EKF(sl.StateSpace(sl.Discrete(np.eye(2), Q=1e-3), sensor, prior=prior))
+
+
+def test_noisy_slopes_in_a_diffuse_start_are_warned_of():
+    with pytest.warns(RuntimeWarning, match="seem to resolve a diffuse direction"):
+        blind_to_one_direction().filter(SWING)
+    assert np.isinf(blind_to_one_direction(jacobian=lambda x: W[:1]).filter(SWING).std).all()
+
+
+def test_one_diffuse_state_needs_no_such_warning():
+    sensor = sl.Sensor(single(lambda x: 0.7 * x), R=0.01)
+    model = sl.StateSpace(sl.Discrete(1.0, Q=0), sensor, prior=sl.Gaussian(0.3, np.inf))
+    assert sl.EKF(model).filter(SWING).final.mean == pytest.approx(SWING.mean() / 0.7, abs=1e-3)
+
+
 def test_an_exact_function_costs_few_more_calls():
     calls = []
     sensor = sl.Sensor(lambda x: calls.append(x) or wave(x), R=[0.01, 0.01])

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from statlin import gaussian, interrupts
-from statlin.backend import Address, Struct, call
+from statlin.backend import Address, Indices, Struct, call
 from statlin.callables import returns, roughness
 from statlin.gaussian import Gaussian
 from statlin.kernels import maps
@@ -24,7 +24,8 @@ class Explorer:
     """Calls a map's function at points of our own choosing, to learn about its noise."""
 
     def __init__(self, f: differences.Differenced, evaluate: Callable[[], None]) -> None:
-        self.f, self.evaluate = f, evaluate
+        self.f = f
+        self.evaluate = evaluate
 
     def explore(self) -> None:
         with np.errstate(all="ignore"):
@@ -43,35 +44,45 @@ class Explorer:
         f.x[:] = f.origin
         return Space.of(f.geometry).minus(f.value, f.centre)
 
-    def _measure(self, reach: Array, wanted: roughness.Flags) -> tuple[Array, Array]:
-        f, moved = self.f, np.flatnonzero(reach)
+    def _measure(self, reach: Array, size: Array, wanted: roughness.Flags) -> tuple[Array, Array]:
+        f = self.f
+        moved = np.flatnonzero(reach)
         farthest = max(differences.remote_of(f.origin[j], reach[j]) / reach[j] for j in moved)
-        rounding = 10 * differences.ROUNDING * np.abs(f.centre)
+        rounding = 10 * differences.ROUNDING * size
         return roughness.measure(self._change, reach, farthest, rounding, wanted)
 
     def mend(self) -> None:
         f = self.f
         with np.errstate(all="ignore"):
-            noise, at = self._measure(f.reach, f.doubted > 0)
+            noise, at = self._measure(f.reach, f.size, f.doubted > 0)
             if noise.any():
-                roughness.mend(self._change, f.origin, f.centre, f.reach, f.slope, noise, at)
+                rows = roughness.mend(self._change, f.origin, f.centre, f.reach, f.slope, noise, at)
+                self._doubt_start(rows)
         np.maximum(f.noise, noise, out=f.noise)
+
+    def _doubt_start(self, noisy_rows: Indices) -> None:
+        """A diffuse direction stays unseen only if slopes cancel exactly, and noisy ones do not."""
+        f = self.f
+        has_no_scale = (f.std == 0) & (np.arange(len(f.x)) >= f.known)
+        if f.given.diffuse > 1 and f.slope[np.ix_(noisy_rows, has_no_scale)].any():
+            f.given.warnings |= status.NOISY_START
 
     def gauge(self) -> None:
         """Measure the noise of every output, about the last x."""
         f = self.f
         self.explore()
-        f.origin[:], f.centre[:] = f.x, f.value
+        f.origin[:] = f.x
+        f.centre[:] = f.value
         reach = np.array([differences.reach_of(f.x[j], f.std[j], j) for j in range(len(f.x))])
         with np.errstate(all="ignore"):
-            noise, _ = self._measure(reach, np.isfinite(f.centre))
+            noise, _ = self._measure(reach, np.abs(f.centre), np.isfinite(f.centre))
         np.maximum(f.noise, noise, out=f.noise)
 
 
 def callable_map(
     name: str,
-    function: Callable[[Array], Any],
-    jacobian: Callable[[Array], Any] | None,
+    function: Callable[[Array], object],
+    jacobian: Callable[[Array], object] | None,
     sizes: tuple[int, int, int],
     given: maps.Given,
     callbacks: Callbacks,
@@ -82,7 +93,9 @@ def callable_map(
     """A map from Python. `sizes` counts variables, those that `jacobian` covers, and outputs."""
     variables, known, outputs = sizes
     f = differences.differenced(variables, outputs, given, has_slope)
-    x, value, slope = f.x, f.value, f.slope[:, :known]
+    x = f.x
+    value = f.value
+    slope = f.slope[:, :known]
 
     def evaluate() -> None:
         returns.store(name, value, function(x), labels)
@@ -111,18 +124,21 @@ class MapFunction:
     """
 
     def __init__(self, name: str, f: maps.Map, callbacks: Callbacks, cov: Array) -> None:
-        self.name, self.map, self.callbacks, self.cov = name, f, callbacks, cov
+        self.name = name
+        self.map = f
+        self.callbacks = callbacks
+        self.cov = cov
         self.has_given_omega = False
         self._size = len(f.x)
         self._centre: Array | None = None
 
-    def __call__(self, x: Any) -> Array:
+    def __call__(self, x: ArrayLike) -> Array:
         self._run_at(self.map.evaluate, x)
         if self._centre is None:
             return self.map.value.copy()
         return Space.of(self.map.geometry).near(self.map.value, self._centre)
 
-    def jacobian(self, x: Any) -> Array:
+    def jacobian(self, x: ArrayLike) -> Array:
         self._run_at(self.map.expand, x)
         return self.finite(self.map.slope[:, : len(self.map.x)], self._size)
 
@@ -133,7 +149,7 @@ class MapFunction:
         factor = self.map.slope[:, len(self.map.x) :]
         return factor @ factor.T
 
-    def _run_at(self, address: Address, x: Any) -> None:
+    def _run_at(self, address: Address, x: ArrayLike) -> None:
         self.map.x[:] = checks.as_vector("x", x, self._size)[: len(self.map.x)]
         self.run(address, self.map)
 
@@ -155,27 +171,31 @@ class MapFunction:
     @contextmanager
     def around(self, at: Gaussian, spread: float, omega_scale: float) -> Iterator[None]:
         """Tell the map about the belief, as a filter's stages would."""
-        f, given = self.map, self.map.given
+        f = self.map
+        given = self.map.given
         before = given.spread, given.omega_scale
-        self._size, self._centre = len(at.mean), None
+        self._size = len(at.mean)
+        self._centre = None
         f.std[:] = np.nan_to_num(at.std, posinf=0.0)[: len(f.std)]
         if spread and len(self.cov):
             self.cov[:] = gaussian.finite_cov(at)
         if not Space.of(f.geometry).is_plain:
             self._centre = self(at.mean)
-        given.spread, given.omega_scale = spread, omega_scale
+        given.spread = spread
+        given.omega_scale = omega_scale
         try:
             yield
         finally:
             given.spread, given.omega_scale = before
 
 
-def as_map_function(f: Any, x: Array) -> MapFunction:
+def as_map_function(f: Callable[[Array], ArrayLike], x: Array) -> MapFunction:
     if isinstance(f, MapFunction):
         return f
     if not callable(f):
         raise TypeError(f"f must be a function of a vector, got {checks.brief(f)}")
-    slope, callbacks = getattr(f, "jacobian", None), Callbacks()
+    slope = getattr(f, "jacobian", None)
+    callbacks = Callbacks()
     sizes = len(x), len(x), np.size(f(x.copy()))
     checks.check_size(f"a linearization of {sizes[2]:,} outputs", 3 * sizes[2] ** 2, "use fewer")
     jacobian = None if slope is None else lambda x: slope(x.copy())
@@ -185,7 +205,8 @@ def as_map_function(f: Any, x: Array) -> MapFunction:
 
 def warn(given: maps.Given) -> None:
     """Issue, once, the warnings that kernels have raised."""
-    raised, given.warnings = given.warnings, 0
+    raised = given.warnings
+    given.warnings = 0
     for bit, text in status.WARNINGS.items():
         if raised & bit:
             checks.warn(text)

@@ -25,10 +25,12 @@ def _is_plain(result: Any) -> bool:
     return PLAIN.issuperset(map(type, items))
 
 
-def _as_numbers(name: str, result: Any, shape: tuple[int, ...], labels: Labels) -> Array:
+def _as_numbers(name: str, result: object, shape: tuple[int, ...], labels: Labels) -> Array:
     """Masked and missing entries become NaN, and those with our names are put in our order."""
-    if labels and (found := axes.read(f"what {name} returns", result)) is not None:
-        what, (outputs, states) = f"what {name} returns", labels
+    what = f"what {name} returns"
+    found = axes.read(what, result) if labels else None
+    if found is not None:
+        outputs, states = labels
         if found.values.ndim > 1:
             found = found.with_rows(what, outputs, is_unnamed=True)
         is_across = found.values.ndim > 1 or (len(shape) > 1 and shape[1] > 1)
@@ -39,7 +41,7 @@ def _as_numbers(name: str, result: Any, shape: tuple[int, ...], labels: Labels) 
         raise TypeError(f"{name} must return real numbers, got {checks.brief(result)}") from None
 
 
-def store(name: str, target: Array, result: Any, labels: Labels = ()) -> None:
+def store(name: str, target: Array, result: object, labels: Labels = ()) -> None:
     """Write what a user's function returned, which must have the target's shape.
 
     Only axes of length one may be left out, as in a number for a single output.
@@ -55,7 +57,8 @@ def store(name: str, target: Array, result: Any, labels: Labels = ()) -> None:
 
 def repeating(name: str, evaluate: Callable[[], None], target: Array) -> Callable[[], None]:
     """`evaluate`, which writes `target`, now and then done twice to see that it is not random."""
-    calls, due = 0, 1
+    calls = 0
+    due = 1
 
     def watched() -> None:
         nonlocal calls, due

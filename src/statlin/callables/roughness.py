@@ -34,7 +34,8 @@ def _leftover(degree: int) -> Array:
     return np.array(basis[:, degree + 1 :].T / np.sqrt(len(NODES) - degree - 1))
 
 
-PAST_CUBIC, PAST_QUADRATIC = _leftover(3), _leftover(2)
+PAST_CUBIC = _leftover(3)
+PAST_QUADRATIC = _leftover(2)
 
 
 def measure(
@@ -93,10 +94,11 @@ def _is_noise(scatter: Array, slopes: Array, bends: Array) -> Flags:
 
 def mend(
     change: Change, x: Array, value: Array, reach: Array, slope: Array, noise: Array, at: Array
-) -> None:
-    """Replace the slopes of noisy outputs. `noise` and `at` are from `measure`."""
+) -> NDArray[np.int64]:
+    """Replace the slopes of noisy outputs, and return their rows. `measure` gave noise and at."""
     rows = np.flatnonzero(noise)
-    mended, swing = slope[rows], np.zeros(len(rows))
+    mended = slope[rows]
+    swing = np.zeros(len(rows))
 
     def along(j: int, step: float) -> Array:
         move = np.zeros(len(x))
@@ -118,6 +120,7 @@ def mend(
     # Jumps as large as all that the function does, like a sawtooth's, are its shape.
     is_noise = (swing > 10 * noise[rows]) | (np.abs(value[rows]) > 1000 * noise[rows])
     slope[rows[is_noise]] = mended[is_noise]
+    return rows[is_noise]
 
 
 class Rung(NamedTuple):
@@ -130,11 +133,13 @@ class Rung(NamedTuple):
 
 
 def _rungs(line: Line, step: float) -> Iterator[Rung]:
-    ahead, behind = line(step), line(-step)
+    ahead = line(step)
+    behind = line(-step)
     while True:
         shorter = (ahead - behind) / (2 * step)
         least = np.minimum(abs(ahead), abs(behind))
-        ahead, behind = line(RUNG * step), line(-RUNG * step)
+        ahead = line(RUNG * step)
+        behind = line(-RUNG * step)
         longer = (ahead - behind) / (2 * RUNG * step)
         slope = np.where(np.isnan(longer), shorter, shorter + (shorter - longer) / (RUNG**2 - 1))
         yield Rung(step, slope, least, np.fmax(abs(ahead), abs(behind)))

@@ -79,7 +79,8 @@ def read(name: str, value: Any) -> Labelled | None:
         return None
     if hasattr(value, "dims") and getattr(value, "ndim", 0) > 1:  # xarray's axes keep their order
         value = value.to_pandas() if value.ndim == 2 else list(value)
-    if (pairs := labels.as_pairs(value)) and not any(np.ndim(item) for _, item in pairs):
+    pairs = labels.as_pairs(value)
+    if pairs and not any(np.ndim(item) for _, item in pairs):
         return Labelled(
             _array(name, [item for _, item in pairs]), None, tuple(label for label, _ in pairs)
         )
@@ -88,7 +89,8 @@ def read(name: str, value: Any) -> Labelled | None:
     frame = labels.as_frame(name, value)
     if frame is None:
         return None
-    rows, columns = _axis(frame.index), _axis(frame.columns)
+    rows = _axis(frame.index)
+    columns = _axis(frame.columns)
     return Labelled(_array(name, frame), rows, columns) if rows or columns else None
 
 

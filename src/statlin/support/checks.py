@@ -1,7 +1,7 @@
 """Turns what users pass into clean arrays and names, or says what is wrong with it."""
 
+import inspect
 import numbers
-import sys
 import warnings
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -31,7 +31,7 @@ class StepError(ValueError):
     """A step that these numbers make impossible, though other parameters might not."""
 
 
-def as_array(name: str, value: Any, *, finite: bool = True) -> Array:
+def as_array(name: str, value: object, *, finite: bool = True) -> Array:
     """A fresh float64 array. What is masked, None or pandas' NA becomes NaN, at any depth."""
     array = np.array(value, np.float64, order="C") if _is_simple(value) else _converted(name, value)
     if finite:
@@ -125,7 +125,7 @@ def refuse_where(name: str, bad: NDArray[np.bool_], array: Array, expected: str)
         raise ValueError(f"{name} {expected}, got {array[where]}{place}")
 
 
-def as_vector(name: str, value: Any, size: int | None = None, *, finite: bool = True) -> Array:
+def as_vector(name: str, value: object, size: int | None = None, *, finite: bool = True) -> Array:
     """A 1-D array. A bare number is a vector of one."""
     array = as_array(name, value, finite=finite)
     if array.ndim > 1 or (size is not None and array.size != size):
@@ -134,7 +134,7 @@ def as_vector(name: str, value: Any, size: int | None = None, *, finite: bool = 
     return array.reshape(-1)
 
 
-def as_rows(name: str, value: Any, width: int | None, *, finite: bool = True) -> Array:
+def as_rows(name: str, value: object, width: int | None, *, finite: bool = True) -> Array:
     """A 2-D array with time first. A 1-D array is a single column."""
     array = as_array(name, value, finite=finite)
     if array.ndim == 1 and width and isinstance(value, LISTS) and all(row is None for row in value):
@@ -147,7 +147,7 @@ def as_rows(name: str, value: Any, width: int | None, *, finite: bool = True) ->
     return array
 
 
-def as_number(name: str, value: Any, *, least: float = -np.inf, above: float = -np.inf) -> float:
+def as_number(name: str, value: object, *, least: float = -np.inf, above: float = -np.inf) -> float:
     array = as_array(name, value)
     if array.ndim:
         raise TypeError(f"{name} must be a single number, got shape {array.shape}")
@@ -165,11 +165,11 @@ def as_count(name: str, value: Any, least: int = 1) -> int:
     return int(value)
 
 
-def is_whole(value: Any) -> bool:
+def is_whole(value: object) -> bool:
     return isinstance(value, numbers.Integral) and not isinstance(value, bool)
 
 
-def check_type(name: str, value: Any, *kinds: type) -> None:
+def check_type(name: str, value: object, *kinds: type) -> None:
     if not isinstance(value, kinds):
         expected = " or ".join(kind.__name__ for kind in kinds)
         raise TypeError(f"{name} must be a {expected}, got {brief(value)}")
@@ -231,12 +231,12 @@ def as_name(name: str, value: Any) -> str:
     return value
 
 
-def as_items(value: Any) -> list[Any]:
+def as_items(value: object) -> list[Any]:
     """A list, in which a lone name or number is the only item."""
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
 
 
-def as_names(name: str, value: Any) -> tuple[str, ...]:
+def as_names(name: str, value: object) -> tuple[str, ...]:
     if isinstance(value, (set, frozenset)):
         raise TypeError(f"{name} needs an order, so it cannot be a set")
     warn_of_values(name, value)
@@ -245,7 +245,7 @@ def as_names(name: str, value: Any) -> tuple[str, ...]:
     return names
 
 
-def warn_of_values(name: str, value: Any) -> None:
+def warn_of_values(name: str, value: object) -> None:
     """A dict can stand for its keys, but its values would be lost without a word."""
     if isinstance(value, Mapping) and any(item is not None for item in value.values()):
         warn(f"{name} takes only names, so the values in {brief(value)} are ignored; give a list")
@@ -289,10 +289,12 @@ def read_only(array: Any) -> Array:
 
 def listed(names: Iterable[Any]) -> str:
     items = [repr(name) for name in names]
-    return "[" + ", ".join(items[:12] + ["…"] * (len(items) > 12)) + "]"
+    if len(items) > 12:
+        items = [*items[:12], "…"]
+    return f"[{', '.join(items)}]"
 
 
-def brief(value: Any) -> str:
+def brief(value: object) -> str:
     text = " ".join(repr(value).split())
     return text if len(text) <= 60 else text[:57] + "..."
 
@@ -328,8 +330,10 @@ def quietly() -> Iterator[None]:
 
 def warn(text: str) -> None:
     """Warn at the user's line, not at ours."""
-    level, frame = 2, sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("statlin."):
-        level, frame = level + 1, frame.f_back
+    level = 1
+    frame = inspect.currentframe()
+    while frame and frame.f_back and frame.f_globals.get("__name__", "").startswith("statlin."):
+        level += 1
+        frame = frame.f_back
     if not _IS_QUIET.get():
         warnings.warn(visible(text), RuntimeWarning, stacklevel=level)

@@ -21,7 +21,10 @@ def far_out(rows: Array, gap: float = GAP) -> NDArray[np.bool_]:
         distances = np.abs(column / 2 - np.median(column / 2))  # halved, against overflow
         ranked = -np.sort(-distances[distances > 0])
         most = min(2 + len(rows) // 500, len(ranked) - fewest)
-        if most > 0 and len(gaps := np.flatnonzero(ranked[:most] / gap > ranked[1 : most + 1])):
+        if most <= 0:
+            continue
+        gaps = np.flatnonzero(ranked[:most] / gap > ranked[1 : most + 1])
+        if len(gaps):
             found[:, j] = distances >= ranked[gaps[-1]]
     return found
 
@@ -34,20 +37,23 @@ class Scaling:
     """
 
     def __init__(self, width: int, tames_rare: bool = False) -> None:
-        self.count, self.tames_rare = 0, tames_rare
+        self.count = 0
+        self.tames_rare = tames_rare
         self.patience = 1.0  # how many leeways outside the range a streamed value may lie
-        self.mean, self.squares = np.zeros((2, width))
-        self.low, self.high = np.full(width, np.inf), np.full(width, -np.inf)
+        self.mean = np.zeros(width)
+        self.squares = np.zeros(width)
+        self.low = np.full(width, np.inf)
+        self.high = np.full(width, -np.inf)
 
     def add(self, rows: Array) -> None:
-        mean, count = rows.mean(axis=0), self.count + len(rows)
+        mean = rows.mean(axis=0)
+        count = self.count + len(rows)
         between = (mean - self.mean) ** 2 * self.count * len(rows) / count
         self.squares = self.squares + np.sum((rows - mean) ** 2, axis=0) + between
-        self.mean, self.count = self.mean + (mean - self.mean) * len(rows) / count, count
-        self.low, self.high = (
-            np.minimum(self.low, rows.min(axis=0)),
-            np.maximum(self.high, rows.max(axis=0)),
-        )
+        self.mean = self.mean + (mean - self.mean) * len(rows) / count
+        self.count = count
+        self.low = np.minimum(self.low, rows.min(axis=0))
+        self.high = np.maximum(self.high, rows.max(axis=0))
 
     def add_tame(self, rows: Array) -> NDArray[np.bool_]:
         """Add the rows that hold no wild value, and say which those are."""

@@ -1,43 +1,33 @@
 """Gaussians, and the rules that go with them."""
 
-from typing import Any
-
 import numpy as np
 
 from statlin import gaussian, rules
-from statlin.files.objects import Fields, register, register_plain, shaped
+from statlin.files.objects import Fields, Loaded, register, register_plain, shaped
 from statlin.gaussian import Contents, DiagonalBlocks, Gaussian
 from statlin.support import checks
 from statlin.support.facade import inside
 
 
 def write_gaussian(belief: Gaussian) -> Fields:
-    """In the form in which it is held, since any other would round."""
-    parts = inside(belief)
-    fields = {
-        "mean": parts.mean,
-        "variances": parts.variances,
-        "cov": parts.cov,
-        "factor": parts.sources,
-        "blocks": parts.blocks and [{"C": block.C, "B": block.B} for block in parts.blocks],
-        "diffuse": parts.flat,
-        "rule": parts.rule and rules.learned_with(belief, parts.rule),
-        "joint": parts.has_states or None,
-    }
-    return {name: value for name, value in fields.items() if value is not None}
+    fields = inside(belief).saved_fields()
+    if "rule" in fields:  # a user's own cannot be saved, but what it means for the weights can
+        fields["rule"] = rules.learned_with(belief, rules.Moments())
+    return fields
 
 
 def read_gaussian(
-    mean: Any,
-    variances: Any = None,
-    cov: Any = None,
-    factor: Any = None,
-    blocks: Any = None,
-    diffuse: Any = None,
-    rule: Any = None,
+    mean: Loaded,
+    variances: Loaded = None,
+    cov: Loaded = None,
+    factor: Loaded = None,
+    blocks: Loaded = None,
+    diffuse: Loaded = None,
+    rule: Loaded = None,
     joint: bool = False,
 ) -> Gaussian:
-    is_single, size = mean.ndim == 1, mean.shape[-1]
+    is_single = mean.ndim == 1
+    size = mean.shape[-1]
     shaped("mean", mean, *[None] * (1 if is_single else 2))
     if sum(form is not None for form in (variances, cov, factor, blocks)) != 1:
         raise ValueError("a Gaussian needs just one of variances, cov, factor and blocks")
@@ -54,13 +44,20 @@ def read_gaussian(
             shaped(name, rows, None, size)
     if is_single:
         checks.refuse_where("mean", ~np.isfinite(mean), mean, "must be finite")
-    rule = None if rule is None else rules.as_rule(rule)
-    return gaussian.assemble(
-        Contents(mean, variances, cov, factor, diffuse, rule, bool(joint), blocks)
+    contents = Contents.from_saved(
+        mean=mean,
+        variances=variances,
+        cov=cov,
+        factor=factor,
+        blocks=blocks,
+        diffuse=diffuse,
+        rule=None if rule is None else rules.as_rule(rule),
+        joint=bool(joint),
     )
+    return gaussian.assemble(contents)
 
 
-def _as_block(C: Any, B: Any) -> DiagonalBlocks:
+def _as_block(C: Loaded, B: Loaded) -> DiagonalBlocks:
     width = C.shape[-1]
     if B is None:
         return DiagonalBlocks(np.ascontiguousarray(shaped("C", C, None, width, width)))

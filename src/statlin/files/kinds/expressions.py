@@ -5,15 +5,19 @@ A tree is a list of nodes, each after its operands, which it names by position. 
 
 import math
 import sys
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 from statlin.files import limits
 from statlin.files.limits import Refusal
-from statlin.files.objects import NEWER, Fields, register, spend
+from statlin.files.objects import NEWER, Fields, Loaded, register, spend
 from statlin.kernels.maps.operations import OPERATIONS, operation_of, sympy_class
 from statlin.support import checks
+
+if TYPE_CHECKING:
+    from sympy import Basic
 
 CONSTANTS = (
     *("Pi", "Exp1", "EulerGamma", "GoldenRatio", "Catalan", "Infinity", "NegativeInfinity"),
@@ -21,18 +25,18 @@ CONSTANTS = (
 )
 
 
-def is_expression(thing: Any) -> bool:
+def is_expression(thing: object) -> bool:
     return "sympy" in sys.modules and isinstance(thing, sys.modules["sympy"].Basic)
 
 
-def _write(expression: Any) -> Fields:
+def _write(expression: "Basic") -> Fields:
     import sympy
 
     constants = {getattr(sympy.S, name): name for name in CONSTANTS}
-    nodes: list[list[Any]] = []
-    places: dict[Any, int] = {}
+    nodes: list[list[object]] = []
+    places: dict[Basic, int] = {}
 
-    def place(node: Any, depth: int) -> int:
+    def place(node: "Basic", depth: int) -> int:
         limits.check("an expression's depth", depth, limits.DEPTH)
         if node in places:
             return places[node]
@@ -44,7 +48,8 @@ def _write(expression: Any) -> Fields:
             entry = ["Rational", int(node.p), int(node.q)]
         elif node.is_Float:
             sign, mantissa, exponent, _ = node._mpf_
-            entry = ["Float", (-1) ** sign * int(mantissa), int(exponent), node._prec]
+            _, keywords = node.__getnewargs_ex__()  # SymPy tells the precision in no other way
+            entry = ["Float", (-1) ** sign * int(mantissa), int(exponent), keywords["precision"]]
         elif node in constants:
             entry = [constants[node]]
         elif operation_of(node):
@@ -60,7 +65,7 @@ def _write(expression: Any) -> Fields:
     return {"nodes": nodes}
 
 
-def _read(nodes: list[list[Any]]) -> Any:
+def _read(nodes: list[list[Loaded]]) -> "Basic":
     """The expression just as it was, with nothing worked out.
 
     A model will work it out, though, and 9^9^9 would never finish. So a copy is worked out here
@@ -69,8 +74,8 @@ def _read(nodes: list[list[Any]]) -> Any:
     from statlin.kernels.maps.formulas import real_symbol
 
     _measure(nodes)
-    exact: list[Any] = []
-    worked: list[Any] = []
+    exact: list[Basic] = []
+    worked: list[Basic] = []
     for name, *rest in nodes:
         if name in OPERATIONS:
             operands = [worked[k] for k in rest]
@@ -79,14 +84,15 @@ def _read(nodes: list[list[Any]]) -> Any:
             value = rewrite(*operands) if rewrite else _apply(name, operands)
             exact.append(_apply(name, [exact[k] for k in rest], evaluate=False))
         else:
-            exact.append(leaf := _leaf(name, *rest))
+            leaf = _leaf(name, *rest)
+            exact.append(leaf)
             value = real_symbol(leaf.name) if name == "Symbol" else leaf
         _check_value(value)
         worked.append(value)
     return exact[-1]
 
 
-def _measure(nodes: list[list[Any]]) -> None:
+def _measure(nodes: list[list[Loaded]]) -> None:
     """Shared nodes can make a short list stand for an enormous tree."""
     sizes: list[int] = []
     depths: list[int] = []
@@ -100,7 +106,7 @@ def _measure(nodes: list[list[Any]]) -> None:
     spend("the number of nodes in its expressions", max(*sizes, len(nodes)), limits.NODES)
 
 
-def _leaf(name: Any, *rest: Any) -> Any:
+def _leaf(name: Loaded, *rest: Loaded) -> "Basic":
     import sympy
 
     if name in CONSTANTS:
@@ -124,17 +130,17 @@ def _leaf(name: Any, *rest: Any) -> Any:
     return sympy.Float(mantissa * sympy.Integer(2) ** exponent, precision=bits)
 
 
-def _apply(name: str, operands: list[Any], **options: bool) -> Any:
+def _apply(name: str, operands: list["Basic"], **options: bool) -> "Basic":
     if name == "Piecewise":
         operands = list(zip(operands[::2], operands[1::2], strict=True))
     return sympy_class(name)(*operands, **options)
 
 
-def _bits(number: Any) -> int:
+def _bits(number: "Basic") -> int:
     return int(max(abs(number.p), number.q)).bit_length() if number.is_Rational else 0
 
 
-def _check_step(name: str, operands: list[Any]) -> None:
+def _check_step(name: str, operands: list["Basic"]) -> None:
     """Refuse the steps at which SymPy would make huge exact numbers or polynomials."""
     import sympy
 
@@ -158,7 +164,7 @@ def _check_step(name: str, operands: list[Any]) -> None:
             _check_power(inner, power * exponent)
 
 
-def _terms(value: Any) -> int:
+def _terms(value: "Basic") -> int:
     """A bound on how many there are once it is multiplied out, which stops just past the limit."""
     counts = [_terms(item) for item in value.args] or [1]
     if value.is_Pow and value.exp.is_Rational:
@@ -170,7 +176,7 @@ def _terms(value: Any) -> int:
     return min(total, limits.TERMS + 1)
 
 
-def _check_power(base: Any, exponent: Any) -> None:
+def _check_power(base: "Basic", exponent: "Basic") -> None:
     import sympy
 
     if base is not sympy.E:
@@ -188,7 +194,7 @@ def _check_power(base: Any, exponent: Any) -> None:
                 _check_power(factor, number)
 
 
-def _check_value(value: Any) -> None:
+def _check_value(value: "Basic") -> None:
     import sympy
 
     if not isinstance(value, sympy.Expr):
@@ -202,13 +208,13 @@ def _check_value(value: Any) -> None:
             raise Refusal(f"a number in an expression is over the limit of {limits.BITS:,} bits")
 
 
-def _read_array(shape: list[int], entries: list[Any]) -> Any:
+def _read_array(shape: list[int], entries: list[Loaded]) -> NDArray[np.object_]:
     array = np.empty(len(entries), dtype=object)
     array[:] = [as_entry(entry) for entry in entries]
     return array.reshape(shape)
 
 
-def as_entry(value: Any) -> Any:
+def as_entry(value: Loaded) -> "Basic | float":
     """Text must never reach SymPy, which would run it."""
     if not is_expression(value) and not isinstance(value, (int, float)):
         raise ValueError(f"expected an expression or a number, got {checks.brief(value)}")

@@ -1,7 +1,6 @@
 """Small linear algebra, in place."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -24,6 +23,9 @@ UNDERFLOW = 1e-150  # below this a square is no longer a normal number
 RESIDUE = 1e-13  # the share of its terms at which a difference is taken for rounding
 
 
+At = int | slice  # one index, or `four` of them
+
+
 def _dot(a: Vector, b: Vector) -> float:
     total = 0.0
     for i in range(len(a)):
@@ -31,7 +33,8 @@ def _dot(a: Vector, b: Vector) -> float:
     return total
 
 
-_short_dot, _long_dot = kernel(_dot), wide(_dot)
+_short_dot = kernel(_dot)
+_long_dot = wide(_dot)
 
 
 @kernel
@@ -67,8 +70,11 @@ def assign(y: Vector, scale: float, x: Vector) -> None:
 
 
 @kernel
-def _rotate_at(x: Vector, y: Vector, cos: float, sin: float, at: Any) -> None:
-    x[at], y[at] = cos * x[at] + sin * y[at], cos * y[at] - sin * x[at]
+def _rotate_at(x: Vector, y: Vector, cos: float, sin: float, at: At) -> None:
+    new_x = cos * x[at] + sin * y[at]
+    new_y = cos * y[at] - sin * x[at]
+    x[at] = new_x
+    y[at] = new_y
 
 
 @kernel
@@ -134,7 +140,8 @@ def absorb(U: Matrix, row: Vector, floor: Vector) -> None:
     """
     width = len(row)
     for j in range(width):
-        a, b = U[j, j], row[j]
+        a = U[j, j]
+        b = row[j]
         if abs(b) < UNDERFLOW:
             continue
         top = U[j]
@@ -143,8 +150,9 @@ def absorb(U: Matrix, row: Vector, floor: Vector) -> None:
                 continue
             assign(top[j:], math.copysign(1.0, b), row[j:])
             return
-        top[j] = r = math.sqrt(a * a + b * b)
-        inverse = 1.0 / r
+        length = math.sqrt(a * a + b * b)
+        top[j] = length
+        inverse = 1.0 / length
         rotate(top[j + 1 :], row[j + 1 :], a * inverse, b * inverse)
 
 
@@ -211,16 +219,21 @@ def _cholesky(P: Matrix, U: Matrix) -> bool:
 @kernel
 def _pivoted_cholesky(c: Covariance) -> bool:
     """The same for a singular P: peel off the largest share of a variance that is left."""
-    P, rest, row, size = c.cov, c.rest, c.row, len(c.root)
+    P = c.cov
+    rest = c.rest
+    row = c.row
+    size = len(c.root)
     clear(c.root)
     copy(rest, P)
     for j in range(size):
         c.floor[j] = RESIDUE * math.sqrt(P[j, j])
     for _ in range(size):
-        best, share = -1, 1e-14
+        best = -1
+        share = 1e-14
         for j in range(size):
             if rest[j, j] > share * P[j, j]:
-                best, share = j, rest[j, j] / P[j, j]
+                best = j
+                share = rest[j, j] / P[j, j]
         if best < 0:
             break
         assign(row, 1.0 / math.sqrt(rest[best, best]), rest[best])

@@ -1,12 +1,7 @@
-"""Products with matrices. Taking four rows a pass shares the loads and the loop's ends.
-
-A helper's `at` is an index or a `four`.
-"""
-
-from typing import Any
+"""Products with matrices. Taking four rows a pass shares the loads and the loop's ends."""
 
 from statlin.backend import Matrix, Vector, four, kernel, wide
-from statlin.kernels.basics.linalg import LONG, add, clear, dot, fill
+from statlin.kernels.basics.linalg import LONG, At, add, clear, dot, fill
 
 NARROW = 8  # columns of a product whose sums are better kept in registers
 
@@ -22,7 +17,7 @@ def _rest(length: int) -> range:
 
 
 @kernel
-def _gather_at(y: Vector, a: float, b: float, c: float, d: float, X: Matrix, at: Any) -> None:
+def _gather_at(y: Vector, a: float, b: float, c: float, d: float, X: Matrix, at: At) -> None:
     y[at] += a * X[0][at] + b * X[1][at] + (c * X[2][at] + d * X[3][at])
 
 
@@ -30,7 +25,10 @@ def _gather_at(y: Vector, a: float, b: float, c: float, d: float, X: Matrix, at:
 def accumulate(y: Vector, factors: Vector, X: Matrix) -> None:
     """y += factorsᵀ X, skipping runs of zero factors."""
     for k in _fours(len(factors)):
-        a, b, c, d = factors[k], factors[k + 1], factors[k + 2], factors[k + 3]
+        a = factors[k]
+        b = factors[k + 1]
+        c = factors[k + 2]
+        d = factors[k + 3]
         if a != 0.0 or b != 0.0 or c != 0.0 or d != 0.0:
             for i in _fours(len(y)):
                 _gather_at(y, a, b, c, d, X[k:], four(i))
@@ -42,10 +40,12 @@ def accumulate(y: Vector, factors: Vector, X: Matrix) -> None:
 
 
 @kernel
-def _scatter_at(Y: Matrix, a: float, b: float, c: float, d: float, x: Vector, at: Any) -> None:
+def _scatter_at(Y: Matrix, a: float, b: float, c: float, d: float, x: Vector, at: At) -> None:
     z = x[at]
-    Y[0][at], Y[1][at] = Y[0][at] + a * z, Y[1][at] + b * z
-    Y[2][at], Y[3][at] = Y[2][at] + c * z, Y[3][at] + d * z
+    Y[0][at] += a * z
+    Y[1][at] += b * z
+    Y[2][at] += c * z
+    Y[3][at] += d * z
 
 
 @kernel
@@ -54,8 +54,10 @@ def add_outer(Y: Matrix, scale: float, column: Vector, x: Vector) -> None:
     for k in _rest(len(Y)):
         add(Y[k], scale * column[k], x)
     for k in range((len(Y) & -4) - 4, -1, -4):
-        a, b = scale * column[k], scale * column[k + 1]
-        c, d = scale * column[k + 2], scale * column[k + 3]
+        a = scale * column[k]
+        b = scale * column[k + 1]
+        c = scale * column[k + 2]
+        d = scale * column[k + 3]
         if a != 0.0 or b != 0.0 or c != 0.0 or d != 0.0:
             for i in _fours(Y.shape[1]):
                 _scatter_at(Y[k:], a, b, c, d, x, four(i))
@@ -64,7 +66,7 @@ def add_outer(Y: Matrix, scale: float, column: Vector, x: Vector) -> None:
 
 
 @kernel
-def _product_at(y: Vector, factors: Vector, X: Matrix, at: Any) -> None:
+def _product_at(y: Vector, factors: Vector, X: Matrix, at: At) -> None:
     found = factors[0] * X[0][at]
     for k in range(1, len(factors)):
         found += factors[k] * X[k][at]
@@ -87,7 +89,8 @@ def combine(y: Vector, factors: Vector, X: Matrix) -> None:
 @kernel
 def multiply(C: Matrix, A: Matrix, B: Matrix) -> None:
     """C = A B. If it is wide, each row of B is read once, and runs of zeros in A are skipped."""
-    inner, width = A.shape[1], C.shape[1]
+    inner = A.shape[1]
+    width = C.shape[1]
     if inner and width < NARROW:
         for i in range(len(C)):
             if width >= 4:
@@ -104,11 +107,20 @@ def multiply(C: Matrix, A: Matrix, B: Matrix) -> None:
 @wide
 def _correlate_fours(out: Vector, A: Matrix, x: Vector) -> None:
     for k in range(0, len(out) - 3, 4):
-        a, b, c, d = A[k], A[k + 1], A[k + 2], A[k + 3]
+        a = A[k]
+        b = A[k + 1]
+        c = A[k + 2]
+        d = A[k + 3]
         p = q = r = s = 0.0
         for i in range(len(x)):
-            p, q, r, s = p + a[i] * x[i], q + b[i] * x[i], r + c[i] * x[i], s + d[i] * x[i]
-        out[k], out[k + 1], out[k + 2], out[k + 3] = p, q, r, s
+            p += a[i] * x[i]
+            q += b[i] * x[i]
+            r += c[i] * x[i]
+            s += d[i] * x[i]
+        out[k] = p
+        out[k + 1] = q
+        out[k + 2] = r
+        out[k + 3] = s
 
 
 @kernel

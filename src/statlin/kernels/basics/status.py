@@ -49,6 +49,7 @@ DEGENERATE = 32
 IMPOVERISHED = 64
 FEW_PATHS = 128
 UNMIXED = 256
+NOISY_START = 512
 
 WARNINGS = {
     WIDE_ANGLE: (
@@ -66,6 +67,11 @@ WARNINGS = {
     FAR_START: (
         "a nonlinear sensor resolved the diffuse prior far from where it was linearized, so the "
         "estimate is wrong and overconfident; give the prior a better mean, or use iterations=20"
+    ),
+    NOISY_START: (
+        "a callable has noise in its values, as from float32, so its slopes can seem to resolve a "
+        "diffuse direction that no sensor sees; give it a jacobian, or give the prior finite "
+        "variances"
     ),
     COARSE_STEPS: "max_step is too long to integrate these dynamics accurately",
     DEGENERATE: (

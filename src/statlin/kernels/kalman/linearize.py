@@ -14,11 +14,15 @@ def describe(linear: Linear) -> int:
     """Tell the map how widely its variables spread. Zero says that there is no scale to go by."""
     std = linear.map.std
     flat = linear.at.flat
+    diffuse = 0
     for j in range(len(std)):
         std[j] = math.sqrt(variance(linear.at, j))
         for k in range(len(flat)):
             if flat[k, j] != 0.0:
                 std[j] = 0.0
+                diffuse += 1
+                break
+    linear.map.given.diffuse = diffuse
     return OK
 
 

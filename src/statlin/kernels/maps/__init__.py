@@ -36,6 +36,7 @@ class Given(Struct):
     warnings: int
     credit: float  # how much more work may be done before a pause
     pause: Address  # into Python, which renews the credit
+    diffuse: int  # how many of the variables nothing is known about
 
 
 class Map(Struct):
@@ -104,7 +105,9 @@ def _look_up(A: Matrix, table: Matrix, row: int) -> bool:
 
 @stage
 def affine(f: Affine) -> int:
-    row, u, B = f.given.row, f.given.u, f.B
+    row = f.given.row
+    u = f.given.u
+    B = f.B
     if not (_look_up(f.slope, f.slopes, row) and _look_up(B, f.Bs, row)):
         return OUT_OF_ROWS
     for i in range(len(f.value)):
@@ -138,9 +141,9 @@ def probe(f: Map, centre: Vector, change: Vector) -> int:
 
 def buffers(
     variables: int, outputs: int, noise_columns: int = 0, has_slope: bool = True
-) -> dict[str, Any]:
+) -> dict[str, object]:
     """The arrays of a new map. One that is never expanded keeps only its slope's shape."""
-    shape = outputs, variables + noise_columns
+    shape = (outputs, variables + noise_columns)
     return {
         "x": np.zeros(variables),
         "std": np.zeros(variables),

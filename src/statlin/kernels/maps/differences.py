@@ -4,6 +4,9 @@ The step starts from the belief's own units. It shrinks where the function bends
 the change is lost in the rounding of the function's value. Such short steps are misled by a
 function with noise in it, so one to three further calls check the slopes across the belief. Outputs
 that fail go to `callables.roughness`.
+
+A value whose terms cancel is rounded as coarsely as those terms are. They show only once the slopes
+are known, so the slopes are then taken a second time.
 """
 
 import math
@@ -17,8 +20,11 @@ from statlin.kernels.basics.status import OK, OUT_OF_DOMAIN
 from statlin.kernels.maps import Given, Map, buffers, probe
 
 ERROR = 1e-9  # a bound on the rounding in such a slope, as a share of its size
-ROUNDING = 1e-15  # of the function's value
-NEAR, NUDGE = 2.0**-8, 2.0**-14  # shares of the reach
+ROUNDING = 1e-15  # of an output's size
+NEAR = 2.0**-8  # shares of the reach
+NUDGE = 2.0**-14
+CANCELLED = 10.0  # terms have cancelled if they add up to this many times their sum
+DROWNED = 1e-8  # and a change of under this share of them has lost too many digits
 
 
 class Differenced(Map):
@@ -27,6 +33,8 @@ class Differenced(Map):
     jacobian: Address
     known: Fixed
     centre: Vector
+    size: Vector  # of each output, which its rounding is a share of
+    steps: Vector  # that each column was taken over
     ahead: Vector
     behind: Vector
     explore: Address  # `evaluate` away from the mean, where any failure only gives NaN
@@ -57,17 +65,16 @@ def _probe_both(f: Differenced, j: int, step: float) -> tuple[int, float]:
 
 @kernel
 def _is_straight(f: Differenced, i: int) -> bool:
-    bend, rise = f.ahead[i] + f.behind[i], f.ahead[i] - f.behind[i]
-    return bool(abs(bend) <= 1e-4 * abs(rise) + 1e3 * ROUNDING * abs(f.centre[i]))
+    bend = f.ahead[i] + f.behind[i]
+    rise = f.ahead[i] - f.behind[i]
+    return bool(abs(bend) <= 1e-4 * abs(rise) + 1e3 * ROUNDING * f.size[i])
 
 
 @kernel
 def _agrees(f: Differenced, i: int, j: int, span: float, short: float, share: float) -> bool:
     """Whether new probes match the slope so far, within the rounding of the shorter span."""
     slope = (f.ahead[i] - f.behind[i]) / span
-    return bool(
-        abs(slope - f.slope[i, j]) <= share * abs(slope) + ROUNDING * abs(f.centre[i]) / short
-    )
+    return bool(abs(slope - f.slope[i, j]) <= share * abs(slope) + ROUNDING * f.size[i] / short)
 
 
 @kernel
@@ -94,18 +101,20 @@ def _shrink(f: Differenced, j: int, step: float) -> tuple[int, float]:
 
 @kernel
 def _is_lost(f: Differenced, j: int, step: float, share: float) -> bool:
-    """Whether some output moved by less than this share of its value, or none moved at all."""
-    is_flat, is_faint = True, False
+    """Whether some output moved by less than this share of its size, or none moved at all."""
+    is_flat = True
+    is_faint = False
     for i in range(len(f.centre)):
         is_flat &= f.slope[i, j] == 0.0
-        is_faint |= 0.0 < abs(f.slope[i, j]) * step < share * abs(f.centre[i])
+        is_faint |= 0.0 < abs(f.slope[i, j]) * step < share * f.size[i]
     return is_faint or (is_flat and dot(f.centre, f.centre) > 0.0)
 
 
 @kernel
 def _difference(f: Differenced, j: int) -> int:
     std = f.std[j]
-    status, step = _shrink(f, j, max(6e-6 * abs(f.x[j]), 1e-5 * (std or 1.0)))
+    unit = std or 1.0
+    status, step = _shrink(f, j, max(6e-6 * abs(f.x[j]), 1e-5 * unit))
     for i in range(len(f.centre)):
         f.curve[i] += 0.5 * (f.ahead[i] + f.behind[i]) * (f.reach[j] / step) ** 2
     for _ in range(5):
@@ -116,11 +125,56 @@ def _difference(f: Differenced, j: int) -> int:
         is_better = False
         for i in range(len(f.centre)):
             if _is_straight(f, i) and _agrees(f, i, j, span, 2 * step, 0.0):
-                f.slope[i, j], is_better = (f.ahead[i] - f.behind[i]) / span, True
+                f.slope[i, j] = (f.ahead[i] - f.behind[i]) / span
+                is_better = True
         if not is_better:
             break
         step = longer
+    f.steps[j] = step
     return status
+
+
+@kernel
+def _terms(f: Differenced, i: int) -> float:
+    """The size of the terms that output i is a sum of, as far as its slopes show them."""
+    total = abs(f.centre[i])
+    for j in range(f.known, len(f.x)):
+        total += abs(f.slope[i, j] * f.x[j])
+    return float(total)
+
+
+@kernel
+def _allow_for_terms(f: Differenced) -> bool:
+    """Enlarge the size of each output whose terms drown a step. Returns whether there is any."""
+    is_any_drowned = False
+    for i in range(len(f.centre)):
+        terms = _terms(f, i)
+        if not CANCELLED * f.size[i] < terms < math.inf:
+            continue
+        is_drowned = f.stalled[i] > 0.0
+        for j in range(f.known, len(f.x)):
+            is_drowned |= 0.0 < abs(f.slope[i, j]) * f.steps[j] < DROWNED * terms
+        if is_drowned:
+            f.size[i] = terms
+            is_any_drowned = True
+    return is_any_drowned
+
+
+@kernel
+def _difference_all(f: Differenced) -> int:
+    for i in range(len(f.centre)):
+        f.size[i] = abs(f.centre[i])
+    for _ in range(2):
+        fill(f.curve, 0.0)
+        fill(f.stalled, 0.0)
+        for j in range(f.known, len(f.x)):
+            f.reach[j] = reach_of(f.x[j], f.std[j], j)
+            status = _difference(f, j)
+            if status:
+                return status
+        if not _allow_for_terms(f):
+            break
+    return OK
 
 
 @kernel
@@ -158,11 +212,10 @@ def _clear_curved(f: Differenced, gentle: float) -> bool:
     Returns whether any doubt is left.
     """
     for i in range(len(f.centre)):
-        rise, size = 0.0, abs(f.centre[i])
+        rise = 0.0
         for j in range(f.known, len(f.x)):
             rise += abs(f.slope[i, j]) * f.reach[j]
-            size += abs(f.slope[i, j] * f.x[j])
-        slack = 1e-5 * rise + ROUNDING / NEAR**2 * size
+        slack = 1e-5 * rise + ROUNDING / NEAR**2 * _terms(f, i)
         is_curve = abs(f.far[i] - f.curve[i]) <= 0.3 * abs(f.curve[i]) + slack
         if abs(f.far[i]) <= slack or (is_curve and not abs(f.curve[i]) > gentle * rise):
             f.doubted[i] = 0.0
@@ -190,7 +243,8 @@ def _check(f: Differenced) -> int:
     for i in range(len(f.centre)):
         # What a continuous function has gained on its curve, it is still gaining. Stairs are not.
         turn = (f.far[i] - f.behind[i]) / NUDGE
-        gained, gaining = abs(f.far[i] - f.curve[i]), abs(turn - 2.0 * f.curve[i])
+        gained = abs(f.far[i] - f.curve[i])
+        gaining = abs(turn - 2.0 * f.curve[i])
         is_right_nearby = abs(f.curve[i]) <= 4.0 * max(abs(f.far[i]), abs(turn))
         if is_right_nearby and 0.3 * gained <= gaining <= 50.0 * gained:
             f.doubted[i] = 0.0
@@ -226,12 +280,7 @@ def differentiate(f: Differenced) -> int:
         status = status or call(f.jacobian, f)
     if f.known < len(f.x) and math.isfinite(dot(f.centre, f.centre)):
         assign(f.origin, 1.0, f.x)
-        fill(f.curve, 0.0)
-        fill(f.stalled, 0.0)
-        for j in range(f.known, len(f.x)):
-            f.reach[j] = reach_of(f.x[j], f.std[j], j)
-            status = status or _difference(f, j)
-        status = status or _check(f) or _check_flat(f)
+        status = status or _difference_all(f) or _check(f) or _check_flat(f)
         add(f.doubted, 1.0, f.stalled)
         if not status and dot(f.doubted, f.doubted) > 0.0:
             status = call(f.mend, f)
@@ -241,8 +290,8 @@ def differentiate(f: Differenced) -> int:
 
 def differenced(variables: int, outputs: int, given: Given, has_slope: bool) -> Differenced:
     """A map that lacks only its stages in Python."""
-    by_output = ("centre", "ahead", "behind", "curve", "far", "stalled", "doubted", "noise")
+    by_output = ("centre", "size", "ahead", "behind", "curve", "far", "stalled", "doubted", "noise")
     probes = {name: np.zeros(outputs) for name in by_output}
-    probes |= {name: np.zeros(variables) for name in ("origin", "reach")}
+    probes |= {name: np.zeros(variables) for name in ("origin", "reach", "steps")}
     arrays = buffers(variables, outputs, has_slope=has_slope)
     return Differenced(expand=differentiate.address, given=given, **arrays, **probes)

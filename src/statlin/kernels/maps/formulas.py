@@ -4,19 +4,20 @@ No source text is generated, so no name from a model can become code, and a mode
 milliseconds. This module imports SymPy, so it is itself imported on first use.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache, reduce
-from typing import Any
 
 import sympy
 from llvmlite import ir
+from sympy import Basic
 
 from statlin.backend import Address, Struct, native
 from statlin.kernels.maps import Formula, Given
 from statlin.kernels.maps.operations import OPERATIONS, Operation, operation_of
-from statlin.kernels.maps.precise import Names
+from statlin.kernels.maps.precise import SymbolNames
 
-DOUBLE, WORD = ir.DoubleType(), ir.IntType(64)
+DOUBLE = ir.DoubleType()
+WORD = ir.IntType(64)
 STAGE = ir.FunctionType(WORD, [WORD.as_pointer()])
 JUMPS = (sympy.sign, sympy.floor, sympy.ceiling, sympy.Heaviside)
 
@@ -31,52 +32,55 @@ class Rescued(Formula):
 class Mod(sympy.Function):  # type: ignore[misc]
     """SymPy's own has no slope. This one has the same name, so that it prints the same."""
 
-    def fdiff(self, argindex: int = 1) -> Any:
+    def fdiff(self, argindex: int = 1) -> Basic:
         x, y = self.args
         return sympy.S.One if argindex == 1 else (self - x) / y
 
 
-def normalise(expression: Any) -> Any:
+def normalise(expression: Basic) -> Basic:
     """The expression over real symbols, which are told apart by name alone."""
     expression = sympy.sympify(expression, strict=True)
     real = {symbol: real_symbol(symbol.name) for symbol in expression.free_symbols}
-    return expression.xreplace(real).replace(
-        _rewrite_of, lambda node: _rewrite_of(node)(*node.args)
-    )
+    return expression.xreplace(real).replace(_rewrite_of, _rewritten)
 
 
-def _rewrite_of(node: Any) -> Any:
+def _rewritten(node: Basic) -> Basic:
+    rewrite = _rewrite_of(node)
+    return rewrite(*node.args) if rewrite else node
+
+
+def _rewrite_of(node: Basic) -> Callable[..., Basic] | None:
     operation = operation_of(node)
-    return operation and operation.rewrite
+    return operation.rewrite if operation else None
 
 
-def real_symbol(name: str) -> Any:
+def real_symbol(name: str) -> Basic:
     return sympy.Symbol(name, real=True)
 
 
 class _RealAbs(sympy.Function):  # type: ignore[misc]
     """SymPy differentiates |x| through complex parts unless it can prove x real."""
 
-    def fdiff(self, argindex: int = 1) -> Any:
+    def fdiff(self, argindex: int = 1) -> Basic:
         return sympy.sign(self.args[0])
 
 
 class _Jump(sympy.Function):  # type: ignore[misc]
     """Marks a function that is flat wherever it has a slope."""
 
-    def _eval_derivative(self, symbol: Any) -> Any:
+    def _eval_derivative(self, symbol: Basic) -> Basic:
         return sympy.S.Zero
 
 
 @lru_cache(maxsize=4096)
-def derivative(expression: Any, name: str) -> Any:
+def derivative(expression: Basic, name: str) -> Basic:
     marked = expression.replace(lambda node: isinstance(node, JUMPS), _Jump)
     slope = marked.replace(sympy.Abs, _RealAbs).diff(real_symbol(name))
     return slope.replace(_RealAbs, sympy.Abs).replace(_Jump, lambda inner: inner)
 
 
 @lru_cache(maxsize=4096)
-def is_affine(expression: Any, names: tuple[str, ...]) -> bool:
+def is_affine(expression: Basic, names: tuple[str, ...]) -> bool:
     """Whether the expression is a polynomial of first degree in the named variables."""
     variables = {real_symbol(name) for name in names}
     for node in sympy.preorder_traversal(expression):
@@ -88,25 +92,27 @@ def is_affine(expression: Any, names: tuple[str, ...]) -> bool:
     return not any(variables & derivative(expression, name).free_symbols for name in names)
 
 
-class _Writer:
+class _FormulaWriter:
     """Writes one function of a `Formula`. Equal subexpressions are computed once."""
 
-    def __init__(self, module: Any, name: str) -> None:
+    def __init__(self, module: ir.Module, name: str) -> None:
         function = ir.Function(module, STAGE, name)
         self.builder = ir.IRBuilder(function.append_basic_block())
         self.struct = function.args[0]
-        self.known: dict[Any, Any] = {}
-        self.stored: dict[Any, Any] = {}  # the results that are not constants
+        self.known: dict[Basic, ir.Value] = {}
+        self.stored: dict[Basic, ir.Value] = {}  # the results that are not constants
 
-    def field(self, struct: Any, kind: type[Struct], name: str, as_type: Any) -> Any:
+    def field(self, struct: ir.Value, kind: type[Struct], name: str, as_type: ir.Type) -> ir.Value:
         word = self.builder.gep(struct, [WORD(kind.layout[name].offset)])
         return self.builder.load(self.builder.bitcast(word, as_type.as_pointer()))
 
-    def entry(self, name: str, k: int, struct: Any = None, kind: type[Struct] = Formula) -> Any:
+    def entry(
+        self, name: str, k: int, struct: ir.Value | None = None, kind: type[Struct] = Formula
+    ) -> ir.Value:
         array = self.field(struct or self.struct, kind, name, DOUBLE.as_pointer())
         return self.builder.gep(array, [WORD(k)])
 
-    def read_symbols(self, names: Names) -> None:
+    def read_symbols(self, names: SymbolNames) -> None:
         given = self.field(self.struct, Formula, "given", WORD.as_pointer())
         for name in ("t", "dt"):
             self.known[real_symbol(name)] = self.field(given, Given, name, DOUBLE)
@@ -117,7 +123,7 @@ class _Writer:
         for name, place in places:  # a variable shadows the input or parameter of its name
             self.known[real_symbol(name)] = self.builder.load(place)
 
-    def store(self, name: str, expressions: Sequence[Any]) -> None:
+    def store(self, name: str, expressions: Sequence[Basic]) -> None:
         for k, expression in enumerate(expressions):
             self.builder.store(self.write(expression), self.entry(name, k))
             if not expression.is_Number:
@@ -133,19 +139,19 @@ class _Writer:
             builder.ret(builder.call(stage, [self.struct]))
         builder.ret(WORD(0))
 
-    def write(self, node: Any) -> Any:
+    def write(self, node: Basic) -> ir.Value:
         if node not in self.known:
             self.known[node] = self._write_new(node)
         return self.known[node]
 
-    def _call(self, name: str, *args: Any) -> Any:
+    def _call(self, name: str, *args: ir.Value) -> ir.Value:
         module = self.builder.module
         signature = ir.FunctionType(DOUBLE, [DOUBLE] * len(args))
         return self.builder.call(
             module.globals.get(name) or ir.Function(module, signature, name), args
         )
 
-    def _power(self, base: Any, exponent: Any) -> Any:
+    def _power(self, base: Basic, exponent: Basic) -> ir.Value:
         if exponent.is_Number and exponent < 0:
             return self.builder.fdiv(DOUBLE(1), self._power(base, -exponent))
         if exponent.is_Number and exponent <= 16 and float(2 * exponent).is_integer():
@@ -154,7 +160,7 @@ class _Writer:
             return reduce(self.builder.fmul, [self.write(base)] * whole + root, DOUBLE(1))
         return self._call("pow", self.write(base), self.write(exponent))
 
-    def _jump(self, x: Any, below: Any, at: Any) -> Any:
+    def _jump(self, x: ir.Value, below: ir.Value, at: ir.Value) -> ir.Value:
         """1 above zero, `below` under it and `at` on it. NaN stays NaN."""
         result = x
         for relation, value in (("==", at), ("<", below), (">", DOUBLE(1))):
@@ -162,7 +168,7 @@ class _Writer:
             result = self.builder.select(chosen, value, result)
         return result
 
-    def _divided(self, node: Any) -> Any:
+    def _divided(self, node: Basic) -> ir.Value:
         """With true divisions. 49·(1/49) falls short of 1, and so on the wrong side of a jump."""
         if node.is_Add:
             return reduce(self.builder.fadd, map(self._divided, node.args))
@@ -174,7 +180,7 @@ class _Writer:
         )
         return self.builder.fdiv(top, bottom)
 
-    def _remainder(self, x: Any, y: Any) -> Any:
+    def _remainder(self, x: ir.Value, y: ir.Value) -> ir.Value:
         """C's is exact, but has the sign of x where Python's has that of y."""
         builder = self.builder
         rest = self._call(OPERATIONS["Mod"].library, x, y)
@@ -182,14 +188,15 @@ class _Writer:
         is_across = builder.and_(builder.xor(*signs), builder.fcmp_ordered("!=", rest, DOUBLE(0)))
         return builder.fadd(rest, builder.select(is_across, y, DOUBLE(0)))
 
-    def _apply(self, operation: Operation, args: list[Any]) -> Any:
+    def _apply(self, operation: Operation, args: list[ir.Value]) -> ir.Value:
         if operation.inverts_argument:  # adding zero turns −0 into 0, whose acot is +π/2
             args = [self.builder.fdiv(DOUBLE(1), self.builder.fadd(args[0], DOUBLE(0)))]
         result = self._call(operation.library, *args)
         return self.builder.fdiv(DOUBLE(1), result) if operation.inverts_result else result
 
-    def _write_new(self, node: Any) -> Any:
-        builder, name = self.builder, type(node).__name__
+    def _write_new(self, node: Basic) -> ir.Value:
+        builder = self.builder
+        name = type(node).__name__
         if node in (sympy.true, sympy.false):
             return ir.IntType(1)(bool(node))
         if node.is_number and node.is_extended_real:
@@ -218,18 +225,21 @@ class _Writer:
             return self._jump(args[0], DOUBLE(0), args[1])
         if name in ("Max", "Min"):
             return reduce(lambda a, b: self._apply(OPERATIONS[name], [a, b]), args)
-        if (operation := operation_of(node)) and operation.library:
+        operation = operation_of(node)
+        if operation and operation.library:
             return self._apply(operation, args)
         raise ValueError(f"cannot compile {node}; write this part of the model as a callable")
 
 
 @lru_cache(maxsize=256)
-def compile_formulas(expressions: tuple[Any, ...], names: Names, slope: bool) -> native.Code:
+def compile_formulas(
+    expressions: tuple[Basic, ...], names: SymbolNames, slope: bool
+) -> native.Code:
     """Code for a `Rescued` whose (x, u, params) have these names: "evaluate", and "expand"."""
     module = ir.Module()
     exports = {"evaluate", "expand"} if slope else {"evaluate"}
     for export in exports:
-        writer = _Writer(module, export)
+        writer = _FormulaWriter(module, export)
         writer.read_symbols(names)
         writer.store("value", expressions)
         if export == "expand":

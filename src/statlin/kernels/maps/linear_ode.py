@@ -67,10 +67,15 @@ def _accumulate(total: Matrix, scale: float, term: Matrix) -> bool:
 
 @kernel
 def _series(f: Exact, h: float) -> None:
-    size, term, noise_term, product = len(f.A), f.term, f.noise_term, f.product
+    size = len(f.A)
+    term = f.term
+    noise_term = f.noise_term
+    product = f.product
     for i in range(size):
         for j in range(size):
-            term[i, j], f.E[i, j], f.Gamma[i, j] = i == j, 0.0, h * (i == j)
+            term[i, j] = 1.0 if i == j else 0.0
+            f.E[i, j] = 0.0
+            f.Gamma[i, j] = h if i == j else 0.0
             noise_term[i, j] = f.integral[i, j] = h * f.density[i, j]
     for k in range(1, 40 + 2 * size):
         multiply(product, f.A, term)
@@ -88,7 +93,9 @@ def _series(f: Exact, h: float) -> None:
 @kernel
 def _double(f: Exact) -> None:
     """Q ← Q + F Q Fᵀ,  Γ ← Γ + F Γ,  F ← F F."""
-    E, Q, product = f.E, f.integral, f.product
+    E = f.E
+    Q = f.integral
+    product = f.product
     multiply(product, E, Q)
     for i in range(len(E)):
         add(product[i], 1.0, Q[i])
@@ -109,11 +116,14 @@ def _discretise(f: Exact) -> int:
     norm = 0.0
     for i in range(len(f.A)):
         norm += dot(f.A[i], f.A[i])
-    norm, h, doublings = math.sqrt(norm), f.dt, 0
+    norm = math.sqrt(norm)
+    h = f.dt
+    doublings = 0
     if not math.isfinite(norm * h):
         return NOT_FINITE
     while norm * h > 0.5:
-        h, doublings = h / 2, doublings + 1
+        h /= 2
+        doublings += 1
     _series(f, h)
     for _ in range(doublings):
         _double(f)

@@ -70,11 +70,15 @@ def _stage_slope(f: Integrated, s: int) -> Matrix:
 @kernel
 def _differentiate(f: Integrated, s: int) -> int:
     """dZ/dt at `trial`, into stage s."""
-    rate, Z, dZ, size = f.rate, f.trial, _stage_slope(f, s), len(f.Z)
+    rate = f.rate
+    Z = f.trial
+    dZ = _stage_slope(f, s)
+    size = len(f.Z)
     for i in range(size):
         rate.x[i] = Z[i, 0]
     status = call(rate.evaluate if f.width == 1 else rate.expand, rate)
-    states, columns = len(rate.value), f.slope.shape[1]
+    states = len(rate.value)
+    columns = f.slope.shape[1]
     clear(dZ)
     if f.width > 1:
         multiply(dZ[:states], rate.slope[:, :size], Z)
@@ -116,7 +120,10 @@ def _ratio(error: float, size: float) -> float:
 
 @kernel
 def _relative_error(f: Integrated, h: float) -> float:
-    Z, error, first_Q, worst = f.trial, f.error, 1 + f.slope.shape[1], 0.0
+    Z = f.trial
+    error = f.error
+    first_Q = 1 + f.slope.shape[1]
+    worst = 0.0
     leeway = NOISY_TOLERANCE / TOLERANCE if dot(f.noise, f.noise) > 0.0 else 1.0
     for i in range(len(Z)):
         size = f.std[i] + abs(Z[i, 0] - f.Z[i, 0]) + abs(Z[i, 0] - f.x[i]) + 1e-6 * abs(Z[i, 0])
@@ -149,19 +156,26 @@ def _try_step(f: Integrated, t: float, h: float, first: int) -> int:
 
 @stage
 def integrate(f: Integrated) -> int:
-    start, left = f.given.t, f.given.dt
+    start = f.given.t
+    left = f.given.dt
     longest = f.max_step or left
-    h, shortest = longest, longest / REFINEMENT if f.max_step else 1e-10 * left
+    h = longest
+    shortest = longest / REFINEMENT if f.max_step else 1e-10 * left
     if left > MOST_STEPS_IN_A_GAP * longest:
         return TOO_MANY_STEPS
     work = STAGES * (100 + len(f.Z) * (len(f.x) + len(f.Z) * f.width))
     first = 0
-    rejections, gauge_at = 0, 4
+    rejections = 0
+    gauge_at = 4
     fill(f.noise, 0.0)
-    for _ in range(MAX_STEPS + int(left / shortest if f.max_step else 0)):
+    most_steps = MAX_STEPS
+    if f.max_step:
+        most_steps += int(left / shortest)
+    for _ in range(most_steps):
         h = left if left <= h * (1 + 1e-9) else min(h, left / 2)
         status = spend(f.given, work) or _try_step(f, start + (f.given.dt - left), h, first)
-        f.given.t, first = start, 0 if status else 1
+        f.given.t = start
+        first = 0 if status else 1
         if status and (status != OUT_OF_DOMAIN or h <= shortest * (1 + 1e-6)):
             return status
         error = math.inf if status else _relative_error(f, h)
@@ -194,7 +208,8 @@ def _run(f: Integrated, width: int) -> int:
     assign(f.rate.x, 1.0, f.x)
     clear(f.Z[:, :width])
     for i in range(len(f.Z)):
-        f.Z[i, 0], f.Z[i, 1 + i] = f.x[i], 1.0
+        f.Z[i, 0] = f.x[i]
+        f.Z[i, 1 + i] = 1.0
     status = call(f.integrate, f)
     for i in range(len(f.Z)):
         f.value[i] = f.Z[i, 0]

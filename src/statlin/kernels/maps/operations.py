@@ -2,7 +2,10 @@
 
 from collections.abc import Callable
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from sympy import Basic
 
 
 class Operation(NamedTuple):
@@ -11,21 +14,21 @@ class Operation(NamedTuple):
     library: str = ""  # the C function or LLVM intrinsic that computes it
     inverts_argument: bool = False  # it is library(1/x)
     inverts_result: bool = False  # it is 1/library(x)
-    rewrite: Callable[..., Any] | None = None  # the same in other operations
+    rewrite: Callable[..., "Basic"] | None = None  # the same in other operations
     module: str = "sympy"
 
 
-def _remainder(x: Any, y: Any) -> Any:
+def _remainder(x: "Basic", y: "Basic") -> "Basic":
     from statlin.kernels.maps.formulas import Mod
 
     return Mod(x, y)
 
 
-def _fraction(x: Any) -> Any:
+def _fraction(x: "Basic") -> "Basic":
     return x - sympy_class("floor")(x)
 
 
-def _sinc(x: Any) -> Any:
+def _sinc(x: "Basic") -> "Basic":
     import sympy
 
     return sympy.Piecewise((1 - x**2 / 6, x**2 < 1e-8), (sympy.sin(x) / x, True))
@@ -72,11 +75,12 @@ OPERATIONS = {
 }
 
 
-def sympy_class(name: str) -> Any:
-    return getattr(import_module(OPERATIONS[name].module), name)
+def sympy_class(name: str) -> "type[Basic]":
+    found: type[Basic] = getattr(import_module(OPERATIONS[name].module), name)
+    return found
 
 
-def operation_of(node: Any) -> Operation | None:
+def operation_of(node: "Basic") -> Operation | None:
     """None for anything else, such as a user's own function that has one of these names."""
     name = type(node).__name__
     return OPERATIONS[name] if name in OPERATIONS and type(node) is sympy_class(name) else None

@@ -19,8 +19,9 @@ from statlin.backend import Vector
 from statlin.kernels.maps import Formula
 from statlin.support.caching import cached_property
 
-Names = tuple[tuple[str, ...], tuple[str, ...], tuple[str, ...]]  # of x, u and the params
-Point = dict[Any, Any]  # mpmath's numbers, by SymPy's symbols and subexpressions
+SymbolNames = tuple[tuple[str, ...], tuple[str, ...], tuple[str, ...]]  # of x, u and the params
+Precise = Any  # a number of mpmath's, whose class each context makes for itself
+Point = dict[sympy.Basic, Precise]  # by symbol or subexpression
 
 BITS = 700
 STEP_BITS = 200  # quotients are taken over 2^-200, and again over its square
@@ -28,7 +29,7 @@ LARGEST = 1e18  # mpmath would take very long over a function of more than this
 CHEAP = ("Abs", "Max", "Min", "sign", "Heaviside", "log", "log1p", "log2", "log10", "hypot")
 LIMITED = ("tanh", "coth", "erf", "erfc", "atan")  # these have all but reached a limit by then
 
-PLAIN: dict[str, Callable[..., Any]] = {
+PLAIN: dict[str, Callable[..., Precise]] = {
     "Add": lambda *terms: sum(terms),
     "Mul": lambda *factors: math.prod(factors),
     "Abs": abs,
@@ -52,13 +53,17 @@ PLAIN: dict[str, Callable[..., Any]] = {
 class Rescue:
     """Mends one map. It holds the map's arrays and not the map, which would keep it alive."""
 
-    def __init__(self, f: Formula, expressions: Sequence[Any], names: Names) -> None:
-        self.expressions, self.given = expressions, f.given
-        self.x, self.params, self.value, self.slope = f.x, f.params, f.value, f.slope
+    def __init__(self, f: Formula, expressions: Sequence[sympy.Basic], names: SymbolNames) -> None:
+        self.expressions = expressions
+        self.given = f.given
+        self.x = f.x
+        self.params = f.params
+        self.value = f.value
+        self.slope = f.slope
         self.names = names
 
     @cached_property
-    def mp(self) -> Any:
+    def mp(self) -> mpmath.MPContext:
         """A context of its own, since the shared one's precision is the user's to set."""
         context = mpmath.MPContext()
         context.prec = BITS
@@ -76,7 +81,7 @@ class Rescue:
             with suppress(ArithmeticError, ValueError):
                 self.slope[i, j] = self._slope(self.expressions[i], self.names[0][j])
 
-    def _point(self, expression: Any) -> Point:
+    def _point(self, expression: sympy.Basic) -> Point:
         variables, inputs, params = self.names
         numbers = {"t": self.given.t, "dt": self.given.dt}
         # A variable shadows the input or parameter of its name.
@@ -89,13 +94,15 @@ class Rescue:
             numbers.update(zip(names, values.tolist(), strict=False))
         return {symbol: self.mp.mpf(numbers[symbol.name]) for symbol in expression.free_symbols}
 
-    def _slope(self, expression: Any, name: str) -> float:
+    def _slope(self, expression: sympy.Basic, name: str) -> float:
         """The slope from both sides, which must agree, or from one at the edge of the domain."""
-        point, symbol = self._point(expression), sympy.Symbol(name, real=True)
+        point = self._point(expression)
+        symbol = sympy.Symbol(name, real=True)
         centre = self._evaluate(expression, dict(point))
 
-        def quotient(side: int, bits: int) -> Any:
-            step = self.mp.ldexp(side * (abs(point[symbol]) or 1), -bits)
+        def quotient(side: int, bits: int) -> Precise:
+            scale = abs(point[symbol]) or 1
+            step = self.mp.ldexp(side * scale, -bits)
             moved = point | {symbol: point[symbol] + step}
             return (self._evaluate(expression, moved) - centre) / step
 
@@ -105,7 +112,7 @@ class Rescue:
                 limits.append(_limit(quotient(side, STEP_BITS), quotient(side, 2 * STEP_BITS)))
         return limits[0] if limits and math.isclose(limits[0], limits[-1]) else math.nan
 
-    def _evaluate(self, node: Any, known: Point) -> Any:
+    def _evaluate(self, node: sympy.Basic, known: Point) -> Precise:
         if node not in known:
             known[node] = self._evaluate_new(node, known)
         value = known[node]
@@ -113,8 +120,9 @@ class Rescue:
             raise ValueError("outside the domain")
         return value
 
-    def _evaluate_new(self, node: Any, known: Point) -> Any:
-        mp, name = self.mp, type(node).__name__
+    def _evaluate_new(self, node: sympy.Basic, known: Point) -> Precise:
+        mp = self.mp
+        name = type(node).__name__
         if node in (sympy.true, sympy.false):
             return bool(node)
         if node.is_Rational:
@@ -144,7 +152,7 @@ class Rescue:
         return getattr(mp, "ceil" if name == "ceiling" else name)(*args)
 
 
-def _limit(coarse: Any, fine: Any) -> float:
+def _limit(coarse: Precise, fine: Precise) -> float:
     """Where a quotient is heading, from its values over a short step and a far shorter one."""
     if abs(fine - coarse) <= 1e-3 * abs(fine):
         return float(fine)

@@ -16,7 +16,9 @@ class Sparse(Map):
 
 @stage
 def evaluate(f: Sparse) -> int:
-    x, u, value = f.x, f.given.u, f.value
+    x = f.x
+    u = f.given.u
+    value = f.value
     fill(value, 0.0)
     for k in range(len(f.entries)):
         j = f.columns[k]
