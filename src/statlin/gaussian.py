@@ -160,7 +160,7 @@ class Gaussian(Facade[Contents], Immutable, Printable):
         return self._inner
 
     @cached_property
-    def _inner(self) -> Contents:  # type: ignore[override]
+    def _inner(self) -> Contents:
         return self._make(self._raw)
 
     @cached_property
