@@ -24,6 +24,18 @@ class Commands(Protocol):
     def add_parser(self, name: str, **settings: Any) -> argparse.ArgumentParser: ...
 
 
+def add_command(
+    commands: Commands, name: str, summary: str, examples: str
+) -> argparse.ArgumentParser:
+    return commands.add_parser(
+        name,
+        help=summary,
+        description=summary.capitalize() + ".",
+        epilog=examples,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+
+
 def at_least(least: int) -> Callable[[str], int]:
     def convert(text: str) -> int:
         if not (text.isascii() and text.isdigit() and int(text) >= least):
@@ -68,8 +80,10 @@ def _clash(one: Path, other: Path) -> bool:
     """Whether both lead to one place, other than the device that keeps nothing."""
     first = destinations.status(one)
     second = destinations.status(other)
+    if first is None and second is None:  # neither exists yet
+        return one.resolve() == other.resolve()
     if first is None or second is None:
-        return first is second and one.resolve() == other.resolve()
+        return False
     return os.path.samestat(first, second) and not _is_null(first)
 
 

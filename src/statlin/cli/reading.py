@@ -141,7 +141,8 @@ class LogFile:
                     f"column {name!r} needs a number, got {got}", self.lines[row]
                 )
             values[:, k] = column
-            if not may_be_missing and len(gaps := np.flatnonzero(~np.isfinite(values[:, k]))):
+            gaps = np.flatnonzero(~np.isfinite(values[:, k]))
+            if len(gaps) and not may_be_missing:
                 what = "is missing" if np.isnan(values[gaps[0], k]) else "is infinite"
                 raise self.request.error(
                     f"column {name!r} needs a number in every row, but one {what}",

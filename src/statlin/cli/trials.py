@@ -123,12 +123,12 @@ def scores(trials: list[Trial]) -> Scores:
     """RMSEs over all the rows that were measured and did not set the state."""
     found = {}
     for kind in trials[0].runs:
-        errors = np.vstack(
-            [
-                ((belief.mean if (belief := runs[kind]) else np.inf) - record.y.to_numpy())[init:]
-                for record, init, runs in trials
-            ]
-        )
+        each = []
+        for record, init, runs in trials:
+            belief = runs[kind]
+            simulated = belief.mean if belief else np.inf  # it diverged
+            each.append((simulated - record.y.to_numpy())[init:])
+        errors = np.vstack(each)
         with np.errstate(invalid="ignore"):
             rmse = np.sqrt(np.nansum(errors**2, axis=0) / np.sum(~np.isnan(errors), axis=0))
         found[kind] = by_name(list(trials[0].record.y), rmse)
@@ -139,7 +139,8 @@ def in_words(found: Scores, role: str, steps: int | None) -> list[str]:
     lines = []
     for name, free in found["free"].items():
         if free is not None:
-            linear = "diverges" if (rmse := found["linear"][name]) is None else f"has {rmse:.4g}"
+            rmse = found["linear"][name]
+            linear = "diverges" if rmse is None else f"has {rmse:.4g}"
             line = f"Free-run {role}RMSE of {name}: {free:.4g} (a linear model {linear})"
             ahead = f"; {steps} rows ahead: {found['ahead'][name]:.4g}" if steps else ""
             lines.append(line + ahead)

@@ -51,9 +51,8 @@ def read_stamps(
     """A DatetimeIndex, or seconds if there are only times of day. `label` may state their form."""
     import pandas as pd
 
-    if _ISO.fullmatch(first := texts[0]) and {(len(t), t[-1] == "Z") for t in texts} == {
-        (len(first), first[-1] == "Z")
-    }:
+    first = texts[0]
+    if _ISO.fullmatch(first) and len({(len(t), t[-1] == "Z") for t in texts}) == 1:
         found = pd.to_datetime(texts, format="ISO8601", errors="coerce", utc=True)
         if not found.hasnans:
             return found if first[-1] == "Z" else found.tz_localize(None)
@@ -71,7 +70,8 @@ def read_stamps(
                 "they are minutes and seconds"
             )
         return _past_midnight(clocks, series, request)
-    if all(spans := [spellings.DAYS.fullmatch(text or "0 days") for text in written]):
+    spans = [spellings.DAYS.fullmatch(text or "0 days") for text in written]
+    if all(spans):
         _refuse(clocks < 0, texts, lines, request)
         return np.array([86400.0 * int(span[1]) for span in spans if span])[codes] + clocks / SECOND
     dates = [spellings.as_date(text) for text in written]

@@ -62,7 +62,8 @@ def find(sample: list[Row], request: Request, is_spaced: bool) -> TextLayout:
         )
     names, units = _names(block, max([width, *(filled_width(row) for _, row in block[:1])]))
     for name, kind, *column in zip(names, kinds, *(row for _, row in block[1:]), strict=False):
-        if kind == STAMP and spellings.zone_in_name(label := " ".join(column)) is not None:
+        label = " ".join(column)
+        if kind == STAMP and spellings.zone_in_name(label) is not None:
             units[name] = label  # any header row may state the zone
     if block:
         request.note(f"names are on {request.place} {block[0][0]}")

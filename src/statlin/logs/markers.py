@@ -82,7 +82,9 @@ def _is_apart(end: float, seen: Array) -> bool:
     """Whether a column's least or greatest value is too far from the rest to be one of them."""
     known = _known_as(end)
     rest = seen[seen != end]
-    rest = others if len(others := rest[~np.isin(rest, KNOWN)]) else rest
+    unmarked = rest[~np.isin(rest, KNOWN)]
+    if len(unmarked):
+        rest = unmarked
     gap = np.abs(rest - end).min()
     is_telling = known in (*MARKERS, *MARKERS_TOO) or (end < 0 and known is None)
     is_far = gap > max((0.1 if is_telling else 1) * np.ptp(rest), 0.3 * abs(end))

@@ -37,9 +37,11 @@ def convert(table: RawTable, name: str, request: Request, is_checked: bool) -> C
     for k, cell in enumerate(distinct):
         if not isinstance(cell, str):
             values[k] = cell
-        elif number := cells.as_number(cell := cell.strip()):
+            continue
+        text = cell.strip()
+        if number := cells.as_number(text):
             found[k] = number
-        elif not (cells.is_missing(cell) or cell.casefold() in request.missing_words):
+        elif not (cells.is_missing(text) or text.casefold() in request.missing_words):
             words.append(k)
             if len(words) > 100 and len(words) > 0.9 * k:
                 return as_text(column)

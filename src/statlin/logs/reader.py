@@ -144,8 +144,9 @@ def _counted(table: RawTable, by: str | None, request: Request) -> checks.Array:
         request.note("there is no time column, so the rows are one step apart")
         return index
     request.note(f"the rows are {request.sample_time:g} s apart, as asked")
-    for rows in order.series_of(table.columns[by]) if by else ():
-        index[rows] = np.arange(len(rows))
+    if by:
+        for rows in order.series_of(table.columns[by]):
+            index[rows] = np.arange(len(rows))
     return index * request.sample_time
 
 
@@ -174,7 +175,8 @@ def _timed_rows(table: RawTable, timing: list[str], request: Request) -> RawTabl
         )
     rest = table.rows(is_untimed)
     is_empty = np.all([pd.isna(column) for column in rest.columns.values()], axis=0)
-    if len(lines := rest.lines[~is_empty].tolist()):
+    lines = rest.lines[~is_empty].tolist()
+    if len(lines):
         if not request.skips_untimed:
             text = (
                 f"there is no time in {checks.listed(timing)} on {request.lines(lines)}. Leave "

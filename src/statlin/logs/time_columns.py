@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -106,12 +107,12 @@ def _options(
 
     def continued(*names: str) -> list[str]:
         """With the next column, if it holds AM or PM, a zone, or the stamps' milliseconds."""
-        for name in list(roles)[list(roles).index(names[-1]) + 1 :][:1]:
-            is_fraction = spellings.field_of(name) == "millisecond" and name in seen
-            if roles[name] == SUFFIX or (
-                is_fraction and _is_fraction(seen[name], table, names[-1])
-            ):
-                return [*names, name]
+        name = dict(pairwise(roles)).get(names[-1])
+        if name is None:
+            return list(names)
+        is_fraction = spellings.field_of(name) == "millisecond" and name in seen
+        if roles[name] == SUFFIX or (is_fraction and _is_fraction(seen[name], table, names[-1])):
+            return [*names, name]
         return list(names)
 
     calendar = [n for n in seen if likeness[n] and _is_calendar(seen[n])]
@@ -125,13 +126,15 @@ def _options(
     elapsed = [name for name in others if likeness[name] == 2]
     elapsed.sort(key=lambda name: not _is_monotonic(seen[name]))
 
+    # A date with a time of day, in one column or several.
     yield from map(continued, having(BOTH))
     if having(CLOCK) and (days or date_parts):
         yield continued(*(days[:1] or date_parts), having(CLOCK)[0])
-    for name in roles if days else ():  # a time of day that only its date tells from a date
-        is_text = table.columns[name].dtype == object and name != days[0]
-        if is_text and likeness[name] == 2 and not spellings.names_a_date(name):
-            yield [days[0], name]
+    if days:
+        for name in roles:  # a time of day that only its date tells from a date
+            is_text = table.columns[name].dtype == object and name != days[0]
+            if is_text and likeness[name] == 2 and not spellings.names_a_date(name):
+                yield [days[0], name]
     yield from ([name] for name in calendar if name not in days)
     if (
         days
@@ -145,11 +148,13 @@ def _options(
         yield (days[:1] or date_parts) + elapsed[:1]
     if date_parts and ("day" in fields or not days):
         yield date_parts + clock_parts
+    # Dates or elapsed time alone, whichever tells the rows apart; then a time of day alone.
     is_coarse = days and repeats(table.columns[days[0]])
     yield from ([name] for name in (elapsed + days[:1] if is_coarse else days[:1] + elapsed))
     yield from map(continued, having(CLOCK))
     if len(clock_parts) > 1:
         yield clock_parts
+    # Last, a name that only may mean time, and years.
     yield from ([n] for n in seen if likeness[n] == 1 and _is_monotonic(seen[n]))
     if "year" in fields and seen[fields["year"]].min() > 999:
         yield [fields["year"]]

@@ -67,7 +67,8 @@ def find(log: LogFile, name: str, series: list[Places], is_told: bool) -> Circle
     stated = [turn for turn, unit in ((math.tau, RADIANS), (360.0, DEGREES)) if unit.search(words)]
     values = log.numbers([name], may_be_missing=True)[:, 0]
     seen = values[np.isfinite(values)]
-    if not (circle := _scale(seen, stated or [math.tau, 360.0])):
+    circle = _scale(seen, stated or [math.tau, 360.0])
+    if not circle:
         return None
     steps = np.concatenate([np.diff(values[rows][circle.holds(values[rows])]) for rows in series])
     is_wrap = np.abs(steps) > circle.turn / 2

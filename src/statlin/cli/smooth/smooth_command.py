@@ -160,7 +160,8 @@ def _chosen(log: LogFile, by: str | None, is_asked: bool) -> list[str]:
 
 def _check_order(log: LogFile, seconds: Array, series: list[Places]) -> None:
     for rows in series:
-        if len(back := np.flatnonzero(np.diff(seconds[rows]) < 0)):
+        back = np.flatnonzero(np.diff(seconds[rows]) < 0)
+        if len(back):
             raise log.request.error(
                 "the time runs backwards, which cannot be smoothed; give --time-order sort or join",
                 log.lines[rows[back[0] + 1]],

@@ -30,7 +30,8 @@ def find(t: Array, y: Array, until: Array, model: str) -> Mask:
         count = is_suspect.sum()
         if not count or np.count_nonzero(np.diff(t[rows])) < len(MODELS[model]) + 2:
             return np.zeros_like(is_suspect)
-        if not (size := np.ptp(y[rows])):
+        size = np.ptp(y[rows])
+        if not size:
             is_suspect &= y != y[rows[0]]
             break
         jumps = breaks.obvious(t[rows], y[rows] / size) if model == "auto" else UNBROKEN
