@@ -1,9 +1,16 @@
 """What a filter may adapt as the data arrive."""
 
+from collections.abc import Sequence
+from typing import Literal
+
 import numpy as np
 
 from statlin.models.state_space import StateSpace
 from statlin.support import checks
+from statlin.support.facade import inside
+
+Adaptable = Literal["Q", "R", "weights"]
+Adapt = Adaptable | Sequence[Adaptable]
 
 
 def check_adapt(names: tuple[str, ...], model: StateSpace) -> None:
@@ -11,7 +18,7 @@ def check_adapt(names: tuple[str, ...], model: StateSpace) -> None:
         raise ValueError(f'adapt takes "Q", "R" and "weights", got {checks.listed(names)}')
     if "weights" not in names:
         return
-    learned = model._hidden.learned
+    learned = inside(model).unknowns.learned
     if not learned.unknowns:
         raise ValueError('adapt="weights" relearns unknowns, so the model must come from augment')
     if np.isinf(learned.belief.std[learned.start :]).any():

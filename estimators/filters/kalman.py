@@ -1,124 +1,222 @@
 """The Gaussian filter."""
 
+import inspect
 import math
-from typing import Any, Self
+from typing import ClassVar, Self, TypeVar, cast
 
-from statlin import rules
+import numpy as np
+
+from statlin import gaussian, rules
 from statlin.engine import timestamps
-from statlin.engine.kalman_engine import Records
+from statlin.engine.protocols import Checkpoint
+from statlin.engine.records import Records
 from statlin.engine.state import Layout
 from statlin.estimators.filters import smoothing
-from statlin.estimators.filters.adaptation import check_adapt
+from statlin.estimators.filters.adaptation import Adapt, check_adapt
 from statlin.estimators.filters.base import Filter
 from statlin.estimators.results.predicted_outputs import predicted_outputs
-from statlin.estimators.results.result import Result
-from statlin.estimators.running import data as reading
-from statlin.estimators.running.outlier_rules import by_sensor
-from statlin.estimators.running.setup import Core
+from statlin.estimators.results.result import ResultData
+from statlin.estimators.running.data import Data
+from statlin.estimators.running.estimator import Estimator
+from statlin.estimators.running.kalman_setup import KalmanOptions, KalmanSetup
+from statlin.estimators.running.outlier_rules import OutlierChoice, by_sensor
+from statlin.estimators.running.setup import Variant
+from statlin.estimators.running.stepper import Stepper
 from statlin.gaussian import Gaussian
+from statlin.kernels.basics.geometry import Space
 from statlin.models.state_space import StateSpace
 from statlin.rules import Rule
 from statlin.support import checks
-from statlin.support.checks import Array
+from statlin.support.facade import inside
+from statlin.support.hints import Duration, FormName, TimeLike
 
 MOST_CUBED = 1000  # entries of a joint state, beyond which an O(n³) step takes about a second
 
 
-class GaussianFilter(Filter):
-    """Linearizes a model by a rule around its belief, and takes a Kalman step.
-
-    rule: `Taylor`, `Unscented`, `GaussHermite`, `Moments`, or any object with `linearize(f, at)`.
+# Every Gaussian filter takes these, so `with_options` puts them in each one's docstring.
+OPTIONS = """
     form: "sqrt" carries a factor of the covariance and survives ill conditioning. "dense" carries
         the covariance and is faster. The default is "sqrt", or "dense" if the state holds weights.
-    iterations: how often an update, and a smoother, linearizes about its latest posterior.
-    outliers: a `Gate`, `Huber` or `StudentT`, or a dict of them by sensor.
+    iterations: how often an update, and a smoother, linearizes about its latest posterior. The
+        default is 1.
+    outliers: a `Gate`, `Huber` or `StudentT`, or a dict of them by sensor. By default, every
+        measurement is taken at face value.
     adapt: any of "Q" and "R", to rescale that noise as the data arrive, and "weights", to relearn
-        an augmented model's unknowns when the plant changes.
+        an augmented model's unknowns when the plant changes. By default, nothing adapts.
     t0: when the prior holds. By default, at the first time given.
-    max_delay: how late a streamed measurement may be and still be fused exactly.
-    lag: how many steps back `lagged` looks.
+    max_delay: how late a streamed measurement may be and still be fused exactly. The default is 0.
+    lag: how many steps back `lagged` looks. The default is 0.
 
     `predict`, `update` and `advance` move the filter. `filter` and `smooth` start from the prior
     and leave it as it was. A call that fails changes nothing.
+"""
+Kind = TypeVar("Kind", bound=type)
+
+
+def with_options(kind: Kind) -> Kind:
+    """Put `OPTIONS` where a class's docstring says {options}."""
+    if kind.__doc__:  # which is None under python -OO
+        kind.__doc__ = inspect.cleandoc(kind.__doc__).replace(
+            "{options}", inspect.cleandoc(OPTIONS)
+        )
+    return kind
+
+
+class KalmanEstimator(Estimator[KalmanSetup]):
+    """What a Gaussian filter can do beyond any other: smooth, look back, and notice a change."""
+
+    @property
+    def _layout(self) -> Layout:
+        return cast(Layout, self.stream.layout)
+
+    @property
+    def changed_at(self) -> float | None:
+        t = float(self._layout.split(self.stream.snapshot).changed_at.item())
+        return None if math.isnan(t) else timestamps.as_given(t, self.origin)
+
+    def saved_fields(self) -> dict[str, object]:
+        """The constructor's arguments, with an outlier rule or None for each sensor in turn."""
+        options = self.setup.options
+        start = super().saved_fields()
+        return {
+            "model": self.model,
+            "rule": options.rule,
+            "form": "sqrt" if options.is_root else "dense",
+            "iterations": options.iterations,
+            "outliers": [options.outliers.get(k) for k in range(len(self.setup.facts.sensors))],
+            "adapt": options.adapt,
+            "t0": start["t0"],
+            "max_delay": start["max_delay"],
+            "lag": self.stream.lag,
+            "origin": start["origin"],
+        }
+
+    def lagged(self) -> Gaussian | None:
+        """Run the last `lag` steps again, with a copy of the state at their start as passengers."""
+        stream = self.stream
+        if not stream.lag:
+            return self.state
+        entries = stream.history.last_steps(stream.lag)
+        if not entries:
+            return None
+        layout = self._layout
+        n = layout.size
+        with self.setup.lend(layout.flat, Variant(is_root=True, passengers=n)) as engine:
+            doubled = engine.layout.doubled(layout, entries[0].snapshot)
+            engine.begin(Checkpoint(engine.layout, doubled))
+            stepper = Stepper(engine)
+            with checks.quietly():
+                for entry in entries:
+                    stepper.take(*entry.event)
+            mean = np.array(engine.state.mean[n:])
+            sources = np.array(engine.state.spread[:, n:])
+            flat = np.array(engine.state.flat[:, n:])
+        Space(engine.system.angles).normalise(mean)
+        whole = gaussian.Contents(mean, sources=sources, flat=flat, **layout.origin)
+        return gaussian.marginal(gaussian.assemble(whole), slice(None))
+
+    def smooth_rows(self, read: Data) -> tuple[Records, float, Self]:
+        found = smoothing.smooth(self.setup, self.t0, read.rows)
+        return found.records, found.loglik, self.ended(read, found.final)
+
+    def outputs(self, result: ResultData) -> Gaussian:
+        return predicted_outputs(self.setup, result.data.rows, result.records, result.after.state)
+
+    def ended(self, read: Data, final: Checkpoint) -> Self:
+        """A copy that stands at the end of these data, from a checkpoint in another layout."""
+        other = self.copy()
+        stream = other.stream
+        belief = final.belief
+        stream.layout = self.setup.layout(belief)
+        stream.snapshot = stream.layout.carried_over(final.layout, final.buffer, belief)
+        stream.t = float(read.rows.time[-1])
+        stream.origin = read.origin
+        return other
+
+
+@with_options
+class GaussianFilter(Filter[KalmanEstimator]):
+    """Linearizes a model by a rule around its belief, and takes a Kalman step.
+
+    model: a `StateSpace`.
+    rule: `Taylor`, `Unscented`, `GaussHermite`, `Moments`, or any object with `linearize(f, at)`.
+    {options}
+
+    See Särkkä and Svensson (2023), "Bayesian Filtering and Smoothing", second edition, Cambridge
+    University Press, on filtering by statistical linear regression.
+
+    >>> square = sl.Sensor(lambda x: x**2, R=0.1)
+    >>> model = sl.StateSpace(sl.Discrete(1.0, Q=0.01), square, prior=sl.Gaussian(2, 0.25))
+    >>> sl.GaussianFilter(model, rule=sl.GaussHermite()).filter([5.0]).mean.round(2)
+    array([[2.18]])
     """
+
+    _estimator: ClassVar[type[KalmanEstimator]] = KalmanEstimator
 
     def __init__(
         self,
         model: StateSpace,
         *,
         rule: Rule,
-        form: str | None = None,
+        form: FormName | None = None,
         iterations: int = 1,
-        outliers: Any = None,
-        adapt: Any = (),
-        t0: Any = None,
-        max_delay: Any = 0,
+        outliers: OutlierChoice = None,
+        adapt: Adapt = (),
+        t0: TimeLike | None = None,
+        max_delay: Duration = 0,
         lag: int = 0,
     ) -> None:
         checks.check_type("model", model, StateSpace)
-        rule, adapt = rules.as_rule(rule), checks.as_names("adapt", adapt)
+        rule = rules.as_rule(rule)
+        adapted = checks.as_names("adapt", adapt)
         if form not in (None, "sqrt", "dense"):
             raise ValueError(f'form must be "sqrt" or "dense", got {checks.brief(form)}')
-        check_adapt(adapt, model)
-        is_root = not model._holds_weights if form is None else form == "sqrt"
+        check_adapt(adapted, model)
+        is_root = not inside(model).holds_weights if form is None else form == "sqrt"
         _check_size(model, rule, is_root)
-        core = Core(
-            model,
-            by_sensor(outliers, model),
+        options = KalmanOptions(
             rule=rule,
             is_root=is_root,
+            outliers=by_sensor(outliers, model),
             iterations=checks.as_count("iterations", iterations),
-            adapt=adapt,
+            adapt=adapted,
         )
-        super().__init__(core, t0, max_delay, lag)
+        super().__init__(self._estimator(KalmanSetup(model, options), t0, max_delay, lag))
 
     @property
     def rule(self) -> Rule:
-        rule: Rule = self._core.choices["rule"]
-        return rule
+        """How it linearizes."""
+        return self._inner.setup.options.rule
 
     @property
-    def form(self) -> str:
-        return "sqrt" if self._core.choices["is_root"] else "dense"
+    def form(self) -> FormName:
+        """How it holds the covariance: "sqrt" or "dense"."""
+        return "sqrt" if self._inner.setup.options.is_root else "dense"
 
     @property
     def lagged(self) -> Gaussian | None:
         """The state `lag` steps ago, given everything up to now; None before that many steps."""
-        return self._stream.lagged()
+        return self._inner.lagged()
 
     @property
     def changed_at(self) -> float | None:
         """When adapt="weights" last noticed a change in the plant, if it has."""
-        t = self._stream.layout.split(self._stream.snapshot).changed_at.item()
-        return None if math.isnan(t) else timestamps.as_given(t, self._origin)
+        return self._inner.changed_at
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.model!r}, rule={self.rule!r}, form={self.form!r})"
 
-    def _smooth(self, read: reading.Data) -> tuple[Records, float, Self]:
-        found = smoothing.smooth(self._core, self._t0, read.rows)
-        return found.records, found.loglik, self._ended(read, found.layout, found.final)
-
-    def _outputs(self, result: Result) -> Gaussian:
-        return predicted_outputs(self._core, result._data.rows, result._records, result.final)
-
-    def _ended(self, read: reading.Data, layout: Layout, snapshot: Array) -> Self:
-        """A copy that stands at the end of these data, from a snapshot in another layout."""
-        other = self.copy()
-        stream, belief = other._stream, layout.belief(snapshot)
-        stream.layout = self._core.layout(belief)
-        stream.snapshot = stream.layout.carried_over(layout, snapshot, belief)
-        stream.t, other._origin = float(read.rows.time[-1]), read.origin
-        return other
-
 
 def _check_size(model: StateSpace, rule: Rule, is_root: bool) -> None:
-    size, ours = len(model.prior.mean), rules.compiled(rule)
-    for k in range(len(model._pieces)):
-        if ours and not (part := model._assembly(k)).is_linear:
-            ours._check(size, part.width)
+    spec = inside(model)
+    size = len(model.prior.mean)
+    ours = rules.compiled(rule)
+    for k in range(len(spec.components)):
+        function = spec.describe(k)
+        if ours and not function.is_linear:
+            ours._check(size, function.width)
     is_cubed = is_root or not isinstance(ours, (rules.Taylor, rules.Moments))
-    if model._hidden.learned.terms and is_cubed and size > MOST_CUBED:
+    if spec.unknowns.learned.terms and is_cubed and size > MOST_CUBED:
         raise ValueError(
             f"this joint state has {size:,} entries, but sigma points, a rule of your own and the "
             f'square-root form are too slow beyond {MOST_CUBED:,}; use form="dense" with Taylor or '

@@ -1,50 +1,99 @@
 """The named filters. Each is a `GaussianFilter` with its rule chosen, and the same options."""
 
-from collections.abc import Callable
-from typing import Any, TypedDict, Unpack
+from collections.abc import Sequence
+from typing import TypedDict, Unpack
 
 from statlin.estimators.dual import stalling
 from statlin.estimators.dual.offline import learn
-from statlin.estimators.filters.kalman import GaussianFilter
+from statlin.estimators.filters.adaptation import Adapt
+from statlin.estimators.filters.kalman import GaussianFilter, KalmanEstimator, with_options
 from statlin.estimators.results.result import Result
+from statlin.estimators.running.data import Inputs, RecordLike, RowTimes
+from statlin.estimators.running.outlier_rules import OutlierChoice
 from statlin.models.state_space import StateSpace
 from statlin.rules import Moments, Rule, Taylor, Unscented
 from statlin.support import checks
+from statlin.support.facade import inside
+from statlin.support.hints import Duration, FormName, Progress, TimeLike
 
 DUAL_RULE = Moments(omega_scale=0.25)
 
 
 class Options(TypedDict, total=False):
-    form: str | None
+    form: FormName | None
     iterations: int
-    outliers: Any
-    adapt: Any
-    t0: Any
-    max_delay: Any
+    outliers: OutlierChoice
+    adapt: Adapt
+    t0: TimeLike | None
+    max_delay: Duration
     lag: int
 
 
+@with_options
 class KF(GaussianFilter):
-    """The Kalman filter, for models written as matrices or as linear expressions."""
+    """The Kalman filter, for models written as matrices or as linear expressions.
+
+    model: a linear `StateSpace`.
+    options: any of the following, by keyword.
+    {options}
+
+    See Kalman (1960), "A new approach to linear filtering and prediction problems", Journal of
+    Basic Engineering.
+
+    >>> prior = sl.Gaussian(0, 1)
+    >>> level = sl.StateSpace(sl.Discrete(1.0, Q=0.5), sl.Sensor(1.0, R=1.0), prior=prior)
+    >>> result = sl.KF(level).filter([2.0, 3.0])
+    >>> result.mean[:, 0].round(3), result.std[:, 0].round(3)
+    (array([1., 2.]), array([0.707, 0.707]))
+    """
 
     def __init__(self, model: StateSpace, **options: Unpack[Options]) -> None:
         super().__init__(model, rule=Taylor(), **options)
-        if (label := model._nonlinear_part()) is not None:
+        label = inside(model).nonlinear_part()
+        if label is not None:
             raise ValueError(
                 f"KF needs a linear model, but {label} is nonlinear, or a callable that might be; "
                 "use EKF or UKF"
             )
 
 
+@with_options
 class EKF(GaussianFilter):
-    """The extended Kalman filter: the `Taylor` rule."""
+    """The extended Kalman filter: the `Taylor` rule.
+
+    model: a `StateSpace`. Slopes that it does not state are derived, or found by differences.
+    options: any of the following, by keyword.
+    {options}
+
+    See Jazwinski (1970), "Stochastic Processes and Filtering Theory", Academic Press.
+
+    >>> square = sl.Sensor(lambda x: x**2, R=0.1)
+    >>> model = sl.StateSpace(sl.Discrete(1.0, Q=0.01), square, prior=sl.Gaussian(2, 0.25))
+    >>> sl.EKF(model).filter([5.0]).mean.round(2)
+    array([[2.24]])
+    """
 
     def __init__(self, model: StateSpace, **options: Unpack[Options]) -> None:
         super().__init__(model, rule=Taylor(), **options)
 
 
+@with_options
 class UKF(GaussianFilter):
-    """The unscented Kalman filter: the `Unscented` rule."""
+    """The unscented Kalman filter: the `Unscented` rule.
+
+    model: a `StateSpace`.
+    alpha, beta, kappa: where the sigma points lie and how they are weighed; see `Unscented`.
+    options: any of the following, by keyword.
+    {options}
+
+    See Julier and Uhlmann (2004), "Unscented filtering and nonlinear estimation", Proceedings of
+    the IEEE.
+
+    >>> square = sl.Sensor(lambda x: x**2, R=0.1)
+    >>> model = sl.StateSpace(sl.Discrete(1.0, Q=0.01), square, prior=sl.Gaussian(2, 0.25))
+    >>> sl.UKF(model).filter([5.0]).mean.round(2)
+    array([[2.18]])
+    """
 
     def __init__(
         self,
@@ -58,36 +107,58 @@ class UKF(GaussianFilter):
         super().__init__(model, rule=Unscented(alpha=alpha, beta=beta, kappa=kappa), **options)
 
 
-class DualFilter(GaussianFilter):
-    """The filter for a model from `augment`. Its default rule is `Moments(omega_scale=0.25)`.
+class DualEstimator(KalmanEstimator):
+    def review(self, result: Result) -> Result:
+        if self.setup.options.rule == DUAL_RULE:
+            advice = stalling.advice(result)
+            if advice:
+                checks.warn(advice)
+        return result
 
-    A network that was fitted under `Taylor` is another function under `Moments`, so a model that
-    starts from one carries on with `Taylor`.
+
+@with_options
+class DualFilter(GaussianFilter):
+    """Estimates a model's states together with its unknown constants and functions.
+
+    model: a `StateSpace` from `augment`.
+    rule: how to linearize. The default is `Moments(omega_scale=0.25)`. A network that was fitted
+        under `Taylor` is another function under `Moments`, so a model that starts from one carries
+        on with `Taylor`.
+    options: any of the following, by keyword.
+    {options}
+
+    The unknowns are entries of one joint state. See Ljung (1979), "Asymptotic behavior of the
+    extended Kalman filter as a parameter estimator for linear systems", IEEE Transactions on
+    Automatic Control.
+
+    >>> decay = sl.Discrete(lambda x, p: p["a"] * x, Q=1e-4)
+    >>> model = sl.StateSpace(decay, sl.Sensor(1.0, R=1e-4), prior=sl.Gaussian(1, 1), params={"a": 0.5})
+    >>> joint = sl.augment(model, {"a": sl.Gaussian(0.5, 0.1)})
+    >>> result = sl.DualFilter(joint).filter(0.8 ** np.arange(20))
+    >>> joint.posterior(result.final)["a"].mean.round(2)
+    array([0.8])
     """
+
+    _estimator = DualEstimator
 
     def __init__(
         self, model: StateSpace, *, rule: Rule | None = None, **options: Unpack[Options]
     ) -> None:
         checks.check_type("model", model, StateSpace)
         if rule is None:
-            fitted = model.prior._parts.rule if model._holds_weights else None
+            fitted = inside(model.prior).rule if inside(model).holds_weights else None
             rule = fitted if isinstance(fitted, Taylor) else DUAL_RULE
         super().__init__(model, rule=rule, **options)
 
-    def _review(self, result: Result) -> Result:
-        if self.rule == DUAL_RULE and (advice := stalling.advice(result)):
-            checks.warn(advice)
-        return result
-
     def learn(
         self,
-        data: Any,
+        data: RecordLike | Sequence[RecordLike],
         *,
-        time: Any = None,
-        u: Any = None,
+        time: RowTimes = None,
+        u: Inputs = None,
         passes: int | None = None,
         polish: int = 0,
-        progress: Callable[[float], None] | None = None,
+        progress: Progress | None = None,
     ) -> Result:
         """Learn the unknowns offline, in many passes that together count the data once.
 
@@ -101,5 +172,12 @@ class DualFilter(GaussianFilter):
         The result's rows, one record after another, are filtered with the unknowns held at what
         was learned, and its `final` is for `posterior` and `freeze`. Its `loglik` is theirs, so it
         flatters a model with more unknowns; that of `filter` does not.
+
+        >>> decay = sl.Discrete(lambda x, p: p["a"] * x, Q=1e-4)
+        >>> model = sl.StateSpace(decay, sl.Sensor(1.0, R=1e-4), prior=sl.Gaussian(1, 1), params={"a": 0.5})
+        >>> joint = sl.augment(model, {"a": sl.Gaussian(0.5, 0.1)})
+        >>> result = sl.DualFilter(joint).learn(0.8 ** np.arange(20), passes=3)
+        >>> joint.posterior(result.final)["a"].mean.round(2)
+        array([0.8])
         """
-        return learn(self._fresh(), data, time, u, passes, polish, progress)
+        return learn(self._inner.fresh().public(), data, time, u, passes, polish, progress)

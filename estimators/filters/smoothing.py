@@ -1,17 +1,23 @@
 """Runs the smoother's two drivers, and repeats them when the smoother iterates."""
 
+import dataclasses
 import math
-from typing import Any, NamedTuple
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from statlin import gaussian
 from statlin.backend.stages import Stage
-from statlin.engine.kalman_engine import Engine, Records
+from statlin.engine.kalman_engine import KalmanEngine
 from statlin.engine.plan import Stages, addresses
+from statlin.engine.protocols import Checkpoint
+from statlin.engine.records import Records
 from statlin.engine.rows import Rows, single_steps, subdivided
 from statlin.engine.state import Layout
-from statlin.estimators.running.setup import Core
+from statlin.estimators.running.kalman_setup import KalmanSetup
+from statlin.estimators.running.setup import Variant
+from statlin.kernels.basics.geometry import Space
 from statlin.kernels.basics.status import LOST_DIGITS
 from statlin.kernels.kalman import driver
 from statlin.kernels.smoothers import adjoint, rts
@@ -22,73 +28,95 @@ TAPE_NUMBERS = 2**24  # beyond 128 MB of tape, stretches of the forward pass are
 HALVINGS = 12
 # The dense smoother loses up to twice the digits by which a variance falls. Past these shares the
 # square-root one takes over, which for a state that holds weights is far slower.
-LEAST_SHARE, LEAST_JOINT_SHARE = 1e-3, 1e-6
+LEAST_SHARE = 1e-3
+LEAST_JOINT_SHARE = 1e-6
 
 
 class Pass(NamedTuple):
-    """One smoothing. `final` is the snapshot after the last row, in `layout`."""
+    """One smoothing. `final` is the state after the last row, in the smoother's own layout."""
 
     records: Records
     roots: Array
     loglik: float
-    layout: Layout
-    final: Array
+    final: Checkpoint
 
 
-def smooth(core: Core, t0: float, rows: Rows) -> Pass:
-    system = core.model._system
+def smooth(setup: KalmanSetup, t0: float, rows: Rows) -> Pass:
+    system = setup.system
     is_linear = all(part.is_linear for part in (system.dynamics, *system.sensors))
-    if core.recipe.iterations == 1 or is_linear:
-        is_flat = len(gaussian.flat_rows(core.model.prior)) > 0
-        is_dense = not (core.recipe.is_root or is_flat) and system.size >= system.outputs
-        if is_dense and (dense := _dense(core, t0, rows)):
-            return dense
-        return _run(core, t0, rows, len(system.states))
+    if setup.recipe.iterations == 1 or is_linear:
+        is_flat = len(gaussian.flat_rows(setup.model.prior)) > 0
+        is_dense = not (setup.recipe.is_root or is_flat) and system.size >= system.outputs
+        dense = _dense(setup, t0, rows) if is_dense else None
+        return dense or _run(setup, t0, rows, len(system.states))
     # Every step needs a row of its own to be linearized about, the one from t0 included.
     rows, places = single_steps(rows, t0, system.period)
-    best, kept = _Iteration(core, t0, rows).run(), len(system.states)
-    records = Records(*(part[places] if len(part) else part for part in best.records))
-    return best._replace(
-        records=records._replace(means=records.means[:, :kept], covs=records.covs[:, :kept, :kept])
-    )
+    best = _Iteration(setup, t0, rows).run()
+    kept = len(system.states)
+    records = best.records.at(places)
+    records.means = records.means[:, :kept]
+    records.covs = records.covs[:, :kept, :kept]
+    return best._replace(records=records)
+
+
+def lend_smoother(
+    setup: KalmanSetup, is_guided: bool = False
+) -> AbstractContextManager[KalmanEngine]:
+    """An engine for the square-root smoother."""
+    prior = setup.model.prior
+    flat = len(gaussian.flat_rows(prior))
+    passengers = len(prior.mean) + flat
+    return setup.lend(flat, Variant(is_root=True, passengers=passengers, is_guided=is_guided))
+
+
+def tape_height(engine: KalmanEngine) -> int:
+    """The lines of tape that the square-root smoother writes for each row."""
+    return 1 + engine.layout.total + engine.layout.flat
+
+
+def most_rows(engine: KalmanEngine) -> int:
+    """How many rows the square-root smoother can take on one tape."""
+    return TAPE_NUMBERS // (tape_height(engine) * engine.layout.total)
+
+
+def prepare_tape(engine: KalmanEngine, rows: int) -> list[Array]:
+    """Make a loaded engine ready to smooth series of up to this many rows, on one tape.
+
+    Returns the arrays that the backward pass changes, which must be reset for each series.
+    """
+    _prepare_backward(engine, None)
+    run = engine.run
+    run.tape = np.empty((rows * tape_height(engine), engine.layout.total))
+    return [run.latent_mean, run.latent_root, run.latent_flat]
 
 
 def _run(
-    core: Core,
+    setup: KalmanSetup,
     t0: float,
     rows: Rows,
     kept: int,
     wants_roots: bool = False,
     guide: tuple[Array, Array] | None = None,
 ) -> Pass:
-    prior = core.model.prior
-    flat, length = len(gaussian.flat_rows(prior)), len(rows.time)
-    changes = {
-        "is_root": True,
-        "passengers": len(prior.mean) + flat,
-        "is_guided": guide is not None,
-    }
-    with core.lend(flat, **changes) as engine:
-        engine.buffer[:] = engine.layout.fresh(prior, t0)
-        records, run = engine.load(rows, kept), engine.run
-        run.roots = roots = np.zeros((length * kept * wants_roots, kept))
-        _follow(engine, guide, [rts.board], [])
-        engine.record_with([rts.write_tape])
-        _prepare_latent(engine)
-        height = 1 + engine.layout.total + flat
-        loglik, final = _sweep(engine, height, rts.smooth_backward)
-        return Pass(records, roots, loglik, engine.layout, final)
+    with lend_smoother(setup, is_guided=guide is not None) as engine:
+        engine.begin(setup.model.prior, t0)
+        records = engine.load(rows, kept)
+        roots = np.zeros((len(rows.time) * kept if wants_roots else 0, kept))
+        engine.run.roots = roots
+        _prepare_backward(engine, guide)
+        loglik, final = _sweep(engine, tape_height(engine), rts.smooth_backward)
+        return Pass(records, roots, loglik, final)
 
 
-def _dense(core: Core, t0: float, rows: Rows) -> Pass | None:
+def _dense(setup: KalmanSetup, t0: float, rows: Rows) -> Pass | None:
     """The dense smoother, or None if the model is too ill conditioned for it."""
-    with core.lend(0) as engine:
+    with setup.lend(0) as engine:
         engine.warned = 0
         try:
             with checks.quietly():
-                found = _adjoint(core, engine, t0, rows)
+                found = _adjoint(setup, engine, t0, rows)
         except StepError:
-            if core.model._system.is_joint:
+            if setup.system.is_joint:
                 raise
             return None
         if engine.run.misfit or engine.warned & LOST_DIGITS:
@@ -98,66 +126,91 @@ def _dense(core: Core, t0: float, rows: Rows) -> Pass | None:
         return found
 
 
-def _adjoint(core: Core, engine: Engine, t0: float, rows: Rows) -> Pass:
-    system, (rows, places) = core.model._system, subdivided(rows, core.model._system.period)
-    n, kept, most = system.size, len(system.states), max(len(system.states), system.outputs)
-    engine.buffer[:] = engine.layout.fresh(core.model.prior, t0)
+def _adjoint(setup: KalmanSetup, engine: KalmanEngine, t0: float, rows: Rows) -> Pass:
+    system = setup.system
+    rows, places = subdivided(rows, system.period)
+    n = system.size
+    kept = len(system.states)
+    most = max(len(system.states), system.outputs)
+    engine.begin(setup.model.prior, t0)
     if t0 < rows.time[0]:  # the tape holds one step for each row
         engine.load(Rows(rows.time[:1], rows.numbers[:1], rows.u[:0], rows.y[:0]))
         engine.drive(0, 1)
-    records, run = engine.load(rows, kept), engine.run
+    records = engine.load(rows, kept)
+    run = engine.run
     engine.record_with([driver.record, adjoint.write_tape])
-    run.latent_mean, run.latent_root = np.zeros(n), np.zeros((n, n))
-    run.pair, run.small = np.zeros((2 * most, n)), np.zeros((most, most))
+    run.latent_mean = np.zeros(n)
+    run.latent_root = np.zeros((n, n))
+    run.pair = np.zeros((2 * most, n))
+    run.small = np.zeros((most, most))
     run.column, run.whole_mean = np.zeros((2, 2 * most))
-    run.least_share, run.misfit = LEAST_JOINT_SHARE if system.is_joint else LEAST_SHARE, 0.0
+    run.least_share = LEAST_JOINT_SHARE if system.is_joint else LEAST_SHARE
+    run.misfit = 0.0
     height = kept + system.dynamics.size + 2 * system.outputs + 1
     loglik, final = _sweep(engine, height, adjoint.smooth_backward)
     if len(places) < len(rows.time):
-        records = Records(*(part[places] if len(part) else part for part in records))
-    return Pass(records, np.zeros(0), loglik, engine.layout, final)
+        records = records.at(places)
+    return Pass(records, np.zeros(0), loglik, final)
 
 
-def _sweep(engine: Engine, height: int, backward: Stage[Any]) -> tuple[float, Array]:
+def _sweep(engine: KalmanEngine, height: int, backward: Stage[Any]) -> tuple[float, Checkpoint]:
     """Forward with `height` lines of tape a row, then backward. Returns the loglik and the end."""
-    run, length, total = engine.run, len(engine.run.time), engine.layout.total
+    run = engine.run
+    length = len(engine.run.time)
+    total = engine.layout.total
     stretch = min(length, max(TAPE_NUMBERS // (height * total), math.isqrt(length)))
     checks.check_size("smoothing", 2 * stretch * height * total, "use fewer states or rows")
     run.tape = np.empty((stretch * height, total))
-    starts, checkpoints = range(0, length, stretch), []
+    starts = range(0, length, stretch)
+    checkpoints = []
     for start in starts:
         checkpoints.append(engine.buffer.copy())
         run.tape_start = start
         engine.drive(start, min(start + stretch, length))
-    loglik, final = run.loglik, engine.buffer.copy()
+    loglik = run.loglik
+    final = engine.checkpoint()
     for start in reversed(starts):
-        stop, checkpoint = min(start + stretch, length), checkpoints.pop()
+        stop = min(start + stretch, length)
+        checkpoint = checkpoints.pop()
         if stop < length:
-            engine.buffer[:], run.tape_start = checkpoint, start
+            run.tape_start = start
             with checks.quietly():
-                engine.drive(start, stop)
-        run.start, run.stop = start, stop
+                engine.run_stretch(checkpoint, start, stop)
+        run.start = start
+        run.stop = stop
         run.has_sequel = stop < length
         engine.perform(backward)
     return loglik, final
 
 
 def _follow(
-    engine: Engine, guide: tuple[Array, Array] | None, depart: Stages, arrive: Stages
+    engine: KalmanEngine, guide: tuple[Array, Array] | None, depart: Stages, arrive: Stages
 ) -> None:
     if guide is not None:
         engine.run.guide_means, engine.run.guide_roots = guide
-        depart, arrive = [rts.follow_departure, *depart], [rts.follow_arrival, *arrive]
-    engine.run.depart, engine.run.arrive = addresses(depart), addresses(arrive)
+        depart = [rts.follow_departure, *depart]
+        arrive = [rts.follow_arrival, *arrive]
+    engine.run.depart = addresses(depart)
+    engine.run.arrive = addresses(arrive)
 
 
-def _prepare_latent(engine: Engine) -> None:
+def _prepare_backward(engine: KalmanEngine, guide: tuple[Array, Array] | None) -> None:
+    _follow(engine, guide, [rts.board], [])
+    engine.record_with([rts.write_tape])
+    _prepare_latent(engine)
+
+
+def _prepare_latent(engine: KalmanEngine) -> None:
     """Set up the backward pass at the last row."""
-    run, n, flat, total = engine.run, engine.layout.size, engine.layout.flat, engine.layout.total
+    run = engine.run
+    n = engine.layout.size
+    flat = engine.layout.flat
+    total = engine.layout.total
     run.latent_mean, run.column = np.zeros((2, n + flat))
     run.latent_root = np.diag(np.arange(n + flat) < n).astype(np.float64)
     run.latent_flat = np.eye(flat, n + flat, n)
-    run.whole_mean, run.whole_flat = np.zeros(total), np.zeros((flat, total))
+    run.whole_mean = np.zeros(total)
+    run.whole_flat = np.zeros((flat, total))
     run.whole_sources = np.zeros((n + flat, total))
 
 
@@ -168,34 +221,36 @@ class _Iteration:
     after it. The second test serves where states without noise make the first too strict.
     """
 
-    def __init__(self, core: Core, t0: float, rows: Rows) -> None:
-        self.core, self.t0, self.rows, self.system = core, t0, rows, core.model._system
+    def __init__(self, setup: KalmanSetup, t0: float, rows: Rows) -> None:
+        self.setup = setup
+        self.t0 = t0
+        self.rows = rows
+        self.system = setup.system
+        self.space = Space(self.system.angles)
 
     def run(self) -> Pass:
-        latest = _run(self.core, self.t0, self.rows, self.system.size, True)
-        path, ahead = latest.records.means, None
-        for _ in range(self.core.recipe.iterations - 1):
+        latest = _run(self.setup, self.t0, self.rows, self.system.size, True)
+        path = latest.records.means
+        ahead = None
+        for _ in range(self.setup.recipe.iterations - 1):
             roots = latest.roots
             latest = ahead or self._about(path, roots)
             moved, ahead = self._search(path, roots, latest)
             if moved is None:
                 break
             path = moved
-        final = latest.final.copy()
-        latest.layout.split(final).mean[: self.system.size] = path[-1]
-        return latest._replace(records=latest.records._replace(means=path), final=final)
+        layout = cast(Layout, latest.final.layout)
+        final = latest.final.buffer.copy()
+        layout.split(final).mean[: self.system.size] = path[-1]
+        records = dataclasses.replace(latest.records, means=path)
+        return latest._replace(records=records, final=Checkpoint(layout, final))
 
     def _about(self, path: Array, roots: Array) -> Pass:
-        return _run(self.core, self.t0, self.rows, self.system.size, True, (path, roots))
-
-    def _wrapped(self, path: Array) -> Array:
-        angles = list(self.system.angles)
-        path[..., angles] = gaussian.wrap(path[..., angles])
-        return path
+        return _run(self.setup, self.t0, self.rows, self.system.size, True, (path, roots))
 
     def _step(self, path: Array, proposal: Pass) -> tuple[Array, float]:
         """The step to a proposal, and its largest entry in standard deviations."""
-        step = self._wrapped(proposal.records.means - path)
+        step = self.space.minus(proposal.records.means, path)
         std = np.sqrt(np.diagonal(proposal.records.covs, axis1=1, axis2=2))
         return step, float(np.max(np.abs(step) / np.where(std > 0, std, np.inf)))
 
@@ -208,7 +263,7 @@ class _Iteration:
             return None, None
         cost = self._cost(path, roots, proposal)
         for halvings in range(HALVINGS):
-            trial = self._wrapped(path + step / 2**halvings)
+            trial = self.space.plus(path, step / 2**halvings)
             if self._cost(trial, roots, proposal) < cost:
                 return trial, None
             if halvings == 0 or cost == math.inf:
@@ -222,12 +277,15 @@ class _Iteration:
 
     def _cost(self, path: Array, roots: Array, proposal: Pass) -> float:
         """Twice the negative log posterior, with the proposal's weights on the measurements."""
-        prior = self.core.model.prior
-        with self.core.lend(0, is_root=True, is_guided=True, outliers={}, adapt=()) as engine:
-            engine.buffer[:] = engine.layout.fresh(gaussian.without_flat(prior), self.t0)
-            records, run = engine.load(self.rows, 0), engine.run
+        prior = self.setup.model.prior
+        variant = Variant(is_root=True, is_guided=True, weighs_outliers=False, adapts=False)
+        with self.setup.lend(0, variant) as engine:
+            engine.begin(gaussian.without_flat(prior), self.t0)
+            records = engine.load(self.rows, 0)
+            run = engine.run
             engine.record_with([])
-            run.whole_mean, run.misfit = np.zeros(self.system.size), 0.0
+            run.whole_mean = np.zeros(self.system.size)
+            run.misfit = 0.0
             _follow(engine, (path, roots), [], [rts.pin])
             try:
                 with checks.quietly():
@@ -240,6 +298,6 @@ class _Iteration:
         )
         known = (prior.std > 0) & np.isfinite(prior.std)
         root = gaussian.upper_root(prior)[:, known] / prior.std[known]
-        offset = self._wrapped(path[0] - prior.mean)[known] / prior.std[known]
+        offset = self.space.minus(path[0], prior.mean)[known] / prior.std[known]
         start = np.linalg.lstsq(root.T, offset, rcond=None)[0]
         return float(start @ start + misfit + np.nansum(weights * records.whitened**2))

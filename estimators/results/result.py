@@ -1,23 +1,30 @@
 """What `filter`, `smooth` and `advance` return."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from statlin.engine import sizes, timestamps
-from statlin.engine.kalman_engine import Records
-from statlin.estimators.running.data import Data
+from statlin.engine.records import Records
+from statlin.estimators.running.data import Data, Inputs
 from statlin.estimators.running.innovation import Innovations
 from statlin.gaussian import Gaussian
 from statlin.support import checks, labels
 from statlin.support.caching import cached_property
 from statlin.support.checks import Array, Immutable
+from statlin.support.facade import Facade
+from statlin.support.hints import NamesOrIndices, TableLike, TimeLike, Times
 from statlin.support.printable import Printable
 
 if TYPE_CHECKING:
-    from statlin.estimators.filters.base import Filter
+    import pandas as pd
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
     from statlin.estimators.results.diagnosis import Diagnosis
+    from statlin.estimators.running.estimator import Estimator
 
 
 class Step(NamedTuple):
@@ -28,7 +35,61 @@ class Step(NamedTuple):
     innovations: Innovations
 
 
-class Result(Immutable, Printable):
+@dataclass(frozen=True, eq=False)
+class ResultData:
+    """What stands behind a `Result`. `before` and `after` are the filter at its two ends."""
+
+    records: Records
+    loglik: float
+    data: Data
+    before: "Estimator[Any]"
+    after: "Estimator[Any]"
+    steps: tuple[Step, ...] | None = None
+
+    @property
+    def model(self) -> Any:
+        """The public model; see `Estimator.model`."""
+        return self.after.model
+
+    def later_times(self, count: int) -> Times:
+        """The next times: on the data's calendar if it has one, else at their usual spacing."""
+        index = self.data.index
+        origin = self.data.origin
+        own = self.data.rows.time
+        gaps = np.diff(own)
+        period = self.after.setup.system.period
+        usual = period or (np.median(gaps[gaps > 0]) if np.any(gaps > 0) else 1.0)
+        time = own[-1] + usual * np.arange(1, count + 1)
+        if origin is None:
+            return time
+        if isinstance(origin, int):
+            return [origin + round(t) for t in time]
+        import pandas as pd
+
+        is_dated = isinstance(index, pd.DatetimeIndex) and len(index) > 2
+        step = pd.DatetimeIndex(index, freq="infer").freq if is_dated and not period else None
+        if step:
+            return pd.date_range(index[-1], periods=count + 1, freq=step)[1:]
+        return origin + pd.to_timedelta(time, unit="s")
+
+    def as_truth(self, truth: TableLike) -> Array:
+        """As (T, n). Unknown constants may be left out, and are then NaN."""
+        states = self.model.states
+        plain = self.after.setup.facts.names.states
+        truth = labels.as_pandas("truth", truth)
+        names = states if set(states) <= set(getattr(truth, "columns", ())) else plain
+        is_unnamed = labels.are_numbered(plain, "x")
+        labelled = labels.in_order("truth", truth, names, is_unnamed=is_unnamed)
+        labelled = checks.as_array("truth", labelled, finite=False)
+        is_plain = np.shape(labelled)[1:] == (len(plain),) or np.ndim(labelled) == len(plain) == 1
+        array = checks.as_rows("truth", labelled, len(plain if is_plain else states), finite=False)
+        array = np.pad(array, ((0, 0), (0, len(states) - array.shape[1])), constant_values=np.nan)
+        if len(array) != len(self.data.rows.time):
+            raise ValueError(f"truth must have {len(self.data.rows.time)} rows, got {len(array)}")
+        return array
+
+
+class Result(Facade[ResultData], Immutable, Printable):
     """One estimate for each row of the data.
 
     t: (T,) times. Datetimes are seconds since the first.
@@ -38,6 +99,12 @@ class Result(Immutable, Printable):
     final: the whole belief after the last row, weights included.
     steps: a `Step` for each row if the call asked for them, else None.
     modes, ess: an IMM's mode probabilities, and a particle filter's effective sample size.
+
+    >>> prior = sl.Gaussian(0, 1)
+    >>> level = sl.StateSpace(sl.Discrete(1.0, Q=0.5), sl.Sensor(1.0, R=1.0), prior=prior)
+    >>> result = sl.KF(level).filter([2.0, 3.0])
+    >>> result.mean[:, 0].round(3), round(result.loglik, 3)
+    (array([1., 2.]), -4.531)
     """
 
     t: Array
@@ -46,33 +113,37 @@ class Result(Immutable, Printable):
     loglik: float
     final: Gaussian
     steps: tuple[Step, ...] | None
-    _records: Records
-    _data: Data
-    _before: "Filter"
-    _after: "Filter"
 
-    def __init__(
-        self,
-        records: Records,
-        loglik: float,
-        data: Data,
-        ends: tuple["Filter", "Filter"],
-        steps: tuple[Step, ...] | None,
-    ) -> None:
+    def __init__(self, inner: ResultData, *old: Any) -> None:
+        if old:  # SHIM
+            inner = ResultData(inner, old[0], old[1], old[2][0]._inner, old[2][1]._inner, old[3])
         self._set(
-            t=timestamps.as_given(data.rows.time, data.origin), mean=records.means, nis=records.nis
+            _inner=inner,
+            t=timestamps.as_given(inner.data.rows.time, inner.data.origin),
+            mean=inner.records.means,
+            nis=inner.records.nis,
+            loglik=inner.loglik,
+            final=inner.after.state,
+            steps=inner.steps,
         )
-        self._set(loglik=loglik, final=ends[1].state, steps=steps, _records=records, _data=data)
-        self._set(_before=ends[0], _after=ends[1])
+
+    _records = property(lambda self: self._inner.records)  # SHIM
+    _data = property(lambda self: self._inner.data)  # SHIM
+    _before = property(lambda self: self._inner.before.public())  # SHIM
+    _after = property(lambda self: self._inner.after.public())  # SHIM
+    _as_truth = property(lambda self: self._inner.as_truth)  # SHIM
 
     @cached_property
     def cov(self) -> Array:
-        """A filter with many states and only samples of them works this out when first asked."""
+        """(T, n, n) covariances. A filter with samples of many states runs again to find them."""
         is_left_out = self._extra("variances") is not None
-        return checks.read_only(self._before._covs(self) if is_left_out else self._records.covs)
+        return checks.read_only(
+            self._inner.before.covs(self._inner) if is_left_out else self._inner.records.covs
+        )
 
     @cached_property
     def std(self) -> Array:
+        """(T, n) standard deviations."""
         variances = self._extra("variances")
         if variances is None:
             variances = np.diagonal(self.cov, axis1=1, axis2=2)
@@ -89,13 +160,13 @@ class Result(Immutable, Printable):
         return self._extra("ess")
 
     def _extra(self, name: str) -> Array | None:
-        found = getattr(self._records, "extras", {}).get(name)
+        found = self._inner.records.extras.get(name)
         return None if found is None else checks.read_only(found)
 
     @cached_property
     def weights(self) -> Array:
         """(T, sensors): 1 for a plain update, less for an outlier, 0 if rejected, else NaN."""
-        return checks.read_only(self._records.weights)
+        return checks.read_only(self._inner.records.weights)
 
     @cached_property
     def noise_scales(self) -> dict[str, Array]:
@@ -103,18 +174,20 @@ class Result(Immutable, Printable):
 
         "Q" has shape (T,) and "R" has shape (T, outputs).
         """
-        scales, system = self._records.scales, self._after.model._system
+        scales = self._inner.records.scales
+        system = self._inner.after.setup.system
         return {
             name: checks.read_only(scales[:, 0] if name == "Q" else scales[:, -system.outputs :])
-            for name in self._after._core.recipe.adapt
+            for name in self._inner.after.setup.recipe.adapt
             if name != "weights"
         }
 
     @cached_property
     def changes(self) -> Array:
         """The times, as in `t`, at which adapt="weights" noticed a change in the plant."""
-        latest, earlier = self._records.changes, getattr(self._before, "changed_at", None)
-        latest = timestamps.as_given(latest, self._data.origin)
+        latest = self._inner.records.changes
+        earlier = self._inner.before.changed_at
+        latest = timestamps.as_given(latest, self._inner.data.origin)
         found = np.unique(latest[latest > (-np.inf if earlier is None else earlier)])
         return checks.read_only(found)
 
@@ -125,92 +198,81 @@ class Result(Immutable, Printable):
         A particle, ensemble or multiple-model filter runs again to find their mean and covariance.
         For a forecast these are the prediction intervals. Sensors that lack their input are NaN.
         """
-        return self._before._outputs(self)
+        return self._inner.before.outputs(self._inner)
 
-    def to_frame(self) -> Any:
-        """A DataFrame with the columns <state> and <state>_std, on the data's index."""
+    def to_frame(self) -> "pd.DataFrame":
+        """A DataFrame with the columns <state> and <state>_std, on the data's index.
+
+        >>> prior = sl.Gaussian(0, 1)
+        >>> level = sl.StateSpace(sl.Discrete(1.0, Q=0.5), sl.Sensor(1.0, R=1.0), prior=prior)
+        >>> sl.KF(level).filter([2.0, 3.0]).to_frame().round(3).to_dict("list")
+        {'x0': [1.0, 2.0], 'x0_std': [0.707, 0.707]}
+        """
         import pandas as pd
 
-        names = frame_columns(self._after.model.states)
+        names = frame_columns(self._inner.model.states)
         values = np.stack([self.mean, self.std], axis=2).reshape(len(self.t), -1)
-        index = pd.Index(self.t, name="t") if self._data.index is None else self._data.index
+        index = (
+            pd.Index(self.t, name="t") if self._inner.data.index is None else self._inner.data.index
+        )
         index = pd.Index(labels.copied(index))
         return pd.DataFrame(values, index=index, columns=names)
 
-    def forecast(self, time: Any, *, u: ArrayLike | None = None) -> "Result":
+    def forecast(self, time: int | TimeLike | Times, *, u: Inputs = None) -> "Result":
         """Carry on past the last row with no measurements, to these times or for this many steps.
 
-        `u` has a row for each new row. As in the data, it is held from its row to the next, so the
-        first step runs under the last input of the data. See `outputs` for the measurements.
+        time: the new rows' times, or a whole number of steps.
+        u: a row for each new row. As in the data, it is held from its row to the next, so the first
+            step runs under the last input of the data.
+
+        See `outputs` for the measurements.
+
+        >>> prior = sl.Gaussian(0, 1)
+        >>> level = sl.StateSpace(sl.Discrete(1.0, Q=0.5), sl.Sensor(1.0, R=1.0), prior=prior)
+        >>> sl.KF(level).filter([2.0, 3.0]).forecast(2).cov[:, 0, 0].round(3)
+        array([1. , 1.5])
         """
-        after = self._after.copy()
+        after = self._inner.after.copy()
         count = checks.as_count("time", time) if checks.is_whole(time) else np.size(time)
-        sizes.check_forecast(count, after.model._system, self._extra("variances") is None)
+        sizes.check_forecast(count, after.setup.system, self._extra("variances") is None)
         if checks.is_whole(time):
-            time = self._later(count)
+            time = self._inner.later_times(count)
         time = time if np.ndim(time) else [time]
-        nothing = np.full((len(time), after.model._system.outputs), np.nan)
-        return after.advance(nothing, time=time, u=u)
+        nothing = np.full((len(time), after.setup.system.outputs), np.nan)
+        return after.advance(nothing, time, u)
 
-    def _later(self, count: int) -> Any:
-        """The next times: on the data's calendar if it has one, else at their usual spacing."""
-        index, origin, own = self._data.index, self._data.origin, self._data.rows.time
-        gaps, period = np.diff(own), self._after.model._system.period
-        usual = period or (np.median(gaps[gaps > 0]) if np.any(gaps > 0) else 1.0)
-        time = own[-1] + usual * np.arange(1, count + 1)
-        if origin is None:
-            return time
-        if isinstance(origin, int):
-            return [origin + round(t) for t in time]
-        import pandas as pd
+    def diagnose(self, truth: TableLike | None = None) -> "Diagnosis":
+        """Check the filter's consistency, and say what to change.
 
-        is_dated = isinstance(index, pd.DatetimeIndex) and len(index) > 2
-        if is_dated and not period and (step := pd.DatetimeIndex(index, freq="infer").freq):
-            return pd.date_range(index[-1], periods=count + 1, freq=step)[1:]
-        return origin + pd.to_timedelta(time, unit="s")
-
-    def diagnose(self, truth: ArrayLike | None = None) -> "Diagnosis":
-        """Check the filter's consistency, and say what to change. `truth` is (T, n) true states."""
+        truth: (T, n) true states, if they are known, as in a simulation.
+        """
         from statlin.estimators.results.diagnosis import diagnose
 
         return diagnose(self, truth)
 
     def plot(
         self,
-        kind: str = "states",
+        kind: Literal["states", "track", "innovations", "modes"] = "states",
         *,
-        states: Any = None,
-        truth: ArrayLike | None = None,
-        axes: Any = None,
-    ) -> Any:
+        states: NamesOrIndices | None = None,
+        truth: TableLike | None = None,
+        axes: "Axes | Sequence[Axes] | None" = None,
+    ) -> "Figure":
         """Draw the result with matplotlib, and return the figure.
 
         kind: "states" for each estimate with its 95% band, "track" for two states against each
             other with 95% ellipses, "innovations" for the whitened innovations, or "modes" for an
             IMM's mode probabilities.
-        states: which ones, by name or index. `truth` is (T, n). `axes` are drawn on if given.
+        states: which ones, by name or index.
+        truth: (T, n) true states, to draw beside the estimates.
+        axes: matplotlib's, to draw on in place of a new figure.
         """
         from statlin.display.plots import plot_result
 
         return plot_result(self, kind, states, truth, axes)
 
-    def _as_truth(self, truth: Any) -> Array:
-        """As (T, n). Unknown constants may be left out, and are then NaN."""
-        states, plain = self._after.model.states, self._after.model._names.states
-        truth = labels.as_pandas("truth", truth)
-        names = states if set(states) <= set(getattr(truth, "columns", ())) else plain
-        is_unnamed = labels.are_numbered(plain, "x")
-        labelled = labels.in_order("truth", truth, names, is_unnamed=is_unnamed)
-        labelled = checks.as_array("truth", labelled, finite=False)
-        is_plain = np.shape(labelled)[1:] == (len(plain),) or np.ndim(labelled) == len(plain) == 1
-        array = checks.as_rows("truth", labelled, len(plain if is_plain else states), finite=False)
-        array = np.pad(array, ((0, 0), (0, len(states) - array.shape[1])), constant_values=np.nan)
-        if len(array) != len(self.t):
-            raise ValueError(f"truth must have {len(self.t)} rows, got {len(array)}")
-        return array
-
     def __repr__(self) -> str:
-        states = checks.listed(self._after.model.states)
+        states = checks.listed(self._inner.model.states)
         return f"Result({len(self.t)} rows, states={states}, loglik={self.loglik:.6g})"
 
 

@@ -1,35 +1,45 @@
 """Reads the arrays and tables that users pass to a filter."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from statlin.engine import rows, timestamps
 from statlin.engine.rows import Rows
+from statlin.engine.timestamps import Origin
+from statlin.estimators.running.filter_model import FilterModel
 from statlin.kernels.kalman.driver import Clock
-from statlin.models.state_space import StateSpace
 from statlin.support import checks, labels
 from statlin.support.checks import Array
+from statlin.support.facade import inside
+from statlin.support.hints import Name, Names, TableLike, Times
 from statlin.support.labels import is_pandas
+
+RecordLike: TypeAlias = TableLike  # the outputs of one series, and perhaps its times and inputs
+RowTimes: TypeAlias = Times | Name | None  # a time for each row, or the name of their column
+Inputs: TypeAlias = TableLike | Names | None  # a row for each row, or the names of their columns
 
 TIME_KINDS = ("datetime64", "datetime", "date", "period", "timedelta64", "timedelta")
 
 
 class Data(NamedTuple):
+    """One record, as it was read."""
+
     rows: Rows
     index: Any  # for `to_frame`; None if the times will do
-    origin: Any  # the datetime or large whole number at which the rows' time is zero, if any
+    origin: Origin  # the datetime or large whole number at which the rows' time is zero, if any
 
 
 def read(
-    model: StateSpace, data: Any, time: Any, u: Any, clock: Clock, origin: Any, slack: float
+    model: FilterModel, data: Any, time: Any, u: Any, clock: Clock, origin: Origin, slack: float
 ) -> Data:
     """Rows that carry on from `clock`."""
     given = data = labels.as_pandas("data", data)
     index = labels.index_of(data)
     data, time, u = unpacked(model, data, time, u)
-    system = model._system
+    facts = inside(model)
+    system = facts.system
     y = checks.as_rows("data", data, system.outputs, finite=False)
     checks.refuse_where("data", np.isinf(y), y, "must be finite, or NaN where missing")
     if not len(y):
@@ -37,7 +47,8 @@ def read(
     if time is None:
         warn_of_unused_times(model, given)
         step = system.period or clock.usual_gap or 1.0
-        start, done = 0.0 if math.isnan(clock.t) else clock.t, float(bool(clock.is_measured))
+        start = 0.0 if math.isnan(clock.t) else clock.t
+        done = 1.0 if clock.is_measured else 0.0
         seconds = start + step * np.arange(done, done + len(y))
     else:
         time = timestamps.as_times("time", time)
@@ -47,11 +58,12 @@ def read(
         rows.check_order(seconds, clock.t)
         index = _as_index(time, origin) if index is None else index
     is_later = seconds[0] > clock.t
-    if is_later and not (clock.row or clock.is_measured) and model._steps_vary_by_row:
+    if is_later and not (clock.row or clock.is_measured) and facts.steps_vary_by_row:
         raise ValueError(
             "dynamics that vary by row have no entry for the step from t0 to the first row"
         )
-    first = clock.row + bool(clock.is_measured or (is_later and clock.row))
+    is_new_row = clock.is_measured or (is_later and clock.row)
+    first = clock.row + 1 if is_new_row else clock.row
     inputs = rows.as_inputs(u, system, y)
     if not len(inputs) and system.inputs and (system.dynamics.needs or system.dynamics.may_need):
         raise ValueError(
@@ -62,7 +74,7 @@ def read(
 
 
 def unpacked(
-    model: StateSpace, data: Any, time: Any, u: Any, word: float | None = None
+    model: FilterModel, data: Any, time: Any, u: Any, word: float | None = None
 ) -> tuple[Any, Any, Any]:
     """The outputs, time and inputs, from wherever in the data's columns or index they are."""
     index = labels.index_of(data)
@@ -77,7 +89,7 @@ def unpacked(
     return data, time, u
 
 
-def _as_index(time: Any, origin: Any) -> Any:
+def _as_index(time: Any, origin: Origin) -> Any:
     """Times label the rows if floats would not do them justice."""
     if isinstance(origin, int) and time.dtype.kind in "iu":
         import pandas as pd
@@ -87,35 +99,25 @@ def _as_index(time: Any, origin: Any) -> Any:
 
 
 def as_seconds(
-    model: StateSpace, name: str, time: Any, origin: Any, now: float
-) -> tuple[Array, Any]:
+    model: FilterModel, name: str, time: Any, origin: Origin, now: float
+) -> tuple[Array, Origin]:
     """Times for a filter whose clock shows `now`, and the origin that they count from."""
     is_new = math.isnan(now)
     if is_new and origin is None:
         large = timestamps.large_origin(name, time)
-        origin = None if large is None or model._uses_time else large
+        origin = None if large is None or inside(model).uses_time else large
     seconds, found = timestamps.as_seconds(name, time, origin)
     if origin is None and found is not None and not is_new:
         raise TypeError(f"{name} is a datetime, but the filter's clock was started with a number")
     return seconds, found
 
 
-def in_order(model: StateSpace, y: Any, sensor: int | None, *, is_row: bool) -> Any:
-    """A labelled measurement, in the order of this sensor's outputs, or of all sensors'."""
-    if labels.is_plain(y):
-        return y
-    names, sensors = model.outputs, list(model._sensors.values())
-    if sensor is not None:
-        names, sensors = names[model._system.columns(sensor)], [sensors[sensor]]
-    is_unnamed = all(each.outputs is None for each in sensors)
-    return labels.in_order("y", y, names, is_row=is_row, is_unnamed=is_unnamed)
-
-
-def warn_of_unused_times(model: StateSpace, data: Any) -> None:
+def warn_of_unused_times(model: FilterModel, data: Any) -> None:
     """An index of numbers is not taken as the time, though `read_log` leaves the seconds there."""
     if not (is_pandas(data, "DataFrame", "Series") and "notes" in data.attrs):
         return
-    system, name = model._system, data.index.name
+    system = inside(model).system
+    name = data.index.name
     if data.index.dtype.kind == "f" and name not in (None, "row") and not system.needs_even_times:
         step = system.period or 1.0
         if not np.allclose(np.diff(np.unique(data.index)), step, rtol=1e-6, atol=0):
@@ -125,10 +127,11 @@ def warn_of_unused_times(model: StateSpace, data: Any) -> None:
 
 
 def from_frame(
-    model: StateSpace, frame: Any, time: Any, u: Any, word: float | None = None
+    model: FilterModel, frame: Any, time: Any, u: Any, word: float | None = None
 ) -> tuple[Array, Any, Any]:
     """The outputs, time and inputs. A word among numbers is refused, or else becomes `word`."""
-    used = set(model.inputs if u is None else ())
+    facts = inside(model)
+    used = set(facts.inputs if u is None else ())
     if time is not None and np.ndim(time) == 0:
         time = getattr(time, "name", time)  # a SymPy symbol
         used.add(time)
@@ -137,14 +140,15 @@ def from_frame(
             if time == frame.index.name and time not in frame
             else _column(frame, time, "time")
         )
-    if u is None and model.inputs:
-        u = columns(frame, model.inputs, "input", word)
+    if u is None and facts.inputs:
+        u = columns(frame, facts.inputs, "input", word)
     elif are_names(u):
         names = [checks.as_name("u", item) for item in checks.as_items(u)]
         used |= set(names)
         u = columns(frame, names, "input", word)
-    outputs, rest = model.outputs, [name for name in frame.columns if name not in used]
-    is_unnamed = all(sensor.outputs is None for sensor in model._sensors.values())
+    outputs = facts.outputs
+    rest = [name for name in frame.columns if name not in used]
+    is_unnamed = all(sensor.outputs is None for sensor in facts.sensors.values())
     if is_unnamed and len(rest) == len(outputs) and not set(outputs) & set(rest):
         return columns(frame, rest, "output", word), time, u
     checks.refuse_repeats("the sensors' outputs, which pick a DataFrame's columns", outputs)
@@ -172,7 +176,8 @@ def _column(frame: Any, name: Any, role: str) -> Any:
 def columns(frame: Any, names: Any, role: str, word: float | None = None) -> Array:
     values = np.empty((len(frame), len(names)))
     for k, name in enumerate(names):
-        column, label = _column(frame, name, role), f"the {role} column {name!r}"
+        column = _column(frame, name, role)
+        label = f"the {role} column {name!r}"
         try:
             if column.dtype.kind in "mMc":
                 raise TypeError

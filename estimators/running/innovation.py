@@ -5,43 +5,49 @@ from typing import Any, SupportsIndex
 
 import numpy as np
 
-from statlin.engine.report import Report
+from statlin.engine.protocols import SensorReport
 from statlin.kernels.kalman.steps import Verdict
 from statlin.support.caching import cached_property
-from statlin.support.checks import Array, Immutable, listed, read_only
+from statlin.support.checks import Array, Immutable, listed, read_only, set_fields
+from statlin.support.facade import Facade, around, inside
 
-Heads = Sequence[tuple[Report, bytes]]  # bytes are the quickest copy of a report's head
+# For each sensor, its report with a copy of that report's head. Bytes are the quickest copy.
+Reports = Sequence[tuple[SensorReport, bytes]]
 
 
-class Innovation(Immutable):
+class Innovation(Facade[Reports], Immutable):
     """The outcome of an update. Its fields are worked out when first read.
 
     Several sensors updated at once are fused in turn, each against the belief that the one before
     it left. Their residuals are then independent, and stand side by side.
+
+    >>> prior = sl.Gaussian(0, 1)
+    >>> level = sl.StateSpace(sl.Discrete(1.0, Q=0.5), sl.Sensor(1.0, R=1.0), prior=prior)
+    >>> sl.KF(level).update(2.0)
+    Innovation(residual=[2.], nis=2.0, accepted=True)
     """
-
-    _heads: Heads
-
-    def _reports(self) -> list[tuple[Report, Array]]:
-        return [(report, np.frombuffer(bytearray(head))) for report, head in self._heads]
 
     @cached_property
     def _verdicts(self) -> list[Verdict]:
-        return [v for report, head in self._reports() if (v := report.verdict(head)).observed]
+        """Of the sensors that observed something."""
+        verdicts = [report.verdict(head) for report, head in _as_arrays(self._inner)]
+        return [verdict for verdict in verdicts if verdict.observed]
 
     @cached_property
     def residual(self) -> Array:
         """y minus its prediction, shape (m,), with angles wrapped and NaN where y is missing."""
-        parts = [report.residual(head) for report, head in self._reports()]
+        parts = [report.residual(head) for report, head in _as_arrays(self._inner)]
         return read_only(np.concatenate(parts))
 
     @cached_property
     def cov(self) -> Array:
         """The residual's covariance S, shape (m, m), before any outlier rule."""
-        S, start = np.zeros((len(self.residual),) * 2), 0
-        for report, head in self._reports():
-            block = slice(start, start := start + report.outputs)
+        S = np.zeros((len(self.residual), len(self.residual)))
+        start = 0
+        for report, head in _as_arrays(self._inner):
+            block = slice(start, start + report.outputs)
             S[block, block] = report.cov(head)
+            start = block.stop
         missing = np.isnan(self.residual)
         S[missing] = S[:, missing] = np.nan
         return read_only(S)
@@ -49,7 +55,7 @@ class Innovation(Immutable):
     @cached_property
     def gain(self) -> Array:
         """The K, shape (n, m), that moved the mean by K·residual. Missing outputs have zeros."""
-        return read_only(np.hstack([report.gain(head) for report, head in self._reports()]))
+        return read_only(np.hstack([report.gain(head) for report, head in _as_arrays(self._inner)]))
 
     @cached_property
     def nis(self) -> Any:
@@ -72,24 +78,33 @@ class Innovation(Immutable):
             return f"Innovation({fields}, accepted={self.accepted})"
 
 
-def from_heads(heads: Heads) -> Innovation:
-    innovation = Innovation()
-    innovation.__dict__["_heads"] = heads
+def _as_arrays(reports: Reports) -> list[tuple[SensorReport, Array]]:
+    return [(report, np.frombuffer(bytearray(head))) for report, head in reports]
+
+
+def from_reports(reports: Reports) -> Innovation:
+    return around(Innovation, reports)
+
+
+def from_values(**values: object) -> Innovation:
+    """One whose six fields are all worked out already."""
+    innovation = from_reports(())
+    set_fields(innovation, **values)
     return innovation
 
 
-def from_fields(residual: Array, cov: Array, gain: Array | None, loglik: float) -> Innovation:
+def from_fields(
+    residual: Array, cov: Array, gain: Array | None, loglik: float, accepted: bool = True
+) -> Innovation:
     """A network learner's innovation."""
-    innovation = from_heads(())
     nis = (
         residual[0] ** 2 / max(cov[0, 0], 1e-300)
         if len(cov) == 1
         else residual @ np.linalg.pinv(cov, hermitian=True) @ residual
     )
-    innovation._set(
-        residual=residual, cov=cov, gain=gain, nis=float(nis), loglik=loglik, accepted=True
+    return from_values(
+        residual=residual, cov=cov, gain=gain, nis=float(nis), loglik=loglik, accepted=accepted
     )
-    return innovation
 
 
 def of_candidates(each: list[Innovation], first: Innovation) -> Innovation:
@@ -101,9 +116,7 @@ def of_candidates(each: list[Innovation], first: Innovation) -> Innovation:
         for name in ("residual", "nis", "loglik", "accepted")
     }
     fields["residual"] = fields["residual"].reshape(len(each), len(first.residual))
-    whole = from_heads(())
-    whole._set(cov=first.cov, gain=first.gain, **fields)
-    return whole
+    return from_values(cov=first.cov, gain=first.gain, **fields)
 
 
 class Innovations(tuple[Innovation, ...]):
@@ -122,7 +135,10 @@ class Innovations(tuple[Innovation, ...]):
 
 def by_sensor(whole: Innovation, names: Sequence[str]) -> Innovations:
     """The parts of an update of all these sensors."""
-    seen = [k for k, (report, head) in enumerate(whole._reports()) if report.verdict(head).observed]
-    parts = Innovations(from_heads([whole._heads[k]]) for k in seen)
+    reports = inside(whole)
+    seen = [
+        k for k, (report, head) in enumerate(_as_arrays(reports)) if report.verdict(head).observed
+    ]
+    parts = Innovations(from_reports([reports[k]]) for k in seen)
     parts.names = tuple(names[k] for k in seen)
     return parts

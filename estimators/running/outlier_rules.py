@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from statlin.engine.system import Weighing
 from statlin.kernels.variants import outliers
 from statlin.models.state_space import StateSpace
 from statlin.support import checks
-from statlin.support.checks import Array
+from statlin.support.facade import inside
 
 
 @dataclass(frozen=True)
@@ -21,22 +20,22 @@ class _Quantile:
         if not 0 < checks.as_number("probability", self.probability) < 1:
             raise ValueError(f"probability must lie between 0 and 1, got {self.probability}")
 
-    def _thresholds(self, outputs: int) -> Array:
-        from scipy.special import chdtri
-
-        return np.append(np.inf, chdtri(np.arange(1, outputs + 1), 1 - self.probability))
-
 
 @dataclass(frozen=True)
 class Gate(_Quantile):
     """Reject a measurement whose NIS is beyond this quantile of its chi-square distribution.
 
     Once a filter is lost, a gate rejects the very measurements that would bring it back, so it
-    warns at ten rejections in a row. `Huber` cannot lock itself out.
-    """
+    warns at ten rejections in a row. `Huber` cannot lock itself out. See Bar-Shalom, Li and
+    Kirubarajan (2001), "Estimation with Applications to Tracking and Navigation", Wiley.
 
-    def _weighing(self, outputs: int) -> Weighing:
-        return Weighing(outliers.gate, self._thresholds(outputs))
+    probability: the share of sound measurements that pass, such as 0.999.
+
+    >>> prior = sl.Gaussian(0, 1)
+    >>> level = sl.StateSpace(sl.Discrete(1.0, Q=0.5), sl.Sensor(1.0, R=1.0), prior=prior)
+    >>> sl.KF(level, outliers=sl.Gate(0.999)).filter([0.5, 40.0, 1.0]).weights[:, 0]
+    array([1., 0., 1.])
+    """
 
 
 @dataclass(frozen=True)
@@ -44,35 +43,63 @@ class Huber(_Quantile):
     """Beyond this quantile, scale the innovation covariance by distance/threshold.
 
     A measurement then never moves the state further than one at the threshold would. For two
-    outputs the default threshold is a distance, √NIS, of 2.
+    outputs the default threshold is a distance, √NIS, of 2. The weight is that of Huber (1964),
+    "Robust estimation of a location parameter", Annals of Mathematical Statistics.
+
+    probability: the share of sound measurements that keep their full weight.
+
+    >>> prior = sl.Gaussian(0, 1)
+    >>> level = sl.StateSpace(sl.Discrete(1.0, Q=0.5), sl.Sensor(1.0, R=1.0), prior=prior)
+    >>> sl.KF(level, outliers=sl.Huber()).filter([0.5, 40.0]).weights[:, 0].round(2)
+    array([1.  , 0.05])
     """
 
     probability: float = 0.865
 
-    def _weighing(self, outputs: int) -> Weighing:
-        return Weighing(outliers.huber, self._thresholds(outputs))
-
 
 @dataclass(frozen=True)
 class StudentT:
-    """Take the measurement noise as Student's t with scale matrix R, by five variational steps."""
+    """Take the measurement noise as Student's t with scale matrix R, by five variational steps.
+
+    See Piché, Särkkä and Hartikainen (2012), "Recursive outlier-robust filtering and smoothing for
+    nonlinear systems using the multivariate Student-t distribution", IEEE International Workshop
+    on Machine Learning for Signal Processing.
+
+    dof: the degrees of freedom. Fewer make the tails heavier.
+
+    >>> prior = sl.Gaussian(0, 1)
+    >>> level = sl.StateSpace(sl.Discrete(1.0, Q=0.5), sl.Sensor(1.0, R=1.0), prior=prior)
+    >>> sl.KF(level, outliers=sl.StudentT()).filter([40.0]).mean.round(1)
+    array([[0.1]])
+    """
 
     dof: float = 4
 
     def __post_init__(self) -> None:
         checks.as_number("dof", self.dof, above=0)
 
-    def _weighing(self, outputs: int) -> Weighing:
-        return Weighing(outliers.student, np.full(outputs + 1, float(self.dof)))
-
 
 OutlierRule = Gate | Huber | StudentT
+OutlierChoice = OutlierRule | Mapping[str, OutlierRule | None] | None  # for all sensors, or by name
 
 
-def by_sensor(chosen: Any, model: StateSpace) -> dict[int, OutlierRule]:
+def weighing(rule: OutlierRule, outputs: int) -> Weighing:
+    """The stage and the thresholds that apply a rule to a sensor with this many outputs."""
+    if isinstance(rule, StudentT):
+        return Weighing(outliers.student, np.full(outputs + 1, float(rule.dof)))
+    from scipy.special import chdtri
+
+    quantiles = chdtri(np.arange(1, outputs + 1), 1 - rule.probability)
+    stage = outliers.gate if isinstance(rule, Gate) else outliers.huber
+    return Weighing(stage, np.append(np.inf, quantiles))
+
+
+def by_sensor(chosen: OutlierChoice, model: StateSpace) -> dict[int, OutlierRule]:
+    """The user's choice, checked, by the index of each sensor that has a rule."""
+    spec = inside(model)
     if not isinstance(chosen, Mapping):
-        chosen = dict.fromkeys(model._sensors, chosen)
-    found = {model._sensor_index(name): rule for name, rule in chosen.items()}
+        chosen = dict.fromkeys(spec.sensors, chosen)
+    found = {spec.sensor_index(name): rule for name, rule in chosen.items()}
     for rule in found.values():
         if rule is not None:
             checks.check_type("outliers", rule, Gate, Huber, StudentT)

@@ -1,14 +1,18 @@
 """Tells several records from one, and gives each its own time and inputs."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from statlin.estimators.running.data import are_names
-from statlin.models.state_space import StateSpace
+from statlin.estimators.running.data import Data, are_names
+from statlin.estimators.running.filter_model import FilterModel
 from statlin.support import checks, labels
+from statlin.support.facade import inside
 from statlin.support.labels import is_pandas
+
+if TYPE_CHECKING:
+    from statlin.estimators.running.estimator import Estimator
 
 
 def are_tables(data: Any) -> bool:
@@ -63,13 +67,14 @@ def _alike(records: list[Any]) -> list[Any]:
     return [record[order] if is_shuffled(record) else record for record in records]
 
 
-def each(model: StateSpace, data: Any, time: Any, u: Any) -> list[tuple[Any, Any, Any]] | None:
+def each(model: FilterModel, data: Any, time: Any, u: Any) -> list[tuple[Any, Any, Any]] | None:
     """The data, time and u of each record, or None if there is only one."""
-    records = as_records(data, model.outputs)
+    facts = inside(model)
+    records = as_records(data, facts.outputs)
     if records is None:
         return None
     times = _for_each("time", time, records, is_column=True)
-    inputs = _for_each("u", u, records, is_column=len(model.inputs) == 1, names=model.inputs)
+    inputs = _for_each("u", u, records, is_column=len(facts.inputs) == 1, names=facts.inputs)
     return list(zip(records, times, inputs, strict=True))
 
 
@@ -114,15 +119,16 @@ def _rank(value: Any) -> int:
     return 1 + _rank(_first(value)) if _is_list(value) else int(np.ndim(value))
 
 
-def read_each(estimator: Any, data: Any, time: Any, u: Any) -> list[Any]:
+def read_each(estimator: "Estimator[Any]", data: Any, time: Any, u: Any) -> list[Data]:
     """One record or several, as this filter reads them."""
+    estimator = getattr(estimator, "_inner", estimator)  # SHIM
     arguments = each(estimator.model, data, time, u)
     if arguments is None:
-        return [estimator._read(data, time, u)]
+        return [estimator.read(data, time, u)]
     reads = []
     for k, record in enumerate(arguments):
         try:
-            reads.append(estimator._read(*record))
+            reads.append(estimator.read(*record))
         except (TypeError, ValueError) as error:
             raise type(error)(f"in record {k}, {error}") from None
     return reads

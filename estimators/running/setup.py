@@ -1,54 +1,170 @@
-"""A model with its choice of stages: the part of a filter that all its copies share."""
+"""A model with a choice of method: the part of a filter that all its copies share."""
 
 import dataclasses
-from contextlib import AbstractContextManager
-from typing import Any
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
-from statlin import gaussian
-from statlin.engine import sizes
-from statlin.engine.kalman_engine import Engine, Pool
-from statlin.engine.state import Layout
-from statlin.engine.system import Recipe
-from statlin.estimators.running.outlier_rules import OutlierRule
+from statlin.engine.base_engine import BaseEngine
+from statlin.engine.protocols import Checkpoint, StateLayout
+from statlin.engine.records import Outcome
+from statlin.engine.rows import Rows
+from statlin.engine.system import Recipe, System
+from statlin.estimators.running.filter_model import FilterModel, ModelFacts
 from statlin.gaussian import Gaussian
-from statlin.models.state_space import StateSpace
+from statlin.rules import Rule
 from statlin.support.caching import cached_property
-from statlin.support.checks import Array
+from statlin.support.facade import inside
+
+ModelT = TypeVar("ModelT", bound=FilterModel, covariant=True)
+EngineT = TypeVar("EngineT", bound=BaseEngine[Any, Any], covariant=True)
 
 
-class Core:
-    """Builds nothing until first used, so that making a filter calls none of the user's code."""
+class Variant(NamedTuple):
+    """How an engine departs from its filter's own recipe. The defaults change nothing."""
 
-    def __init__(self, model: StateSpace, outliers: dict[int, OutlierRule], **choices: Any) -> None:
-        self.model, self.outliers, self.choices = model, outliers, choices
-        self.pool = Pool()
-        self.starts: dict[str, tuple[Layout, Array]] = {}
+    rule: Rule | None = None
+    is_root: bool | None = None
+    iterations: int | None = None
+    weighs_outliers: bool = True
+    adapts: bool = True
+    is_scaled: bool = False  # whether the noise scales apply even though nothing adapts them
+    passengers: int = 0
+    is_guided: bool = False  # linearize about a given trajectory
+    first_held: int = 0  # if not zero, the entries from here on learn nothing
+    # "compare" predicts measurements and learns nothing from them. "free" also has no noise, and
+    # leaves only the residuals. "trace" is a free run that finds their slopes too.
+    purpose: Literal["filter", "compare", "free", "trace"] = "filter"
+
+    def applied_to(self, recipe: Recipe) -> Recipe:
+        return dataclasses.replace(
+            recipe,
+            rule=recipe.rule if self.rule is None else self.rule,
+            is_root=recipe.is_root if self.is_root is None else self.is_root,
+            iterations=recipe.iterations if self.iterations is None else self.iterations,
+            outliers=recipe.outliers if self.weighs_outliers else {},
+            adapt=recipe.adapt if self.adapts else (),
+            is_scaled=self.is_scaled,
+            passengers=self.passengers,
+            is_guided=self.is_guided,
+            first_held=self.first_held,
+            only_compares=self.purpose == "compare",
+            is_free=self.purpose in ("free", "trace"),
+            traces=self.purpose == "trace",
+        )
+
+
+PLAIN = Variant()
+
+
+class FilterSetup(ABC, Generic[ModelT, EngineT]):
+    """Lays out an estimator's state and builds its engines. A subclass says how to do both.
+
+    It builds nothing until first used, so that making a filter calls none of the user's code.
+    """
+
+    def __init__(self, model: ModelT) -> None:
+        self.model = model
+        self._starts: dict[float | None, Checkpoint] = {}
+        self._idle: dict[tuple[Hashable, Variant], list[EngineT]] = {}
+
+    @abstractmethod
+    def layout(self, belief: Gaussian) -> StateLayout:
+        """The layout of a state that can hold this belief."""
+
+    @abstractmethod
+    def build(self, flat: Any, variant: Variant = PLAIN) -> EngineT:
+        """A new engine, for the layouts that have this `flat`."""
 
     @cached_property
     def recipe(self) -> Recipe:
-        sensors = self.model._system.sensors
-        weighing = {k: rule._weighing(sensors[k].size) for k, rule in self.outliers.items()}
-        return Recipe(outliers=weighing, **self.choices)
+        return Recipe()
 
-    def layout(self, belief: Gaussian) -> Layout:
-        sizes.check_filter(self.model._system, self.recipe)
-        return Layout(self.model._system, self.recipe, len(gaussian.flat_rows(belief)))
+    @property
+    def facts(self) -> ModelFacts:
+        return inside(self.model)
 
-    def start(self, t0: float) -> tuple[Layout, Array]:
-        """The layout of the prior and its buffer, which nobody may write to."""
-        if (key := repr(t0)) not in self.starts:
-            layout = self.layout(self.model.prior)
-            self.starts[key] = layout, layout.fresh(self.model.prior, t0)
-        return self.starts[key]
+    @property
+    def system(self) -> System:
+        return inside(self.model).system
 
-    def build(self, flat: int, **changes: Any) -> Engine:
-        return Engine(self.model._system, dataclasses.replace(self.recipe, **changes), flat)
+    def start(self, t0: float) -> Checkpoint:
+        """The state of a filter that holds the prior at t0, which may be NaN."""
+        key = None if math.isnan(t0) else t0
+        if key not in self._starts:
+            prior = self.facts.prior
+            layout = self.layout(prior)
+            self._starts[key] = Checkpoint(layout, layout.fresh(prior, t0))
+        return self._starts[key]
 
-    def lend(self, flat: int, **changes: Any) -> AbstractContextManager[Engine]:
-        """An engine for one call, on the recipe with these changes."""
-        return self.pool.lend((flat, repr(changes)), lambda: self.build(flat, **changes))
+    def forget_starts(self) -> None:
+        """For a setup that has been altered since `start` was called."""
+        self._starts.clear()
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "recipe"} | {
-            "starts": {}
-        }
+    def _flat_of(self, start: Gaussian | Checkpoint) -> Hashable:
+        """The `flat` of the engines that can run from here."""
+        layout = start.layout if isinstance(start, Checkpoint) else self.layout(start)
+        return layout.flat
+
+    @contextmanager
+    def lend(self, flat: Hashable, variant: Variant = PLAIN, **changes: Any) -> Iterator[EngineT]:
+        """An engine for one call. No one else has it meanwhile, so any thread may ask."""
+        if changes:  # SHIM, with **changes
+            variant = old_variant(changes)
+        idle = self._idle.setdefault((flat, variant), [])
+        try:
+            engine = idle.pop()
+        except IndexError:
+            engine = self._old_build(flat, variant)  # SHIM
+        yield engine
+        engine.unload()
+        idle.append(engine)
+
+    def _old_build(self, flat: Any, variant: Variant) -> Any:  # SHIM
+        return self.build(flat, variant)
+
+    def run(
+        self,
+        rows: Rows,
+        start: Gaussian | Checkpoint,
+        *,
+        t0: float = math.nan,
+        kept: int | None = None,
+        variant: Variant = PLAIN,
+        only_residuals: bool = False,
+    ) -> Outcome:
+        """Filter rows, and return their log likelihood, their records and the final state.
+
+        start: a checkpoint to carry on from, or a belief that holds at `t0`.
+        kept: how many leading entries of each row's belief to record. None records no rows.
+        only_residuals: whether to record nothing but `whitened` and `weights`.
+        """
+        with self.lend(self._flat_of(start), variant) as engine:
+            engine.begin(start, t0)
+            return engine.run_rows(rows, kept, only_residuals)
+
+    def __getstate__(self) -> dict[str, object]:
+        """Without what holds compiled code, or is quick to make again."""
+        state = vars(self) | {"_starts": {}, "_idle": {}}
+        state.pop("recipe", None)
+        return state
+
+
+def old_variant(changes: dict[str, Any]) -> Variant:  # SHIM
+    new = dict(changes)
+    new["weighs_outliers"] = new.pop("outliers", None) is None
+    new["adapts"] = new.pop("adapt", None) is None
+    for old, purpose in (("only_compares", "compare"), ("is_free", "free"), ("traces", "trace")):
+        if new.pop(old, False):
+            new["purpose"] = purpose
+    return Variant(**new)
+
+
+def __getattr__(name: str) -> Any:  # SHIM
+    if name == "Core":
+        from statlin.estimators.running.kalman_setup import Core
+
+        return Core
+    raise AttributeError(name)

@@ -12,10 +12,11 @@ import numpy as np
 
 from statlin.backend import specialise
 from statlin.backend.stages import bound
-from statlin.engine.kalman_engine import WORTH_SPECIALISING, Engine
-from statlin.engine.report import Report
+from statlin.engine.base_engine import BaseEngine
+from statlin.engine.kalman_engine import WORTH_SPECIALISING
+from statlin.engine.protocols import SensorReport
 from statlin.estimators.running.counting import ALL_SENSORS
-from statlin.estimators.running.innovation import Heads
+from statlin.estimators.running.innovation import Reports
 from statlin.kernels.kalman import driver
 from statlin.kernels.maps import Given
 from statlin.support.checks import Array
@@ -49,12 +50,12 @@ def row_of(snapshot: Array) -> tuple[int, bool]:
 class Stepper:
     """Runs events on an engine. After an error the caller must restore the engine's buffer."""
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: BaseEngine[Any, Any]) -> None:
         system = engine.system
         self.engine = engine
         self.buffer = engine.buffer
         self.loaded: Array | None = None  # the snapshot that its owner knows the buffer to equal
-        self.u = engine.state.u
+        self.u = engine.layout.split(engine.buffer).u
         self.y = np.zeros(system.outputs)
         cells = np.zeros(2)
         self.moving = engine.new_run(stop=1, time=cells[:1], gap=cells[1:])
@@ -66,7 +67,7 @@ class Stepper:
         self.is_alone = len(system.sensors) == 1
         self.may_open = len(engine.plans) > 1  # whether the belief can be diffuse
         self.patience = WORTH_SPECIALISING  # counts down with each measurement
-        self.reports = [[(r, r.head.data) for r in p.reports] for p in engine.planners]
+        self.reports = [[(r, r.head.data) for r in each] for each in engine.sensor_reports]
         # A memoryview is quicker to read and write than an array.
         self.cells: Any = cells.data
         self.clock = engine.clock.ints
@@ -83,16 +84,18 @@ class Stepper:
         sensor: int,
         R: Array | None,
         number: int | None,
-    ) -> Heads:
+    ) -> Reports:
         """Run an `Event`, and return copies of its sensors' reports."""
         cells = self.cells
-        cells[0], cells[1] = t, gap
+        cells[0] = t
+        cells[1] = gap
         if u_before is not None:
             self.u[:] = u_before
         is_diffuse = self.may_open and self.clock[_IS_DIFFUSE]
         # Otherwise one call of the driver both moves and measures.
         if y is None or u is not None or number is not None or is_diffuse:
-            if (code := self.move()) or is_diffuse or self.settled[_WARNINGS]:
+            code = self.move()
+            if code or is_diffuse or self.settled[_WARNINGS]:
                 self.finish(code, self.moving)
             if u is not None:
                 self.u[:] = u
@@ -114,17 +117,19 @@ class Stepper:
         self.slots[sensor][...] = y
         if R is not None:
             self._measure_with(sensor, R)
-        elif (code := self.measure()) or self.settled[_WARNINGS]:
-            self.finish(code, self.measuring)
+        else:
+            code = self.measure()
+            if code or self.settled[_WARNINGS]:
+                self.finish(code, self.measuring)
         if sensor == ALL_SENSORS:
             return [(report, head.tobytes()) for report, head in self.reports[0]]
         report, head = self.reports[0][sensor]
         return ((report, head.tobytes()),)
 
-    def _open(self, y: Array, sensor: int, R: Array | None) -> Heads:
+    def _open(self, y: Array, sensor: int, R: Array | None) -> Reports:
         """The diffuse phase may end between two sensors, so take them one by one."""
         system = self.engine.system
-        heads: list[tuple[Report, bytes]] = []
+        heads: list[tuple[SensorReport, bytes]] = []
         for k in range(len(system.sensors)) if sensor == ALL_SENSORS else [sensor]:
             if heads:
                 self.clock[_IS_MEASURED] = 0  # the other sensors belong to the same row

@@ -1,29 +1,28 @@
 """A filter in mid-stream: where it stands, and the one path by which events move it."""
 
-import copy
 import math
 from collections.abc import Callable
+from copy import copy as shallow_copy
 from math import ulp
 from operator import attrgetter
-from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar, overload
 
 import numpy as np
 
 from statlin import gaussian
+from statlin.engine.protocols import Checkpoint
 from statlin.engine.rows import Rows
+from statlin.engine.timestamps import Origin
 from statlin.estimators.running.counting import ALL_SENSORS, Arrival, RowCounter
+from statlin.estimators.running.filter_model import ModelFacts
 from statlin.estimators.running.history import Entry, History
 from statlin.estimators.running.innovation import Innovation
-from statlin.estimators.running.setup import Core
+from statlin.estimators.running.setup import FilterSetup
 from statlin.estimators.running.stepper import NAN, Event, Stepper, row_of
 from statlin.gaussian import Gaussian
 from statlin.kernels.kalman.driver import Clock
-from statlin.models.state_space import StateSpace
 from statlin.support import checks
 from statlin.support.checks import Array
-
-if TYPE_CHECKING:
-    from pandas import Timestamp
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -33,8 +32,9 @@ IN_USE = (
 )
 # The kernels' own refusals. Any other exception may have left the engine half set up.
 _ORDERLY = (ValueError, checks.StepError)
-_SETTINGS = ("core", "t0", "max_delay", "lag", "remembers", "counter", "slots", "_period")
+_SETTINGS = ("setup", "t0", "max_delay", "lag", "remembers", "counter", "slots", "period")
 _COPIED = (*_SETTINGS, "layout", "snapshot", "t", "slack", "origin", "marks", "history")
+_copied = attrgetter(*_COPIED)  # reads them in one call, so that no other thread comes between
 _USUAL_GAP = Clock.layout["usual_gap"].offset
 
 
@@ -43,26 +43,26 @@ class Stream:
 
     Only `take` and `change` replace them. Each serves one caller at a time, and is all or
     nothing. Python neither switches threads nor raises Ctrl-C between statements that call
-    nothing, so their tests of `_is_busy` and their handlers must stay free of calls.
+    nothing, so their tests of `is_busy` and their handlers must stay free of calls.
     """
 
     # Slots are quicker to reach than the attributes of an object that has been copied.
-    __slots__ = (*_COPIED, "_is_busy", "_stepper")
+    __slots__ = (*_COPIED, "is_busy", "own_stepper")
 
     def __init__(
-        self, core: Core, t0: float, origin: "Timestamp | int | None", max_delay: float, lag: int
+        self, setup: FilterSetup[Any, Any], t0: float, origin: Origin, max_delay: float, lag: int
     ) -> None:
-        system = core.model._system
-        self.core = core
+        system = setup.system
+        self.setup = setup
         self.t0 = t0
         self.max_delay = max_delay
         self.lag = lag
         self.remembers = max_delay > 0 or lag > 0
         self.counter = RowCounter(system) if system.varies_by_row else None
-        self.slots = _slots(core.model)
-        self._period = system.period
+        self.slots = _slots(setup.facts)
+        self.period = system.period
 
-        self.layout, self.snapshot = core.start(t0)
+        self.layout, self.snapshot = setup.start(t0)
         self.t = t0
         self.slack = 0.0  # the rounding that adding up steps has put into t
         self.origin = origin  # the datetime, or large whole number, at which t is zero
@@ -70,22 +70,53 @@ class Stream:
         self.marks = self.counter.full if self.counter else b""
         self.history = History([])
 
-        self._stepper: Stepper | None = None
-        self._is_busy = False
+        self.own_stepper: Stepper | None = None
+        self.is_busy = False
 
-    def __copy__(self) -> "Stream":
+    def copy(self) -> "Stream":
         other = object.__new__(Stream)
-        other.__setstate__(self.__getstate__())
+        other.__setstate__(_copied(self))
         return other
 
+    __copy__ = copy
+
     def __getstate__(self) -> tuple[object, ...]:
-        return attrgetter(*_COPIED)(self)  # in one call, so that no other thread comes between
+        state: tuple[object, ...] = _copied(self)
+        return state
 
     def __setstate__(self, state: tuple[object, ...]) -> None:
         for name, value in zip(_COPIED, state, strict=True):
             setattr(self, name, value)
-        self._stepper = None
-        self._is_busy = False
+        self.own_stepper = None
+        self.is_busy = False
+
+    @overload
+    def take(
+        self,
+        t: float,
+        gap: float,
+        u_before: Array | None,
+        u: Array | None,
+        y: None,
+        sensor: int,
+        R: Array | None,
+        arrival: Arrival,
+        origin: Origin,
+    ) -> Gaussian: ...
+
+    @overload
+    def take(
+        self,
+        t: float,
+        gap: float,
+        u_before: Array | None,
+        u: Array | None,
+        y: Array,
+        sensor: int,
+        R: Array | None,
+        arrival: Arrival,
+        origin: Origin,
+    ) -> Innovation: ...
 
     def take(
         self,
@@ -97,22 +128,26 @@ class Stream:
         sensor: int,
         R: Array | None,
         arrival: Arrival,
-        origin: "Timestamp | int | None",
+        origin: Origin,
     ) -> Gaussian | Innovation:
         """Run an `Event`, which moves to t or else by `gap`. With no y, return the belief.
 
         This is the hot path, so it takes the fields one by one and calls as little as it can.
         """
-        if self._is_busy:
+        if self.is_busy:
             raise RuntimeError(IN_USE)
-        before, start, slack = self.snapshot, self.t, self.slack
-        marks, history, first_date = self.marks, self.history, self.origin
+        before = self.snapshot
+        start = self.t
+        slack = self.slack
+        marks = self.marks
+        history = self.history
+        first_date = self.origin
         if start - t > slack:
             late = Event(t, gap, u_before, u, y, sensor, R)
-            return self.change(Stream._insert, late, arrival)
+            return self.change(Stream.insert_late, late, arrival)
         try:
-            self._is_busy = True
-            stepper = self._stepper
+            self.is_busy = True
+            stepper = self.own_stepper
             if stepper is None or stepper.loaded is not before:
                 stepper = self.stepper()
                 stepper.buffer[:] = before
@@ -124,69 +159,90 @@ class Stream:
                 t = start + gap
                 new_slack = slack + 2.0 * ulp(t)
             elif t != t or t - start <= slack:
-                t, new_slack = start, slack
+                t = start
+                new_slack = slack
             else:
                 new_slack = 0.0
 
             number = None
-            new_marks, new_history = marks, history
+            new_marks = marks
+            new_history = history
             if self.counter:
                 has_moved = t > start or gap > 0.0
                 number, new_marks = self._count(self.counter, has_moved, y, sensor, arrival)
             if self.remembers:
                 # The caller may reuse its arrays.
-                event = Event._make(map(copy.copy, (t, gap, u_before, u, y, sensor, R, number)))
+                event = Event._make(map(shallow_copy, (t, gap, u_before, u, y, sensor, R, number)))
                 new_history = self._with(Entry(event, t, before, start, slack, marks))
 
-            heads = stepper.take(t, gap, u_before, u, y, sensor, R, number)
+            reports = stepper.take(t, gap, u_before, u, y, sensor, R, number)
             after = stepper.loaded = stepper.buffer.copy()
             found: Gaussian | Innovation
             if y is None:
                 found = gaussian.deferred(self.layout.parts, after)
             else:
-                found = Innovation()  # `from_heads`, without the call
-                found.__dict__["_heads"] = heads
-            self.snapshot, self.t, self.slack = after, t, new_slack
-            self.marks, self.history = new_marks, new_history
-            self._is_busy = False
+                found = Innovation()  # `from_reports`, without the call
+                found.__dict__["_inner"] = reports
+            self.snapshot = after
+            self.t = t
+            self.slack = new_slack
+            self.marks = new_marks
+            self.history = new_history
+            self.is_busy = False
             return found
         except BaseException as error:
-            self.snapshot, self.t, self.slack = before, start, slack
-            self.marks, self.history, self.origin = marks, history, first_date
+            self.snapshot = before
+            self.t = start
+            self.slack = slack
+            self.marks = marks
+            self.history = history
+            self.origin = first_date
             if error.__class__ not in _ORDERLY:
-                self._stepper = None
-            self._is_busy = False
+                self.own_stepper = None
+            self.is_busy = False
             raise
 
     def change(
         self, work: Callable[Concatenate["Stream", P], T], *args: P.args, **options: P.kwargs
     ) -> T:
         """Do work of many steps on a copy, and go to where that ends up if all goes well."""
-        if self._is_busy:
+        if self.is_busy:
             raise RuntimeError(IN_USE)
         before = self.layout, self.snapshot, self.t, self.slack
-        marks, history, origin = self.marks, self.history, self.origin
+        marks = self.marks
+        history = self.history
+        origin = self.origin
         try:
-            self._is_busy = True
+            self.is_busy = True
             trial = self._trial()
             found = work(trial, *args, **options)
-            self.layout, self.snapshot = trial.layout, trial.snapshot
-            self.t, self.slack, self.origin = trial.t, trial.slack, trial.origin
-            self.marks, self.history, self._stepper = trial.marks, trial.history, trial._stepper
-            self._is_busy = False
+            self.layout = trial.layout
+            self.snapshot = trial.snapshot
+            self.t = trial.t
+            self.slack = trial.slack
+            self.origin = trial.origin
+            self.marks = trial.marks
+            self.history = trial.history
+            self.own_stepper = trial.own_stepper
+            self.is_busy = False
             return found
         except BaseException as error:
             if error.__class__ not in _ORDERLY:
-                self._stepper = None
+                self.own_stepper = None
             self.layout, self.snapshot, self.t, self.slack = before
-            self.marks, self.history, self.origin = marks, history, origin
-            self._is_busy = False
+            self.marks = marks
+            self.history = history
+            self.origin = origin
+            self.is_busy = False
             raise
 
+    def checkpoint(self) -> Checkpoint:
+        return Checkpoint(self.layout, self.snapshot)
+
     def stepper(self) -> Stepper:
-        if self._stepper is None or self._stepper.engine.is_abandoned:
-            self._stepper = Stepper(self.core.build(self.layout.flat))
-        return self._stepper
+        if self.own_stepper is None or self.own_stepper.engine.is_abandoned:
+            self.own_stepper = Stepper(self.setup.build(self.layout.flat))
+        return self.own_stepper
 
     def scratch(self) -> "Stream":
         """A copy for work that is thrown away. It borrows the stepper, so use it in a `change`."""
@@ -196,16 +252,16 @@ class Stream:
         return other
 
     def _trial(self) -> "Stream":
-        other = copy.copy(self)
-        other._stepper = self._stepper
+        other = self.copy()
+        other.own_stepper = self.own_stepper
         return other
 
     def restart(self, belief: Gaussian) -> None:
         """Replace the belief. The past no longer leads here, so it is forgotten."""
-        layout = self.core.layout(belief)
+        layout = self.setup.layout(belief)
         self.snapshot = layout.carried_over(self.layout, self.snapshot, belief)
         if layout.flat != self.layout.flat:
-            self._stepper = None
+            self.own_stepper = None
         self.layout = layout
         self.history = History([])
 
@@ -215,14 +271,14 @@ class Stream:
             self.snapshot = self.snapshot.copy()
             self.t = self.layout.clock(self.snapshot).t = 0.0
 
-    def _start_calendar(self, origin: "Timestamp | int | None") -> None:
+    def _start_calendar(self, origin: Origin) -> None:
         if self.origin not in (None, origin):  # another thread has, since the caller read its time
             raise RuntimeError(IN_USE)
         self.origin = origin
 
     def usual_step(self) -> float:
         """The model's step, or else the one that this stream has kept to, or else 1."""
-        return self._period or self.snapshot.item(_USUAL_GAP) or 1.0
+        return self.period or self.snapshot.item(_USUAL_GAP) or 1.0
 
     def has_begun(self) -> bool:
         """Whether it stands on a row. As for a record, t0 is none unless it is measured."""
@@ -240,7 +296,7 @@ class Stream:
         row, is_measured = row_of(self.snapshot)
         if has_moved:
             # Dynamics that vary by row need an entry for every step, so for them t0 is row 0.
-            if row or self.has_begun() or self.core.model._steps_vary_by_row:
+            if row or self.has_begun() or self.setup.facts.steps_vary_by_row:
                 row += 1
             return row, counter.empty
         if not is_measured:
@@ -267,7 +323,7 @@ class Stream:
         """The earliest time that late data may have, with room for rounding."""
         return t - self.max_delay - slack - 4 * ulp(abs(t) + self.max_delay)
 
-    def _insert(self, late: Event, arrival: Arrival) -> Gaussian | Innovation:
+    def insert_late(self, late: Event, arrival: Arrival) -> Gaussian | Innovation:
         """Go back to just before a late event, and run everything since again."""
         if late.y is None:
             raise ValueError(f"time runs backwards: to = {late.t} is before the filter's {self.t}")
@@ -283,9 +339,12 @@ class Stream:
         present = self.t, self.slack, self.marks
         old_row, _ = row_of(undone[1].snapshot if len(undone) > 1 else self.snapshot)
 
-        self.snapshot, self.t = first.snapshot, first.start
-        self.slack, self.marks = first.slack, first.marks
-        move, u_before = first.event, None
+        self.snapshot = first.snapshot
+        self.t = first.start
+        self.slack = first.slack
+        self.marks = first.marks
+        move = first.event
+        u_before = None
         if not late.t - first.start <= first.slack:
             # It splits a move. That move's input holds up to it, and on unless it has its own.
             u_before = move.u_before
@@ -315,32 +374,16 @@ class Stream:
             stepper.take(*event)
             self.snapshot = stepper.buffer.copy()
 
-    def lagged(self) -> Gaussian | None:
-        """Run the last `lag` steps again, with a copy of the state at their start as passengers."""
-        if not self.lag:
-            return self.layout.belief(self.snapshot)
-        if not (entries := self.history.last_steps(self.lag)):
-            return None
-        start, n = entries[0].snapshot, self.layout.size
-        with self.core.lend(self.layout.flat, is_root=True, passengers=n) as engine:
-            engine.buffer[:] = engine.layout.doubled(self.layout, start)
-            state, stepper = engine.state, Stepper(engine)
-            with checks.quietly():
-                for entry in entries:
-                    stepper.take(*entry.event)
-            mean, sources, flat = (
-                np.array(a[..., n:]) for a in (state.mean, state.spread, state.flat)
-            )
-        angles = list(engine.system.angles)
-        mean[angles] = gaussian.wrap(mean[angles])
-        whole = gaussian.Parts(mean, sources=sources, flat=flat, **self.layout.origin)
-        return gaussian.marginal(gaussian.assemble(whole), slice(None))
+    def move_from_zero(self, gap: float, u: Array | None) -> Gaussian:
+        self.start_clock()
+        return self.take(NAN, gap, u, None, None, ALL_SENSORS, None, Arrival.NONE, self.origin)
 
-    def move_to(self, t: float) -> Gaussian | Innovation:
+    def move_to(self, t: float) -> Gaussian:
         return self.take(t, NAN, None, None, None, ALL_SENSORS, None, Arrival.NONE, self.origin)
 
-    def take_row(self, rows: Rows, k: int) -> Gaussian | Innovation:
-        t, u = float(rows.time[k]), rows.u[k] if len(rows.u) else None
+    def take_row(self, rows: Rows, k: int) -> Innovation:
+        t = float(rows.time[k])
+        u = rows.u[k] if len(rows.u) else None
         return self.take(
             t, NAN, None, u, rows.y[k], ALL_SENSORS, None, Arrival.IN_TURN, self.origin
         )
@@ -365,7 +408,9 @@ class Stream:
             t = float(rows.time[first - 1])
             if is_counted or t != self.t:
                 self.slack = slack
-            self.snapshot, self.t, self.history = snapshot, t, History([])
+            self.snapshot = snapshot
+            self.t = t
+            self.history = History([])
             if self.counter:
                 self.marks = self.counter.marked(self.marks, ALL_SENSORS, rows.y[first - 1])
         with checks.quietly():
@@ -380,10 +425,10 @@ class Stream:
         self.history = History([])
 
 
-def _slots(model: StateSpace) -> dict[str | None, tuple[int, tuple[int]]]:
+def _slots(facts: ModelFacts) -> dict[str | None, tuple[int, tuple[int]]]:
     """By sensor name: its index, and the shape of its measurement."""
-    system = model._system
+    system = facts.system
     slots: dict[str | None, tuple[int, tuple[int]]] = {
-        name: (k, (system.sensors[k].size,)) for k, name in enumerate(model._sensors)
+        name: (k, (system.sensors[k].size,)) for k, name in enumerate(facts.sensors)
     }
     return {**slots, None: (0 if len(slots) == 1 else ALL_SENSORS, (system.outputs,))}

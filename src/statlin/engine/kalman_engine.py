@@ -1,22 +1,20 @@
-"""The engine: a state buffer, the plans that work on it, and the driver's struct."""
+"""The engine of the Gaussian filters, their smoothers, and simulation."""
 
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
-from typing import Any, NamedTuple, NoReturn
+from typing import Any
 
 import numpy as np
 
 from statlin import interrupts
-from statlin.backend import Struct, specialise
+from statlin.backend import specialise
 from statlin.backend.native import Entry
-from statlin.backend.stages import Stage, bound
-from statlin.callables import map_functions
-from statlin.engine import failures, sizes
+from statlin.backend.stages import Stage
+from statlin.engine import sizes
+from statlin.engine.base_engine import BaseEngine
 from statlin.engine.free_plan import FreePlanner
-from statlin.engine.listening import Listening
-from statlin.engine.plan import Planner, Stages, addresses, indices
+from statlin.engine.plan import Planner, indices
+from statlin.engine.records import Records as Records  # SHIM
 from statlin.engine.rows import Rows
 from statlin.engine.state import Layout
 from statlin.engine.system import Recipe, System
@@ -24,155 +22,113 @@ from statlin.kernels.kalman import driver
 from statlin.kernels.kalman.steps import Belief
 from statlin.kernels.maps import linear_ode
 from statlin.kernels.smoothers.rts import Smoothing
-from statlin.support import checks
 from statlin.support.checks import Array
 
 WORTH_SPECIALISING = 4000  # rows
 SMALL = 16  # states; beyond that, loops are long enough as they are
 
 
-class Records(NamedTuple):
-    """What a run stores for each row."""
+class KalmanEngine(BaseEngine[Layout, Smoothing]):
+    """Its belief is one Gaussian, and the recipe chooses its stages.
 
-    means: Array
-    covs: Array
-    nis: Array
-    whitened: Array
-    weights: Array
-    scales: Array
-    changes: Array = np.zeros(0)  # when a change in the plant was last noticed
+    flat: how many diffuse directions to make room for.
+    """
 
-
-class Engine:
-    """Not thread safe: each belongs to one stream, or to one call at a time."""
-
-    warned = 0  # the bits of every warning so far, those held back included
-    is_heavy = False  # whether one step is too long for Ctrl-C to wait for
-    is_abandoned = False  # whether an interrupted step may still be running; then touch nothing
-    _before = np.zeros((0, 0))  # see `Run.before`
+    WORTH_RELAYING = interrupts.HEAVY / 10
 
     def __init__(self, system: System, recipe: Recipe, flat: int) -> None:
-        self.system, self.recipe = system, recipe
         sizes.check_filter(system, recipe)
-        self.layout = layout = Layout(system, recipe, flat)
-        self.buffer = np.zeros(layout.length)
-        self.state, self.clock = layout.split(self.buffer), layout.clock(self.buffer)
-        self.work = sizes.row_work(system, recipe)
-        # Relaying a callback is slow, except beside this much algebra.
-        self.callbacks = Listening(relays=self.work > interrupts.HEAVY / 10)
+        layout = Layout(system, recipe, flat)
+        super().__init__(system, recipe, layout, sizes.row_work(system, recipe))
+        self.state = layout.split(self.buffer)
         self._rows_taken = 0
         self._entries: dict[object, Entry] = {}
+
         planner = FreePlanner if recipe.is_free else Planner
-        self.planners = [
-            planner(system, recipe, self.state, self.callbacks, is_opening)
-            for is_opening in (False, True)[: 1 + bool(flat)]
-        ]
+        self.planners = [planner(system, recipe, self.state, self.callbacks, False)]
+        if flat:  # a second plan opens the run, while the belief is diffuse
+            self.planners.append(planner(system, recipe, self.state, self.callbacks, True))
         guide = self._guide() if recipe.is_guided else None
-        self.plans = [each.plan(guide) for each in self.planners]
-        for plan in self.plans:
-            self.callbacks.listen(plan.given)
+        for each in self.planners:
+            plan = each.plan(guide)
+            self.add_plan(plan, each.reports)
         self.is_heavy = self.callbacks.can_run_aside and self._longest_step() > interrupts.HEAVY
-        if self.planners[0].can_settle:
-            self._before = np.zeros((layout.total, layout.total))
+
+        settling = layout.total if self.planners[0].can_settle else 0
+        self._before = np.zeros((settling, settling))  # see `Run.before`
         self.run = self.new_run(guide=guide or self.plans[0].belief)
         self._empty = self.run.saved()
 
-    def new_run(self, **fields: Any) -> Smoothing:
+    def new_run(self, **fields: object) -> Smoothing:
         return Smoothing(
-            clock=self.clock,
-            plan=self.plans[0],
-            opening=self.plans[-1],
+            **self.run_fields(),
             has_opening=bool(self.layout.flat),
             settle=self.planners[-1].settle,
-            work=self.work,
-            period=self.system.period,
-            needs_even_times=self.system.needs_even_times,
             scales=self.state.scales,
             changed_at=self.state.changed_at,
             **fields,
         )
 
     def _guide(self) -> Belief:
-        n, angles = self.system.size, indices(self.system.angles)
-        mean, root = np.zeros(self.layout.total), np.zeros((n, n))
-        return Belief(size=n, is_root=True, mean=mean, spread=root, angles=angles)
+        n = self.system.size
+        return Belief(
+            size=n,
+            is_root=True,
+            mean=np.zeros(self.layout.total),
+            spread=np.zeros((n, n)),
+            angles=indices(self.system.angles),
+        )
 
-    def load(self, rows: Rows, kept: int | None = None) -> Records:
-        """Point the driver at rows, and at new records of the first `kept` entries, if any."""
-        run, system, length = self.run, self.system, 0 if kept is None else len(rows.time)
-        kept, scales = kept or 0, len(self.state.scales) if self.recipe.adapt else 0
-        sizes.check_result(length, kept, system)
-        widths = [(kept,), (kept, kept), (), (system.outputs,), (len(system.sensors),), (scales,)]
-        changes = np.empty(length * ("weights" in self.recipe.adapt))
-        records = Records._make([*(np.empty((length, *width)) for width in widths), changes])
-        run.time, run.index, run.u, run.y = rows.time, rows.numbers, rows.u, rows.y
-        run.means, run.covs = records.means, records.covs.reshape(length * kept, kept)
-        run.nis, run.whitened, run.weights = records.nis, records.whitened, records.weights
-        run.scale_history = records.scales if scales else np.zeros((0, 0))
-        run.change_history = changes
-        self.record_with([driver.record] if length else [])
-        run.loglik, run.reporting = 0.0, -1
-        run.before = self._before
+    def load(self, rows: Rows, kept: int | None = None, into: Records | None = None) -> Records:
+        """into: another engine's records of these rows, to write to in place of new ones."""
+        if into is None:
+            return super().load(rows, kept)
+        self.point_at(rows, into)
+        return into
+
+    def new_records(self, length: int, kept: int) -> Records:
+        records = super().new_records(length, kept)
+        if self.recipe.adapt:
+            records.scales = np.empty((length, len(self.state.scales)))
+        if "weights" in self.recipe.adapt:
+            records.changes = np.empty(length)
         return records
 
-    def record_with(self, stages: Stages) -> None:
-        adapts = len(self.run.scale_history) > 0
-        self.run.record = addresses([*stages, *[driver.record_scales] * adapts])
+    def point_at(self, rows: Rows, records: Records) -> None:
+        super().point_at(rows, records)
+        self.run.before = self._before
 
     def unload(self) -> None:
         """Let go of the last rows, records and tape."""
         self.run.restore(self._empty)
 
+    def count_rows(self, count: int) -> None:
+        """Note work that is driven from outside, so that it counts toward specialising."""
+        self._rows_taken += count
+
     def drive(self, start: int, stop: int, first_number: int | None = None) -> None:
-        """Take those rows, raising and warning as the kernels report.
-
-        An error counts rows from `first_number`, which is by default the first loaded row's.
-        """
-        run = self.run
-        self._rows_taken += stop - start
+        self.count_rows(stop - start)
         first = start
-        while first < stop:
+        while first < stop and self.clock.is_diffuse:
             # A diffuse phase is short as a rule, so look soon whether it has ended.
-            run.has_opening = is_diffuse = self.clock.is_diffuse
-            length = 16 + first - start if is_diffuse else stop - first
-            run.start, run.stop = first, (first := min(first + length, stop))
-            drive = driver.drive.entry if is_diffuse else self.entry(driver.drive)
-            if code := self.call(drive, run):
-                self._fail_at_row(code, first_number)
-        run.has_opening = bool(self.layout.flat)
+            last = min(first + 16 + (first - start), stop)
+            self.run.has_opening = True
+            self._drive_with(driver.drive.entry, first, last, first_number)
+            first = last
+        if first < stop:
+            self.run.has_opening = False
+            self._drive_with(self.entry(driver.drive), first, stop, first_number)
+        self.run.has_opening = bool(self.layout.flat)
         self.warn()
-
-    def _fail_at_row(self, code: int, first_number: int | None) -> NoReturn:
-        run = self.run
-        row = run.index[run.at] - (run.index[0] if first_number is None else first_number)
-        self.fail(code, run, f"row {row}", run.time[run.at])
 
     def perform(self, stage: Stage[Any]) -> None:
         """Run a stage over the loaded rows, when only Ctrl-C can make it fail."""
         self.callbacks.reraise(self.call(self.entry(stage), self.run))
 
-    def call(self, entry: Entry, struct: Struct) -> int:
-        """A stage's status. Pauses come too seldom in a heavy engine, so there it runs aside."""
-        if not self.is_heavy:
-            return entry(struct.address)
-        self.is_abandoned = True
-        code = interrupts.aside(partial(self._call_here, entry, struct), math.inf)
-        self.is_abandoned = False
-        return code
-
-    def _call_here(self, entry: Entry, struct: Struct) -> int:
-        """A method, so that the thread keeps this engine's memory alive."""
-        return entry(struct.address)
-
-    def bound(self, run: driver.Run) -> Callable[[], int]:
-        """The quickest way to call the driver again and again on one run."""
-        if self.is_heavy:
-            return partial(self.call, driver.drive.entry, run)
-        return bound(driver.drive.entry, run)
-
     def _longest_step(self) -> int:
         """The work between two pauses, which flows and quadrature add to."""
-        plan, work = self.plans[0], self.work
+        plan = self.plans[0]
+        work = self.work
         if plan.prediction.noise is not plan.prediction.scaled:
             work += linear_ode.PRODUCTS * self.system.dynamics.size**2 * len(plan.prediction.map.x)
         for step in (plan.prediction, *plan.updates):
@@ -195,29 +151,6 @@ class Engine:
             self._entries[key] = specialise.specialise(stage, self.run)
         return self._entries[key]
 
-    def warn(self) -> None:
-        for plan in self.plans:
-            self.warned |= plan.given.warnings
-            map_functions.warn(plan.given)
-
-    def fail(self, code: int, run: driver.Run, row: str, t: float) -> NoReturn:
-        """Raise for a status. The buffer is left half changed, for its owner to restore."""
-        plan = self.plans[self.clock.is_diffuse]
-        for each in self.plans:
-            each.given.warnings = 0
-        where = row + ("" if math.isnan(t) else f" (t = {t:.12g})")
-        try:
-            self.callbacks.reraise(code)
-        except checks.StepError as error:  # from a map, under a rule written in Python
-            raise checks.StepError(f"at {where}, {error}") from error
-        except Exception as error:
-            error.add_note(f"while filtering {where}")
-            raise
-        is_sensor = run.part >= 0
-        part = self.system.sensors[run.part] if is_sensor else self.system.dynamics
-        step = plan.updates[run.part] if is_sensor else plan.prediction
-        raise failures.explain(code, part, step, self.system.inputs, f"at {where}, ")
-
     @contextmanager
     def noise_of(self, sensor: int, R: Array) -> Iterator[None]:
         """Use this R for a sensor. The kernels check it."""
@@ -225,30 +158,15 @@ class Engine:
         before = [(s.prepare, s.stated.cov.copy(), s.stated.root.copy()) for s in steps]
         try:
             for step, planner in zip(steps, self.planners, strict=True):
-                step.prepare, step.stated.cov[:] = planner.overrides[sensor], R
+                step.prepare = planner.overrides[sensor]
+                step.stated.cov[:] = R
             yield
         finally:
             if not self.is_abandoned:
                 for step, (prepare, cov, root) in zip(steps, before, strict=True):
-                    step.prepare, step.stated.cov[:], step.stated.root[:] = prepare, cov, root
+                    step.prepare = prepare
+                    step.stated.cov[:] = cov
+                    step.stated.root[:] = root
 
 
-class Pool:
-    """Idle engines by purpose. Lending one out makes batch calls safe from any thread."""
-
-    def __init__(self) -> None:
-        self._idle: dict[object, list[Engine]] = {}
-
-    @contextmanager
-    def lend(self, key: object, build: Callable[[], Engine]) -> Iterator[Engine]:
-        idle = self._idle.setdefault(key, [])
-        try:
-            engine = idle.pop()
-        except IndexError:
-            engine = build()
-        yield engine
-        engine.unload()
-        idle.append(engine)
-
-    def __reduce__(self) -> tuple[type, tuple[()]]:
-        return Pool, ()
+Engine = KalmanEngine  # SHIM

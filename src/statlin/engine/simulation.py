@@ -7,7 +7,7 @@ import numpy as np
 from statlin import gaussian
 from statlin.backend import Indices
 from statlin.engine import rows, sizes
-from statlin.engine.kalman_engine import Engine
+from statlin.engine.kalman_engine import KalmanEngine
 from statlin.engine.plan import addresses
 from statlin.engine.system import Recipe, System
 from statlin.engine.timestamps import as_seconds, large_origin
@@ -32,8 +32,8 @@ def simulate(
     places = _places(times, step)
     for piece in np.array_split(y, 1 + y.size // PIECE):
         rng.standard_normal(out=piece)
-    engine = Engine(system, recipe, flat=0)
-    engine.buffer[:] = engine.layout.fresh(gaussian.without_flat(prior))
+    engine = KalmanEngine(system, recipe, flat=0)
+    engine.begin(gaussian.without_flat(prior))
     total = int(places[-1]) + 1 if len(places) else 0
     length = 1 + PIECE // (system.size + sizes.row_width(system))
     for start in range(0, total, length):

@@ -5,13 +5,22 @@ from an origin, a Timestamp, and so do whole numbers too large for a float, whos
 """
 
 import datetime
-from typing import Any
+import math
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, Union
 
 import numpy as np
 
 from statlin.support import checks, labels
 from statlin.support.checks import Array
+from statlin.support.hints import Duration
 from statlin.support.labels import is_pandas
+
+if TYPE_CHECKING:
+    from pandas import Timestamp
+
+# What a clock counts from: a datetime, a whole number too large for a float, or None for zero.
+Origin: TypeAlias = Union["Timestamp", int, None]
+Seconds = TypeVar("Seconds", float, Array)
 
 _DATES = (datetime.date, np.datetime64)
 _DURATIONS = (datetime.timedelta, np.timedelta64)
@@ -81,7 +90,7 @@ def _from_objects(name: str, objects: Any) -> Any:
     return pd.to_datetime(objects, utc=True).tz_convert(zones[0])
 
 
-def as_seconds(name: str, time: Any, origin: Any) -> tuple[Array, Any]:
+def as_seconds(name: str, time: Any, origin: Origin) -> tuple[Array, Origin]:
     """Times as floats, and the origin that they count from, which a first datetime sets."""
     if type(time) is datetime.datetime or is_pandas(time, "Timestamp"):
         import pandas as pd
@@ -107,7 +116,7 @@ def as_seconds(name: str, time: Any, origin: Any) -> tuple[Array, Any]:
     return checks.as_array(name, seconds.reshape(np.shape(values))), origin
 
 
-def _from_numbers(name: str, values: Any, origin: Any) -> Array:
+def _from_numbers(name: str, values: Any, origin: Origin) -> Array:
     if not isinstance(origin, int):
         return checks.as_array(name, values)
     if not _are_whole(values):
@@ -133,11 +142,21 @@ def large_origin(name: str, time: Any) -> int | None:
     return int(values.flat[0]) if is_large else None
 
 
-def as_given(seconds: Any, origin: Any) -> Any:
+def as_duration(name: str, value: Duration) -> float:
+    """A length of time that is not negative, in seconds."""
+    if type(value) is float and 0 <= value < math.inf:
+        return value
+    seconds, origin = as_seconds(name, value, None)
+    if origin is not None:
+        raise TypeError(f"{name} must be a length of time, got {checks.brief(value)}")
+    return checks.as_number(name, seconds, least=0)
+
+
+def as_given(seconds: Seconds, origin: Origin) -> Seconds:
     """Our times as users see them: numbers come back as they went in, to a float's precision."""
     return seconds + float(origin) if isinstance(origin, int) else seconds
 
 
-def calendar(origin: Any) -> Any:
+def calendar(origin: Origin) -> "Timestamp | None":
     """The origin if it is a datetime, or else None."""
     return None if isinstance(origin, int) else origin

@@ -10,6 +10,7 @@ import pytest
 from support import Problem, close, swing
 
 import statlin as sl
+from statlin.support.facade import inside
 
 
 def same(one, other):
@@ -122,7 +123,7 @@ def test_fixed_lag_equals_smoothing_what_has_arrived(rule, form, lag, y):
             same(f.lagged, sl.Gaussian(smoothed.mean[k - lag], smoothed.cov[k - lag]))
     f.advance(y[9:])
     close(f.lagged.mean, f.smooth(y).mean[-1 - lag])
-    assert len(f._stream.history) == lag
+    assert len(inside(f).stream.history) == lag
 
 
 def test_fixed_lag_from_a_diffuse_start(form):
@@ -144,7 +145,7 @@ def test_late_measurements_equal_sorted_ones(rule, form):
     )
     for k in np.argsort(time + rng.uniform(0, 0.8, 25)):
         f.update(y[k], t=time[k], u=u[k])
-        assert len(f._stream.history) <= 17
+        assert len(inside(f).stream.history) <= 17
     same(f.state, f.filter(y, time=time, u=u).final)
     with pytest.raises(ValueError, match="max_delay"):
         f.update(0.0, t=f.t - 0.81)
@@ -220,7 +221,7 @@ def test_a_stream_that_is_compiled_for_its_sizes_changes_no_bit():
     quick, plain, y = sl.KF(model), sl.KF(model), np.sin(np.arange(30.0))
     for k, z in enumerate(y):
         if k == 10:
-            quick._stream.stepper().specialise()
+            inside(quick).stream.stepper().specialise()
             for thread in threading.enumerate():
                 if thread.name == "statlin compiler":
                     thread.join()

@@ -1,7 +1,6 @@
 """Gaussian filters in mid-stream: their constructors' arguments, and their streams."""
 
 import dataclasses
-import math
 from functools import partial
 from typing import Any
 
@@ -11,27 +10,15 @@ from statlin import gaussian
 from statlin.estimators.filters.kalman import GaussianFilter
 from statlin.estimators.filters.presets import EKF, KF, UKF, DualFilter
 from statlin.estimators.running.outlier_rules import Gate, Huber, StudentT
-from statlin.files.kinds import indexes, models, streams
+from statlin.files.kinds import models, streams
 from statlin.files.objects import Fields, register, register_plain, shaped
-from statlin.gaussian import Parts
+from statlin.gaussian import Contents
+from statlin.support.facade import inside
 
 
 def _write(kf: GaussianFilter) -> Fields:
-    stream, core = kf._stream, kf._core
-    t0 = None if math.isnan(kf._t0) else kf._t0
-    return {
-        "model": kf.model,
-        "rule": kf.rule,
-        "form": kf.form,
-        "iterations": core.choices["iterations"],
-        "outliers": [core.outliers.get(k) for k in range(len(kf.model._sensors))],
-        "adapt": core.choices["adapt"],
-        "t0": t0 if kf._first_origin is None else kf._first_origin,
-        "max_delay": stream.max_delay,
-        "lag": stream.lag,
-        "origin": kf._origin,
-        **streams.write(stream),
-    }
+    estimator = inside(kf)
+    return {**estimator.saved_fields(), **streams.write(estimator.stream)}
 
 
 def _read(
@@ -62,16 +49,17 @@ def _read(
         **choice,
         form=form,
         iterations=iterations,
-        outliers=dict(zip(model._sensors, outliers, strict=True)),
+        outliers=dict(zip(inside(model).sensors, outliers, strict=True)),
         adapt=adapt,
         t0=t0,
         max_delay=max_delay,
         lag=lag,
     )
     # This belief only gives the stream room for that many diffuse directions.
-    kf._stream.restart(gaussian.assemble(Parts(np.zeros(size), np.zeros(size), flat=flat)))
-    streams.resume(kf._stream, t, t_rounding, states, events)
-    kf._origin = indexes.as_origin(origin)
+    inside(kf).stream.restart(
+        gaussian.assemble(Contents(np.zeros(size), np.zeros(size), flat=flat))
+    )
+    streams.resume_progress(inside(kf), origin, t, t_rounding, states, events)
     return kf
 
 

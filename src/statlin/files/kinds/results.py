@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from statlin.engine.base_engine import extended
-from statlin.engine.kalman_engine import Records
+from statlin.engine.records import Records
 from statlin.engine.rows import Rows
 from statlin.estimators.filters.base import Filter
-from statlin.estimators.results.result import Result, Step
+from statlin.estimators.results.result import Result, ResultData, Step
 from statlin.estimators.running.data import Data
-from statlin.estimators.running.innovation import Innovations, from_heads
+from statlin.estimators.running.estimator import Estimator
+from statlin.estimators.running.innovation import Innovations, from_values
 from statlin.estimators.tuning.tune import Tuning
 from statlin.files.kinds import beliefs, indexes
 from statlin.files.objects import Fields, Ragged, as_row_numbers, refuse_unknown, register, shaped
@@ -18,13 +18,14 @@ from statlin.gaussian import Gaussian
 from statlin.models.functions import ByName
 from statlin.models.state_space import StateSpace
 from statlin.support import checks
+from statlin.support.facade import inside
 from statlin.support.labels import is_pandas
 
-# Any field that `Records` gains needs a default, and is saved under its own name in "more".
-RECORDS = ("means", "covs", "nis", "whitened", "weights", "scales")
-EXTRAS = {"modes": 2, "ess": 1, "variances": 2}  # what only some filters record, and its rank
+# What only some filters record is saved under its own name in "more". These are the ranks.
+MORE = {"changes": 1, "modes": 2, "ess": 1, "variances": 2}
 BELIEF = ("mean", "variances", "cov", "factor", "diffuse")
-ARRAYS, NUMBERS = ("residual", "cov", "gain"), ("nis", "loglik", "accepted")
+ARRAYS = ("residual", "cov", "gain")
+NUMBERS = ("nis", "loglik", "accepted")
 
 
 def _write_steps(steps: tuple[Step, ...], sensors: list[str]) -> Fields:
@@ -46,9 +47,10 @@ def _write_steps(steps: tuple[Step, ...], sensors: list[str]) -> Fields:
 
 
 def _read_steps(
-    after: Filter, predicted: Fields, filtered: Fields, observed: Any, innovations: Fields
+    after: Estimator[Any], predicted: Fields, filtered: Fields, observed: Any, innovations: Fields
 ) -> tuple[Step, ...]:
-    sensors, final = list(after.model._sensors), beliefs.write_gaussian(after.state)
+    sensors = list(after.setup.facts.sensors)
+    final = beliefs.write_gaussian(after.state)
     shared = {name: value for name, value in final.items() if name not in BELIEF}
 
     def held(columns: Fields) -> list[Gaussian]:
@@ -56,20 +58,28 @@ def _read_steps(
         return [beliefs.read_gaussian(**dict(zip(BELIEF, r, strict=True)), **shared) for r in rows]
 
     columns = [innovations[name] for name in ARRAYS] + [innovations[n].tolist() for n in NUMBERS]
-    found, steps = zip(*columns, strict=True), []
+    found = zip(*columns, strict=True)
+    steps = []
     shaped("observed", observed, None, len(sensors), dtype=bool)
     for before, now, seen in zip(held(predicted), held(filtered), observed, strict=True):
-        row = Innovations(from_heads(()) for _ in range(seen.sum()))
+        row = Innovations(
+            [
+                from_values(**dict(zip(ARRAYS + NUMBERS, next(found), strict=True)))
+                for _ in range(seen.sum())
+            ]
+        )
         row.names = tuple(sensors[k] for k in np.flatnonzero(seen))
-        for innovation in row:
-            innovation._set(**dict(zip(ARRAYS + NUMBERS, next(found), strict=True)))
         steps.append(Step(before, now, row))
     return tuple(steps)
 
 
 def _write_result(result: Result) -> Fields:
-    records, rows, index = result._records, result._data.rows, result._data.index
-    sensors = list(result._after.model._sensors)
+    inner = inside(result)
+    records = inner.records
+    rows = inner.data.rows
+    index = inner.data.index
+    sensors = list(inner.after.setup.facts.sensors)
+    more = {"changes": records.changes} | records.extras
     return {
         "t": rows.time,
         "mean": records.means,
@@ -79,19 +89,15 @@ def _write_result(result: Result) -> Fields:
         "whitened": records.whitened,
         "weights": records.weights,
         "noise_scales": records.scales if records.scales.size else None,
-        "more": {
-            name: values
-            for name, values in (records._asdict() | getattr(records, "extras", {})).items()
-            if name not in RECORDS and len(values)
-        },
+        "more": {name: values for name, values in more.items() if len(values)},
         "y": rows.y,
         "u": rows.u if len(rows.u) else None,
         "row": rows.numbers,
         "index": None if index is None else indexes.as_index(index),
         "index_from_time": index is not None and not is_pandas(index, "Index"),
-        "origin": result._data.origin,
-        "before": result._before,
-        "after": result._after,
+        "origin": inner.data.origin,
+        "before": inner.before.public(),
+        "after": inner.after.public(),
         "steps": None if result.steps is None else _write_steps(result.steps, sensors),
     }
 
@@ -112,23 +118,26 @@ def _read_result(
     index: Any,
     index_from_time: bool,
     origin: Any,
-    before: Filter,
-    after: Filter,
+    before: Filter[Any],
+    after: Filter[Any],
     steps: Fields | None,
 ) -> Result:
     for end in (before, after):
         checks.check_type("each end of a result", end, Filter)
-    shapes = [
-        (m.states, [part.size for part in m._system.sensors]) for m in (before.model, after.model)
-    ]
+    systems = [inside(end).setup.system for end in (before, after)]
+    shapes = [(each.states, [sensor.size for sensor in each.sensors]) for each in systems]
     if shapes[0] != shapes[1] or type(before) is not type(after):
         raise ValueError("the two ends of a result must have the same model")
-    system, count = after.model._system, len(shaped("t", t, None))
-    n, m, inputs = len(system.states), system.outputs, len(system.inputs)
+    system = systems[1]
+    count = len(shaped("t", t, None))
+    n = len(system.states)
+    m = system.outputs
+    inputs = len(system.inputs)
     scales = system.dynamics.noise_size + m
+    kept = 0 if "variances" in more else n
     records = Records(
         means=shaped("mean", mean, count, n),
-        covs=shaped("cov", cov, count, *[0 if "variances" in more else n] * 2),
+        covs=shaped("cov", cov, count, kept, kept),
         nis=shaped("nis", nis, count),
         whitened=shaped("whitened", whitened, count, m),
         weights=shaped("weights", weights, count, len(system.sensors)),
@@ -136,11 +145,11 @@ def _read_result(
         if noise_scales is None
         else shaped("noise_scales", noise_scales, count, scales),
     )
-    refuse_unknown("Result", more, {*Records._fields, *EXTRAS} - set(RECORDS))
+    refuse_unknown("Result", more, MORE)
     for name, values in more.items():
-        shaped(name, values, count, *[None] * (EXTRAS.get(name, 1) - 1))
-    extras = {name: more.pop(name) for name in EXTRAS.keys() & more.keys()}
-    records = extended(records._replace(**more), **extras)
+        shaped(name, values, count, *[None] * (MORE[name] - 1))
+    records.changes = more.pop("changes", records.changes)
+    records.extras = more
     rows = Rows(
         time=t,
         numbers=as_row_numbers(row, count),
@@ -150,8 +159,8 @@ def _read_result(
     if index is not None and not (is_pandas(index, "Index") and len(index) == count):
         raise ValueError(f"index must label the {count} rows")
     data = Data(rows, index.to_series() if index_from_time else index, indexes.as_origin(origin))
-    kept = None if steps is None else _read_steps(after, **steps)
-    return Result(records, float(loglik), data, (before, after), kept)
+    each = None if steps is None else _read_steps(inside(after), **steps)
+    return Result(ResultData(records, float(loglik), data, inside(before), inside(after), each))
 
 
 def _write_tuning(tuning: Tuning) -> Fields:

@@ -1,15 +1,16 @@
 """Where a filter has got to: the named parts of its state, and as much of its past as it keeps."""
 
-import copy
 from typing import Any
 
 import numpy as np
 
-from statlin.engine.state import Layout
+from statlin.engine.protocols import StateLayout
 from statlin.estimators.running.counting import ALL_SENSORS, GIVEN, SILENT
+from statlin.estimators.running.estimator import Estimator
 from statlin.estimators.running.history import Entry, History
 from statlin.estimators.running.stepper import Event, row_of
 from statlin.estimators.running.stream import Stream
+from statlin.files.kinds import indexes
 from statlin.files.objects import Fields, Ragged, as_row_numbers, refuse_unknown, shaped
 from statlin.kernels.kalman.driver import Clock
 from statlin.kernels.samples.rng import Counter
@@ -51,7 +52,7 @@ def _views(layout: Any, snapshot: Array) -> Fields:
     return {NAMES[name]: part for name, part in parts.items()} | modes
 
 
-def _write_states(layout: Layout, snapshots: list[Array]) -> Fields:
+def _write_states(layout: StateLayout, snapshots: list[Array]) -> Fields:
     each = [_views(layout, snapshot) for snapshot in snapshots]
     return {name: np.stack([parts[name] for parts in each]) for name in each[0]}
 
@@ -102,7 +103,7 @@ def _read_events(
     stream: Stream, snapshots: list[Array], marks: list[bytes], events: Fields
 ) -> History:
     """`snapshots` and `marks` are those before each event, and then those after the last."""
-    system, count = stream.core.model._system, len(snapshots) - 1
+    system, count = stream.setup.system, len(snapshots) - 1
     order = ("start", "end", "t_rounding", "t", "dt", "u_before", "u", "y", "sensor", "R", "row")
     refuse_unknown("filter's history", events, order)
     events = {"t_rounding": np.zeros(count)} | events
@@ -141,7 +142,7 @@ def _read_marks(stream: Stream, states: Fields, marks: Any) -> list[bytes]:
 
 
 def write(stream: Stream) -> Fields:
-    stream = copy.copy(stream)  # which stands still, whatever another thread does
+    stream = stream.copy()  # which stands still, whatever another thread does
     history = list(stream.history)
     states = _write_states(stream.layout, [*(e.snapshot for e in history), stream.snapshot])
     if stream.counter:
@@ -163,3 +164,21 @@ def resume(stream: Stream, t: float, t_rounding: float, states: Fields, events: 
         stream.history = _read_events(stream, snapshots, marks, events)
     stream.snapshot, stream.marks = snapshots[-1], marks[-1]
     stream.t, stream.slack = float(t), checks.as_number("t_rounding", t_rounding, least=0)
+
+
+def write_start(estimator: Estimator[Any]) -> Fields:
+    """When the prior holds, as the constructor takes it."""
+    return {"t0": estimator.saved_fields()["t0"]}
+
+
+def write_progress(estimator: Estimator[Any]) -> Fields:
+    """Where an estimator's stream has got to. Its constructor takes `max_delay` back."""
+    fields = estimator.saved_fields()
+    return {"max_delay": fields["max_delay"], "origin": fields["origin"], **write(estimator.stream)}
+
+
+def resume_progress(
+    estimator: Estimator[Any], origin: Any, t: float, t_rounding: float, states: Fields, events: Any
+) -> None:
+    resume(estimator.stream, t, t_rounding, states, events)
+    estimator.origin = indexes.as_origin(origin)

@@ -1,0 +1,138 @@
+"""The setup of a Gaussian filter."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from statlin import gaussian
+from statlin.engine import sizes
+from statlin.engine.kalman_engine import KalmanEngine
+from statlin.engine.protocols import Checkpoint
+from statlin.engine.records import Outcome
+from statlin.engine.rows import Rows
+from statlin.engine.state import Layout
+from statlin.engine.system import Recipe
+from statlin.estimators.running.outlier_rules import OutlierRule, weighing
+from statlin.estimators.running.setup import PLAIN, FilterSetup, Variant, old_variant
+from statlin.gaussian import Gaussian
+from statlin.models.state_space import StateSpace
+from statlin.rules import Rule, Taylor
+from statlin.support.caching import cached_property
+from statlin.support.checks import Array
+
+
+@dataclass(frozen=True)
+class KalmanOptions:
+    """The user's choices, checked. See `GaussianFilter`."""
+
+    rule: Rule = field(default_factory=Taylor)
+    is_root: bool = True
+    iterations: int = 1
+    outliers: Mapping[int, OutlierRule] = field(default_factory=dict)  # by the sensor's index
+    adapt: tuple[str, ...] = ()
+
+
+class KalmanSetup(FilterSetup[StateSpace, KalmanEngine]):
+    def __init__(self, model: StateSpace, options: KalmanOptions) -> None:
+        super().__init__(model)
+        self.options = options
+
+    def with_(
+        self,
+        *,
+        model: StateSpace | None = None,
+        rule: Rule | None = None,
+        iterations: int | None = None,
+        outliers: Mapping[int, OutlierRule] | None = None,
+    ) -> "KalmanSetup":
+        """A new setup that differs in what is given."""
+        own = self.options
+        options = dataclasses.replace(
+            own,
+            rule=own.rule if rule is None else rule,
+            iterations=own.iterations if iterations is None else iterations,
+            outliers=own.outliers if outliers is None else outliers,
+        )
+        return KalmanSetup(self.model if model is None else model, options)
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        options = self.options
+        sensors = self.system.sensors
+        return Recipe(
+            rule=options.rule,
+            is_root=options.is_root,
+            iterations=options.iterations,
+            outliers={k: weighing(rule, sensors[k].size) for k, rule in options.outliers.items()},
+            adapt=options.adapt,
+        )
+
+    def layout(self, belief: Gaussian) -> Layout:
+        sizes.check_filter(self.system, self.recipe)
+        return Layout(self.system, self.recipe, len(gaussian.flat_rows(belief)))
+
+    def build(self, flat: int, variant: Variant = PLAIN, **changes: Any) -> KalmanEngine:
+        if changes:  # SHIM, with **changes
+            variant = old_variant(changes)
+        return KalmanEngine(self.system, variant.applied_to(self.recipe), flat)
+
+    def run(
+        self,
+        rows: Rows,
+        start: Gaussian | Checkpoint,
+        *,
+        t0: float = math.nan,
+        kept: int | None = None,
+        variant: Variant = PLAIN,
+        only_residuals: bool = False,
+        noise_scales: float | Array | None = None,
+        surplus: float = 0.0,
+    ) -> Outcome:
+        """As `FilterSetup.run`.
+
+        noise_scales: factors on the variances of Q and then of each R, or one factor for all.
+        surplus: for tempering; see `Given.surplus`.
+        """
+        if noise_scales is not None:
+            variant = variant._replace(is_scaled=True)
+        flat = (
+            start.layout.flat if isinstance(start, Checkpoint) else len(gaussian.flat_rows(start))
+        )
+        with self.lend(flat, variant) as engine:
+            engine.begin(start, t0)
+            if noise_scales is not None:
+                engine.state.scales[:] = noise_scales
+            _set_surplus(engine, surplus)
+            outcome = engine.run_rows(rows, kept, only_residuals)
+            _set_surplus(engine, 0.0)  # an engine that fails is not lent again
+            return outcome
+
+    @property
+    def choices(self) -> dict[str, Any]:  # SHIM
+        return {name: value for name, value in vars(self.options).items() if name != "outliers"}
+
+    @property
+    def outliers(self) -> Any:  # SHIM
+        return self.options.outliers
+
+
+def _set_surplus(engine: KalmanEngine, surplus: float) -> None:
+    for plan in engine.plans:
+        plan.given.surplus = surplus
+
+
+class Core(KalmanSetup):  # SHIM
+    def __init__(self, model: Any, outliers: Any, **choices: Any) -> None:
+        super().__init__(model, KalmanOptions(outliers=outliers, **choices))
+        self.starts = self._starts
+        if not hasattr(model, "_inner"):
+            from statlin.estimators.running.shims import OldModel
+
+            model._inner = OldModel(model)
+
+    def _old_build(self, flat: Any, variant: Variant) -> Any:
+        if type(self) is Core:
+            return self.build(flat, variant)
+        return self.build(flat, **({"only_compares": True} if variant != PLAIN else {}))

@@ -1,0 +1,85 @@
+"""SHIM: the old private names of Filter, for subclasses and neighbours that have yet to move."""
+
+from typing import Any
+
+from statlin.estimators.running.estimator import Estimator
+
+
+def forward(name: str) -> Any:  # SHIM
+    return property(
+        lambda self: getattr(self._inner, name), lambda self, v: setattr(self._inner, name, v)
+    )
+
+
+class OldModel:  # SHIM
+    def __init__(self, model: Any) -> None:
+        self.model = model
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "model":
+            raise AttributeError(name)
+        return getattr(self.model, name if hasattr(self.model, name) else "_" + name, False)
+
+
+class Legacy(Estimator[Any]):  # SHIM
+    facade: Any
+
+    def on(self, stream: Any) -> Any:
+        other = super().on(stream)
+        other.facade = object.__new__(type(self.facade))
+        vars(other.facade).update(vars(self.facade), _inner=other)
+        return other
+
+    def public(self) -> Any:
+        return self.facade
+
+    @property
+    def scores_quietly(self) -> bool:
+        return hasattr(self.facade, "particles")
+
+    @property
+    def changed_at(self) -> Any:
+        return getattr(self.facade, "changed_at", None)
+
+    def smooth_rows(self, read: Any) -> Any:
+        if not hasattr(self.facade, "_smooth"):
+            return super().smooth_rows(read)
+        records, loglik, after = self.facade._smooth(read)
+        return records, loglik, after._inner
+
+    def covs(self, result: Any) -> Any:
+        return self.facade._covs(self._result(result))
+
+    def visit(self, result: Any) -> Any:
+        return self.facade._visit(self._result(result))
+
+    def _result(self, result: Any) -> Any:
+        from statlin.estimators.results.result import Result
+
+        return Result(result)
+
+
+class OldFilter:  # SHIM
+    _core = forward("setup")
+    _stream = forward("stream")
+    _origin = forward("origin")
+    _first_origin = forward("first_origin")
+    _t0 = forward("t0")
+    _max_delay = forward("max_delay")
+
+    def _fresh(self) -> Any:
+        return self._inner.fresh().public()
+
+    def _read(self, *given: Any) -> Any:
+        return self._inner.read(*given)
+
+    def _loglik(self, records: Any) -> Any:
+        return self._inner.loglik(records)
+
+    def _visit(self, result: Any) -> Any:
+        return Estimator.visit(self._inner, result._inner)
+
+    def _ended(self, read: Any, layout: Any, snapshot: Any) -> Any:
+        from statlin.engine.protocols import Checkpoint
+
+        return self._inner.ended(read, Checkpoint(layout, snapshot)).public()
