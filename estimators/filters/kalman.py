@@ -214,8 +214,8 @@ def _check_size(model: StateSpace, rule: Rule, is_root: bool) -> None:
     for k in range(len(spec.components)):
         function = spec.describe(k)
         if ours and not function.is_linear:
-            ours._check(size, function.width)
-    is_cubed = is_root or not isinstance(ours, (rules.Taylor, rules.Moments))
+            ours.check_size(size, function.width)
+    is_cubed = is_root or not rules.has_closed_form(rule)
     if spec.unknowns.learned.terms and is_cubed and size > MOST_CUBED:
         raise ValueError(
             f"this joint state has {size:,} entries, but sigma points, a rule of your own and the "

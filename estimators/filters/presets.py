@@ -132,7 +132,8 @@ class DualFilter(GaussianFilter):
     Automatic Control.
 
     >>> decay = sl.Discrete(lambda x, p: p["a"] * x, Q=1e-4)
-    >>> model = sl.StateSpace(decay, sl.Sensor(1.0, R=1e-4), prior=sl.Gaussian(1, 1), params={"a": 0.5})
+    >>> sensor = sl.Sensor(1.0, R=1e-4)
+    >>> model = sl.StateSpace(decay, sensor, prior=sl.Gaussian(1, 1), params={"a": 0.5})
     >>> joint = sl.augment(model, {"a": sl.Gaussian(0.5, 0.1)})
     >>> result = sl.DualFilter(joint).filter(0.8 ** np.arange(20))
     >>> joint.posterior(result.final)["a"].mean.round(2)
@@ -174,7 +175,8 @@ class DualFilter(GaussianFilter):
         flatters a model with more unknowns; that of `filter` does not.
 
         >>> decay = sl.Discrete(lambda x, p: p["a"] * x, Q=1e-4)
-        >>> model = sl.StateSpace(decay, sl.Sensor(1.0, R=1e-4), prior=sl.Gaussian(1, 1), params={"a": 0.5})
+        >>> sensor = sl.Sensor(1.0, R=1e-4)
+        >>> model = sl.StateSpace(decay, sensor, prior=sl.Gaussian(1, 1), params={"a": 0.5})
         >>> joint = sl.augment(model, {"a": sl.Gaussian(0.5, 0.1)})
         >>> result = sl.DualFilter(joint).learn(0.8 ** np.arange(20), passes=3)
         >>> joint.posterior(result.final)["a"].mean.round(2)

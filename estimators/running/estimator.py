@@ -46,7 +46,7 @@ _STARTING: ContextVar[tuple[object, ...]] = ContextVar("starting", default=())
 
 
 class Estimator(Generic[SetupT]):
-    """The arguments are a user's; see `GaussianFilter`. Copies share all attributes but the stream."""
+    """The arguments are a user's; see `GaussianFilter`. Copies share all but the stream."""
 
     kind: "type[Filter[Any]]"  # the public class in front of it, which sets this
     scores_quietly = False  # whether to hold back the warnings of `Filter.innovation`

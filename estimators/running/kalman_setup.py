@@ -127,10 +127,6 @@ class Core(KalmanSetup):  # SHIM
     def __init__(self, model: Any, outliers: Any, **choices: Any) -> None:
         super().__init__(model, KalmanOptions(outliers=outliers, **choices))
         self.starts = self._starts
-        if not hasattr(model, "_inner"):
-            from statlin.estimators.running.shims import OldModel
-
-            model._inner = OldModel(model)
 
     def _old_build(self, flat: Any, variant: Variant) -> Any:
         if type(self) is Core:

@@ -11,16 +11,6 @@ def forward(name: str) -> Any:  # SHIM
     )
 
 
-class OldModel:  # SHIM
-    def __init__(self, model: Any) -> None:
-        self.model = model
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name == "model":
-            raise AttributeError(name)
-        return getattr(self.model, name if hasattr(self.model, name) else "_" + name, False)
-
-
 class Legacy(Estimator[Any]):  # SHIM
     facade: Any
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from statlin.engine.system import Part
 from statlin.kernels.basics import status
+from statlin.kernels.kalman.sigma_points import held_changes
 from statlin.kernels.kalman.steps import Step
 from statlin.support.checks import StepError, listed
 
@@ -32,7 +33,7 @@ def explain(code: int, part: Part, step: Step, inputs: tuple[str, ...], where: s
 
 def _not_finite(part: Part, step: Step) -> tuple[str, str]:
     f, belief = step.map, step.belief
-    values = [f.value, vars(step).get("changes", f.value)]
+    values = [f.value, held_changes(step)]
     is_moderate = bool(np.all(np.abs(f.x) < HUGE))
     if is_moderate and not all(np.isfinite(value).all() for value in values):
         return part.label, f"returned NaN or infinity near x = {f.x}"

@@ -19,6 +19,7 @@ from statlin.engine.rows import Rows
 from statlin.engine.state import Layout
 from statlin.engine.system import Recipe, System
 from statlin.kernels.kalman import driver
+from statlin.kernels.kalman.sigma_points import held_changes
 from statlin.kernels.kalman.steps import Belief
 from statlin.kernels.maps import linear_ode
 from statlin.kernels.smoothers.rts import Smoothing
@@ -132,7 +133,7 @@ class KalmanEngine(BaseEngine[Layout, Smoothing]):
         if plan.prediction.noise is not plan.prediction.scaled:
             work += linear_ode.PRODUCTS * self.system.dynamics.size**2 * len(plan.prediction.map.x)
         for step in (plan.prediction, *plan.updates):
-            points = len(vars(step).get("changes", ()))
+            points = len(held_changes(step))
             work += points * (len(step.value) + len(step.map.x) + 10) ** 2
         return work
 

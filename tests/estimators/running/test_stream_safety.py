@@ -86,7 +86,7 @@ def test_a_bank_takes_over_half_a_row():
 
 def test_a_stream_that_the_first_release_saved_carries_on():
     """It has advanced by rows 0 and 2, and been updated with row 3 and sensor a of row 4."""
-    kf = sl.load(ROOT / "tests" / "saved" / "stream-by-row-0.1.npz")
+    kf = sl.load(ROOT / "tests" / "saved" / "by-0.1" / "stream-by-row.npz")
     kf.update(Y[4, 1], sensor="b")
     kf.update(Y[1], t=1)
     smoothed = sl.KF(by_row()).smooth(Y[:5])
