@@ -130,8 +130,10 @@ class Gaussian(Facade[Contents], Immutable, Printable):
                 raise ValueError("cov must be zero in the row and column of an infinite variance")
         checks.refuse_where("cov", ~np.isfinite(spread), spread, "must be finite off the diagonal")
         spread = checks.as_covariance("cov", spread)
-        variances, matrix = (spread, None) if spread.ndim == 1 else (None, spread)
-        self._set(_inner=Contents(centre, variances, matrix, flat=flat, names=names))
+        if spread.ndim == 1:
+            self._set(_inner=Contents(centre, variances=spread, flat=flat, names=names))
+        else:
+            self._set(_inner=Contents(centre, cov=spread, flat=flat, names=names))
 
     @classmethod
     def from_factor(cls, mean: RowLike, L: CovarianceLike) -> "Gaussian":

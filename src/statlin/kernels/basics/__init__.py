@@ -1,1 +1,1 @@
-"""Linear algebra in place, and the statuses that stages return."""
+"""Linear algebra in place, the geometry of angles, and the statuses that stages return."""
