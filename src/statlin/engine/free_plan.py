@@ -1,35 +1,80 @@
-"""Plans a run with no noise and no feedback, whose residuals are fitted by least squares."""
+"""Plans the runs with no feedback from measurements: simulations, and runs with no noise."""
 
 import numpy as np
 
-from statlin.engine.plan import Planner, Stages, addresses
-from statlin.engine.system import Part, Scope
-from statlin.kernels.kalman import linearize as rule_stages
-from statlin.kernels.kalman import update
-from statlin.kernels.kalman.steps import Belief, Prediction, Step, Update
-from statlin.kernels.runs import free_run
+from statlin.engine.plan import Planner, Stages, checking
+from statlin.engine.system import Equation, Scope
+from statlin.kernels import maps
+from statlin.kernels.kalman import linearize, sqrt, update
+from statlin.kernels.kalman.steps import FilterStep, Prediction, Update
+from statlin.kernels.kalman.tasks import Task, addresses
+from statlin.kernels.runs import free_run, simulate
 from statlin.support.caching import cached_property
 from statlin.support.checks import Array
 
 
+class DrawingPlanner(Planner):
+    """A simulation, in the square-root form. Its belief is a point before each step."""
+
+    noun = "simulation"
+    learns = False
+    draws = True
+
+    def choose_linearizing(
+        self, step: FilterStep, equation: Equation, scope: Scope, is_elsewhere: bool
+    ) -> None:
+        super().choose_linearizing(step, equation, scope, is_elsewhere)
+        is_flow = equation.is_flow or step.noise is not step.scaled  # SHIM
+        # A flow's Q, and a map's own Omega, come only from expanding it.
+        if not (is_flow or maps.noise_columns(step.map)):
+            step.linearize = addresses([linearize.evaluate])
+            step.project = addresses([])
+
+    def choose_comparing(self, step: Update, sensor: int) -> None:
+        step.compare = addresses([sqrt.stack_update, sqrt.triangularise, simulate.draw_measurement])
+
+
 class FreePlanner(Planner):
-    """The belief's spread stays as it starts, and only gives step sizes their units."""
+    """A run with no noise, whose measurements only leave their residuals.
+
+    The belief's spread stays as it starts, and only gives step sizes their units.
+    """
+
+    learns = False
+
+    def choose_preparing(self, step: FilterStep, equation: Equation, is_scaled: bool) -> Stages:
+        return checking(equation)
+
+    def choose_linearizing(
+        self, step: FilterStep, equation: Equation, scope: Scope, is_elsewhere: bool
+    ) -> None:
+        super().choose_linearizing(step, equation, scope, is_elsewhere)
+        step.project = addresses([])
+        if not self.reads_H:
+            describing = [linearize.describe] if scope.wants_std else []
+            step.linearize = addresses([*describing, linearize.evaluate])
+
+    def choose_propagating(self, step: Prediction) -> None:
+        step.propagate = addresses([free_run.move_mean])
+
+    def choose_comparing(self, step: Update, sensor: int) -> None:
+        step.compare = addresses([update.subtract, free_run.keep_residual])
+
+
+class TracingPlanner(FreePlanner):
+    """A free run in the dense form that also carries the residuals' slopes; see `free_run`."""
+
+    reads_H = True
 
     @cached_property
     def trace(self) -> Array:
-        return np.zeros((self.system.dynamics.size * self.recipe.traces, self.total))
+        return np.zeros((self.system.dynamics.size, self.total))
 
-    def _rule(self, step: Step, part: Part, scope: Scope) -> tuple[Stages, Stages]:
-        stages, _ = super()._rule(step, part, scope)
-        step.trace, step.prepare = self.trace, addresses(self._checking(part))
-        if self.recipe.traces:
-            return stages, [free_run.chain]
-        return [*stages[: scope.wants_std], rule_stages.evaluate], []
+    def after_prediction(self, step: Prediction) -> list[Task]:
+        return [
+            free_run.Tracer(stage=stage.address, step=step, trace=self.trace)
+            for stage in (free_run.chain, free_run.move_trace)
+        ]
 
-    def _prediction(self, guide: Belief | None) -> Prediction:
-        step = super()._prediction(guide)
-        step.propagate = addresses([free_run.move])
-        return step
-
-    def _update_stages(self, step: Update, k: int) -> None:
-        step.compare = addresses([update.subtract, free_run.keep_residual])
+    def after_update(self, step: Update, sensor: int) -> list[Task]:
+        return [free_run.Tracer(stage=free_run.chain.address, step=step, trace=self.trace)]

@@ -1,43 +1,71 @@
 """Gives the steps of a diffuse start their ledger, and their twins that work on it."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from statlin.backend import Addresses
-from statlin.backend.stages import Stage
+from statlin import rules
 from statlin.engine.state import State
+from statlin.engine.system import Equation, System
+from statlin.kernels.basics.geometry import Space, with_angles
 from statlin.kernels.diffuse import elimination, ledger, opening_steps
+from statlin.kernels.diffuse.opening_steps import OpeningPrediction, OpeningUpdate, TwinUpdate
+from statlin.kernels.diffuse.structs import Elimination, Ledger, LedgerProgress
 from statlin.kernels.kalman import driver, sqrt, update
-from statlin.kernels.kalman.steps import Belief, Ledger, Prediction, Standing, Step, Update, Verdict
+from statlin.kernels.kalman.belief import Belief
+from statlin.kernels.kalman.forms import OPENING
+from statlin.kernels.kalman.steps import FilterStep, Prediction, Verdict
+from statlin.kernels.kalman.tasks import addresses
+from statlin.kernels.maps import ode
+
+if TYPE_CHECKING:
+    from statlin.engine.recipe import Recipe
 
 # The condition numbers that each form can take over. The dense one works with their squares.
-ROOT_LIMIT, DENSE_LIMIT = 1e5, 1e3
+ROOT_LIMIT = 1e5
+DENSE_LIMIT = 1e3
 PATIENCE = 1000  # updates for which a vague start waits for stronger rows
 
 
-def _addresses(*stages: Stage[Any]) -> Addresses:
-    return np.array([stage.address for stage in stages], dtype=np.int64)
+def add_ledger(plan: driver.Plan, system: System, recipe: "Recipe", state: State) -> None:
+    """Give an opening plan its ledger, and have that take each step that is made for it."""
+    plan.ledger = _new_ledger(plan, system, recipe, state)
+    plan.prediction.ledger = plan.ledger  # SHIM
+    if isinstance(plan.prediction, OpeningPrediction):
+        _join_prediction(plan.prediction, plan.ledger, system.dynamics)
+    for sensor, step in enumerate(plan.updates):
+        if isinstance(step, OpeningUpdate):
+            _join_update(step, plan.ledger, system.sensors[sensor], sensor in recipe.outliers)
 
 
-def new_ledger(state: State, shown: Belief, is_root: bool, is_patient: bool) -> Ledger:
-    """The ledger that lies in this state. `is_root` is the form that takes over from it."""
+def _new_ledger(plan: driver.Plan, system: System, recipe: "Recipe", state: State) -> Ledger:
+    """The ledger that lies in this state."""
     count, total = state.flat.shape
-    limit = ROOT_LIMIT if is_root else DENSE_LIMIT
-    belief = Belief(size=shown.size, is_root=True, mean=state.ledger[0])
-    belief.flat = state.ledger[1 : 1 + count]
-    belief.spread = state.ledger[1 + count :]
+    limit = ROOT_LIMIT if recipe.is_root else DENSE_LIMIT
+    # Waiting must change no result, and the opening plan knows only one rule.
+    is_linear = all(equation.is_linear for equation in system.equations)
+    is_patient = is_linear or recipe.rule == rules.Taylor()
+    given_flat = Belief(
+        size=system.size,
+        is_root=True,
+        mean=state.ledger[0],
+        flat=state.ledger[1 : 1 + count],
+        spread=state.ledger[1 + count :],
+        geometry=with_angles(),  # its angles turn only when the shown ones do
+    )
     return Ledger(
-        progress=Standing(state.ledger_progress),
-        belief=belief,
-        shown=shown,
+        progress=LedgerProgress(state.ledger_progress),
+        belief=given_flat,
+        shown=plan.belief,
         equations=state.ledger_information[:count],
         terms=state.ledger_information[count:, :count],
+        precision=plan.prediction.precision,
         limit=limit,
         vagueness=limit,
         patience=PATIENCE if is_patient else 0,
         refresh=ledger.refresh.address,
         settle=driver.settle.address,
+        table=np.zeros((count, system.outputs + total + count)),
         root=np.zeros((count, count)),
         targets=np.zeros(count),
         estimate=np.zeros(count),
@@ -51,33 +79,68 @@ def new_ledger(state: State, shown: Belief, is_root: bool, is_patient: bool) -> 
     )
 
 
-def _share(twin: Step, step: Step) -> None:
-    twin.ledger, twin.belief = step.ledger, step.ledger.belief
-    twin.map, twin.noise, twin.precision = step.map, step.noise, step.precision
-    twin.H, twin.omega = step.H, step.omega
+def _is_affine(step: FilterStep, equation: Equation) -> bool:
+    """An integrator's steps and an angle's turn depend on where the map is evaluated."""
+    is_integrated = isinstance(step.map, ode.Integrated)
+    return equation.is_linear and not is_integrated and Space.of(step.map.geometry).is_plain
+
+
+def _share(twin: FilterStep, step: FilterStep, book: Ledger) -> None:
+    """Give a twin the step's slope and noise, and the ledger's belief."""
+    twin.belief = book.belief
+    twin.map = step.map
+    twin.noise = step.noise
+    twin.precision = step.precision
+    twin.H = step.H
+    twin.omega = step.omega
+    twin.sources = step.sources
     twin.value = np.zeros_like(step.value)
     twin.UH = np.zeros_like(step.UH)
-    twin.sources = step.sources
 
 
-def twin_prediction(step: Prediction) -> Prediction:
-    twin = Prediction(drifting=step.drifting, drift=step.drift, joint=step.ledger.belief.spread)
-    _share(twin, step)
-    twin.propagate = _addresses(
-        sqrt.project, sqrt.stack_prediction, sqrt.triangularise, elimination.propagate
+def _join_prediction(step: OpeningPrediction, book: Ledger, dynamics: Equation) -> None:
+    step.twin = Prediction(
+        drifting=step.drifting,
+        drift=step.drift,
+        joint=book.belief.spread,
+        propagate=addresses([OPENING.project, *OPENING.propagate]),
     )
-    return twin
+    _share(step.twin, step, book)
+    step.ledger = book
+    step.is_affine = _is_affine(step, dynamics)
+    step.prepare = addresses([opening_steps.depart, *step.prepare.tolist()])
+    step.propagate = addresses([*step.propagate.tolist(), opening_steps.predict])
 
 
-def twin_update(step: Update, is_weighed: bool) -> opening_steps.TwinUpdate:
-    twin, outputs = opening_steps.TwinUpdate(y=step.y, verdict=Verdict()), len(step.value)
-    _share(twin, step)
-    for name in ("joint", "floor", "residual", "whitened", "carried", "before", "flat_sources"):
-        setattr(twin, name, np.zeros_like(getattr(step, name)))
-    twin.row_terms = np.zeros((outputs, len(step.flat_sources)))
-    twin.shown_UH = step.UH if is_weighed else step.UH[:0]
-    twin.compare = _addresses(
-        sqrt.project, update.find_floor, sqrt.stack_update, opening_steps.widen, sqrt.triangularise
+def _join_update(step: OpeningUpdate, book: Ledger, sensor: Equation, is_weighed: bool) -> None:
+    flat_sources = np.zeros_like(step.elimination.flat_sources)
+    step.twin = TwinUpdate(
+        ledger=book,
+        y=step.y,
+        verdict=Verdict(),
+        joint=np.zeros_like(step.joint),
+        floor=np.zeros_like(step.floor),
+        residual=np.zeros_like(step.residual),
+        unexplained=np.zeros_like(step.unexplained),
+        shift=np.zeros_like(step.shift),
+        whitened=np.zeros_like(step.whitened),
+        prior_variances=np.zeros_like(step.prior_variances),
+        elimination=Elimination(flat_sources=flat_sources),
+        row_terms=np.zeros((sensor.size, len(flat_sources))),
+        shown_UH=step.UH if is_weighed else step.UH[:0],
+        compare=addresses(
+            [
+                sqrt.project,
+                update.find_floor,
+                sqrt.stack_update,
+                opening_steps.widen,
+                sqrt.triangularise,
+            ]
+        ),
+        condition=addresses([sqrt.condition, update.shift_mean, elimination.condition]),
     )
-    twin.condition = _addresses(sqrt.condition, update.shift_mean, elimination.condition)
-    return twin
+    _share(step.twin, step, book)
+    step.ledger = book
+    step.is_affine = _is_affine(step, sensor)
+    step.eliminate = step.perform
+    step.perform = opening_steps.update.address

@@ -1,27 +1,40 @@
 """A filter's whole mutable state is one buffer. Copying it is a snapshot."""
 
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from statlin import gaussian
-from statlin.engine.system import Recipe, System
-from statlin.gaussian import Gaussian, Parts
+from statlin.engine.system import System
+from statlin.gaussian import Contents, Gaussian
+from statlin.kernels.diffuse.structs import LedgerProgress
 from statlin.kernels.kalman.driver import Clock
-from statlin.kernels.kalman.steps import Standing
 from statlin.support.checks import Array
 
-BELIEF_PARTS = 6  # how many parts at the end of a state hold its belief
+if TYPE_CHECKING:
+    from statlin.engine.recipe import Recipe
+
+Shape = tuple[int, ...]
+
+# The parts of a state that hold its belief, and so differ from one layout to another.
+BELIEF_PARTS = {"ledger_progress", "ledger_information", "ledger", "mean", "flat", "spread"}
 
 
-def split(buffer: Array, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
+def split(buffer: Array, shapes: Sequence[Shape]) -> list[Array]:
     """Consecutive views of a buffer. The last takes whatever is left."""
-    views, start = [], 0
+    views = []
+    start = 0
     for shape in shapes[:-1]:
-        views.append(buffer[start : (start := start + math.prod(shape))].reshape(shape))
+        stop = start + math.prod(shape)
+        views.append(buffer[start:stop].reshape(shape))
+        start = stop
     return [*views, buffer[start:].reshape(shapes[-1])]
+
+
+def split_by_name(buffer: Array, shapes: Mapping[str, Shape]) -> dict[str, Array]:
+    return dict(zip(shapes, split(buffer, list(shapes.values())), strict=True))
 
 
 class State(NamedTuple):
@@ -43,33 +56,39 @@ class State(NamedTuple):
     spread: Array
 
 
-class Layout:
+class KalmanLayout:
     """Where the parts of a state lie in its buffer. It holds no compiled code, so it pickles."""
 
-    def __init__(self, system: System, recipe: Recipe, flat: int) -> None:
-        self.size, self.is_root, self.angles = system.size, recipe.is_root, list(system.angles)
-        self.origin: dict[str, Any] = {"rule": recipe.rule, "has_states": system.is_joint}
-        self.flat, self.total = flat, system.size + recipe.passengers
-        self.shapes = [
-            (Clock.words,),
-            (len(system.inputs),),
-            (system.dynamics.noise_size + system.outputs,),
-            (len(system.sensors),),
-            (len(system.sensors),),
-            (system.size,),
-            (2 * system.outputs,),
-            (1,),
-            (Standing.words if flat else 0,),
-            (2 * flat, flat + 1),
-            (1 + flat + self.total if flat else 0, self.total),
-            (self.total,),
-            (flat, self.total),
-            (self.total, self.total),
-        ]
-        self.length = sum(math.prod(shape) for shape in self.shapes)
+    def __init__(self, system: System, recipe: "Recipe", flat: int) -> None:
+        self.size = system.size
+        self.total = system.size + recipe.passengers
+        self.flat = flat
+        self.is_root = recipe.is_root
+        self.space = system.space
+        self.angles = list(system.angles)  # SHIM
+        self.origin = {"rule": recipe.rule, "has_states": system.is_joint}  # SHIM
+        self.rule = recipe.rule
+        self.is_joint = system.is_joint
+        self.shapes: dict[str, Shape] = {
+            "clock": (Clock.words,),
+            "u": (len(system.inputs),),
+            "scales": (system.dynamics.noise_size + system.outputs,),
+            "rejections": (len(system.sensors),),
+            "Q_information": (len(system.sensors),),
+            "sensitivity": (system.size,),
+            "evidence": (2 * system.outputs,),
+            "changed_at": (1,),
+            "ledger_progress": (LedgerProgress.words if flat else 0,),
+            "ledger_information": (2 * flat, flat + 1),
+            "ledger": (1 + flat + self.total if flat else 0, self.total),
+            "mean": (self.total,),
+            "flat": (flat, self.total),
+            "spread": (self.total, self.total),
+        }
+        self.length = sum(math.prod(shape) for shape in self.shapes.values())
 
     def split(self, buffer: Array) -> State:
-        return State(*split(buffer, self.shapes))
+        return State(**split_by_name(buffer, self.shapes))
 
     def clock(self, buffer: Array) -> Clock:
         return Clock(buffer[: Clock.words])
@@ -78,23 +97,29 @@ class Layout:
         """The buffer of a filter that has seen nothing yet."""
         buffer = np.zeros(self.length)
         state = self.split(buffer)
-        state.u[:], state.changed_at[:], state.scales[:] = np.nan, np.nan, 1.0
+        state.u[:] = np.nan
+        state.changed_at[:] = np.nan
+        state.scales[:] = 1.0
         self.clock(buffer).t = t
         self._place(buffer, belief)
         return buffer
 
-    def carried_over(self, source: "Layout", buffer: Array, belief: Gaussian) -> Array:
+    def carried_over(self, source: "KalmanLayout", buffer: Array, belief: Gaussian) -> Array:
         """A buffer with this belief, and the rest as in a buffer of another layout."""
         new = self.fresh(belief)
-        for target, old in zip(self.split(new)[:-BELIEF_PARTS], source.split(buffer), strict=False):
-            target[:] = old
+        old = split_by_name(buffer, source.shapes)
+        for name, part in split_by_name(new, self.shapes).items():
+            if name not in BELIEF_PARTS:
+                part[:] = old[name]
         self.clock(new).is_diffuse = len(gaussian.flat_rows(belief)) > 0
         return new
 
-    def doubled(self, source: "Layout", buffer: Array) -> Array:
+    def doubled(self, source: "KalmanLayout", buffer: Array) -> Array:
         """A buffer of another layout, with a copy of its state as this one's passengers."""
         new = self.carried_over(source, buffer, source.belief(buffer))
-        old, state, n = source.split(buffer), self.split(new), self.size
+        old = source.split(buffer)
+        state = self.split(new)
+        n = self.size
         if source.clock(buffer).is_diffuse:
             self.clock(new).is_diffuse = 1
             state.ledger_progress[:] = old.ledger_progress
@@ -105,22 +130,39 @@ class Layout:
         return new
 
     def _place(self, buffer: Array, belief: Gaussian) -> None:
-        state, flat, n = self.split(buffer), gaussian.flat_rows(belief), self.size
+        state = self.split(buffer)
+        flat = gaussian.flat_rows(belief)
+        n = self.size
         self.clock(buffer).is_diffuse = len(flat) > 0
-        state.mean[:n], state.flat[: len(flat), :n] = belief.mean, flat
-        state.mean[self.angles] = gaussian.wrap(state.mean[self.angles])
-        as_root = self.is_root or len(flat)
-        state.spread[:n, :n] = (gaussian.upper_root if as_root else gaussian.finite_cov)(belief)
+        state.mean[:n] = belief.mean
+        state.flat[: len(flat), :n] = flat
+        self.space.normalise(state.mean)
+        if self.is_root or len(flat):
+            state.spread[:n, :n] = gaussian.upper_root(belief)
+        else:
+            state.spread[:n, :n] = gaussian.finite_cov(belief)
 
-    def parts(self, buffer: Array) -> Parts:
-        state, n = self.split(buffer), self.size
-        mean, spread, flat = state.mean[:n], state.spread[:n, :n], state.flat[:, :n]
+    def parts(self, buffer: Array) -> Contents:
+        state = self.split(buffer)
+        n = self.size
+        mean = state.mean[:n]
+        spread = state.spread[:n, :n]
+        flat = state.flat[:, :n]
         if flat.any():
-            return Parts(mean, sources=spread, flat=flat[flat.any(axis=1)], **self.origin)
+            return Contents(
+                mean,
+                sources=spread,
+                flat=flat[flat.any(axis=1)],
+                rule=self.rule,
+                has_states=self.is_joint,
+            )
         if self.is_root or self.clock(buffer).is_diffuse:
-            return Parts(mean, sources=spread, **self.origin)
-        return Parts(mean, cov=spread, **self.origin)
+            return Contents(mean, sources=spread, rule=self.rule, has_states=self.is_joint)
+        return Contents(mean, cov=spread, rule=self.rule, has_states=self.is_joint)
 
     def belief(self, buffer: Array) -> Gaussian:
         """The belief in a buffer that nobody will write to."""
         return gaussian.deferred(self.parts, buffer)
+
+
+Layout = KalmanLayout  # SHIM

@@ -1,16 +1,14 @@
-"""What the engine needs to know of a model, and of the filter to run on it."""
+"""What the engine needs to know of a model."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
-from statlin.backend.stages import Stage
+from statlin.kernels.basics.geometry import Space
 from statlin.kernels.basics.linalg import Covariance
 from statlin.kernels.maps import Given, Map
 from statlin.kernels.maps.callbacks import Callbacks
-from statlin.rules import Rule, Taylor
 from statlin.support import checks
 from statlin.support.checks import Array
 
@@ -28,8 +26,18 @@ class Scope:
     draws: bool = False  # whether the maps serve only to simulate
 
 
-class Part(NamedTuple):
-    """The dynamics, or one sensor."""
+class MapBuilder(Protocol):
+    def __call__(self, scope: Scope, stated: Covariance, /) -> tuple[Map, Covariance]:
+        """The map, and the noise of one step. That is the stated noise, except for a flow."""
+
+
+class NoiseBuilder(Protocol):
+    def __call__(self, scope: Scope, /) -> Map:
+        """A map whose value is the noise's covariance, row after row."""
+
+
+class Equation(NamedTuple):
+    """output = map(x) + noise: the dynamics, or one sensor."""
 
     label: str
     size: int  # of its output
@@ -39,9 +47,9 @@ class Part(NamedTuple):
     may_need: bool  # whether a callable takes them all
     noise_name: str
     noise_size: int
-    noise: Array | Callable[[Scope], Map]  # a diagonal is a vector, since an ensemble may be huge
-    # From the stated noise, the map and the noise of one step, which differ for a flow.
-    build: Callable[[Scope, Covariance], tuple[Map, Covariance]]
+    noise: Array | NoiseBuilder  # a diagonal is a vector, since an ensemble may be huge
+    build: MapBuilder
+    is_flow: bool = False  # whether expanding the map is what finds the noise of a step
 
     @property
     def noise_matrix(self) -> Array:
@@ -64,40 +72,37 @@ class System(NamedTuple):
     varies_by_row: bool
     period: float
     needs_even_times: bool
-    dynamics: Part
-    sensors: tuple[Part, ...]
+    dynamics: Equation
+    sensors: tuple[Equation, ...]
     reopening: Array = np.zeros(0)  # the variances to add when the plant changes
+
+    @property
+    def space(self) -> Space:
+        return Space(tuple(self.angles))
+
+    @property
+    def equations(self) -> tuple[Equation, ...]:
+        return (self.dynamics, *self.sensors)
 
     @property
     def outputs(self) -> int:
         return sum(sensor.size for sensor in self.sensors)
 
     def columns(self, sensor: int) -> slice:
-        start = sum(part.size for part in self.sensors[:sensor])
+        start = sum(earlier.size for earlier in self.sensors[:sensor])
         return slice(start, start + self.sensors[sensor].size)
 
 
-class Weighing(NamedTuple):
-    """An outlier rule's stage, and its threshold for each number of degrees of freedom."""
+Part = Equation  # SHIM
 
-    stage: Stage[Any]
-    thresholds: Array
+if TYPE_CHECKING:  # SHIM
+    from statlin.engine.recipe import Recipe as Recipe
+    from statlin.engine.recipe import Weighing as Weighing
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """Which stages to run."""
+def __getattr__(name: str) -> Any:  # SHIM
+    if name not in ("Recipe", "Weighing"):
+        raise AttributeError(name)
+    from statlin.engine import recipe
 
-    rule: Rule = field(default_factory=Taylor)
-    is_root: bool = True
-    iterations: int = 1
-    outliers: Mapping[int, Weighing] = field(default_factory=dict)
-    adapt: tuple[str, ...] = ()
-    is_scaled: bool = False  # whether the noise scales apply even though nothing adapts them
-    passengers: int = 0
-    is_guided: bool = False  # linearize about a given trajectory
-    only_compares: bool = False  # measurements are predicted, and change nothing
-    draws: bool = False  # simulate
-    first_held: int = 0  # if not zero, the entries from here on learn nothing
-    is_free: bool = False  # no noise and no feedback: measurements only leave their residuals
-    traces: bool = False  # in a free run, the residuals' slopes too
+    return getattr(recipe, name)

@@ -25,7 +25,9 @@ from statlin.kernels.basics.linalg import (
 )
 from statlin.kernels.basics.status import OK
 from statlin.kernels.diffuse.elimination import FAINT, MARGIN, clean_sum, gather, rotate_cleanly
-from statlin.kernels.kalman.steps import Ledger
+from statlin.kernels.diffuse.structs import Ledger
+from statlin.kernels.kalman.steps import Update
+from statlin.kernels.kalman.update import explain
 
 WIDEST = 1e60  # the largest deviation that is shown, so that no step can overflow
 
@@ -34,7 +36,8 @@ WIDEST = 1e60  # the largest deviation that is shown, so that no step can overfl
 def rank(ledger: Ledger) -> int:
     count = 0
     for k in range(len(ledger.equations)):
-        count += ledger.equations[k, k] != 0.0
+        if ledger.equations[k, k] != 0.0:
+            count += 1
     return count
 
 
@@ -45,9 +48,12 @@ def enter(ledger: Ledger) -> float:
     `row_terms` and `terms` follow how large each entry would be if nothing had cancelled. An entry
     far below that is rounding, and must not pass for a direction that has been seen.
     """
-    row, row_terms, count = ledger.row, ledger.row_terms, len(ledger.equations)
+    row = ledger.row
+    row_terms = ledger.row_terms
+    count = len(ledger.equations)
     for k in range(count):
-        top, top_terms = ledger.equations[k], ledger.terms[k]
+        top = ledger.equations[k]
+        top_terms = ledger.terms[k]
         if abs(row[k]) < UNDERFLOW:
             continue
         if top[k] == 0.0:
@@ -57,10 +63,12 @@ def enter(ledger: Ledger) -> float:
             assign(top_terms[k:], 1.0, row_terms[k:])
             return math.nan
         length = math.hypot(top[k], row[k])
-        cos, sin = top[k] / length, row[k] / length
+        cos = top[k] / length
+        sin = row[k] / length
         rotate(top[k:], row[k:], cos, sin)
         for i in range(k, count):
-            a, b = top_terms[i], row_terms[i]
+            a = top_terms[i]
+            b = row_terms[i]
             top_terms[i] = math.sqrt((cos * a) ** 2 + (sin * b) ** 2)
             row_terms[i] = math.sqrt((cos * b) ** 2 + (sin * a) ** 2)
     return float(row[count])
@@ -69,7 +77,8 @@ def enter(ledger: Ledger) -> float:
 @kernel
 def _lay_out(ledger: Ledger, sources: Matrix) -> Matrix:
     """Write [sources, Rᵀ], with one row for each entry of δ, so that δ can be rotated."""
-    count, width = len(sources), sources.shape[1]
+    count = len(sources)
+    width = sources.shape[1]
     table: Matrix = ledger.table[:, : width + count]
     for k in range(count):
         assign(table[k][:width], 1.0, sources[k])
@@ -82,16 +91,20 @@ def _lay_out(ledger: Ledger, sources: Matrix) -> Matrix:
 
 
 @kernel
-def constrain(ledger: Ledger, sources: Matrix, carried: Vector, j: int) -> tuple[float, float]:
+def constrain(ledger: Ledger, step: Update, j: int) -> tuple[float, float]:
     """Output j has no noise given δ, so it fixes one source outright, which leaves the equations.
 
     Returns that source's effect on the output, and the squares by which the equations then miss.
     """
-    count, width, table = len(sources), sources.shape[1], _lay_out(ledger, sources)
-    source, targets = gather(table, j, ledger.precision), ledger.estimate
+    sources = step.elimination.flat_sources
+    count = len(sources)
+    width = sources.shape[1]
+    table = _lay_out(ledger, sources)
+    source = gather(table, j, ledger.precision)
+    targets = ledger.estimate
     effect = source[j]
-    value = carried[j] / effect
-    add(carried, -value, source)
+    value = step.unexplained[j] / effect
+    explain(step, value, source, 0)
     for i in range(count):
         targets[i] = ledger.equations[i, count] - value * source[width + i]
     fill(source, 0.0)
@@ -112,7 +125,8 @@ def constrain(ledger: Ledger, sources: Matrix, carried: Vector, j: int) -> tuple
 @kernel
 def _separate(ledger: Ledger) -> None:
     """Rotate δ until the sources without a pivot are in no equation, and so are still flat."""
-    table, total = _lay_out(ledger, ledger.belief.flat), len(ledger.belief.mean)
+    table = _lay_out(ledger, ledger.belief.flat)
+    total = len(ledger.belief.mean)
     count = len(table)
     for i in range(count - 1, -1, -1):
         for k in range(i + 1, count):
@@ -126,7 +140,9 @@ def _separate(ledger: Ledger) -> None:
 @kernel
 def _estimate(ledger: Ledger) -> bool:
     """Solve `root` δ = `targets`, and say whether every deviation is in range."""
-    root, count, is_in_range = ledger.root, len(ledger.root), True
+    root = ledger.root
+    count = len(ledger.root)
+    is_in_range = True
     column = ledger.row[:count]
     ledger.condition = 0.0
     for k in range(count):
@@ -148,7 +164,10 @@ def damp(ledger: Ledger, share: float) -> None:
 
     The ledger's own equations stay as they are.
     """
-    root, damped, row, count = ledger.root, ledger.damped, ledger.row, len(ledger.root)
+    root = ledger.root
+    damped = ledger.damped
+    row = ledger.row
+    count = len(ledger.root)
     for k in range(count):
         assign(damped[k][:count], 1.0, root[k])
         damped[k, count] = ledger.targets[k]
@@ -168,7 +187,8 @@ def damp(ledger: Ledger, share: float) -> None:
 def solve(ledger: Ledger) -> float:
     """Fill in `root`, `estimate`, `stds` and `condition`, and return log det R."""
     _separate(ledger)
-    root, log_det = ledger.root, 0.0
+    root = ledger.root
+    log_det = 0.0
     for k in range(len(root)):
         ledger.targets[k] = ledger.equations[k, len(root)]
         if root[k, k] != 0.0:
@@ -190,7 +210,8 @@ def show_mean(ledger: Ledger) -> None:
 @kernel
 def find_sources(ledger: Ledger) -> None:
     """After `solve`: sources = R⁻ᵀ A, what the uncertainty left in δ does to the state."""
-    root, sources = ledger.root, ledger.sources
+    root = ledger.root
+    sources = ledger.sources
     for k in range(len(root)):
         if root[k, k] == 0.0:
             fill(sources[k], 0.0)
@@ -204,7 +225,8 @@ def find_sources(ledger: Ledger) -> None:
 @kernel
 def show(ledger: Ledger) -> None:
     """After `find_sources`: write the belief with δ summed out, as the other stages read it."""
-    shown, row = ledger.shown, ledger.work
+    shown = ledger.shown
+    row = ledger.work
     show_mean(ledger)
     copy(shown.spread, ledger.belief.spread)
     for k in range(len(ledger.root)):
@@ -228,6 +250,9 @@ def refresh(ledger: Ledger) -> int:
 def take_out(sources: Matrix, row: Vector, j: int) -> None:
     """Take from each source what a row of [S½, W] explains of its effect on output j."""
     for k in range(len(sources)):
-        source, share = sources[k], sources[k, j] / row[j]
-        for i in range(j + 1, len(row) if share != 0.0 else 0):
+        source = sources[k]
+        share = sources[k, j] / row[j]
+        if share == 0.0:
+            continue
+        for i in range(j + 1, len(row)):
             source[i] = clean_sum(source[i], -share * row[i], RESIDUE / MARGIN)

@@ -1,6 +1,6 @@
 """The steps of a diffuse start, which keep a ledger beside the belief.
 
-Elimination (see `diffuse`) is exact and quick while the rows tell the flat directions well apart.
+Elimination (see `elimination`) is exact and quick while the rows tell the flat directions well apart.
 The ledger takes every step too, and once they do not, it leads: the belief is then only written
 from it, for results, outlier rules and linearization to read. The start ends when a covariance
 can safely hold what the ledger knows.
@@ -9,18 +9,16 @@ can safely hold what the ledger knows.
 import math
 
 from statlin.backend import Address, Fixed, Matrix, call, kernel, stage
+from statlin.kernels.basics.geometry import minus, normalise_with
 from statlin.kernels.basics.linalg import (
-    UNDERFLOW,
     add,
     assign,
     clear,
     dot,
     fill,
-    sum_of_squares,
-    wrap,
-    wrapped,
 )
 from statlin.kernels.basics.status import OK
+from statlin.kernels.diffuse.closing import UNREVIEWED, is_sharpening, is_vague, may_close, review
 from statlin.kernels.diffuse.elimination import column_norm, map_flat
 from statlin.kernels.diffuse.ledger import (
     constrain,
@@ -33,17 +31,15 @@ from statlin.kernels.diffuse.ledger import (
     solve,
     take_out,
 )
+from statlin.kernels.diffuse.structs import Ledger
+from statlin.kernels.kalman.belief import copy_belief
 from statlin.kernels.kalman.driver import Run
-from statlin.kernels.kalman.steps import Ledger, Prediction, Step, Update, run_all, variance
-from statlin.kernels.kalman.update import LOG_2PI
-from statlin.kernels.variants.iterate import Iterated, copy_belief
+from statlin.kernels.kalman.steps import FilterStep, Prediction, Update
+from statlin.kernels.kalman.tasks import run_all
+from statlin.kernels.kalman.update import LOG_2PI, explain
+from statlin.kernels.variants.iterate import IteratedUpdate
 
 DAMPING = 1e-4  # keeps a point to linearize about within 1e4 noise deviations of the data's range
-UNREVIEWED = 1e300  # finite, as a saved state must be
-LOG_2 = math.log(2)
-TANGLED = 30.0  # a condition number that a quadratic trend stays under
-STEEP = 5.0  # extra bits in det R from doubling the rows; a polynomial of degree p gains p(p + 1)/2
-MOST_CANCELLED = 1e7  # the ratio of a state's terms in δ to its deviation that the ledger can bear
 
 
 class OpeningPrediction(Prediction):
@@ -56,16 +52,19 @@ class OpeningPrediction(Prediction):
 class TwinUpdate(Update):
     """An update of the ledger's belief. `compare` stops at [S½, W]."""
 
+    ledger: Ledger
     row_terms: Matrix  # by output: the terms of its equation; see `ledger.enter`
     shown_UH: Matrix  # the step's own UH, if it has an outlier rule
     shown_weight: float  # and its `spread_weight`
 
 
-class OpeningUpdate(Iterated):
+class OpeningUpdate(IteratedUpdate):
     """`eliminate` performs the update on the belief, and `twin` is the ledger's."""
 
+    ledger: Ledger
     twin: TwinUpdate
     is_affine: Fixed
+    is_iterated: Fixed
     eliminate: Address
     check_start: Address  # zero unless a nonlinear sensor is linearized once, at the mean
 
@@ -79,26 +78,26 @@ def _tame(ledger: Ledger) -> None:
 
 
 @kernel
-def _depart(step: Step, is_affine: int) -> None:
+def _depart(ledger: Ledger, is_affine: int) -> None:
     """Note the mean that the step starts from."""
-    ledger = step.ledger
     if ledger.progress.is_open and ledger.progress.leads and not is_affine:
         solve(ledger)
         _tame(ledger)
-    assign(ledger.departure, 1.0, step.belief.mean)
+    assign(ledger.departure, 1.0, ledger.shown.mean)
 
 
 @kernel
-def _evaluate(step: Step, twin: Step, is_affine: int) -> int:
+def _evaluate(ledger: Ledger, step: FilterStep, twin: FilterStep, is_affine: int) -> int:
     """twin.value = the step's linearization at the ledger's mean."""
-    mean, offset = twin.belief.mean, step.ledger.work
+    mean = twin.belief.mean
+    offset = ledger.work
     if is_affine:
         assign(step.map.x, 1.0, mean)
         status = call(step.map.evaluate, step.map)
         assign(twin.value, 1.0, step.map.value)
         return status
     assign(offset, 1.0, mean)
-    add(offset, -1.0, step.ledger.departure)
+    add(offset, -1.0, ledger.departure)
     for i in range(len(twin.value)):
         twin.value[i] = step.value[i] + dot(step.H[i], offset)
     return OK
@@ -107,16 +106,12 @@ def _evaluate(step: Step, twin: Step, is_affine: int) -> int:
 @kernel
 def _turn_together(ledger: Ledger) -> None:
     """Wrap the belief's angles, and move the ledger's by the same whole turns."""
-    mean, angles = ledger.shown.mean, ledger.shown.angles
-    for k in range(len(angles)):
-        angle = wrapped(mean[angles[k]])
-        ledger.belief.mean[angles[k]] += angle - mean[angles[k]]
-        mean[angles[k]] = angle
+    normalise_with(ledger.shown.geometry, ledger.shown.mean, ledger.belief.mean)
 
 
 @stage
 def depart(step: OpeningPrediction) -> int:
-    _depart(step, step.is_affine)
+    _depart(step.ledger, step.is_affine)
     return OK
 
 
@@ -126,7 +121,9 @@ def predict(step: OpeningPrediction) -> int:
     ledger = step.ledger
     if not ledger.progress.is_open:
         return OK
-    status = _evaluate(step, step.twin, step.is_affine) or run_all(step.twin.propagate, step.twin)
+    status = _evaluate(step.ledger, step, step.twin, step.is_affine) or run_all(
+        step.twin.propagate, step.twin
+    )
     if ledger.progress.leads:
         call(ledger.refresh, ledger)
     _turn_together(ledger)
@@ -138,26 +135,26 @@ def _compare(step: OpeningUpdate) -> int:
     """The twin's residual, [S½, W] and flat sources, with the weights that the step used."""
     twin = step.twin
     twin.y = step.y
-    twin.noise_weight, twin.shown_weight = step.noise_weight, step.spread_weight
+    twin.noise_weight = step.noise_weight
+    twin.shown_weight = step.spread_weight
     status = OK
-    if len(step.rule):  # the iterations have moved on from their last linearization
-        status = run_all(step.rule, step)
+    if step.is_iterated:  # the iterations have moved on from their last linearization
+        status = run_all(step.linearize, step)
         assign(step.ledger.departure, 1.0, step.at.mean)
     residual = twin.residual
-    assign(residual, 1.0, step.y)
-    add(residual, -1.0, step.value)
-    wrap(residual, step.map.angles)
-    status = status or _evaluate(step, twin, step.is_affine)
-    fill(twin.carried, 0.0)
-    map_flat(twin, twin.flat_sources, 0)
+    minus(step.map.geometry, residual, step.y, step.value)
+    status = status or _evaluate(step.ledger, step, twin, step.is_affine)
+    fill(twin.unexplained, 0.0)
+    fill(twin.shift, 0.0)
+    map_flat(twin, twin.elimination.flat_sources, 0)
     for j in range(len(step.y)):
         if math.isnan(step.y[j]):
-            for k in range(len(twin.flat_sources)):
-                twin.flat_sources[k, j] = 0.0
+            for k in range(len(twin.elimination.flat_sources)):
+                twin.elimination.flat_sources[k, j] = 0.0
         elif step.is_affine:
-            twin.carried[j] = step.y[j] - twin.value[j]
+            twin.unexplained[j] = step.y[j] - twin.value[j]
         else:  # an angle's residual keeps the turn that the step chose
-            twin.carried[j] = residual[j] + (step.value[j] - twin.value[j])
+            twin.unexplained[j] = residual[j] + (step.value[j] - twin.value[j])
     return status or run_all(twin.compare, twin)
 
 
@@ -175,37 +172,43 @@ def widen(twin: TwinUpdate) -> int:
 @kernel
 def _write_equation(twin: TwinUpdate, j: int) -> None:
     """Output j, whitened, as an equation in δ."""
-    ledger, flat, scale = twin.ledger, twin.belief.flat, 1.0 / twin.joint[j, j]
+    ledger = twin.ledger
+    flat = twin.belief.flat
+    scale = 1.0 / twin.joint[j, j]
     for k in range(len(flat)):
-        terms = abs(twin.flat_sources[k, j])
+        terms = abs(twin.elimination.flat_sources[k, j])
         for i in range(twin.H.shape[1]):
             terms += abs(twin.H[j, i] * flat[k, i])
         for i in range(j):
             terms += abs(twin.joint[i, j]) * twin.row_terms[i, k]
-        ledger.row[k] = scale * twin.flat_sources[k, j]
+        ledger.row[k] = scale * twin.elimination.flat_sources[k, j]
         ledger.row_terms[k] = twin.row_terms[j, k] = scale * terms
-    ledger.row[len(flat)] = scale * twin.carried[j]
+    ledger.row[len(flat)] = scale * twin.unexplained[j]
 
 
 @kernel
 def _fuse(twin: TwinUpdate) -> None:
     """Take the outputs in turn. The verdict's likelihood lacks only the change in log det R."""
-    ledger, verdict, joint, carried = twin.ledger, twin.verdict, twin.joint, twin.carried
-    verdict.resolved, verdict.dof = -rank(ledger), 0
+    ledger = twin.ledger
+    verdict = twin.verdict
+    joint = twin.joint
+    verdict.resolved = -rank(ledger)
+    verdict.dof = 0
     verdict.nis = verdict.loglik = 0.0
     clear(twin.row_terms)
     for j in range(len(twin.y)):
         twin.whitened[j] = math.nan
         if joint[j, j] != 0.0:
             _write_equation(twin, j)
-            twin.whitened[j] = miss = enter(ledger)
+            miss = enter(ledger)
+            twin.whitened[j] = miss
             verdict.nis += 0.0 if math.isnan(miss) else miss * miss
             verdict.loglik -= 0.5 * LOG_2PI + math.log(joint[j, j])
             verdict.dof += 1
-            take_out(twin.flat_sources, joint[j], j)
-            add(carried[j + 1 :], -carried[j] / joint[j, j], joint[j][j + 1 :])
-        elif column_norm(twin.flat_sources, j) > 0.0:
-            effect, misses = constrain(ledger, twin.flat_sources, carried, j)
+            take_out(twin.elimination.flat_sources, joint[j], j)
+            explain(twin, twin.unexplained[j] / joint[j, j], joint[j], j + 1)
+        elif column_norm(twin.elimination.flat_sources, j) > 0.0:
+            effect, misses = constrain(ledger, twin, j)
             twin.whitened[j] = math.sqrt(misses)
             verdict.nis += misses
             verdict.loglik -= 0.5 * LOG_2PI + math.log(abs(effect))
@@ -216,99 +219,12 @@ def _fuse(twin: TwinUpdate) -> None:
 
 
 @kernel
-def _widest(ledger: Ledger) -> float:
-    widest = 0.0
-    for k in range(len(ledger.stds)):
-        widest = max(widest, ledger.stds[k])
-    return widest
-
-
-@kernel
-def _review(ledger: Ledger) -> None:
-    """Whenever the updates have doubled, note whether δ gained more than the usual factor of √2."""
-    progress, count = ledger.progress, len(ledger.stds)
-    if progress.idle == 0:  # a new direction, so there is nothing to compare with
-        progress.narrowing = progress.sharpening = UNREVIEWED
-    elif progress.updates >= 2 * progress.reviewed:
-        progress.narrowing = progress.widest / max(_widest(ledger), UNDERFLOW)
-        progress.sharpening = (progress.log_det - progress.reviewed_log_det) / LOG_2 - count / 2
-    else:
-        return
-    progress.reviewed = progress.updates
-    progress.reviewed_log_det = progress.log_det
-    progress.widest = _widest(ledger)
-
-
-@kernel
-def _is_vague(twin: TwinUpdate) -> bool:
-    """Whether δ is known far less well than the outputs, in the model's own units.
-
-    That is harmless unless later rows see δ far more strongly, as after a burst of tiny steps.
-    It only prolongs the start, so a single filter's results do not depend on those units.
-    """
-    ledger, progress, noise = twin.ledger, twin.ledger.progress, math.inf
-    for j in range(len(twin.y)):
-        if twin.joint[j, j] != 0.0:
-            noise = min(noise, twin.joint[j, j])
-    may_wait = progress.updates < ledger.patience or progress.narrowing > 2.0
-    return bool(ledger.patience > 0 and may_wait and _widest(ledger) > ledger.vagueness * noise)
-
-
-@kernel
-def _is_sharpening(ledger: Ledger) -> bool:
-    """Whether a smoother's later rows will shrink δ by many digits, as for a high polynomial.
-
-    Its backward pass would lose those digits in the early rows.
-    """
-    is_smoothed = len(ledger.shown.mean) > ledger.shown.size
-    is_steep = ledger.condition > TANGLED and ledger.progress.sharpening > STEEP
-    return bool(ledger.patience > 0 and is_smoothed and is_steep)
-
-
-@kernel
-def _is_forgotten(ledger: Ledger) -> bool:
-    """Whether the state is well conditioned though δ is not, as happens with process noise."""
-    U = ledger.shown.spread
-    for j in range(ledger.shown.size):
-        if U[j, j] != 0.0 and column_norm(ledger.sources, j) > 0.01 * ledger.limit * U[j, j]:
-            return False
-    return True
-
-
-@kernel
-def _is_outgrown(ledger: Ledger) -> bool:
-    """Whether the state's terms in δ cancel ever more, as when unstable dynamics have no noise."""
-    progress, worst = ledger.progress, 0.0
-    for j in range(ledger.shown.size):
-        terms, std = 0.0, math.sqrt(variance(ledger.shown, j))
-        for k in range(len(ledger.stds)):
-            terms += abs(ledger.table[k, j]) * ledger.stds[k]
-        if std > 0.0:
-            worst = max(worst, terms / std)
-    if progress.idle and worst > max(progress.most_cancelled, MOST_CANCELLED):
-        progress.most_cancelled = worst
-        progress.records += 1
-    return bool(progress.records > len(ledger.stds) + 2)
-
-
-@kernel
-def _may_close(ledger: Ledger, is_vague: bool) -> bool:
-    shown = ledger.shown
-    if _is_outgrown(ledger):
-        return True
-    if is_vague or _is_sharpening(ledger):
-        return False
-    is_sound = ledger.condition <= ledger.limit
-    if ledger.progress.idle > 2 * len(ledger.stds) + 10:  # the rest may never be seen
-        return is_sound or _is_forgotten(ledger)
-    return is_sound and sum_of_squares(shown.flat[:, : shown.size]) == 0.0
-
-
-@kernel
 def _report(step: OpeningUpdate, log_det_change: float) -> None:
     """The ledger's terms add up to the right likelihood, however uncertain each one is."""
-    verdict, own = step.verdict, step.twin.verdict
-    verdict.nis, verdict.loglik = own.nis, own.loglik - log_det_change
+    verdict = step.verdict
+    own = step.twin.verdict
+    verdict.nis = own.nis
+    verdict.loglik = own.loglik - log_det_change
     if own.resolved == 0:
         verdict.dof = own.dof
         assign(step.whitened, 1.0, step.twin.whitened)
@@ -316,13 +232,13 @@ def _report(step: OpeningUpdate, log_det_change: float) -> None:
 
 @kernel
 def _check_start(step: OpeningUpdate) -> int:
-    """Test the sensor across the jump to the point that the next step will linearize about."""
-    ledger, jump = step.ledger, step.carried[len(step.y) :]
+    """Test the sensor across the shift to the point that the next step will linearize about."""
+    ledger = step.ledger
     if not ledger.progress.leads:
         return call(step.check_start, step)
     _tame(ledger)
-    assign(jump, 1.0, ledger.departure)
-    add(jump, -1.0, step.belief.mean)
+    assign(step.shift, 1.0, step.belief.mean)
+    add(step.shift, -1.0, ledger.departure)
     status = call(step.check_start, step)
     call(ledger.refresh, ledger)
     return status
@@ -341,7 +257,9 @@ def _open(ledger: Ledger) -> None:
 @kernel
 def _follow(step: OpeningUpdate) -> int:
     """Give the ledger the update that the belief has just had."""
-    ledger, twin, progress = step.ledger, step.twin, step.ledger.progress
+    ledger = step.ledger
+    twin = step.twin
+    progress = step.ledger.progress
     status = _compare(step)
     if status:
         return status
@@ -353,12 +271,12 @@ def _follow(step: OpeningUpdate) -> int:
     progress.log_det = log_det
     progress.updates += 1
     progress.idle = 0.0 if twin.verdict.resolved else progress.idle + 1
-    _review(ledger)
-    is_vague = _is_vague(twin)
-    if _is_sharpening(ledger) and progress.sharpening < UNREVIEWED:
+    review(ledger)
+    must_wait = is_vague(ledger, twin)
+    if is_sharpening(ledger) and progress.sharpening < UNREVIEWED:
         progress.was_needed = 1.0
     disagrees = twin.verdict.resolved != step.verdict.resolved
-    if is_vague or disagrees or ledger.condition > ledger.limit:
+    if must_wait or disagrees or ledger.condition > ledger.limit:
         progress.leads = progress.was_needed = 1.0
     if progress.leads:
         show(ledger)
@@ -367,7 +285,7 @@ def _follow(step: OpeningUpdate) -> int:
     if step.check_start and step.verdict.resolved:
         status = status or _check_start(step)
     _turn_together(ledger)
-    if _may_close(ledger, is_vague):
+    if may_close(ledger, must_wait):
         progress.is_open = 0.0
     return status
 
@@ -378,7 +296,7 @@ def update(step: OpeningUpdate) -> int:
     ledger = step.ledger
     if not ledger.progress.is_open:
         copy_belief(ledger.belief, step.belief)
-    _depart(step, step.is_affine)
+    _depart(step.ledger, step.is_affine)
     status = call(step.eliminate, step)
     if status:
         return status
@@ -394,5 +312,5 @@ def update(step: OpeningUpdate) -> int:
 @stage
 def settle(run: Run) -> int:
     """A start lasts as long as its ledger is open."""
-    ledger = run.opening.prediction.ledger
+    ledger = run.opening.ledger
     return OK if ledger.progress.is_open else call(ledger.settle, run)

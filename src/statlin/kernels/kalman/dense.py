@@ -6,20 +6,20 @@ from statlin.backend import Matrix, kernel, stage
 from statlin.kernels.basics.linalg import RESIDUE, add, assign, dot, fill
 from statlin.kernels.basics.products import NARROW, add_outer, multiply
 from statlin.kernels.basics.status import LOST_DIGITS, NOT_FINITE, NOT_POSITIVE, OK
-from statlin.kernels.kalman.steps import Prediction, Step, Update, noise_cov
+from statlin.kernels.kalman.steps import FilterStep, Prediction, Update, noise_cov
 
 FEW_DIGITS = 1e-11  # a variance that falls to this share of itself keeps five digits at most
 
 
 @stage
-def project(step: Step) -> int:
+def project(step: FilterStep) -> int:
     """HP = H P."""
     multiply(step.HP, step.H, step.belief.spread)
     return OK
 
 
 @kernel
-def _output_cov(step: Step, i: int, j: int, spread_scale: float, noise_scale: float) -> float:
+def _output_cov(step: FilterStep, i: int, j: int, spread_scale: float, noise_scale: float) -> float:
     """Entry (i, j) of H P Hᵀ + Omega + noise."""
     return spread_scale * dot(step.H[j], step.HP[i]) + noise_scale * noise_cov(step, i, j)
 
@@ -27,7 +27,9 @@ def _output_cov(step: Step, i: int, j: int, spread_scale: float, noise_scale: fl
 @stage
 def propagate(step: Prediction) -> int:
     """With T = F P:  Pxx = T Fᵀ + Omega + Q,  Pxw = T[:, w],  and Pww only drifts."""
-    P, T, moving = step.belief.spread, step.HP, len(step.value)
+    P = step.belief.spread
+    T = step.HP
+    moving = len(step.value)
     for i in range(moving):
         for j in range(i + 1):
             P[i, j] = P[j, i] = _output_cov(step, i, j, 1.0, 1.0)
@@ -44,7 +46,8 @@ def propagate(step: Prediction) -> int:
 @stage
 def compare(step: Update) -> int:
     """joint = S½⁻ᵀ [S, H P], which is [S½, W], by Cholesky elimination."""
-    joint, outputs = step.joint, len(step.value)
+    joint = step.joint
+    outputs = len(step.value)
     for i in range(outputs):
         row = joint[i][i:]
         if math.isnan(step.y[i]):
@@ -87,13 +90,14 @@ def downdate(P: Matrix, W: Matrix) -> None:
 @stage
 def condition(step: Update) -> int:
     """P ← P − Wᵀ W."""
-    P, outputs = step.belief.spread, len(step.value)
+    P = step.belief.spread
+    outputs = len(step.value)
     W = step.joint[:, outputs:]
     for i in range(len(P)):
-        step.before[i] = P[i, i]
+        step.prior_variances[i] = P[i, i]
     downdate(P, W)
     for i in range(len(P)):
-        before = step.before[i]
+        before = step.prior_variances[i]
         if P[i, i] >= FEW_DIGITS * before:
             continue
         if P[i, i] < -1e-6 * before:

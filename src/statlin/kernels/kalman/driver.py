@@ -3,6 +3,7 @@
 import math
 
 from statlin.backend import (
+    OPTIONAL,
     Address,
     Addresses,
     Fixed,
@@ -16,8 +17,16 @@ from statlin.backend import (
 )
 from statlin.kernels.basics.linalg import assign, copy, fill, square, sum_of_squares
 from statlin.kernels.basics.status import OK, PART_OF_A_STEP, TOO_MANY_STEPS, UNEVEN_TIMES
-from statlin.kernels.kalman.steady import is_within_rounding, miss_the_same
-from statlin.kernels.kalman.steps import Belief, Prediction, Update, check, check_mean, run_all
+from statlin.kernels.diffuse.structs import Ledger
+from statlin.kernels.kalman.belief import Belief, check, check_mean
+from statlin.kernels.kalman.steady import (
+    coast_prediction,
+    coast_update,
+    is_within_rounding,
+    miss_the_same,
+)
+from statlin.kernels.kalman.steps import Prediction, Update
+from statlin.kernels.kalman.tasks import run_all, run_tasks
 from statlin.kernels.maps import MOST_STEPS_IN_A_GAP, Given, spend
 
 STEP_SLACK = 0.01  # the share of a step by which time stamps may miss the grid
@@ -43,10 +52,14 @@ class Plan(Struct):
     given: Given
     prediction: Prediction
     updates: list[Update]
+    ledger: Ledger = OPTIONAL  # in the plan of a diffuse start
 
 
 class Run(Struct):
-    """A filter at work on rows `start` to `stop`. `at` and `part` say where it has got to."""
+    """A filter at work on rows `start` to `stop`. `at` and `part` say where it has got to.
+
+    A smoother, or any other kind of run, subclasses it with the fields of its own stages.
+    """
 
     clock: Clock
     start: int
@@ -54,39 +67,53 @@ class Run(Struct):
     at: int
     part: int  # the sensor, or −1 for the dynamics
     steps: int  # the predictions that led to this row
+    loglik: float
+
     plan: Plan
     opening: Plan  # serves while the belief is diffuse
     has_opening: Fixed  # whether it may be; if not, a specialised driver knows its plan
-    settle: Address
+    settle: Address  # the stage that ends a diffuse start
     work: float  # in one row, roughly; see `spend`
-    reporting: int  # the bits of the sensors that y is from
     period: float  # the dt of a discrete model that has one
     needs_even_times: Fixed
-    time: Vector  # NaN stays where it is
-    gap: Vector  # for a stream, the exact step, which t + dt − t is not; NaN or empty if not known
-    index: Indices  # each row's number; empty for a stream, which counts its steps
-    u: Matrix
-    y: Matrix
-    depart: Addresses  # stages before a row's prediction,
-    arrive: Addresses  # after it,
-    record: Addresses  # and after its updates
-    before: Matrix  # the spread as a row found it; empty unless the filter can become steady
+
+    # The rows.
+    time: Vector = OPTIONAL  # NaN stays where it is
+    gap: Vector = OPTIONAL  # a stream's exact step, which t + dt − t is not; NaN if not known
+    index: Indices = OPTIONAL  # each row's number; empty for a stream, which counts its steps
+    u: Matrix = OPTIONAL
+    y: Matrix = OPTIONAL
+    reporting: int  # the bits of the sensors that y is from
+
+    depart: Addresses = OPTIONAL  # stages before a row's prediction,
+    arrive: Addresses = OPTIONAL  # after it,
+    record: Addresses = OPTIONAL  # and after its updates
+
+    before: Matrix = OPTIONAL  # the spread as a row found it; empty unless the filter may coast
     steady_rows: int  # how many in a row have left the spread as it was
-    loglik: float
-    means: Matrix
-    covs: Matrix
-    nis: Vector
-    whitened: Matrix
-    weights: Matrix
-    scales: Vector
-    scale_history: Matrix
-    changed_at: Vector
-    change_history: Vector
+
+    # What is stored for each row.
+    means: Matrix = OPTIONAL
+    covs: Matrix = OPTIONAL
+    nis: Vector = OPTIONAL
+    whitened: Matrix = OPTIONAL
+    weights: Matrix = OPTIONAL
+    scales: Vector = OPTIONAL
+    scale_history: Matrix = OPTIONAL
+    changed_at: Vector = OPTIONAL
+    change_history: Vector = OPTIONAL
+    tape: Matrix = OPTIONAL  # for a later pass, in a layout of its own
+    tape_start: int  # the first row on it
 
 
 @kernel
 def current(run: Run) -> Plan:
     return run.opening if run.has_opening and run.clock.is_diffuse else run.plan
+
+
+@kernel
+def is_coasting(run: Run) -> bool:
+    return len(run.before) > 0 and run.steady_rows > 0
 
 
 @kernel
@@ -99,21 +126,32 @@ def _finish(run: Run, belief: Belief) -> int:
 def _predict(run: Run, t: float, dt: float) -> int:
     plan = current(run)
     step = plan.prediction
-    plan.given.t, plan.given.dt, plan.given.row = t, dt, run.clock.row
-    if len(run.before) and run.steady_rows:
-        return run_all(step.coast, step) or check_mean(plan.belief)
-    status = run_all(step.prepare, step) or run_all(step.linearize, step)
-    return status or run_all(step.propagate, step) or _finish(run, plan.belief)
+    plan.given.t = t
+    plan.given.dt = dt
+    plan.given.row = run.clock.row
+    if is_coasting(run):
+        return coast_prediction(step) or check_mean(plan.belief)
+    return (
+        run_all(step.prepare, step)
+        or run_all(step.linearize, step)
+        or run_all(step.project, step)
+        or run_all(step.propagate, step)
+        or run_tasks(step.after)
+        or _finish(run, plan.belief)
+    )
 
 
 @kernel
 def _move(run: Run, gap: float) -> int:
     """Predict across a gap."""
-    clock, steps, dt = run.clock, 1, gap
+    clock = run.clock
+    steps = 1
+    dt = gap
     if run.period > 0.0:
         if gap > MOST_STEPS_IN_A_GAP * run.period:
             return TOO_MANY_STEPS
-        dt, steps = run.period, int(gap / run.period + 0.5)
+        dt = run.period
+        steps = int(gap / run.period + 0.5)
         if abs(gap / dt - steps) > (STEP_SLACK if steps else 1e-6):
             return PART_OF_A_STEP
     elif run.needs_even_times:
@@ -125,26 +163,34 @@ def _move(run: Run, gap: float) -> int:
         status = status or _predict(run, clock.t + k * dt, dt)
         if status:
             return status
-    run.steps, clock.row, clock.is_measured = steps, clock.row + 1, 0
+    run.steps = steps
+    clock.row = clock.row + 1
+    clock.is_measured = 0
     return OK
 
 
 @kernel
 def _update(run: Run, part: int, y: Vector) -> int:
     """Fuse what one sensor has observed of a row."""
-    plan, clock, run.part = current(run), run.clock, part
+    plan = current(run)
+    clock = run.clock
+    run.part = part
     step = plan.updates[part]
     step.y = y[step.column : step.column + len(step.value)]
     observed = 0
     for j in range(len(step.y)):
-        observed += not math.isnan(step.y[j])
+        if not math.isnan(step.y[j]):
+            observed += 1
     step.verdict.observed = observed
     if observed == 0:
         return OK
-    plan.given.t, plan.given.row = 0.0 if math.isnan(clock.t) else clock.t, clock.row
-    is_steady = len(run.before) and run.steady_rows
-    status = run_all(step.coast, step) if is_steady else call(step.perform, step)
-    status = status or run_all(step.adapt, step)
+    plan.given.t = 0.0 if math.isnan(clock.t) else clock.t
+    plan.given.row = clock.row
+    is_steady = is_coasting(run)
+    if is_steady:
+        status = coast_update(step)
+    else:
+        status = call(step.perform, step) or run_tasks(step.after)
     run.loglik += step.verdict.loglik
     if len(run.nis):
         nis = run.nis[run.at]
@@ -160,7 +206,8 @@ def _gap(run: Run, k: int) -> float:
     """Stamps such as 0.1·k are a step apart only to rounding. Take them as even."""
     if len(run.gap) and run.gap[k] > 0.0:
         return float(run.gap[k])
-    to, clock = run.time[k], run.clock
+    to = run.time[k]
+    clock = run.clock
     gap = to - clock.t
     rounding = min(4e-16 * (abs(to) + abs(clock.t)), JITTER * gap)
     return float(clock.last_gap if abs(gap - clock.last_gap) <= rounding else gap)
@@ -181,19 +228,24 @@ def _may_settle(run: Run, k: int, gap: float) -> bool:
 
 @kernel
 def _take_row(run: Run, k: int) -> int:
-    clock, to = run.clock, run.time[k]
-    run.at, run.part, run.steps = k, -1, 0
+    clock = run.clock
+    to = run.time[k]
+    run.at = k
+    run.part = -1
+    run.steps = 0
     status = spend(run.plan.given, run.work) or run_all(run.depart, run)
     gap = _gap(run, k)
     is_watched = len(run.before) > 0 and _may_settle(run, k, gap)
     if gap > 0.0:
-        status, clock.last_gap = status or _move(run, gap), gap
+        status = status or _move(run, gap)
+        clock.last_gap = gap
     if not math.isnan(to) and not status:
         clock.t = to
     if len(run.index):
         clock.row = run.index[k]
     elif clock.is_measured & run.reporting:  # a second report at one time starts a new row
-        clock.row, clock.is_measured = clock.row + 1, 0
+        clock.row = clock.row + 1
+        clock.is_measured = 0
     status = status or run_all(run.arrive, run)
     if status:
         return status
@@ -204,10 +256,11 @@ def _take_row(run: Run, k: int) -> int:
         run.nis[k] = math.nan
         fill(run.whitened[k], math.nan)
         fill(run.weights[k], math.nan)
-    for part in range(len(run.plan.updates) if len(run.y) else 0):
-        status = _update(run, part, run.y[k])
-        if status:
-            return status
+    if len(run.y):
+        for part in range(len(run.plan.updates)):
+            status = _update(run, part, run.y[k])
+            if status:
+                return status
     if is_watched and is_within_rounding(run.plan.belief, run.before):
         copy(run.plan.belief.spread, run.before)
         run.steady_rows = 1
@@ -251,7 +304,8 @@ def mark_flat(cov: Matrix, flat: Matrix) -> None:
 @stage
 def record(run: Run) -> int:
     """Store the leading entries' mean and covariance. `covs` stacks one block for each row."""
-    belief, kept = current(run).belief, run.means.shape[1]
+    belief = current(run).belief
+    kept = run.means.shape[1]
     cov = run.covs[run.at * kept : (run.at + 1) * kept]
     assign(run.means[run.at], 1.0, belief.mean)
     if len(run.before) and run.steady_rows > 1:

@@ -5,13 +5,15 @@ import math
 from statlin.backend import Matrix, kernel, stage
 from statlin.kernels.basics.linalg import absorb, assign, clear, column_dot, copy, dot
 from statlin.kernels.basics.status import OK
-from statlin.kernels.kalman.steps import Prediction, Step, Update
+from statlin.kernels.kalman.steps import FilterStep, Prediction, Update
 
 
 @stage
-def project(step: Step) -> int:
+def project(step: FilterStep) -> int:
     """UH = U Hᵀ."""
-    U, H, UH = step.belief.spread, step.H, step.UH
+    U = step.belief.spread
+    H = step.H
+    UH = step.UH
     for i in range(H.shape[1]):
         for j in range(len(H)):
             UH[i, j] = dot(H[j][i:], U[i][i:])
@@ -19,19 +21,17 @@ def project(step: Step) -> int:
 
 
 @kernel
-def _stack(step: Step, noise_scale: float, first: int) -> Matrix:
+def _stack(step: FilterStep, noise_scale: float, first: int) -> Matrix:
     """Write the sources of [output, x[first:]], and return the rows that are still free.
 
     noise   0
     omegaᵀ  0
     UH      U[:, first:]      last row first, so that rotations keep U triangular
     """
-    sources, U, outputs, extra = (
-        step.sources,
-        step.belief.spread,
-        len(step.value),
-        step.omega.shape[1],
-    )
+    sources = step.sources
+    U = step.belief.spread
+    outputs = len(step.value)
+    extra = step.omega.shape[1]
     clear(sources)
     for i in range(outputs):
         assign(sources[i][:outputs], noise_scale, step.noise.root[i])
@@ -70,9 +70,11 @@ def stack_update(step: Update) -> int:
 
 
 @stage
-def triangularise(step: Step) -> int:
+def triangularise(step: FilterStep) -> int:
     """jointᵀ joint = sourcesᵀ sources."""
-    sources, joint, floor = step.sources, step.joint, step.floor
+    sources = step.sources
+    joint = step.joint
+    floor = step.floor
     clear(joint)
     for i in range(len(sources)):
         absorb(joint, sources[i], floor)
@@ -82,10 +84,13 @@ def triangularise(step: Step) -> int:
 @stage
 def condition(step: Update) -> int:
     """U ← U'. What an exact measurement has pinned down is left with no spread at all."""
-    U, outputs = step.belief.spread, len(step.value)
+    U = step.belief.spread
+    outputs = len(step.value)
     copy(U, step.joint[outputs:, outputs:])
-    for j in range(len(step.before) if step.is_exact else 0):
-        if column_dot(U, j, j) <= step.precision**2 * step.before[j]:
+    if not step.is_exact:
+        return OK
+    for j in range(len(step.prior_variances)):
+        if column_dot(U, j, j) <= step.precision**2 * step.prior_variances[j]:
             for i in range(j + 1):
                 U[i, j] = 0.0
     return OK

@@ -7,10 +7,13 @@ work changes no bit, and it cannot matter where a record is cut into pieces.
 
 import math
 
-from statlin.backend import Matrix, Vector, kernel, stage
+from statlin.backend import Matrix, Vector, kernel
 from statlin.kernels.basics.linalg import assign
-from statlin.kernels.basics.status import OK
-from statlin.kernels.kalman.steps import Belief, Prediction
+from statlin.kernels.basics.status import MISSING_INPUT, OK
+from statlin.kernels.kalman.belief import Belief
+from statlin.kernels.kalman.steps import Prediction, Update, lacks_inputs
+from statlin.kernels.kalman.tasks import run_all
+from statlin.kernels.kalman.update import apply_shift, find_residual, whiten_residual
 
 ROUNDING = 2e-15  # times √n
 
@@ -18,7 +21,8 @@ ROUNDING = 2e-15  # times √n
 @kernel
 def is_within_rounding(belief: Belief, before: Matrix) -> bool:
     """Each entry is judged by its own scale, and in a factor by its pivot, however small."""
-    now, tolerance = belief.spread, ROUNDING**2 * len(before)
+    now = belief.spread
+    tolerance = ROUNDING**2 * len(before)
     for i in range(len(before)):
         for j in range(i, len(before)):
             scale = now[i, j] ** 2 + now[j, j] ** 2 if belief.is_root else now[i, i] * now[j, j]
@@ -36,7 +40,26 @@ def miss_the_same(y: Vector, other: Vector) -> bool:
     return True
 
 
-@stage
-def move_mean(step: Prediction) -> int:
+@kernel
+def coast_prediction(step: Prediction) -> int:
+    """A prediction of the mean alone."""
+    if lacks_inputs(step):
+        return MISSING_INPUT
+    status = run_all(step.linearize, step)
+    if status:
+        return status
     assign(step.belief.mean[: len(step.value)], 1.0, step.value)
     return OK
+
+
+@kernel
+def coast_update(step: Update) -> int:
+    """An update of the mean alone, by the [S½, W] that the last whole update left."""
+    if lacks_inputs(step):
+        return MISSING_INPUT
+    return (
+        run_all(step.linearize, step)
+        or find_residual(step)
+        or whiten_residual(step)
+        or apply_shift(step)
+    )

@@ -1,6 +1,12 @@
 """Two ways to list stages: all on one struct, or each on a struct of its own."""
 
-from statlin.backend import Address, Addresses, Struct, call, kernel
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from statlin.backend import Address, Addresses, Stage, Struct, call, kernel
+from statlin.backend.stages import LOADED
 from statlin.kernels.basics.status import OK
 
 
@@ -33,3 +39,20 @@ def run_all(stages: Addresses, struct: Struct) -> int:
         if status:
             return status
     return OK
+
+
+def addresses(stages: Iterable[Stage[Any] | Address]) -> Addresses:
+    """A list for `run_all`. Each stage is compiled or loaded now."""
+    return np.array([s if isinstance(s, int) else s.address for s in stages], dtype=np.int64)
+
+
+def names(stages: Iterable[Address]) -> list[str]:
+    """Such as "sqrt.project", for people to read."""
+    return [_name(int(address)) for address in stages]
+
+
+def _name(address: Address) -> str:
+    if address not in LOADED:
+        return "(Python)"
+    function = LOADED[address].function
+    return f"{function.__module__.rpartition('.')[2]}.{function.__name__}"

@@ -5,28 +5,44 @@
 
 import math
 
-from statlin.backend import stage
+from statlin.backend import Matrix, stage
 from statlin.kernels.basics.linalg import add, assign, copy, fill, square
 from statlin.kernels.basics.products import multiply
 from statlin.kernels.basics.status import OK
-from statlin.kernels.kalman.steps import Prediction, Step, Update
-from statlin.kernels.smoothers.rts import Smoothing
+from statlin.kernels.kalman.driver import Run
+from statlin.kernels.kalman.steps import FilterStep, Prediction, Update
+from statlin.kernels.kalman.tasks import Task
+
+
+class Tracer(Task):
+    """After a step of the dense form. The trace takes the place of P, which a free run ignores."""
+
+    step: FilterStep
+    trace: Matrix
 
 
 @stage
-def chain(step: Step) -> int:
+def chain(tracer: Tracer) -> int:
     """HP = H [trace; 0 I], which is the slope of this step's output in s."""
-    H, moving = step.H, min(len(step.trace), step.H.shape[1])
-    multiply(step.HP, H[:, :moving], step.trace)
+    H = tracer.step.H
+    HP = tracer.step.HP
+    moving = min(len(tracer.trace), H.shape[1])
+    multiply(HP, H[:, :moving], tracer.trace)
     for i in range(len(H)):
-        add(step.HP[i][moving : H.shape[1]], 1.0, H[i][moving:])
+        add(HP[i][moving : H.shape[1]], 1.0, H[i][moving:])
     return OK
 
 
 @stage
-def move(step: Prediction) -> int:
+def move_trace(tracer: Tracer) -> int:
+    """After `chain`, for a prediction."""
+    copy(tracer.trace, tracer.step.HP)
+    return OK
+
+
+@stage
+def move_mean(step: Prediction) -> int:
     assign(step.belief.mean[: len(step.value)], 1.0, step.value)
-    copy(step.trace, step.HP)
     return OK
 
 
@@ -37,7 +53,7 @@ def keep_residual(step: Update) -> int:
 
 
 @stage
-def write_slopes(run: Smoothing) -> int:
+def write_slopes(run: Run) -> int:
     """One line of the tape for each output of a row; zero where it is missing."""
     first = (run.at - run.tape_start) * run.y.shape[1]
     for k in range(len(run.plan.updates)):
@@ -52,9 +68,10 @@ def write_slopes(run: Smoothing) -> int:
 
 
 @stage
-def record_outputs(run: Smoothing) -> int:
+def record_outputs(run: Run) -> int:
     """Store what the first sensor was predicted to read, in place of the state."""
-    step, size = run.plan.updates[0], run.means.shape[1]
+    step = run.plan.updates[0]
+    size = run.means.shape[1]
     assign(run.means[run.at], 1.0, step.value)
     square(run.covs[run.at * size : (run.at + 1) * size], step.joint)
     return OK

@@ -24,8 +24,9 @@ from statlin.backend import (
 )
 from statlin.kernels.basics.linalg import assign, dot, fill
 from statlin.kernels.basics.status import CONTRADICTION, OK
+from statlin.kernels.kalman.belief import OVERFLOW
 from statlin.kernels.kalman.driver import current
-from statlin.kernels.kalman.steps import OVERFLOW, Step, Update
+from statlin.kernels.kalman.steps import FilterStep, Update
 from statlin.kernels.maps import Map
 from statlin.kernels.smoothers.rts import Smoothing, seat
 
@@ -98,7 +99,7 @@ def _evaluate_at_zero(f: Map) -> int:
 
 @kernel
 def _write_map(
-    script: Script, step: Step, constant: Vector, sign: float, target: int, mean: int, u: int
+    script: Script, step: FilterStep, constant: Vector, sign: float, target: int, mean: int, u: int
 ) -> int:
     """target += sign·(H mean + B u + constant), wherever the constant is not NaN."""
     f, status = step.map, OK
@@ -143,7 +144,15 @@ def _write_update(run: Leading, step: Update, mean: int) -> int:
     y, u = script.y_at + entry, script.u_at + number * script.inputs
     status = _write_map(script, step, step.y, -1.0, y, mean, u)
     for k in range(step.verdict.resolved):
-        _write_elimination(script, step.pivots[k], 0, int(step.pivot_outputs[k]), outputs, y, mean)
+        _write_elimination(
+            script,
+            step.elimination.pivots[k],
+            0,
+            int(step.elimination.pivot_outputs[k]),
+            outputs,
+            y,
+            mean,
+        )
     for j in range(outputs):
         if step.joint[j, j] != 0.0:
             script.whitening[entry + j] = 1.0 / step.joint[j, j]
@@ -199,7 +208,7 @@ def arrive(run: Leading) -> int:
 def conclude(run: Leading) -> int:
     """Write down the row's updates, each from the plan that made it."""
     script, status = run.script, OK
-    if len(run.opening.belief.flat) and run.opening.prediction.ledger.progress.was_needed:
+    if len(run.opening.belief.flat) and run.opening.ledger.progress.was_needed:
         return CONTRADICTION  # a script of eliminations would lose the digits that a ledger keeps
     mean = script.mean_at + run.at * len(run.plan.belief.mean)
     for k in range(len(run.plan.updates)):

@@ -4,15 +4,18 @@
 """
 
 from statlin.backend import stage
-from statlin.kernels.basics.linalg import add, assign, clear, wrap
+from statlin.kernels.basics.geometry import normalise
+from statlin.kernels.basics.linalg import add, assign, clear
 from statlin.kernels.basics.status import OK
+from statlin.kernels.kalman.belief import check
 from statlin.kernels.kalman.driver import Run
-from statlin.kernels.kalman.steps import Update, check
+from statlin.kernels.kalman.steps import Update
 
 
 @stage
 def draw_state(run: Run) -> int:
-    belief, row = run.plan.belief, run.means[run.at]
+    belief = run.plan.belief
+    row = run.means[run.at]
     for i in range(len(row)):
         add(belief.mean, row[i], belief.spread[i])
     clear(belief.spread)
@@ -26,5 +29,5 @@ def draw_measurement(step: Update) -> int:
     for i in range(len(step.y)):
         add(step.value, step.y[i], step.joint[i])
     assign(step.y, 1.0, step.value)
-    wrap(step.y, step.map.angles)
+    normalise(step.map.geometry, step.y)
     return OK

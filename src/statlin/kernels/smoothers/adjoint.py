@@ -1,3 +1,4 @@
+# SHIM
 """The dense form's smoother, after Bryson and Frazier. It costs O(n²) for each output and row.
 
 The smoothed belief is (m + P λ, P − P Λ P) for a filtered (m, P). Going backward, λ and Λ gather
@@ -5,7 +6,8 @@ what the later rows say. Only the rows of P that a result keeps need be remember
 """
 
 from statlin.backend import Matrix, Vector, kernel, stage
-from statlin.kernels.basics.linalg import add, assign, clear, copy, dot, wrap
+from statlin.kernels.basics.geometry import normalise
+from statlin.kernels.basics.linalg import add, assign, clear, copy, dot
 from statlin.kernels.basics.products import accumulate, multiply
 from statlin.kernels.basics.status import INTERRUPTED, OK
 from statlin.kernels.maps import spend
@@ -21,33 +23,39 @@ def _block(run: Smoothing, row: int) -> Matrix:
 
 @stage
 def write_tape(run: Smoothing) -> int:
-    plan, block = run.plan, _block(run, run.at)
-    kept, outputs, F = run.means.shape[1], run.y.shape[1], plan.prediction.H
+    plan = run.plan
+    block = _block(run, run.at)
+    kept = run.means.shape[1]
+    outputs = run.y.shape[1]
+    F = plan.prediction.H
     clear(block)
     copy(block[:kept], plan.belief.spread)
     for i in range(len(F) if run.steps else 0):
         add(block[kept + i][: F.shape[1]], -1.0, F[i])
         block[kept + i, i] += 1.0
-    G, W = block[kept + len(F) :], block[kept + len(F) + outputs :]
+    G = block[kept + len(F) :]
+    W = block[kept + len(F) + outputs :]
     for k in range(len(plan.updates)):
         step = plan.updates[k]
         is_used = step.verdict.observed > 0 and step.verdict.weight > 0.0
         for j in range(len(step.y) if is_used else 0):
-            pivot, at = step.joint[j, j], step.column + j
+            pivot = step.joint[j, j]
+            at = step.column + j
             if pivot == 0.0:
                 continue
             assign(G[at][: step.H.shape[1]], 1.0 / pivot, step.H[j])
             for i in range(j):
                 add(G[at], -step.joint[i, j] / pivot, G[step.column + i])
             assign(W[at][: len(plan.belief.mean)], 1.0, step.joint[j][len(step.y) :])
-            W[outputs, at] = step.carried[j] / pivot
+            W[outputs, at] = step.unexplained[j] / pivot
     return OK
 
 
 @kernel
 def _pull_back(run: Smoothing, G: Matrix, A: Matrix, M: Matrix, c: Vector) -> None:
     """λ += Gᵀ c and Λ += Gᵀ M G − Gᵀ A − Aᵀ G. This uses up A."""
-    Lambda, pair = run.latent_root, run.pair[: 2 * len(G)]
+    Lambda = run.latent_root
+    pair = run.pair[: 2 * len(G)]
     for i in range(len(G)):
         add(run.latent_mean, c[i], G[i])
         for j in range(len(G)):
@@ -56,13 +64,16 @@ def _pull_back(run: Smoothing, G: Matrix, A: Matrix, M: Matrix, c: Vector) -> No
     factors = run.column[: len(pair)]
     for j in range(len(Lambda)):
         for i in range(len(G)):
-            factors[i], factors[len(G) + i] = -G[i, j], -A[i, j]
+            factors[i] = -G[i, j]
+            factors[len(G) + i] = -A[i, j]
         accumulate(Lambda[j], factors, pair)
 
 
 @kernel
 def _through_update(run: Smoothing, G: Matrix, W: Matrix, e: Vector) -> None:
-    A, M, c = run.pair[: len(G)], run.small, run.whole_mean
+    A = run.pair[: len(G)]
+    M = run.small
+    c = run.whole_mean
     multiply(A, W[:, : A.shape[1]], run.latent_root)
     for i in range(len(G)):
         c[i] = e[i] - dot(run.latent_mean, W[i])
@@ -74,7 +85,9 @@ def _through_update(run: Smoothing, G: Matrix, W: Matrix, e: Vector) -> None:
 @kernel
 def _through_prediction(run: Smoothing, G: Matrix) -> None:
     """The transition is I − [G; 0], which is an update with W = [I 0] that measures nothing."""
-    A, M, c = run.pair[: len(G)], run.small[: len(G), : len(G)], run.whole_mean[: len(G)]
+    A = run.pair[: len(G)]
+    M = run.small[: len(G), : len(G)]
+    c = run.whole_mean[: len(G)]
     copy(A, run.latent_root)
     copy(M, run.latent_root)
     assign(c, -1.0, run.latent_mean)
@@ -83,7 +96,8 @@ def _through_prediction(run: Smoothing, G: Matrix) -> None:
 
 @kernel
 def _store(run: Smoothing, row: int, P: Matrix) -> None:
-    mean, cov = run.means[row], run.covs[row * len(P) : (row + 1) * len(P)]
+    mean = run.means[row]
+    cov = run.covs[row * len(P) : (row + 1) * len(P)]
     PL = run.pair[: len(P)]
     multiply(PL, P[:, : PL.shape[1]], run.latent_root)
     for i in range(len(P)):
@@ -92,22 +106,26 @@ def _store(run: Smoothing, row: int, P: Matrix) -> None:
             cov[i, j] = cov[j, i] = P[i, j] - dot(PL[i], P[j])
         if not cov[i, i] >= run.least_share * P[i, i]:
             run.misfit += 1.0
-    wrap(mean, run.plan.belief.angles)
+    normalise(run.plan.belief.geometry, mean)
 
 
 @stage
 def smooth_backward(run: Smoothing) -> int:
     """`misfit` counts the variances that cancellation has left with too few digits."""
-    kept, outputs, moving = run.means.shape[1], run.y.shape[1], len(run.plan.prediction.value)
+    kept = run.means.shape[1]
+    outputs = run.y.shape[1]
+    moving = len(run.plan.prediction.value)
     for row in range(run.stop - 1, run.start - 1, -1):
         if spend(run.plan.given, run.work):
             return INTERRUPTED
         block = _block(run, row)
         _store(run, row, block[:kept])
-        G, W = block[kept + moving :], block[kept + moving + outputs :]
+        G = block[kept + moving :]
+        W = block[kept + moving + outputs :]
         for k in range(len(run.plan.updates) - 1, -1, -1):
             step = run.plan.updates[k]
-            first, last = step.column, step.column + len(step.value)
+            first = step.column
+            last = step.column + len(step.value)
             _through_update(run, G[first:last], W[first:last], W[outputs][first:last])
         _through_prediction(run, block[kept : kept + moving])
     return OK

@@ -5,23 +5,21 @@ next row, which gives their law given the new (z, δ). The backward pass chains 
 covariance is inverted, so singular ones need no threshold, and every step is orthogonal.
 """
 
-import math
-
-from statlin.backend import Matrix, Vector, call, kernel, stage
-from statlin.kernels.basics.linalg import absorb, add, assign, clear, column_dot, copy, fill, wrap
+from statlin.backend import OPTIONAL, Matrix, Vector, call, kernel, stage
+from statlin.kernels.basics.geometry import normalise
+from statlin.kernels.basics.linalg import absorb, add, assign, clear, copy, fill
 from statlin.kernels.basics.products import multiply
 from statlin.kernels.basics.status import INTERRUPTED, OK
 from statlin.kernels.diffuse.elimination import clean_dot
-from statlin.kernels.kalman.driver import Run, mark_flat
-from statlin.kernels.kalman.steps import Belief
+from statlin.kernels.kalman.belief import Belief
+from statlin.kernels.kalman.driver import mark_flat
 from statlin.kernels.maps import spend
+from statlin.kernels.smoothers import guide
 
 
-class Smoothing(Run):
+class Smoothing(guide.Scoring):
     """The tape has a block for each row from `tape_start`: [mean; U[:n]; A; U[n:]]."""
 
-    tape: Matrix
-    tape_start: int
     has_sequel: int  # whether later rows have been smoothed already
     latent_mean: Vector  # the smoothed (z, δ) of the row in hand
     latent_root: Matrix
@@ -30,14 +28,15 @@ class Smoothing(Run):
     whole_sources: Matrix
     whole_flat: Matrix
     column: Vector
-    roots: Matrix  # where wanted, a factor of each smoothed covariance
-    guide: Belief  # what a later pass linearizes about,
-    guide_means: Matrix  # taken from here row by row
-    guide_roots: Matrix
-    misfit: float
-    pair: Matrix  # scratch for `adjoint`, which keeps λ and Λ in `latent_mean` and `latent_root`
-    small: Matrix
-    least_share: float
+    roots: Matrix = OPTIONAL  # where wanted, a factor of each smoothed covariance
+    pair: Matrix = OPTIONAL  # SHIM
+    small: Matrix = OPTIONAL  # SHIM
+    least_share: float  # SHIM
+
+    def __setattr__(self, name: str, value: object) -> None:  # SHIM, and so is the base Scoring
+        if name == "whole_mean":
+            super().__setattr__("miss", value)
+        super().__setattr__(name, value)
 
 
 @kernel
@@ -49,7 +48,7 @@ def _block(run: Smoothing, row: int) -> Matrix:
 
 @kernel
 def _has_ledger(run: Smoothing) -> bool:
-    return len(run.opening.belief.flat) > 0 and run.opening.prediction.ledger.progress.is_open != 0
+    return len(run.opening.belief.flat) > 0 and run.opening.ledger.progress.is_open != 0
 
 
 @kernel
@@ -71,7 +70,7 @@ def board(run: Smoothing) -> int:
     if not _has_ledger(run):
         seat(run.opening.belief)
         return OK
-    ledger = run.opening.prediction.ledger
+    ledger = run.opening.ledger
     seat(ledger.belief)
     ledger.progress.leads = 1.0
     return call(ledger.refresh, ledger)
@@ -80,7 +79,8 @@ def board(run: Smoothing) -> int:
 @kernel
 def _write_block(run: Smoothing, row: int, belief: Belief) -> None:
     block = _block(run, row)
-    n, latent = belief.size, len(run.latent_mean)
+    n = belief.size
+    latent = len(run.latent_mean)
     assign(block[0], 1.0, belief.mean)
     copy(block[1 : 1 + n], belief.spread)
     copy(block[1 + n : 1 + latent], belief.flat)
@@ -89,7 +89,7 @@ def _write_block(run: Smoothing, row: int, belief: Belief) -> None:
 
 @stage
 def write_tape(run: Smoothing) -> int:
-    belief = run.opening.prediction.ledger.belief if _has_ledger(run) else run.opening.belief
+    belief = run.opening.ledger.belief if _has_ledger(run) else run.opening.belief
     _write_block(run, run.at, belief)
     return OK
 
@@ -97,13 +97,16 @@ def write_tape(run: Smoothing) -> int:
 @kernel
 def _substitute(run: Smoothing, block: Matrix) -> None:
     """whole = mean + Gᵀ latent, with G = [U[:n]; A]."""
-    G, column = block[1 : 1 + len(run.latent_mean)], run.column
+    G = block[1 : 1 + len(run.latent_mean)]
+    column = run.column
     precision = run.opening.prediction.precision
     assign(run.whole_mean, 1.0, block[0])
     for i in range(len(G)):
         add(run.whole_mean, run.latent_mean[i], G[i])
     multiply(run.whole_sources, run.latent_root, G)
-    for j in range(G.shape[1] if len(run.latent_flat) else 0):
+    if len(run.latent_flat) == 0:
+        return
+    for j in range(G.shape[1]):
         for i in range(len(G)):
             column[i] = G[i, j]
         for k in range(len(run.latent_flat)):
@@ -112,8 +115,10 @@ def _substitute(run: Smoothing, block: Matrix) -> None:
 
 @kernel
 def _store(run: Smoothing, row: int) -> None:
-    belief, sources, kept = run.opening.belief, run.whole_sources, run.means.shape[1]
-    wrap(run.whole_mean, belief.angles)
+    belief = run.opening.belief
+    sources = run.whole_sources
+    kept = run.means.shape[1]
+    normalise(belief.geometry, run.whole_mean)
     assign(run.means[row], 1.0, run.whole_mean)
     cov = run.covs[row * kept : (row + 1) * kept]
     for i in range(kept):
@@ -123,13 +128,16 @@ def _store(run: Smoothing, row: int) -> None:
                 total += sources[k, i] * sources[k, j]
             cov[i, j] = cov[j, i] = total
     mark_flat(cov, run.whole_flat)
-    for k in range(len(sources) if len(run.roots) else 0):
+    if len(run.roots) == 0:
+        return
+    for k in range(len(sources)):
         absorb(run.roots[row * kept : (row + 1) * kept], sources[k][:kept], run.column[:0])
 
 
 @stage
 def smooth_backward(run: Smoothing) -> int:
-    n, latent = run.opening.belief.size, len(run.latent_mean)
+    n = run.opening.belief.size
+    latent = len(run.latent_mean)
     if _has_ledger(run) and not run.has_sequel:  # the last row must count what is known of δ
         _write_block(run, run.stop - 1, run.opening.belief)
     for row in range(run.stop - 1, run.start - 1, -1):
@@ -146,41 +154,6 @@ def smooth_backward(run: Smoothing) -> int:
     return OK
 
 
-@kernel
-def _follow(run: Smoothing, row: int) -> int:
-    n = run.guide.size
-    assign(run.guide.mean[:n], 1.0, run.guide_means[row])
-    copy(run.guide.spread, run.guide_roots[row * n :])
-    return OK
-
-
-@stage
-def follow_departure(run: Smoothing) -> int:
-    return _follow(run, max(run.at - 1, 0))
-
-
-@stage
-def follow_arrival(run: Smoothing) -> int:
-    return _follow(run, run.at)
-
-
-@stage
-def pin(run: Smoothing) -> int:
-    """Score the guide's step against the process noise, then put the belief exactly on it.
-
-    Where a state has no noise of its own, a stiff penalty stands in for the constraint.
-    """
-    belief, guide, miss = run.plan.belief, run.guide, run.whole_mean
-    U = belief.spread
-    assign(miss, 1.0, guide.mean)
-    add(miss, -1.0, belief.mean)
-    wrap(miss, belief.angles)
-    for j in range(len(miss) if run.at else 0):
-        std = math.sqrt(column_dot(guide.spread, j, j))
-        pivot = U[j, j] if U[j, j] > 1e-7 * std else 1e-2 * std
-        if pivot > 0.0:
-            run.misfit += (miss[j] / pivot) ** 2
-            add(miss[j + 1 :], -miss[j] / pivot, U[j][j + 1 :])
-    assign(belief.mean, 1.0, guide.mean)
-    clear(U)
-    return OK
+follow_departure = guide.follow_departure  # SHIM
+follow_arrival = guide.follow_arrival  # SHIM
+pin = guide.pin  # SHIM

@@ -2,18 +2,38 @@
 
 import math
 
-from statlin.backend import Vector, kernel, stage
+from statlin.backend import Fixed, Vector, kernel, stage
 from statlin.kernels.basics.linalg import absorb, add, assign, fill
 from statlin.kernels.basics.status import OK
-from statlin.kernels.kalman.steps import Belief, Update
+from statlin.kernels.kalman.belief import Belief
+from statlin.kernels.kalman.steps import Update
+from statlin.kernels.kalman.tasks import Task
 from statlin.kernels.variants.adapt_noise import LARGEST_NIS
 
 USUAL = 2.0  # a squared innovation above this is evidence of a change, and below it, against
 LEAN = 0.75  # and likewise one of the same sign as those before it
 FURTHEST = 5.5  # in that sum. Two such innovations raise the alarm, and one outlier does not.
 # The thresholds of the two sums. The log of the outputs' number keeps false alarms as rare.
-SIZE_ALARM, SIZE_PER_LOG = 20.0, 2.5
-SIGN_ALARM, SIGN_PER_LOG = 8.0, 0.7
+SIZE_ALARM = 20.0
+SIZE_PER_LOG = 2.5
+SIGN_ALARM = 8.0
+SIGN_PER_LOG = 0.7
+
+
+class ChangeWatcher(Task):
+    """After one sensor's update: looks for a change in the plant."""
+
+    step: Update
+    evidence: Vector  # two sums for each output of all the sensors
+    changed_at: Vector  # one entry
+    reopening: Vector  # the variances that a change adds
+
+
+class Holder(Task):
+    """Amends one sensor's update, so that the entries from `first_held` on learn nothing."""
+
+    step: Update
+    first_held: Fixed
 
 
 @kernel
@@ -28,9 +48,11 @@ def _widen(belief: Belief, source: Vector) -> None:
 
 
 @stage
-def watch(step: Update) -> int:
+def watch(watcher: ChangeWatcher) -> int:
     """Cumulative sums that see innovations grow, or keep one sign. Each output has its own."""
-    evidence, is_alarm = step.evidence, False
+    step = watcher.step
+    evidence = watcher.evidence
+    is_alarm = False
     more = math.log(len(evidence) / 2)
     for j in range(len(step.y)):
         if not math.isnan(step.whitened[j]):
@@ -43,24 +65,26 @@ def watch(step: Update) -> int:
     if not is_alarm:
         return OK
     fill(evidence, 0.0)
-    step.changed_at[0] = step.map.given.t
+    watcher.changed_at[0] = step.map.given.t
     source = step.work[: len(step.belief.mean)]
-    for j in range(len(step.reopening)):
+    for j in range(len(watcher.reopening)):
         fill(source, 0.0)
-        source[j] = math.sqrt(step.reopening[j])
+        source[j] = math.sqrt(watcher.reopening[j])
         _widen(step.belief, source)
     return OK
 
 
 @stage
-def hold(step: Update) -> int:
+def hold(holder: Holder) -> int:
     """Schmidt's update: give back what the unknowns have just learned, but not their covariance
     with the states. It follows the conditioning of the covariance, and precedes that of the mean.
     """
-    outputs, source = len(step.y), step.work[: len(step.belief.mean)]
-    fill(step.carried[outputs + step.first_held :], 0.0)
+    step = holder.step
+    outputs = len(step.y)
+    source = step.work[: len(step.belief.mean)]
+    fill(step.shift[holder.first_held :], 0.0)
     for j in range(outputs):
         assign(source, 1.0, step.joint[j][outputs:])
-        fill(source[: step.first_held], 0.0)
+        fill(source[: holder.first_held], 0.0)
         _widen(step.belief, source)
     return OK
