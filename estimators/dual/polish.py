@@ -74,7 +74,7 @@ def _slopes(core: Core, record: Record, state: Array) -> Iterator[tuple[slice, A
     length, outputs = record.rows.y.shape
     with _started(core, record.t0, state, traces=True) as engine:
         engine.load(record.rows)
-        run, trace = engine.run, engine.plans[0].prediction.trace
+        run, trace = engine.run, engine.planners[0].trace
         trace[:] = np.eye(*trace.shape)
         run.record = addresses([free_run.write_slopes])
         run.tape = np.empty((STRETCH * outputs, len(state)))

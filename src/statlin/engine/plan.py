@@ -75,6 +75,9 @@ class Planner:
     draws: ClassVar[bool] = False  # whether the maps serve only to simulate
     reads_H: ClassVar[bool] = False  # if not, sigma points in square roots may leave H unset
 
+    def __new__(cls, system: System, recipe: "Recipe", *rest: Any) -> "Planner":  # SHIM
+        return object.__new__(recipe.planner)
+
     def __init__(
         self, system: System, recipe: "Recipe", state: State, callbacks: Callbacks, is_opening: bool
     ) -> None:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypedDict
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from statlin.engine.system import System
 from statlin.gaussian import Contents, Gaussian
 from statlin.kernels.diffuse.structs import LedgerProgress
 from statlin.kernels.kalman.driver import Clock
+from statlin.rules import Rule
 from statlin.support.checks import Array
 
 if TYPE_CHECKING:
@@ -56,6 +57,13 @@ class State(NamedTuple):
     spread: Array
 
 
+class Origin(TypedDict):
+    """What each belief remembers of the filter that it came from."""
+
+    rule: Rule
+    has_states: bool
+
+
 class KalmanLayout:
     """Where the parts of a state lie in its buffer. It holds no compiled code, so it pickles."""
 
@@ -66,9 +74,7 @@ class KalmanLayout:
         self.is_root = recipe.is_root
         self.space = system.space
         self.angles = list(system.angles)  # SHIM
-        self.origin = {"rule": recipe.rule, "has_states": system.is_joint}  # SHIM
-        self.rule = recipe.rule
-        self.is_joint = system.is_joint
+        self.origin = Origin(rule=recipe.rule, has_states=system.is_joint)
         self.shapes: dict[str, Shape] = {
             "clock": (Clock.words,),
             "u": (len(system.inputs),),
@@ -153,12 +159,11 @@ class KalmanLayout:
                 mean,
                 sources=spread,
                 flat=flat[flat.any(axis=1)],
-                rule=self.rule,
-                has_states=self.is_joint,
+                **self.origin,
             )
         if self.is_root or self.clock(buffer).is_diffuse:
-            return Contents(mean, sources=spread, rule=self.rule, has_states=self.is_joint)
-        return Contents(mean, cov=spread, rule=self.rule, has_states=self.is_joint)
+            return Contents(mean, sources=spread, **self.origin)
+        return Contents(mean, cov=spread, **self.origin)
 
     def belief(self, buffer: Array) -> Gaussian:
         """The belief in a buffer that nobody will write to."""

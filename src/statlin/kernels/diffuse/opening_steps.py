@@ -1,6 +1,6 @@
 """The steps of a diffuse start, which keep a ledger beside the belief.
 
-Elimination (see `elimination`) is exact and quick while the rows tell the flat directions well apart.
+`elimination` is exact and quick while the rows tell the flat directions well apart.
 The ledger takes every step too, and once they do not, it leads: the belief is then only written
 from it, for results, outlier rules and linearization to read. The start ends when a covariance
 can safely hold what the ledger knows.

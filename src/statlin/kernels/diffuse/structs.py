@@ -5,7 +5,7 @@ from statlin.kernels.kalman.belief import Belief
 
 
 class Elimination(Struct):
-    """How one update spent its outputs on flat sources. The arrays are empty in an ordinary plan."""
+    """How one update spent its outputs on flat sources. In an ordinary plan it is empty."""
 
     flat_sources: Matrix  # what each does to [y, x]
     pivots: Matrix = OPTIONAL  # those that were resolved, each scaled to 1 at its output
@@ -14,7 +14,10 @@ class Elimination(Struct):
 
 
 class LedgerProgress(Struct):
-    """How far a ledger has got. It lies in the state's buffer, where zeros mean closed."""
+    """How far a ledger has got. It lies in the state's buffer, where zeros mean closed.
+
+    Saved files hold these numbers in this order.
+    """
 
     is_open: float
     leads: float  # whether the belief is written from the ledger

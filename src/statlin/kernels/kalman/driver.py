@@ -187,10 +187,8 @@ def _update(run: Run, part: int, y: Vector) -> int:
     plan.given.t = 0.0 if math.isnan(clock.t) else clock.t
     plan.given.row = clock.row
     is_steady = is_coasting(run)
-    if is_steady:
-        status = coast_update(step)
-    else:
-        status = call(step.perform, step) or run_tasks(step.after)
+    status = coast_update(step) if is_steady else call(step.perform, step)
+    status = status or run_tasks(step.after)
     run.loglik += step.verdict.loglik
     if len(run.nis):
         nis = run.nis[run.at]

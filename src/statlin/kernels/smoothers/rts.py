@@ -12,7 +12,7 @@ from statlin.kernels.basics.products import multiply
 from statlin.kernels.basics.status import INTERRUPTED, OK
 from statlin.kernels.diffuse.elimination import clean_dot
 from statlin.kernels.kalman.belief import Belief
-from statlin.kernels.kalman.driver import mark_flat
+from statlin.kernels.kalman.driver import Run, mark_flat
 from statlin.kernels.maps import spend
 from statlin.kernels.smoothers import guide
 
@@ -47,7 +47,7 @@ def _block(run: Smoothing, row: int) -> Matrix:
 
 
 @kernel
-def _has_ledger(run: Smoothing) -> bool:
+def has_ledger(run: Run) -> bool:
     return len(run.opening.belief.flat) > 0 and run.opening.ledger.progress.is_open != 0
 
 
@@ -65,9 +65,9 @@ def seat(belief: Belief) -> None:
 
 
 @stage
-def board(run: Smoothing) -> int:
+def board(run: Run) -> int:
     """While a ledger is open, (z, δ) are those of its belief, whose factor stays well scaled."""
-    if not _has_ledger(run):
+    if not has_ledger(run):
         seat(run.opening.belief)
         return OK
     ledger = run.opening.ledger
@@ -89,7 +89,7 @@ def _write_block(run: Smoothing, row: int, belief: Belief) -> None:
 
 @stage
 def write_tape(run: Smoothing) -> int:
-    belief = run.opening.ledger.belief if _has_ledger(run) else run.opening.belief
+    belief = run.opening.ledger.belief if has_ledger(run) else run.opening.belief
     _write_block(run, run.at, belief)
     return OK
 
@@ -138,7 +138,7 @@ def _store(run: Smoothing, row: int) -> None:
 def smooth_backward(run: Smoothing) -> int:
     n = run.opening.belief.size
     latent = len(run.latent_mean)
-    if _has_ledger(run) and not run.has_sequel:  # the last row must count what is known of δ
+    if has_ledger(run) and not run.has_sequel:  # the last row must count what is known of δ
         _write_block(run, run.stop - 1, run.opening.belief)
     for row in range(run.stop - 1, run.start - 1, -1):
         if spend(run.plan.given, run.work):
