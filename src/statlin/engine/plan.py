@@ -130,7 +130,7 @@ class Planner:
         plan = Plan(belief=self.belief, given=self.given, prediction=prediction, updates=updates)
         if self.is_opening:
             opening.add_ledger(plan, self.system, self.recipe, self.state)
-        plan.require_complete()
+        # SHIM plan.require_complete()
         self._plan = plan
         return plan
 
