@@ -54,15 +54,19 @@ def _pdf(x: float) -> float:
 def _mills(x: float) -> float:
     """Φ(−x)/φ(x) from 0 to `FAR`. Where φ is at hand, this is several times quicker than erfc."""
     node = int(8 * x + 0.5) if x < FAR else 8 * FAR  # a NaN must not become an index
-    d, odd, even = x - node / 8, 0.0, 0.0
+    d = x - node / 8
+    odd = 0.0
+    even = 0.0
     for k in range(node * MILLS_TERMS, (node + 1) * MILLS_TERMS, 2):
-        odd, even = odd * (d * d) + MILLS_SERIES[k], even * (d * d) + MILLS_SERIES[k + 1]
+        odd = odd * (d * d) + MILLS_SERIES[k]
+        even = even * (d * d) + MILLS_SERIES[k + 1]
     return odd * d + even
 
 
 @kernel
 def _store(layer: Layer, i: int, mean: float, slope: float, var: float) -> None:
-    layer.out[i], layer.slope[i] = mean, slope
+    layer.out[i] = mean
+    layer.slope[i] = slope
     layer.out_var[i] = max(var, slope * slope * layer.a_var[i])  # Cauchy-Schwarz, against rounding
 
 
@@ -71,7 +75,8 @@ def _cdf_variance(b: float, rho: float) -> float:
     """Φ₂(b, b; ρ) − Φ(b)² = (1/2π) ∫ exp(−b²/(1 + sin θ)) dθ from 0 to asin ρ."""
     if rho == 0.0:
         return 0.0
-    half, total = math.asin(rho) / 2, 0.0
+    half = math.asin(rho) / 2
+    total = 0.0
     for k in range(len(LEGENDRE_NODES)):
         angle = half * (1 + LEGENDRE_NODES[k])
         total += LEGENDRE_WEIGHTS[k] * math.exp(-b * b / (1 + math.sin(angle)))
@@ -81,12 +86,14 @@ def _cdf_variance(b: float, rho: float) -> float:
 @stage
 def relu(layer: Layer) -> int:
     for i in range(layer.curved):
-        mu, v = layer.a[i], layer.a_var[i]
+        mu = layer.a[i]
+        v = layer.a_var[i]
         if mu * mu >= FAR * FAR * v:
             _store(layer, i, max(mu, 0.0), 1.0 if mu > 0 else 0.0, 0.0)
         else:
             r = mu / math.sqrt(v)
-            ratio, p = _mills(abs(r)), _pdf(r)
+            ratio = _mills(abs(r))
+            p = _pdf(r)
             P = (0.5 + math.copysign(0.5, r)) - math.copysign(p * ratio, r)  # Φ(r), with no branch
             mean = r * P + p
             _store(layer, i, math.sqrt(v) * mean, P, v * (P + (r - mean) * mean))
@@ -109,9 +116,12 @@ def erf(layer: Layer) -> int:
 @kernel
 def _gelu_variance(mu: float, v: float, P: float, p: float) -> float:
     """E a²g = (μ² + v) E g + 2μv E g′ + v² E g″ for g = Φ², given P = E Φ(a) and p = E φ(a)."""
-    mu_in, v_in = mu / (1 + v), v / (1 + v)  # a's moments once its density is weighted by φ(a)
+    # a's moments once its density is weighted by φ(a)
+    mu_in = mu / (1 + v)
+    v_in = v / (1 + v)
     t_in = 1 / math.sqrt(1 + v_in)
-    P_in, p_in = _cdf(mu_in * t_in), t_in * _pdf(mu_in * t_in)
+    P_in = _cdf(mu_in * t_in)
+    p_in = t_in * _pdf(mu_in * t_in)
     var_cdf = _cdf_variance(mu / math.sqrt(1 + v), v_in)
     bend = 2 * p * (p_in - mu_in * P_in - v_in * p_in)
     cross = 2 * mu * v * p * (2 * P_in - P)
@@ -122,9 +132,11 @@ def _gelu_variance(mu: float, v: float, P: float, p: float) -> float:
 def gelu(layer: Layer) -> int:
     """f(a) = a Φ(a)."""
     for i in range(layer.curved):
-        mu, v = layer.a[i], layer.a_var[i]
+        mu = layer.a[i]
+        v = layer.a_var[i]
         t = 1 / math.sqrt(1 + v)
-        P, p = _cdf(mu * t), t * _pdf(mu * t)
+        P = _cdf(mu * t)
+        p = t * _pdf(mu * t)
         var = _gelu_variance(mu, v, P, p) if v > 0.0 else 0.0
         _store(layer, i, mu * P + v * p, P + mu * t * t * p, var)
     return OK
@@ -132,23 +144,27 @@ def gelu(layer: Layer) -> int:
 
 @kernel
 def _tanh_moments(mu: float, v: float) -> tuple[float, float, float]:
-    centre, s = math.tanh(mu), math.sqrt(v)
+    centre = math.tanh(mu)
+    s = math.sqrt(v)
     if v == 0.0:
         return centre, 1 - centre * centre, 0.0
-    first, second = 0.0, 0.0
+    first = 0.0
+    second = 0.0
     if s < 0.6:
         for k in range(len(HERMITE_NODES)):
             change = math.tanh(mu + s * HERMITE_NODES[k]) - centre
             first += HERMITE_WEIGHTS[k] * change
             second += HERMITE_WEIGHTS[k] * change * change
-        mean, var = centre + first, second - first * first
+        mean = centre + first
+        var = second - first * first
         return mean, 1 - mean * mean - var, var
     # A wide Gaussian's nodes would step over the bend. Integrate against tanh′ = sech² instead.
     for k in range(len(SECH_NODES)):
         r = (mu - SECH_NODES[k]) / s
         first += SECH_WEIGHTS[k] * _cdf(r)
         second += SECH_WEIGHTS[k] * _pdf(r)
-    mean, slope = 2 * first - 1, 2 * second / s
+    mean = 2 * first - 1
+    slope = 2 * second / s
     return mean, slope, 1 - slope - mean * mean
 
 
@@ -173,9 +189,14 @@ def sigmoid(layer: Layer) -> int:
 def by_quadrature(layer: Layer) -> int:
     f = layer.formula
     for i in range(layer.curved):
-        f.x[0], s = layer.a[i], math.sqrt(layer.a_var[i])
+        f.x[0] = layer.a[i]
+        s = math.sqrt(layer.a_var[i])
         call(f.expand, f)
-        centre, slope, first, second, cross = f.value[0], f.slope[0, 0], 0.0, 0.0, 0.0
+        centre = f.value[0]
+        slope = f.slope[0, 0]
+        first = 0.0
+        second = 0.0
+        cross = 0.0
         if s > 1e-6 * abs(layer.a[i]) + 1e-9:  # any narrower, and differences are rounding
             for k in range(len(FINE_NODES)):
                 f.x[0] = layer.a[i] + s * FINE_NODES[k]

@@ -2,20 +2,29 @@
 
 import math
 
-from statlin.backend import Address, Fixed, Indices, Matrix, Struct, Vector, call, kernel, stage
+from statlin.backend import (
+    OPTIONAL,
+    Address,
+    Fixed,
+    Indices,
+    Matrix,
+    Struct,
+    Vector,
+    call,
+    kernel,
+    stage,
+)
 from statlin.kernels.basics.linalg import Covariance, add, assign, clear, copy, dot, fill
 from statlin.kernels.basics.status import OK
 from statlin.kernels.maps import Map
-from statlin.kernels.networks.moments import Network
+from statlin.kernels.networks.approximator import Approximator
 
 
-class Term(Struct):
+class NetworkTerm(Struct):
     """Parameters of the physics given as nominal + scale·network(arguments)."""
 
     arguments: Map
-    network: Network
-    moments: Address  # the forward pass when something has spread
-    at_mean: Address
+    network: Approximator
     first_weight: Fixed  # in x
     first_output: Fixed  # in the physics' variables
     first_column: Fixed  # of the slope, for this term's factor of Omega; zero if it has none
@@ -26,12 +35,17 @@ class Term(Struct):
     omega: Covariance
 
 
+class Term(NetworkTerm):  # SHIM
+    moments: Address
+    at_mean: Address
+
+
 class Composite(Map):
     """physics(x[plain], terms). The physics is differentiated in the terms, never in weights."""
 
     physics: Map
     plain: Indices
-    terms: list[Term]
+    terms: list[NetworkTerm]
     cov: Matrix  # of the learned part of x, which leads; may be empty if given.spread is zero
 
 
@@ -39,50 +53,61 @@ class Held(Map):
     """inner([x; θ]) for a fixed belief about θ, whose covariance enters as Omega."""
 
     inner: Map
-    P: Matrix  # empty if that uncertainty is to be ignored
+    P: Matrix = OPTIONAL  # empty if that uncertainty is to be ignored
     JP: Vector
     omega: Covariance
 
 
 @kernel
-def _spread_arguments(f: Composite, term: Term, spread: float) -> None:
-    """Czz = A P Aᵀ and Czw = A P[:, w], to first order in the arguments."""
-    A, layer, P = term.arguments.slope, term.network.layers[0], f.cov
-    clear(layer.Czz)
-    clear(layer.Czw)
-    for j in range(len(f.plain) if spread > 0.0 else 0):
-        for i in range(len(A) if f.plain[j] < len(P) else 0):
+def _spread_arguments(f: Composite, term: NetworkTerm, spread: float) -> None:
+    """Cov(z, z) = A P Aᵀ and Cov(z, w) = A P[:, w], to first order in the arguments z."""
+    A = term.arguments.slope
+    P = f.cov
+    net = term.network
+    clear(net.input_cov)
+    clear(net.cross_cov)
+    if not spread > 0.0:
+        return
+    for j in range(len(f.plain)):
+        if f.plain[j] >= len(P):  # an input, or an unknown that is frozen
+            continue
+        row = P[f.plain[j]]
+        for i in range(len(A)):
             if A[i, j] == 0.0:
                 continue
-            row = P[f.plain[j]]
             if not term.is_held:
-                add(layer.Czw[i], spread * A[i, j], row[term.first_weight :])
+                add(net.cross_cov[i], spread * A[i, j], row[term.first_weight :])
             for k in range(len(f.plain)):
-                for m in range(len(A) if f.plain[k] < len(P) else 0):
-                    layer.Czz[i, m] += spread * A[i, j] * row[f.plain[k]] * A[m, k]
+                if f.plain[k] < len(P):
+                    for m in range(len(A)):
+                        net.input_cov[i, m] += spread * A[i, j] * row[f.plain[k]] * A[m, k]
 
 
 @kernel
 def _forward(f: Composite, expanding: bool) -> int:
     """Fill in the physics' variables."""
-    physics, spread = f.physics, f.given.spread if expanding else 0.0
+    physics = f.physics
+    spread = f.given.spread if expanding else 0.0
     for j in range(len(f.plain)):
-        physics.x[j], physics.std[j] = f.x[f.plain[j]], f.std[f.plain[j]]
+        physics.x[j] = f.x[f.plain[j]]
+        physics.std[j] = f.std[f.plain[j]]
     for k in range(len(f.terms)):
         term = f.terms[k]
-        net, arguments = term.network, term.arguments
+        net = term.network
+        arguments = term.arguments
         assign(arguments.x, 1.0, physics.x)
         status = call(arguments.expand if expanding else arguments.evaluate, arguments)
         if status:
             return status
-        assign(net.layers[0].z[: len(arguments.value)], 1.0, arguments.value)
+        assign(net.inputs, 1.0, arguments.value)
         if not term.is_held:
-            net.spread, term.omega_scale = spread, f.given.omega_scale
+            net.spread = spread
+            term.omega_scale = f.given.omega_scale
         if net.spread > 0.0 or spread > 0.0:
             _spread_arguments(f, term, spread)
-            call(term.moments, net)
+            call(net.forward, net)
         else:
-            call(term.at_mean, net)
+            call(net.at_mean, net)
         for i in range(len(term.scale)):
             physics.x[term.first_output + i] = term.nominal[i] + term.scale[i] * net.value[i]
     return OK
@@ -96,11 +121,12 @@ def evaluate(f: Composite) -> int:
 
 
 @kernel
-def _chain(f: Composite, term: Term) -> None:
+def _chain(f: Composite, term: NetworkTerm) -> None:
     """Add what reaches the outputs through one term: from its weights, arguments and Omega."""
-    net, A = term.network, term.arguments.slope
-    J = net.layers[0].J_in
-    size = math.sqrt(term.omega_scale * (1.0 + f.given.surplus * term.is_held))
+    net = term.network
+    A = term.arguments.slope
+    times_counted = 1.0 + f.given.surplus if term.is_held else 1.0
+    size = math.sqrt(term.omega_scale * times_counted)
     for i in range(len(f.value)):
         row = f.slope[i]
         for k in range(len(term.scale)):
@@ -110,9 +136,10 @@ def _chain(f: Composite, term: Term) -> None:
             add(row[term.first_weight : term.first_weight + len(net.w)], g, net.H[k])
             for m in range(len(A)):
                 for j in range(len(f.plain)):
-                    row[f.plain[j]] += g * J[k, m] * A[m, j]
-            for m in range(k + 1 if term.first_column else 0):
-                row[term.first_column + m] += g * size * term.omega.root[m, k]
+                    row[f.plain[j]] += g * net.J[k, m] * A[m, j]
+            if term.first_column:
+                for m in range(k + 1):
+                    row[term.first_column + m] += g * size * term.omega.root[m, k]
 
 
 @stage
@@ -161,8 +188,10 @@ def evaluate_held(f: Held) -> int:
 def expand_held(f: Held) -> int:
     """slope = [the inner slope in x, its factor of Omega, a factor of Jθ P Jθᵀ]."""
     status = _run_inner(f, f.inner.expand)
-    size, outputs = len(f.x), len(f.value)
-    J, own = f.inner.slope[:, size : len(f.inner.x)], f.inner.slope[:, len(f.inner.x) :]
+    size = len(f.x)
+    outputs = len(f.value)
+    J = f.inner.slope[:, size : len(f.inner.x)]
+    own = f.inner.slope[:, len(f.inner.x) :]
     last = size + own.shape[1]
     copy(f.slope[:, :size], f.inner.slope)
     copy(f.slope[:, size:last], own)

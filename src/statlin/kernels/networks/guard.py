@@ -19,7 +19,10 @@ from statlin.kernels.basics.linalg import (
 from statlin.kernels.basics.status import OK
 from statlin.kernels.variants.outliers import VARIATIONAL_STEPS
 
-DEFAULT, GATE, HUBER, STUDENT = range(4)
+DEFAULT = 0  # the codes of the outlier rules
+GATE = 1
+HUBER = 2
+STUDENT = 3
 WILD_NIS = 62.0  # with two more for each output: for one, eight standard deviations
 WILD_INPUT = 8.0  # times the reach
 LARGEST_TARGET = 1e100  # so that its square is finite

@@ -7,9 +7,20 @@ A layer's inputs are taken as independent of each other and of its weights, so
 where Cᵢ is neuron i's own block of the weights' covariance.
 """
 
-from statlin.backend import Address, Fixed, Indices, Matrix, Struct, Vector, call, kernel, stage
+from statlin.backend import (
+    OPTIONAL,
+    Address,
+    Fixed,
+    Indices,
+    Matrix,
+    Struct,
+    Vector,
+    call,
+    kernel,
+    stage,
+)
 from statlin.kernels.basics.linalg import add, clear, dot
-from statlin.kernels.basics.products import combine
+from statlin.kernels.basics.products import combine, multiply
 from statlin.kernels.basics.status import OK
 from statlin.kernels.maps import Map
 
@@ -24,19 +35,20 @@ class Layer(Struct):
     forward: Address
     backward: Address
     variance: Address  # writes `own`, `trace` and `Cz` for the form in which C is held
+    add_output_cov: Address  # adds this layer's share of H P Hᵀ to S, likewise
     activate: Address
-    formula: Map  # f, when it is an expression
+    formula: Map = OPTIONAL  # f, when it is an expression
     start: Fixed  # of this layer's weights
     fan_in: Fixed  # weights per neuron
     curved: Fixed
     bypass: Fixed
-    patches: Indices  # convolution and pooling: the entries of z that each position reads
+    patches: Indices = OPTIONAL  # of a sliding layer: the entries of z that each position reads
     spread: float
     W: Matrix
-    C: Matrix  # a neuron's block starts `block_step` columns after the one before
+    C: Matrix = OPTIONAL  # a neuron's block starts `block_step` columns after the one before
     block_step: Fixed
-    B: Matrix  # in the Kronecker form, the covariance is B ⊗ C
-    Cz: Matrix
+    B: Matrix = OPTIONAL  # in the Kronecker form, the covariance is B ⊗ C
+    Cz: Matrix = OPTIONAL  # Cᵢ z for each neuron; set with C
     own: Vector  # zᵀ Cᵢ z
     trace: Vector
     seen: Vector  # the z, or the patch of it, that the weights multiply
@@ -58,20 +70,25 @@ class Layer(Struct):
     H: Matrix  # the network's slope in these weights; empty if it is not wanted
     J: Matrix  # its slope in `out`, and then in `a`
     J_in: Matrix  # its slope in z, which is the J of the layer before; empty if not wanted
+    S: Matrix  # the network's own S and work
+    work: Matrix
 
 
 @kernel
 def block(layer: Layer, i: int) -> Matrix:
-    size, first = layer.fan_in, i * layer.block_step
+    size = layer.fan_in
+    first = i * layer.block_step
     return layer.C[i * size : (i + 1) * size, first : first + size]
 
 
 @kernel
 def _times_seen(layer: Layer, C: Matrix, Cz: Vector) -> tuple[float, float]:
     """Cz = C z. Returns zᵀ C z and Σ C[j, j] Var zⱼ."""
-    z, trace = layer.seen, 0.0
-    for j in range(0 if layer.is_certain else len(Cz)):
-        trace += C[j, j] * layer.seen_var[j]
+    z = layer.seen
+    trace = 0.0
+    if not layer.is_certain:
+        for j in range(len(Cz)):
+            trace += C[j, j] * layer.seen_var[j]
     combine(Cz, z[: len(Cz)], C)
     return dot(Cz, z), trace
 
@@ -86,10 +103,12 @@ def of_blocks(layer: Layer) -> int:
 @stage
 def of_variances(layer: Layer) -> int:
     for i in range(len(layer.W)):
-        C, Cz = layer.C[i], layer.Cz[i]
+        C = layer.C[i]
+        Cz = layer.Cz[i]
         for j in range(len(C)):
             Cz[j] = C[j] * layer.seen[j]
-        layer.own[i], layer.trace[i] = dot(Cz, layer.seen), dot(C, layer.seen_var)
+        layer.own[i] = dot(Cz, layer.seen)
+        layer.trace[i] = dot(C, layer.seen_var)
     return OK
 
 
@@ -97,7 +116,56 @@ def of_variances(layer: Layer) -> int:
 def of_kronecker(layer: Layer) -> int:
     own, trace = _times_seen(layer, layer.C, layer.Cz[0])
     for i in range(len(layer.W)):
-        layer.own[i], layer.trace[i] = own * layer.B[i, i], trace * layer.B[i, i]
+        layer.own[i] = own * layer.B[i, i]
+        layer.trace[i] = trace * layer.B[i, i]
+    return OK
+
+
+@kernel
+def filter_slope(layer: Layer, i: int) -> Matrix:
+    return layer.H[:, i * layer.fan_in : (i + 1) * layer.fan_in]
+
+
+@kernel
+def add_product(S: Matrix, H: Matrix, P: Matrix, HP: Matrix) -> None:
+    """HP = H P, and S += HP Hᵀ."""
+    multiply(HP, H, P)
+    for p in range(len(S)):
+        for q in range(len(S)):
+            S[p, q] += dot(HP[p], H[q])
+
+
+@stage
+def add_cov_of_neurons(layer: Layer) -> int:
+    """S += J diag(own) Jᵀ, for neurons that are independent of each other."""
+    S = layer.S
+    scaled = layer.work[:, : len(layer.W)]
+    for p in range(len(S)):
+        for i in range(len(layer.W)):
+            scaled[p, i] = layer.J[p, i] * layer.own[i]
+        for q in range(len(S)):
+            S[p, q] += dot(scaled[p], layer.J[q])
+    return OK
+
+
+@stage
+def add_cov_of_kronecker(layer: Layer) -> int:
+    """S += (zᵀ C z) J B Jᵀ."""
+    S = layer.S
+    JB = layer.work[:, : len(layer.W)]
+    multiply(JB, layer.J, layer.B)
+    own = dot(layer.Cz[0], layer.seen)
+    for p in range(len(S)):
+        for q in range(len(S)):
+            S[p, q] += own * dot(JB[p], layer.J[q])
+    return OK
+
+
+@stage
+def add_cov_of_filters(layer: Layer) -> int:
+    """S += Hᵢ Cᵢ Hᵢᵀ for each filter, whose positions share its weights."""
+    for i in range(len(layer.W)):
+        add_product(layer.S, filter_slope(layer, i), block(layer, i), layer.work[:, : layer.fan_in])
     return OK
 
 
@@ -109,11 +177,14 @@ def _weigh(layer: Layer, position: int, positions: int) -> None:
     if layer.variance:
         call(layer.variance, layer)
     for i in range(len(layer.W)):
-        w, unit = layer.W[i], i * positions + position
+        w = layer.W[i]
+        unit = i * positions + position
         variance = layer.spread * (layer.own[i] + layer.trace[i])
-        for j in range(0 if layer.is_certain else len(w)):
-            variance += w[j] * w[j] * z_var[j]
-        layer.a[unit], layer.a_var[unit] = dot(w, layer.seen), max(variance, 0.0)
+        if not layer.is_certain:
+            for j in range(len(w)):
+                variance += w[j] * w[j] * z_var[j]
+        layer.a[unit] = dot(w, layer.seen)
+        layer.a_var[unit] = max(variance, 0.0)
         if len(layer.traces):
             layer.traces[0, unit] = layer.spread * layer.trace[i]
 
@@ -133,8 +204,9 @@ def _spread_back(layer: Layer, i: int, unit: int, J_in: Matrix) -> None:
 @stage
 def connect(layer: Layer) -> int:
     _weigh(layer, 0, 1)
-    for i in range(len(layer.W) if layer.bypass else 0):
-        layer.a[i] += layer.z[layer.fan_in + i]
+    if layer.bypass:
+        for i in range(len(layer.W)):
+            layer.a[i] += layer.z[layer.fan_in + i]
     return OK
 
 
@@ -142,8 +214,9 @@ def connect(layer: Layer) -> int:
 def connect_back(layer: Layer) -> int:
     for i in range(len(layer.W)):
         _spread_back(layer, i, i, layer.J_in)
-        for p in range(len(layer.J_in) if layer.bypass else 0):
-            layer.J_in[p, layer.fan_in + i] = layer.J[p, i]
+        if layer.bypass:
+            for p in range(len(layer.J_in)):
+                layer.J_in[p, layer.fan_in + i] = layer.J[p, i]
     return OK
 
 
@@ -152,7 +225,8 @@ def _gather(layer: Layer, position: int) -> Indices:
     size = len(layer.seen)
     patch = layer.patches[position * size : (position + 1) * size]
     for j in range(size):
-        layer.seen[j], layer.seen_var[j] = layer.z[patch[j]], layer.z_var[patch[j]]
+        layer.seen[j] = layer.z[patch[j]]
+        layer.seen_var[j] = layer.z_var[patch[j]]
     return patch
 
 
@@ -168,7 +242,8 @@ def convolve(layer: Layer) -> int:
 @stage
 def convolve_back(layer: Layer) -> int:
     """A filter's slope sums over its positions, which is what makes them correlated."""
-    positions, in_patch = len(layer.a) // len(layer.W), layer.Caz
+    positions = len(layer.a) // len(layer.W)
+    in_patch = layer.Caz
     for position in range(positions):
         patch = _gather(layer, position)
         clear(in_patch)
@@ -185,7 +260,8 @@ def pool(layer: Layer) -> int:
     size = len(layer.seen)
     for unit in range(len(layer.a)):
         _gather(layer, unit)
-        layer.a[unit], layer.a_var[unit] = 0.0, 0.0
+        layer.a[unit] = 0.0
+        layer.a_var[unit] = 0.0
         for j in range(size):
             layer.a[unit] += layer.seen[j] / size
             layer.a_var[unit] += layer.seen_var[j] / size**2

@@ -4,34 +4,34 @@ The backward pass is arranged to need no division by a unit's variance, which is
 ReLU. It never forms H or Omega, so that its equivalence to the Kalman step can be tested.
 """
 
-from statlin.backend import Matrix, Struct, Vector, call, kernel, stage
+from statlin.backend import OPTIONAL, Matrix, Struct, Vector, call, kernel, stage
 from statlin.kernels.basics.linalg import assign, fill
 from statlin.kernels.basics.status import OK
+from statlin.kernels.networks.conditioning import update_neuron
 from statlin.kernels.networks.layers import Layer
 from statlin.kernels.networks.moments import Network
-from statlin.kernels.networks.training import update_neuron
 
 
-class Kbnn(Struct):
+class LayerwiseRun(Struct):
     """Fuses outputs `first` to `last` of y, after a forward pass."""
 
     network: Network
-    y: Vector
-    R: Vector
+    y: Vector = OPTIONAL  # y and R are set for each call of `backward`
+    R: Vector = OPTIONAL
     first: int
     last: int
     g: Matrix  # for each layer's outputs: the change in mean, over the variance
     h: Matrix  # and the fall in variance, over its square
-    X: Matrix
-    means: Matrix
-    variances: Matrix
+    X: Matrix = OPTIONAL  # and these for each call of `forward`
+    means: Matrix = OPTIONAL
+    variances: Matrix = OPTIONAL
 
 
 @stage
-def forward(run: Kbnn) -> int:
+def forward(run: LayerwiseRun) -> int:
     net = run.network
     for k in range(len(run.X)):
-        assign(net.layers[0].z[: run.X.shape[1]], 1.0, run.X[k])
+        assign(net.inputs, 1.0, run.X[k])
         call(net.forward, net)
         assign(run.means[k], 1.0, net.value)
         assign(run.variances[k], 1.0, net.layers[len(net.layers) - 1].out_var)
@@ -44,7 +44,8 @@ def _smooth_layer(layer: Layer, g: Vector, h: Vector, g_in: Vector, h_in: Vector
     fill(g_in, 0.0)
     fill(h_in, 0.0)
     for i in range(len(layer.W)):
-        pull, curvature = g[i] * layer.slope[i], h[i] * layer.slope[i] ** 2
+        pull = g[i] * layer.slope[i]
+        curvature = h[i] * layer.slope[i] ** 2
         for j in range(layer.fan_in - 1):
             g_in[j] += pull * layer.W[i, j]
             h_in[j] += curvature * layer.W[i, j] ** 2
@@ -52,8 +53,10 @@ def _smooth_layer(layer: Layer, g: Vector, h: Vector, g_in: Vector, h_in: Vector
 
 
 @stage
-def backward(run: Kbnn) -> int:
-    layers, g, h = run.network.layers, run.g, run.h
+def backward(run: LayerwiseRun) -> int:
+    layers = run.network.layers
+    g = run.g
+    h = run.h
     depth = len(layers)
     fill(g[depth], 0.0)
     fill(h[depth], 0.0)

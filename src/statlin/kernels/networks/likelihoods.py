@@ -6,7 +6,7 @@ one Kalman step serves them all.
 
 import math
 
-from statlin.backend import Address, Matrix, Struct, Vector, call, kernel, stage
+from statlin.backend import OPTIONAL, Address, Matrix, Struct, Vector, call, kernel, stage
 from statlin.kernels.basics.linalg import (
     Covariance,
     add,
@@ -41,7 +41,7 @@ class Site(Struct):
     weight: float  # the share of the sample that this step counts
     is_damped: int  # for batches, whose shared linearization a long step would leave behind
     R: Matrix
-    draws: Matrix  # fixed standard normal points, for the softmax
+    draws: Matrix = OPTIONAL  # fixed standard normal points, for the softmax
     curvature: Covariance  # T
     pull: Vector
     root: Matrix  # of T, once Omega has softened it
@@ -80,7 +80,9 @@ def _set_sum(total: Matrix, A: Matrix, B: Matrix) -> None:
 @stage
 def gaussian(site: Site) -> int:
     """T = weight·R⁻¹ and pull = T (y − mean)."""
-    T, scratch, e = site.curvature.cov, site.scratch, site.residual
+    T = site.curvature.cov
+    scratch = site.scratch
+    e = site.residual
     copy(scratch.cov, site.R)
     call(scratch.factorise, scratch)
     for i in range(len(e)):
@@ -130,7 +132,8 @@ def _tilted(mu: float, s: float, successes: float, trials: float) -> tuple[float
 
     The nodes sit on the mode, because many trials make a peak that the prior's nodes would miss.
     """
-    low, high = s * (successes - trials), s * successes
+    low = s * (successes - trials)
+    high = s * successes
     for _ in range(60):
         mode = (low + high) / 2
         if mode < s * (successes - trials * _sigmoid(mu + mode)):
@@ -140,16 +143,18 @@ def _tilted(mu: float, s: float, successes: float, trials: float) -> tuple[float
         if (high - low) ** 2 * (1 / s + trials) < 1e-4:
             break
     p = _sigmoid(mu + mode)
-    width, top = (
-        1 / math.sqrt(1 / s + trials * p * (1 - p)),
-        _log_counts(mu + mode, successes, trials),
-    )
-    mass, first, second = 0.0, 0.0, 0.0
+    width = 1 / math.sqrt(1 / s + trials * p * (1 - p))
+    top = _log_counts(mu + mode, successes, trials)
+    mass = 0.0
+    first = 0.0
+    second = 0.0
     for k in range(len(NODES)):
         step = width * NODES[k]
         exponent = _log_counts(mu + mode + step, successes, trials) - top
         q = WEIGHTS[k] * math.exp(exponent + 0.5 * (NODES[k] ** 2 - step * (step + 2 * mode) / s))
-        mass, first, second = mass + q, first + q * step, second + q * step * step
+        mass = mass + q
+        first = first + q * step
+        second = second + q * step * step
     log_mass = top - 0.5 * mode * mode / s + math.log(mass * width / math.sqrt(s))
     return mode + first / mass, second / mass - (first / mass) ** 2, log_mass
 
@@ -157,20 +162,26 @@ def _tilted(mu: float, s: float, successes: float, trials: float) -> tuple[float
 @stage
 def bernoulli(site: Site) -> int:
     """Each output is a logit. The site gives it the exact posterior's mean and variance."""
-    n, T = site.trials, site.curvature.cov
+    n = site.trials
+    T = site.curvature.cov
     clear(T)
     clear(site.cov)
     site.loglik = 0.0
     for i in range(len(site.y)):
-        mu, s, y = site.mean[i], site.S[i, i] + site.omega[i, i], site.y[i]
+        mu = site.mean[i]
+        s = site.S[i, i] + site.omega[i, i]
+        y = site.y[i]
         p = _sigmoid(mu / math.sqrt(1 + math.pi * s / 8))
-        site.residual[i], site.cov[i, i] = y - n * p, n * p * (1 - p)
+        site.residual[i] = y - n * p
+        site.cov[i, i] = n * p * (1 - p)
         if s * n < 1e-8:  # as good as known
-            T[i, i], site.pull[i] = site.weight * site.cov[i, i], site.weight * site.residual[i]
+            T[i, i] = site.weight * site.cov[i, i]
+            site.pull[i] = site.weight * site.residual[i]
             log_mass = _log_counts(mu, y, n)
         else:
             shift, variance, log_mass = _tilted(mu, s, site.weight * y, site.weight * n)
-            T[i, i], site.pull[i] = max(1 / variance - 1 / s, 0.0), shift / min(variance, s)
+            T[i, i] = max(1 / variance - 1 / s, 0.0)
+            site.pull[i] = shift / min(variance, s)
         site.loglik += log_mass + math.lgamma(n + 1) - math.lgamma(y + 1) - math.lgamma(n - y + 1)
     return OK
 
@@ -178,7 +189,10 @@ def bernoulli(site: Site) -> int:
 @stage
 def categorical(site: Site) -> int:
     """With p = softmax(a) over the draws:  T = E[diag p − p pᵀ]  and  pull = y − E p."""
-    T, scratch, p, mean_p = site.curvature.cov, site.scratch, site.point, site.residual
+    T = site.curvature.cov
+    scratch = site.scratch
+    p = site.point
+    mean_p = site.residual
     _set_sum(scratch.cov, site.S, site.omega)
     call(scratch.factorise, scratch)
     clear(T)
@@ -188,7 +202,8 @@ def categorical(site: Site) -> int:
         assign(p, 1.0, site.mean)
         for i in range(len(p)):
             add(p, site.draws[q, i], scratch.root[i])
-        top, total = p[0], 0.0
+        top = p[0]
+        total = 0.0
         for i in range(len(p)):
             top = max(top, p[i])
         for i in range(len(p)):
@@ -202,7 +217,7 @@ def categorical(site: Site) -> int:
     site.loglik = math.log(dot(site.y, mean_p) + 1e-300)
     for i in range(len(p)):
         for j in range(len(p)):
-            site.cov[i, j] = mean_p[i] * ((i == j) - mean_p[j])
+            site.cov[i, j] = mean_p[i] * (1.0 - mean_p[j] if i == j else -mean_p[j])
         for j in range(i):  # rows sum to zero, which gives the diagonal without cancelling
             T[j, i] = T[i, j] = site.weight * T[i, j]
             T[i, i] -= T[i, j]
@@ -221,24 +236,29 @@ def _limit_step(site: Site) -> None:
 
     Add curvature along the pull until the step only just puts the true class ahead.
     """
-    T, r = site.curvature.cov, site.residual
+    T = site.curvature.cov
+    r = site.residual
     present = 0.0
     for i in range(len(r)):
         present += r[i] * dot(T[i], r)
     lacking = site.weight / (2 - site.loglik) - present / (dot(r, r) ** 2 + 1e-300)
-    for i in range(len(r) if lacking > 0.0 and dot(r, r) > 0.5 else 0):
-        add(T[i], lacking * r[i], r)
+    if lacking > 0.0 and dot(r, r) > 0.5:
+        for i in range(len(r)):
+            add(T[i], lacking * r[i], r)
 
 
 @kernel
 def soften(site: Site, D: Matrix, g: Vector, S: Matrix) -> None:
     """A site (Dᵀ D, g), seen through added spread S:  T ← (I + T S)⁻¹ T,  g ← (I + T S)⁻¹ g."""
-    M, DS, Sg = site.scratch, site.product, site.point
+    M = site.scratch
+    DS = site.product
+    Sg = site.point
     multiply(DS, D, S)
     for i in range(len(D)):
         Sg[i] = dot(S[i], g)
         for j in range(i + 1):
-            M.cov[i, j] = M.cov[j, i] = dot(DS[i], D[j]) + (i == j)
+            M.cov[i, j] = M.cov[j, i] = dot(DS[i], D[j])
+        M.cov[i, i] += 1.0
     call(M.factorise, M)
     for i in range(len(D)):
         for k in range(i):
@@ -258,27 +278,24 @@ def match(site: Site) -> int:
     call(site.likelihood, site)
     call(site.curvature.factorise, site.curvature)
     copy(site.root, site.curvature.root)
-    for turn in range(2):
-        soften(
-            site,
-            site.D if turn else site.root,
-            site.g if turn else site.pull,
-            site.S if turn else site.omega,
-        )
-        if turn == 0:
-            copy(site.D, site.root)
-            assign(site.g, 1.0, site.pull)
+    soften(site, site.root, site.pull, site.omega)
+    copy(site.D, site.root)
+    assign(site.g, 1.0, site.pull)
+    soften(site, site.D, site.g, site.S)
     return OK if math.isfinite(dot(site.g, site.g)) else NOT_FINITE
 
 
 @stage
 def match_in_turn(batch: Sites) -> int:
     """Each sample's site, matched after those before it have had their say about its outputs."""
-    site, size = batch.site, batch.Y.shape[1]
+    site = batch.site
+    size = batch.Y.shape[1]
     fill(batch.shift, 0.0)
     for k in range(len(batch.Y)):
-        first, last = k * size, (k + 1) * size
-        shift, later = batch.shift[first:last], batch.S[first:last, last:]
+        first = k * size
+        last = (k + 1) * size
+        shift = batch.shift[first:last]
+        later = batch.S[first:last, last:]
         assign(site.mean, 1.0, batch.means[first:])
         add(site.mean, 1.0, shift)
         assign(site.y, 1.0, batch.Y[k])

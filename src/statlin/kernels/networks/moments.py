@@ -1,32 +1,22 @@
 """Statistical linearization of a network: moments forward, then slopes and Omega backward."""
 
-from statlin.backend import Address, Matrix, Struct, Vector, call, kernel, stage
+from statlin.backend import OPTIONAL, Address, Matrix, Struct, Vector, call, kernel, stage
 from statlin.kernels.basics.linalg import Covariance, add, assign, clear, copy, dot, fill
-from statlin.kernels.basics.products import multiply
 from statlin.kernels.basics.status import OK
 from statlin.kernels.maps import Map
-from statlin.kernels.networks.layers import Layer, block
+from statlin.kernels.networks.approximator import Approximator
+from statlin.kernels.networks.layers import Layer, add_product
 
 
-class Network(Struct):
-    """y ≈ value + H (w − mean) + layers[0].J_in (z − its mean) + e, with e ~ N(0, omega).
+class Network(Approximator):
+    """Layers in a chain. `inputs`, its covariances and J are views of the first layer's arrays."""
 
-    The caller writes the input into the first layer's z, and for `correlated` its Czz and Czw.
-    """
-
-    forward: Address
-    backward: Address
-    plain: Address
-    output_cov: Address
+    plain: Address  # the forward pass that takes the units as independent
+    output_cov: Address  # writes S, after `backward`
     layers: list[Layer]
-    spread: float
     omega_scale: float
-    w: Vector
-    P: Matrix  # the weights' covariance if it is dense; the layers hold any other form
-    value: Vector
-    H: Matrix
-    omega: Matrix
-    S: Matrix
+    P: Matrix = OPTIONAL  # the weights' covariance if it is dense; the layers hold any other form
+    S: Matrix  # H P Hᵀ
     work: Matrix
 
 
@@ -36,12 +26,12 @@ class Batch(Struct):
     network: Network
     X: Matrix
     means: Matrix
-    omegas: Matrix
-    covs: Matrix
-    Hs: Matrix
+    omegas: Matrix = OPTIONAL  # `run_forward` needs none
+    covs: Matrix = OPTIONAL
+    Hs: Matrix = OPTIONAL
 
 
-class InWeights(Map):
+class WeightMap(Map):
     """A network at the input u, as a map of its weights, which are x."""
 
     network: Network
@@ -56,7 +46,9 @@ def _first_weight(layer: Layer, i: int) -> int:
 @kernel
 def _activate(layer: Layer) -> None:
     for i in range(layer.curved, len(layer.a)):
-        layer.out[i], layer.out_var[i], layer.slope[i] = layer.a[i], layer.a_var[i], 1.0
+        layer.out[i] = layer.a[i]
+        layer.out_var[i] = layer.a_var[i]
+        layer.slope[i] = 1.0
     if layer.curved:
         call(layer.activate, layer)
 
@@ -84,8 +76,13 @@ def at_mean(net: Network) -> int:
 @kernel
 def _first_order(net: Network, layer: Layer, i: int) -> None:
     """E aᵢ = wᵢ·z + tr C[wᵢ, z],  and  C[aᵢ, s] = wᵢᵀ C[z, s] + zᵀ C[wᵢ, s] for s = z, w."""
-    w, first, z, Czw = layer.W[i], _first_weight(layer, i), layer.z, layer.Czw
-    Caz, Caw = layer.Caz[i], layer.Caw[i][layer.start :]  # earlier weights are not needed again
+    w = layer.W[i]
+    first = _first_weight(layer, i)
+    z = layer.z
+    Czw = layer.Czw
+    # earlier weights are not needed again
+    Caz = layer.Caz[i]
+    Caw = layer.Caw[i][layer.start :]
     layer.a[i] = dot(w, z) + (z[len(w) + i] if layer.bypass else 0.0)
     fill(Caw, 0.0)
     for j in range(len(z)):
@@ -103,8 +100,12 @@ def _first_order(net: Network, layer: Layer, i: int) -> None:
 @kernel
 def _second_order(net: Network, layer: Layer, i: int, k: int) -> None:
     """C[aᵢ, aₖ] = its first-order part + tr(C[wᵢ, wₖ] C[z, z]) + tr(C[wᵢ, z] C[wₖ, z])."""
-    mine, other, size = _first_weight(layer, i), _first_weight(layer, k), layer.fan_in
-    Czz, Czw, trace = layer.Czz, layer.Czw, 0.0
+    mine = _first_weight(layer, i)
+    other = _first_weight(layer, k)
+    size = layer.fan_in
+    Czz = layer.Czz
+    Czw = layer.Czw
+    trace = 0.0
     for j in range(size):
         row = net.P[mine + j][other:]
         for m in range(size):
@@ -121,7 +122,9 @@ def correlated(net: Network) -> int:
     """Moments when inputs and weights are jointly Gaussian, as they are in a joint filter."""
     for index in range(len(net.layers)):
         layer = net.layers[index]
-        units, Caa, slope = len(layer.a), layer.Caa, layer.slope
+        units = len(layer.a)
+        Caa = layer.Caa
+        slope = layer.slope
         for i in range(units):
             _first_order(net, layer, i)
             for k in range(i + 1):
@@ -139,15 +142,19 @@ def correlated(net: Network) -> int:
 @kernel
 def _add_omega(omega: Matrix, layer: Layer) -> None:
     """Omega += J (diag(Var f − slope² Var a) + slope·traces·slope) Jᵀ; then J ← J diag(slope)."""
-    J, traces = layer.J, layer.traces
+    J = layer.J
+    traces = layer.traces
     for i in range(len(layer.a)):
         left = layer.out_var[i] - layer.slope[i] * layer.slope[i] * layer.a_var[i]
-        for p in range(len(J) if left > 0.0 else 0):
-            for q in range(len(J)):
-                omega[p, q] += J[p, i] * J[q, i] * left
+        if left > 0.0:
+            for p in range(len(J)):
+                for q in range(len(J)):
+                    omega[p, q] += J[p, i] * J[q, i] * left
         for p in range(len(J)):
             J[p, i] *= layer.slope[i]
-    for i in range(len(layer.a) if len(traces) else 0):
+    if len(traces) == 0:
+        return
+    for i in range(len(layer.a)):
         for q in range(len(J)):
             reach = traces[0, i] * J[q, i] if len(traces) == 1 else dot(traces[i], J[q])
             for p in range(len(J)):
@@ -172,58 +179,39 @@ def backward(net: Network) -> int:
 
 
 @kernel
-def _add_layer_cov(net: Network, layer: Layer) -> None:
-    """S += H P Hᵀ for one layer of a covariance that has no blocks between layers."""
-    S, J, JB = net.S, layer.J, net.work[:, : len(layer.W)]
-    if len(layer.patches):
-        for i in range(len(layer.W)):
-            add_product(S, filter_slope(layer, i), block(layer, i), net.work[:, : layer.fan_in])
-    elif len(layer.B):
-        multiply(JB, J, layer.B)
-        for p in range(len(S)):
-            for q in range(len(S)):
-                S[p, q] += dot(layer.Cz[0], layer.seen) * dot(JB[p], J[q])
-    else:
-        for p in range(len(S)):
-            for i in range(len(layer.W)):
-                JB[p, i] = J[p, i] * layer.own[i]
-            for q in range(len(S)):
-                S[p, q] += dot(JB[p], J[q])
-
-
-@kernel
-def filter_slope(layer: Layer, i: int) -> Matrix:
-    return layer.H[:, i * layer.fan_in : (i + 1) * layer.fan_in]
-
-
-@kernel
-def add_product(S: Matrix, H: Matrix, P: Matrix, HP: Matrix) -> None:
-    """HP = H P, and S += HP Hᵀ."""
-    multiply(HP, H, P)
+def _tidy(S: Matrix) -> None:
+    """Undo what rounding has done to a covariance."""
     for p in range(len(S)):
-        for q in range(len(S)):
-            S[p, q] += dot(HP[p], H[q])
+        S[p, p] = max(S[p, p], 0.0)
+        for q in range(p):
+            S[q, p] = S[p, q]
 
 
 @stage
-def output_cov(net: Network) -> int:
-    """S = H P Hᵀ, after `backward`. A dense P leaves H P in `work`."""
+def dense_output_cov(net: Network) -> int:
+    """S = H P Hᵀ, which leaves H P in `work`."""
     clear(net.S)
-    if len(net.P):
-        add_product(net.S, net.H, net.P, net.work)
-    for k in range(0 if len(net.P) else len(net.layers)):
-        _add_layer_cov(net, net.layers[k])
-    for p in range(len(net.S)):
-        net.S[p, p] = max(net.S[p, p], 0.0)
-        for q in range(p):
-            net.S[q, p] = net.S[p, q]
+    add_product(net.S, net.H, net.P, net.work)
+    _tidy(net.S)
+    return OK
+
+
+@stage
+def layered_output_cov(net: Network) -> int:
+    """S = H P Hᵀ for a covariance that has no blocks between layers."""
+    clear(net.S)
+    for k in range(len(net.layers)):
+        layer = net.layers[k]
+        if layer.add_output_cov:
+            call(layer.add_output_cov, layer)
+    _tidy(net.S)
     return OK
 
 
 @kernel
 def linearize(net: Network, x: Vector) -> int:
     """Both passes at one input, with Omega scaled."""
-    assign(net.layers[0].z[: len(x)], 1.0, x)
+    assign(net.inputs, 1.0, x)
     status = call(net.forward, net) or call(net.backward, net)
     for p in range(len(net.omega)):
         assign(net.omega[p], net.omega_scale, net.omega[p])
@@ -235,7 +223,7 @@ def run_forward(batch: Batch) -> int:
     """The means alone."""
     net = batch.network
     for k in range(len(batch.X)):
-        assign(net.layers[0].z[: batch.X.shape[1]], 1.0, batch.X[k])
+        assign(net.inputs, 1.0, batch.X[k])
         status = call(net.forward, net)
         if status:
             return status
@@ -246,26 +234,30 @@ def run_forward(batch: Batch) -> int:
 @stage
 def run_batch(batch: Batch) -> int:
     """For each row of X: the mean and Omega, and H and H P Hᵀ where they have room."""
-    net, outputs = batch.network, batch.means.shape[1]
+    net = batch.network
+    outputs = batch.means.shape[1]
     for k in range(len(batch.X)):
         status = linearize(net, batch.X[k])
         if status:
             return status
-        rows = k * outputs, (k + 1) * outputs
+        first = k * outputs
+        last = first + outputs
         assign(batch.means[k], 1.0, net.value)
-        copy(batch.omegas[rows[0] : rows[1]], net.omega)
+        copy(batch.omegas[first:last], net.omega)
         if len(batch.Hs):
-            copy(batch.Hs[rows[0] : rows[1]], net.H)
+            copy(batch.Hs[first:last], net.H)
         if len(batch.covs):
             call(net.output_cov, net)
-            copy(batch.covs[rows[0] : rows[1]], net.S)
+            copy(batch.covs[first:last], net.S)
     return OK
 
 
 @stage
-def in_weights(f: InWeights) -> int:
-    net, size = f.network, len(f.x)
-    net.spread, net.omega_scale = f.given.spread, f.given.omega_scale
+def in_weights(f: WeightMap) -> int:
+    net = f.network
+    size = len(f.x)
+    net.spread = f.given.spread
+    net.omega_scale = f.given.omega_scale
     linearize(net, f.given.u)
     assign(f.value, 1.0, net.value)
     copy(f.slope[:, :size], net.H)

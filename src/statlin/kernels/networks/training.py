@@ -1,38 +1,22 @@
-"""Training a network one sample at a time: the Kalman step in each form of covariance."""
+"""Training a network one sample at a time: match its site, guard it, and take the step."""
 
 import math
 
-from statlin.backend import Address, Fixed, Matrix, Struct, Vector, call, kernel, stage
+from statlin.backend import OPTIONAL, Fixed, Matrix, Struct, Vector, call, kernel, stage
 from statlin.kernels.basics.linalg import add, assign, clear, copy, dot, fill
-from statlin.kernels.basics.products import multiply
 from statlin.kernels.basics.status import OK
-from statlin.kernels.kalman.dense import downdate
+from statlin.kernels.networks.conditioning import Learner
 from statlin.kernels.networks.guard import DEFAULT, LARGEST_TARGET, Guard, is_out_of_reach
-from statlin.kernels.networks.layers import Layer, block
-from statlin.kernels.networks.likelihoods import LARGEST_NIS, Site, soften
-from statlin.kernels.networks.moments import Network, add_product, filter_slope, linearize
+from statlin.kernels.networks.likelihoods import LARGEST_NIS, Site
+from statlin.kernels.networks.moments import linearize
 from statlin.kernels.variants.outliers import MANY_REJECTIONS
 
 SMALLEST_R = 1e-6
-FAST_GROWTH = 1.1  # of a Kronecker factor in one step, beyond which it is checked
 LARGEST_LOG_RATIO = 50.0  # of R(x) to R
 LARGEST_NIS_UNDER_A_RULE = 9.0  # so that many outliers cannot raise R until they look usual
 
 
-class Learner(Struct):
-    """A network with the site that updates it. Their mean, S and Omega are the same arrays."""
-
-    network: Network
-    site: Site
-    condition: Address
-    in_precision: Fixed  # whether a factorised form keeps blocks of the precision, not of P
-    W: Matrix
-    small: Matrix
-    drift: float  # each sample adds drift·prior to the variances
-    prior: Vector
-
-
-class Progress(Struct):
+class StreamState(Struct):
     """The numbers that a stream of samples changes."""
 
     count: int
@@ -44,13 +28,13 @@ class Training(Struct):
     """Rows `start` to `stop`. `at` says where it has got to."""
 
     learner: Learner
-    progress: Progress
+    progress: StreamState
     start: int
     stop: int
     at: int
-    X: Matrix
-    Y: Matrix
-    trials: Vector
+    X: Matrix = OPTIONAL  # the samples are set for each call
+    Y: Matrix = OPTIONAL
+    trials: Vector = OPTIONAL
     R: Matrix
     learns_R: int
     sensitivity: Vector  # of the weights to the gain; empty unless the drift tunes itself
@@ -60,164 +44,21 @@ class Training(Struct):
     is_gaussian: Fixed
     is_accepted: int  # of the last sample: not rejected, nor wild where no rule deals with that
     is_usual: int  # and neither rejected nor wild
+    is_wild: int  # in its input or its target
     is_locked_out: int  # whether a gate has rejected many in a row
     defers: int  # whether to leave a sample's step on the weights to `settle`
     deferred: int  # the count at which one was left
 
 
 @kernel
-def _condition_block(site: Site, m: Vector, P: Matrix, HP: Matrix, W: Matrix) -> None:
-    """m += P Hᵀ g,  P −= P Hᵀ Dᵀ D H P."""
-    for p in range(len(HP)):
-        add(m, site.g[p], HP[p])
-    multiply(W, site.D, HP)
-    downdate(P, W)
-
-
-@stage
-def condition_dense(learner: Learner) -> int:
-    net = learner.network
-    _condition_block(learner.site, net.w, net.P, net.work, learner.W)
-    for j in range(len(net.w) if learner.drift else 0):
-        net.P[j, j] += learner.drift * learner.prior[j]
-    return OK
-
-
-@kernel
-def _unit_terms(learner: Learner, layer: Layer, i: int) -> tuple[float, float]:
-    """The pull on pre-activation i, and the curvature there."""
-    site, J, pull, curvature = learner.site, layer.J, 0.0, 0.0
-    root = site.root if learner.in_precision else site.D
-    for p in range(len(J)):
-        pull += site.g[p] * J[p, i]
-        reach = 0.0
-        for q in range(len(J)):
-            reach += root[p, q] * J[q, i]
-        curvature += reach * reach
-    return pull, curvature
-
-
-@kernel
-def update_neuron(layer: Layer, i: int, pull: float, curvature: float) -> None:
-    """With u = Cᵢ z:  wᵢ += pull·u,  Cᵢ −= curvature·u uᵀ."""
-    u = layer.Cz[i : i + 1]
-    add(layer.W[i], pull, u[0])
-    assign(u[0], math.sqrt(curvature), u[0])
-    downdate(block(layer, i), u)
-
-
-@kernel
-def _condition_neurons(learner: Learner, layer: Layer) -> None:
-    for i in range(len(layer.W) - 1, -1, -1):
-        pull, curvature = _unit_terms(learner, layer, i)
-        if learner.in_precision:
-            curvature /= 1 + curvature * layer.own[i]
-        update_neuron(layer, i, pull, curvature)
-
-
-@kernel
-def _condition_variances(learner: Learner, layer: Layer) -> None:
-    for i in range(len(layer.W)):
-        pull, curvature = _unit_terms(learner, layer, i)
-        C, u = layer.C[i], layer.Cz[i]
-        add(layer.W[i], pull, u)
-        for j in range(len(C) if curvature else 0):
-            share = curvature * u[j] * layer.seen[j]
-            C[j] = C[j] / (1 + share) if learner.in_precision else C[j] * max(1 - share, 0.0)
-
-
-@kernel
-def _room_to_grow(learner: Learner, layer: Layer) -> float:
-    """The factor that would take the layer's total variance to twice the prior's.
-
-    To stay a Kronecker product, a step raises the variances that it says nothing about. After a
-    very precise sample that makes the next step raise them more, without end.
-    """
-    prior, of_neurons, of_inputs = 0.0, 0.0, 0.0
-    for j in range(len(layer.W) * layer.fan_in):
-        prior += learner.prior[layer.start + j]
-    for i in range(len(layer.B)):
-        of_neurons += layer.B[i, i]
-    for j in range(layer.fan_in):
-        of_inputs += layer.C[j, j]
-    return 2 * prior / max(of_neurons * of_inputs, 1e-300)
-
-
-@kernel
-def _condition_kronecker(learner: Learner, layer: Layer) -> None:
-    """The nearest step within B ⊗ C. With u = C z, s = zᵀu, S = J B Jᵀ and a = tr(T S)/units:
-
-    W += (B Jᵀ g) uᵀ        C −= a u uᵀ/(1 + a s)
-    B ← (1 + a s/fan_in) [B − B Jᵀ (I + T′ S)⁻¹ T′ J B],    T′ = T s/fan_in
-    """
-    site, u, units, outputs = learner.site, layer.Cz, len(layer.W), len(layer.J)
-    JB, S, D = learner.network.work[:, :units], learner.small[:outputs], learner.small[outputs:]
-    clear(S)
-    add_product(S, layer.J, layer.B, JB)
-    multiply(D, site.root, S)
-    s, a = dot(u[0], layer.seen), 0.0
-    for p in range(outputs):
-        a += dot(D[p], site.root[p]) / units
-        assign(D[p], math.sqrt(max(s, 0.0) / layer.fan_in), site.root[p])
-    for i in range(units):
-        pull = 0.0
-        for p in range(outputs):
-            pull += site.g[p] * JB[p, i]
-        add(layer.W[i], pull, u[0])
-    assign(u[0], math.sqrt(max(a, 0.0) / (1 + a * s)), u[0])
-    downdate(layer.C, u)
-    soften(site, D, site.pull, S)
-    multiply(learner.W[:, :units], D, JB)
-    downdate(layer.B, learner.W[:, :units])
-    growth = 1 + a * s / layer.fan_in
-    if growth > FAST_GROWTH:
-        growth = min(growth, max(_room_to_grow(learner, layer), 1.0))
-    for i in range(units):
-        assign(layer.B[i], growth, layer.B[i])
-
-
-@kernel
-def _drift(learner: Learner, layer: Layer) -> None:
-    size, is_diagonal = layer.fan_in, len(layer.C) < len(layer.W) * layer.fan_in
-    for i in range(len(layer.W)):
-        for j in range(size):
-            row = i if is_diagonal else i * size + j
-            layer.C[row, j] += learner.drift * learner.prior[layer.start + i * size + j]
-
-
-@stage
-def condition_layers(learner: Learner) -> int:
-    """The forms without covariance between layers. A filter keeps a block of its own in each."""
-    net = learner.network
-    for k in range(len(net.layers) - 1, -1, -1):  # the forward pass left the last in the cache
-        layer = net.layers[k]
-        size = layer.fan_in
-        if len(layer.patches):
-            for i in range(len(layer.W)):
-                multiply(net.work[:, :size], filter_slope(layer, i), block(layer, i))
-                _condition_block(
-                    learner.site,
-                    layer.W[i],
-                    block(layer, i),
-                    net.work[:, :size],
-                    learner.W[:, :size],
-                )
-        elif len(layer.B):
-            _condition_kronecker(learner, layer)
-        elif len(layer.C) == len(layer.W) * size:
-            _condition_neurons(learner, layer)
-        else:
-            _condition_variances(learner, layer)
-        if learner.drift:
-            _drift(learner, layer)
-    return OK
-
-
-@kernel
 def _tune_drift(run: Training) -> None:
     """Raise the drift while a larger gain would have helped:  score = gᵀ H ψ,  ψ += K (e − H ψ)."""
-    learner, progress, psi = run.learner, run.progress, run.sensitivity
-    net, site, c = learner.network, learner.site, learner.small[0]
+    learner = run.learner
+    progress = run.progress
+    psi = run.sensitivity
+    net = learner.network
+    site = learner.site
+    c = learner.small[0]
     for p in range(len(c)):
         c[p] = dot(psi, net.H[p])
     score = dot(c, site.g)
@@ -277,7 +118,8 @@ def _weigh_target(site: Site, guard: Guard) -> int:
 
 @kernel
 def _match_sample(run: Training, k: int) -> int:
-    noise, site = run.noise_model, run.learner.site
+    noise = run.noise_model
+    site = run.learner.site
     copy(site.R, run.R)
     if run.has_noise_model:
         _prepare(noise, run.X[k])
@@ -306,7 +148,9 @@ def settle(run: Training) -> int:
 
 @kernel
 def _take_sample(run: Training, k: int) -> int:
-    learner, noise, guard = run.learner, run.noise_model, run.guard
+    learner = run.learner
+    noise = run.noise_model
+    guard = run.guard
     site = learner.site
     _settle(run)
     status = _match_sample(run, k)
@@ -325,6 +169,7 @@ def _take_sample(run: Training, k: int) -> int:
         is_rejected = guard.is_rejected != 0
         if guard.usual.rejections == MANY_REJECTIONS:
             run.is_locked_out = True
+    run.is_wild = is_wild
     run.is_usual = not (is_rejected or is_wild)
     run.is_accepted = run.is_usual if guard.rule == DEFAULT else not is_rejected
     if is_rejected:  # the step below then only adds the drift
