@@ -6,9 +6,7 @@ linearization finds. For a linear model, every pass ends at the exact posterior.
 the noise and the prior's variances are re-estimated by MacKay's evidence updates.
 """
 
-from collections.abc import Callable
 from functools import cache
-from typing import Any
 
 import numpy as np
 from scipy import linalg
@@ -16,31 +14,33 @@ from scipy.linalg import blas
 from threadpoolctl import ThreadpoolController
 
 from statlin import gaussian
+from statlin.backend import Indices
 from statlin.estimators.dual.tempering import inflations
-from statlin.estimators.networks.covariance_forms import new_site
 from statlin.estimators.networks.inverse import invert
-from statlin.estimators.networks.online import Samples, Trainer
+from statlin.estimators.networks.online import Advance, Trainer
+from statlin.estimators.networks.samples import Samples
+from statlin.estimators.networks.weights import LIKELIHOODS, new_site
 from statlin.estimators.networks.wild_samples import weigh_each
 from statlin.kernels.networks import likelihoods
 from statlin.kernels.networks.training import LARGEST_NIS_UNDER_A_RULE, SMALLEST_R
-from statlin.models.networks.architecture import Architecture, run_batch, run_forward
+from statlin.models.networks.architecture import Architecture
 from statlin.support import checks
 from statlin.support.caching import cached_property
 from statlin.support.checks import Array, StepError
+from statlin.support.facade import inside
 from statlin.support.pieces import pieces
 
 KEPT = {"gaussian": 0.6, "bernoulli": 0.7, "categorical": 0.7}  # of the information, by each pass
-BATCH, FIRST_BATCH = 32, 8  # rows that share a linearization
+BATCH = 32  # rows that share a linearization
+FIRST_BATCH = 8  # in the first pass
 MANY_ROWS = 5000  # beyond which each row matters less, and batches double
 WORK = 3e11  # rows × outputs × weights² over all passes, beyond which there are fewer by default
 QUICK_WORK = 1.4e10  # the same, for a fit of a few seconds
 BRIEF_WORK = 5e9  # multiplications in one product, during which Ctrl-C is not heard
 
-Advance = Callable[[float], None]
-
 
 @cache
-def _libraries() -> Any:
+def _libraries() -> ThreadpoolController:
     return ThreadpoolController()
 
 
@@ -73,19 +73,30 @@ def _sandwich(A: Array, B: Array) -> Array:
 
 
 class DenseFit:
+    """Many passes in the dense form, on a trainer's own mean m and covariance P."""
+
     def __init__(self, trainer: Trainer, samples: Samples, learn_prior: bool) -> None:
-        self.trainer, self.samples, self.net = trainer, samples, trainer.run.learner.network
-        self.m, self.P, self.likelihood = self.net.w, self.net.P, trainer.setup.likelihood
-        prior, self.shape = trainer.weights.bnn.weights, trainer.weights.bnn._architecture
+        self.trainer = trainer
+        self.samples = samples
+        self.net = trainer.run.learner.network
+        self.m = self.net.w
+        self.P = self.net.P
+        self.likelihood = trainer.setup.likelihood
+        prior = trainer.weights.start.weights
+        self.shape = trainer.weights.start.architecture
         # The prior is w = m0 + Uᵀ z. Working in z needs no inverse, so weights may be fixed.
-        self.m0, self.variances = np.array(prior.mean), trainer.weights.prior
-        is_diagonal = prior._parts.variances is not None
+        self.m0 = np.array(prior.mean)
+        self.variances = trainer.weights.prior
+        is_diagonal = inside(prior).variances is not None
         self.U = None if is_diagonal else gaussian.upper_root(prior)
-        self.learn_prior, self.first_variances = learn_prior and is_diagonal, self.variances.copy()
-        self.G, self.eta = np.zeros_like(self.P), np.zeros_like(self.m)
+        self.learn_prior = learn_prior and is_diagonal
+        self.first_variances = self.variances.copy()
+        self.G = np.zeros_like(self.P)
+        self.eta = np.zeros_like(self.m)
         fan_ins = [layer.fan_in for layer in self.shape.layers for _ in range(layer.neurons)]
         neuron = np.repeat(np.arange(len(fan_ins)), fan_ins)
-        self.above, self.is_last = np.nonzero(np.triu(neuron[:, None] == neuron, 1)), False
+        self.above = np.nonzero(np.triu(neuron[:, None] == neuron, 1))
+        self.is_last = False
         self.pending: list[Array] = []  # rows yet to be squared into G, which is faster in bulk
         what = f"many passes over {len(samples.X)} rows of {self.shape.outputs} outputs"
         checks.check_size(what, 4 * len(samples.X) * trainer.R.size, "use passes=1")
@@ -97,13 +108,15 @@ class DenseFit:
             self._run(passes, rng, advance)
 
     def _run(self, passes: int, rng: np.random.Generator, advance: Advance) -> None:
-        rows, kept, first_mean = len(self.samples.X), KEPT[self.likelihood], self.m0.copy()
+        rows = len(self.samples.X)
+        kept = KEPT[self.likelihood]
+        first_mean = self.m0.copy()
         is_gaussian = self.likelihood == "gaussian"
         for number in range(1, passes + 1):
-            order, size = (
-                rng.permutation(rows),
-                (FIRST_BATCH if number == 1 else BATCH) * (1 + (rows > MANY_ROWS)),
-            )
+            order = rng.permutation(rows)
+            size = FIRST_BATCH if number == 1 else BATCH
+            if rows > MANY_ROWS:
+                size *= 2
             self.is_last = number == passes
             most = min(256, int(BRIEF_WORK / self.G.size))
             size = max(min(size, most // self.shape.outputs), 1)
@@ -130,13 +143,13 @@ class DenseFit:
         self.P[:] = np.tril(self.P) + np.tril(self.P, -1).T
         self.trainer.run.progress.count = rows
 
-    def _take(self, rows: Any, weight: float) -> None:
+    def _take(self, rows: Indices, weight: float) -> None:
         """One Kalman update on a batch, as measurements C H w with unit noise, where T = Cᵀ C.
 
         Within a pass P keeps its lower triangle, and the neurons' blocks that the kernels read.
         """
         X, Y, trials = self.samples.take(rows)
-        means, omegas, H = run_batch(self.net, X, wants_H=True)
+        means, omegas, H = self.trainer.runner.linearize(X)
         if not np.isfinite(means.sum() + omegas.sum()):
             self.trainer.fail(f"one of the rows {sorted(rows.tolist())}")
         flat = H.reshape(-1, len(self.m))
@@ -157,7 +170,8 @@ class DenseFit:
         )
         pull = pulls.ravel() @ flat
         self.eta += pull + (CH @ self.m) @ CH
-        self.pending += [CH] * (not self.is_last)
+        if not self.is_last:
+            self.pending.append(CH)
         waiting = len(self.pending) * len(CH)
         if len(self.pending) == 16 or waiting * self.G.size > BRIEF_WORK:
             self._add_pending()
@@ -177,32 +191,37 @@ class DenseFit:
             Y=samples.Y, trials=samples.trials, means=means.ravel(), S=(S + S.T) / 2
         )
         batch.site = self.site
-        batch.site.weight, batch.omegas = weight, omegas.reshape(-1, size)
-        batch.shift, batch.W = np.zeros(rows * size), np.zeros((size, rows * size))
-        batch.roots, batch.pulls = np.zeros((rows * size, size)), np.zeros((rows, size))
+        batch.site.weight = weight
+        batch.omegas = omegas.reshape(-1, size)
+        batch.shift = np.zeros(rows * size)
+        batch.W = np.zeros((size, rows * size))
+        batch.roots = np.zeros((rows * size, size))
+        batch.pulls = np.zeros((rows, size))
         if likelihoods.match_in_turn(batch):
             self.trainer.fail("a row of X")
         return batch.roots.reshape(rows, size, size), batch.pulls
 
     @cached_property
     def site(self) -> likelihoods.Site:
-        site = new_site(getattr(likelihoods, self.likelihood), self.shape.outputs)
+        site = new_site(LIKELIHOODS[self.likelihood], self.shape.outputs)
         site.is_damped = True
         return site
 
-    def _learn_noise(self, determined: float, order: Any) -> float:
+    def _learn_noise(self, determined: float, order: Indices) -> float:
         """R = Σ e²/(N − the weights that the data determine). Returns what G is to be scaled by."""
-        trainer, (X, Y, _) = self.trainer, self.samples
-        squares = self._limited_squares(Y - run_forward(self.net, X), order)
+        trainer = self.trainer
+        (X, Y, _) = self.samples
+        squares = self._limited_squares(Y - trainer.runner.means(X), order)
         squares *= len(X) / max(len(X) - determined / Y.shape[1], 1.0)
         trainer.R[:] = np.diag(np.maximum(squares.mean(axis=0), SMALLEST_R))
         if trainer.noise is not None:
             trainer.refit_noise(X[order], squares[order])
-        before, self.noise = self.noise, trainer.noise_at(X)
+        before = self.noise
+        self.noise = trainer.noise_at(X)
         ratios = np.diagonal(before, axis1=1, axis2=2) / np.diagonal(self.noise, axis1=1, axis2=2)
         return float(np.exp(np.log(ratios).mean()))
 
-    def _limited_squares(self, residuals: Array, order: Any) -> Array:
+    def _limited_squares(self, residuals: Array, order: Indices) -> Array:
         """Squared errors, in which the wilder a row is, the less it counts."""
         guard = self.trainer.run.guard
         wildness = np.empty(len(residuals))
@@ -227,7 +246,9 @@ class DenseFit:
 
     def _restart(self) -> None:
         """The posterior from the prior and (G, η) alone."""
-        G, U, std = self.G, self.U, np.sqrt(self.variances)
+        G = self.G
+        U = self.U
+        std = np.sqrt(self.variances)
         scales = np.outer(std, std)
         precision = G * scales if U is None else _sandwich(U, G + np.triu(G, 1).T)
         precision[np.diag_indices_from(precision)] += 1 + 1e-14 * np.diag(precision)

@@ -6,6 +6,7 @@ stale, but the covariance does not know. The cure is to learn some kept rows aga
 """
 
 import copy
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -28,7 +29,15 @@ def is_ordered(rows: Array) -> bool:
     return bool(np.any(following > least * np.sum(centred**2, axis=0)))
 
 
-Mark = tuple[int, int, Array, Array, int, Array]
+class Mark(NamedTuple):
+    """What `Memory.go_back` needs to undo one `add`, and any review after it."""
+
+    seen: int
+    reviewed: int
+    recent: Array
+    table: Array
+    slot: int
+    row: Array  # that the slot held
 
 
 class Memory:
@@ -95,13 +104,35 @@ class Memory:
         self.table = np.hstack([self.rows, errors])
 
     def mark(self) -> Mark:
-        """What `go_back` needs to undo one `add`, and any review after it."""
         slot = min(self._slot(), len(self.table) - 1)
-        return self.seen, self.reviewed, self.recent, self.table, slot, self.table[slot].copy()
+        row = self.table[slot].copy()
+        return Mark(self.seen, self.reviewed, self.recent, self.table, slot, row)
 
     def go_back(self, mark: Mark) -> None:
-        self.seen, self.reviewed, self.recent, self.table, slot, row = mark
-        self.table[slot] = row
+        self.seen = mark.seen
+        self.reviewed = mark.reviewed
+        self.recent = mark.recent
+        self.table = mark.table
+        self.table[mark.slot] = mark.row
+
+    def saved_fields(self) -> dict[str, object]:
+        return {
+            "rows": self.rows,
+            "errors": self.errors,
+            "seen": self.seen,
+            "reviewed": self.reviewed,
+            "recent": self.recent,
+        }
+
+    @classmethod
+    def from_saved(
+        cls, *, rows: Array, errors: Array, seen: int, reviewed: int, recent: Array
+    ) -> Self:
+        memory = cls(rows.shape[1], errors.shape[1])
+        memory.fill(rows, errors, seen)
+        memory.reviewed = reviewed
+        memory.recent[:] = recent
+        return memory
 
     def _slot(self) -> int:
         """Reservoir sampling. Multiples of the golden ratio stand in for random numbers."""

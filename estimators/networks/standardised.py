@@ -9,9 +9,10 @@ import numpy as np
 
 from statlin.estimators.networks.forgetting import Memory
 from statlin.estimators.networks.learner import BNNLearner
-from statlin.estimators.networks.online import Samples
+from statlin.estimators.networks.samples import Samples
 from statlin.support import scaling
 from statlin.support.checks import Array
+from statlin.support.facade import around, inside
 from statlin.support.scaling import Scaling
 
 OPENING = 16  # rows, before which there are too few to call one of them wild
@@ -43,6 +44,10 @@ class Scales(NamedTuple):
         return self.targets.scale if self.targets else np.ones(1)
 
 
+def _restarted(learner: BNNLearner, kept: Samples | None = None) -> BNNLearner:
+    return around(BNNLearner, inside(learner).restarted(kept))
+
+
 @dataclass
 class ScaledLearners:
     """`learners[member][target]`, with one memory of raw rows for them all.
@@ -66,7 +71,8 @@ class ScaledLearners:
         is_tame = self.running.inputs.add_tame(X)
         if self.running.targets:
             is_tame &= self.running.targets.add_tame(Y)
-        fitted, count = fit_each(*self.running.apply(X, Y)), Y.shape[1]
+        fitted = fit_each(*self.running.apply(X, Y))
+        count = Y.shape[1]
         self.learners = [fitted[k : k + count] for k in range(0, len(fitted), count)]
         assert self.memory is not None
         rows = np.hstack([X, Y])[is_tame]
@@ -101,8 +107,9 @@ class ScaledLearners:
         is_usual = True
         for member in self.learners:
             for k, learner in enumerate(member):
-                learner._trainer.step(x[0], learner._samples(x, y[:, k], None).Y[0])
-                run = learner._trainer.run
+                core = inside(learner)
+                core.trainer.step(x[0], core.samples(x, y[:, k], None).Y[0])
+                run = core.trainer.run
                 errors[k] += np.abs(run.learner.site.residual).mean() / len(self.learners)
                 is_usual = is_usual and bool(run.is_usual)
         if self.memory and (is_usual or is_opening):
@@ -115,7 +122,7 @@ class ScaledLearners:
             return
         self.running = self.running.emptied()
         self.memory = Memory(memory.width, memory.errors.shape[1])
-        self.learners = [[learner._restarted() for learner in member] for member in self.learners]
+        self.learners = [[_restarted(learner) for learner in member] for member in self.learners]
         for row in memory.rows[~is_wild]:
             self._take(row)
 
@@ -128,17 +135,19 @@ class ScaledLearners:
         if should_hold or self._is_stale() or memory.is_forgotten(errors):
             scales = self.running.copy()
             fresh = [
-                [learner._restarted(kept) for learner, kept in member]
+                [_restarted(learner, kept) for learner, kept in member]
                 for member in self._with_samples(self.learners, scales, memory.rows)
             ]
             new_errors = self._errors(fresh, scales, memory.rows)
             gain = (errors - new_errors).mean(axis=0) / scales.unit
             if self._is_stale() or gain.sum() > 0:
-                self.learners, self.held, errors = fresh, scales, new_errors
+                self.learners = fresh
+                self.held = scales
+                errors = new_errors
             memory.set_errors(errors)
         for member in self._with_samples(self.learners, self.scales, memory.rows):
             for learner, kept in member:
-                learner._trainer.cover(learner._trainer.errors(kept))
+                inside(learner).trainer.cover(kept)
 
     def _is_stale(self) -> bool:
         pairs = zip(self.held, self.running, strict=True) if self.held else ()
@@ -153,14 +162,14 @@ class ScaledLearners:
     ) -> list[list[tuple[BNNLearner, Samples]]]:
         X, Y = scales.apply(*self._split(rows))
         samples = [
-            learner._samples(X, y, None) for learner, y in zip(learners[0], Y.T, strict=True)
+            inside(learner).samples(X, y, None) for learner, y in zip(learners[0], Y.T, strict=True)
         ]
         return [list(zip(member, samples, strict=True)) for member in learners]
 
     def _errors(self, learners: list[list[BNNLearner]], scales: Scales, rows: Array) -> Array:
         """For each row and target, in the target's own units, as a mean over the members."""
         errors = [
-            [learner._trainer.errors(samples).mean(axis=1) for learner, samples in member]
+            [inside(learner).trainer.errors(samples).mean(axis=1) for learner, samples in member]
             for member in self._with_samples(learners, scales, rows)
         ]
         return np.asarray(np.mean(errors, axis=0).T * scales.unit)

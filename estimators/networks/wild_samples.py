@@ -1,21 +1,61 @@
 """The network learners' side of `kernels.guard`."""
 
+from typing import NamedTuple, TypedDict
+
 import numpy as np
 
+from statlin.estimators.running.innovation import Innovation, from_fields
 from statlin.estimators.running.outlier_rules import Gate, Huber, OutlierRule, StudentT
 from statlin.kernels.basics import linalg
 from statlin.kernels.networks import guard
+from statlin.support import checks
 from statlin.support.checks import Array
 
-FIRST_REACH = 3.0  # of standardised inputs
 CODES = {Gate: guard.GATE, Huber: guard.HUBER, StudentT: guard.STUDENT}
 
 
-def usual_at_first() -> Array:
+class Limits(NamedTuple):
+    """What the guard takes for usual before it has seen a sample; see `guard.Usual`."""
+
+    reach: float
+    surprise: float
+
+
+STANDARD = Limits(reach=3.0, surprise=1.0)  # for standardised data
+
+
+class SavedUsual(TypedDict):
+    surprise: float
+    reach: float
+    rejections: int
+
+
+def usual_at_first(limits: Limits = STANDARD) -> Array:
     """The numbers of a `guard.Usual` that has seen no sample."""
     numbers = np.zeros(guard.Usual.words)
-    guard.Usual(numbers, surprise=1.0, reach=FIRST_REACH)
+    guard.Usual(numbers, surprise=limits.surprise, reach=limits.reach)
     return numbers
+
+
+def saved_usual(numbers: Array) -> SavedUsual:
+    usual = guard.Usual(numbers)
+    return {"surprise": usual.surprise, "reach": usual.reach, "rejections": usual.rejections}
+
+
+def restore_usual(numbers: Array, saved: SavedUsual | None) -> None:
+    """The first release's files hold none."""
+    if saved is not None:
+        guard.Usual(numbers, **saved)
+
+
+def of_unusual(
+    residual: Array, cov: Array, gain: Array | None, loglik: float, is_accepted: bool
+) -> Innovation:
+    """The innovation of a sample that may be so far off that its NIS is infinite."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        innovation = from_fields(residual, cov, gain, loglik)
+    checks.set_fields(innovation, accepted=is_accepted)
+    return innovation
 
 
 def new_guard(rule: OutlierRule | None, outputs: int, usual: Array) -> guard.Guard:
@@ -39,6 +79,7 @@ def weigh_each(
     batch = guard.Guarded(guard=judge, residuals=residuals)
     batch.spreads = np.ascontiguousarray(spreads).reshape(-1, outputs)
     batch.noises = raised.reshape(-1, outputs)
-    batch.wildness, batch.is_rejected = wildness, is_rejected
+    batch.wildness = wildness
+    batch.is_rejected = is_rejected
     guard.weigh_each(batch)
     return raised, wildness, is_rejected

@@ -4,10 +4,12 @@ from typing import Any
 
 from statlin.support import labels
 
-Names = tuple[str, ...]
+ColumnNames = tuple[str, ...]
 
 
-def named(name: str, value: Any, known: Names, *, is_row: bool = False) -> tuple[Any, Names]:
+def named(
+    name: str, value: Any, known: ColumnNames, *, is_row: bool = False
+) -> tuple[Any, ColumnNames]:
     """The data in the order of the `known` names, or else of their own; and those names."""
     if labels.is_plain(value):
         return value, known
@@ -28,3 +30,9 @@ def named(name: str, value: Any, known: Names, *, is_row: bool = False) -> tuple
     elif labels.are_names(found):
         value = value.rename(columns=str)
     return labels.in_order(name, value, known, is_row=is_row), known
+
+
+def named_targets(y: Any, known: ColumnNames, *, is_row: bool = False) -> tuple[Any, ColumnNames]:
+    """A single target has no order to get wrong, so its name is not kept."""
+    y, names = named("y", y, known, is_row=is_row)
+    return y, names if len(names) > 1 else ()

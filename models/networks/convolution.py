@@ -1,25 +1,31 @@
 """Convolution and pooling layers, as the patches of their input that each position reads."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from statlin.models.networks.architecture import Activation, Shape
+from statlin.models.networks.architecture import Activation, LayerShape
 from statlin.support import checks
 
+Extent = int | Sequence[int]
 
-def _as_extent(name: str, value: Any) -> tuple[int, ...]:
+
+def _as_extent(name: str, value: Extent) -> tuple[int, ...]:
     return tuple(checks.as_count(name, item) for item in checks.as_items(value))
 
 
 @dataclass(frozen=True)
 class Conv:
-    """`filters` filters with a bias each, slid with stride 1 and no padding, then the activation.
+    """A convolution layer of a `BNN`, with stride 1 and no padding, followed by the activation.
 
-    kernel: its length along each axis, or one length for all.
+    filters: how many filters slide over the input. Each has a bias.
+    kernel: a filter's length along each axis, or one length for all.
+
+    >>> sl.BNN([sl.Conv(2, 3), 1], input_shape=(5, 5), seed=0)
+    BNN([25, Conv(filters=2, kernel=3), 1], 39 weights)
     """
 
     filters: int
@@ -32,7 +38,14 @@ class Conv:
 
 @dataclass(frozen=True)
 class AvgPool:
-    """Averages over blocks of this size that do not overlap. A remainder at the edge is dropped."""
+    """A layer of a `BNN` that averages over blocks that do not overlap.
+
+    size: a block's length along each axis, or one length for all. A remainder at the edge is
+        dropped.
+
+    >>> sl.BNN([sl.AvgPool(2), 1], input_shape=(4, 4), seed=0)
+    BNN([16, AvgPool(size=2), 1], 5 weights)
+    """
 
     size: int | tuple[int, ...]
 
@@ -40,11 +53,11 @@ class AvgPool:
         _as_extent("size", self.size)
 
 
-def _window(layer: Conv | AvgPool) -> Any:
+def _window(layer: Conv | AvgPool) -> Extent:
     return layer.kernel if isinstance(layer, Conv) else layer.size
 
 
-def first_grid(input_shape: Any, layer: Any) -> tuple[int, ...]:
+def first_grid(input_shape: Extent, layer: int | Conv | AvgPool | None) -> tuple[int, ...]:
     """The input as (channels, *axes)."""
     shape = _as_extent("input_shape", input_shape)
     if not 0 < len(shape) < 4:
@@ -57,9 +70,10 @@ def first_grid(input_shape: Any, layer: Any) -> tuple[int, ...]:
 
 def slide(
     layer: Conv | AvgPool, grid: tuple[int, ...], activation: Activation
-) -> tuple[Shape, tuple[int, ...]]:
+) -> tuple[LayerShape, tuple[int, ...]]:
     """The layer's shape on this grid, and the grid that it leaves."""
-    axes, window = len(grid) - 1, _as_extent("kernel", _window(layer))
+    axes = len(grid) - 1
+    window = _as_extent("kernel", _window(layer))
     window = window * axes if np.ndim(_window(layer)) == 0 else window
     if not axes or len(window) != axes or any(np.greater(window, grid[1:])):
         raise ValueError(
@@ -75,11 +89,11 @@ def slide(
     if isinstance(layer, AvgPool):
         views = views[(slice(None), *(slice(None, None, step) for step in window))]
         patches = views.reshape(-1, int(np.prod(window)))
-        return Shape(0, 0, None, patches=np.ascontiguousarray(patches)), views.shape[: 1 + axes]
+        return LayerShape(0, 0, None, patches=np.ascontiguousarray(patches)), views.shape[
+            : 1 + axes
+        ]
     positions = views.shape[1 : 1 + axes]
     patches = np.moveaxis(views, 0, axes).reshape(int(np.prod(positions)), -1)
     patches = np.pad(patches, ((0, 0), (0, 1)), constant_values=entries.size)  # the constant 1
-    return Shape(layer.filters, patches.shape[1], activation, patches=patches), (
-        layer.filters,
-        *positions,
-    )
+    shape = LayerShape(layer.filters, patches.shape[1], activation, patches=patches)
+    return shape, (layer.filters, *positions)

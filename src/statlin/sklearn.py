@@ -1,15 +1,16 @@
 """Bayesian networks as scikit-learn estimators, with scaling and priors built in."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, Self
+from typing import Any, Literal, NamedTuple, Self, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-    from sklearn.utils import check_random_state
+    from sklearn.utils import Tags, check_random_state
     from sklearn.utils.multiclass import check_classification_targets
     from sklearn.utils.validation import check_is_fitted, validate_data
 except ImportError as error:
@@ -18,13 +19,17 @@ except ImportError as error:
     ) from error
 
 from statlin.estimators.networks.forgetting import Memory
-from statlin.estimators.networks.learner import BNNLearner, named_targets
+from statlin.estimators.networks.learner import BNNLearner
 from statlin.estimators.networks.standardised import ScaledLearners, Scales
 from statlin.estimators.running.jobs import each_result
-from statlin.models.networks import columns, priors
+from statlin.models.networks import priors
+from statlin.models.networks.architecture import ActivationLike
 from statlin.models.networks.bnn import BNN
+from statlin.models.networks.columns import ColumnNames, named_targets
 from statlin.support import checks, labels, scaling
 from statlin.support.checks import Array
+from statlin.support.facade import Facade, around, inside
+from statlin.support.hints import Progress, TableLike, WeightFormName
 from statlin.support.progress import progress_bar
 from statlin.support.scaling import Scaling
 
@@ -32,14 +37,14 @@ __all__ = ["BNNClassifier", "BNNRegressor"]
 
 
 def _fit(
-    learner: BNNLearner, X: Array, y: Array, passes: int | None, progress: Any = None
+    learner: BNNLearner, X: Array, y: Array, passes: int | None, progress: Progress | None = None
 ) -> BNNLearner:
     learner.fit(X, y, passes=passes, progress=progress)
-    learner._memory = None  # the estimator keeps the rows, unscaled
+    inside(learner).keep_no_rows()
     return learner
 
 
-def _refuse_masked(name: str, value: Any) -> None:
+def _refuse_masked(name: str, value: object) -> None:
     """scikit-learn would read the values under a mask. Here no entry may be missing."""
     items = value if isinstance(value, (list, tuple)) else [value]
     for item in items:
@@ -54,40 +59,52 @@ def _refuse_huge(name: str, values: Array) -> None:
     checks.refuse_where(name, is_huge, values, f"must lie within ±{scaling.LARGEST:g}")
 
 
-class _Networks(BaseEstimator):  # type: ignore[misc]
-    """What the two estimators share. `learners_[member][target]` is a `BNNLearner`."""
+class FittedState(NamedTuple):
+    """What a fitted estimator holds beside scikit-learn's own attributes."""
 
-    # What a classifier lacks, or an estimator from a file of the first release.
-    _targets: Scaling | None = None
-    _target_names: columns.Names = ()
-    _held: Scales | None = None
-    _memory: Memory | None = None
+    running: Scales
+    held: Scales | None  # see `ScaledLearners`
+    memory: Memory | None  # None in an estimator from a file of the first release
+    is_flat: bool | None = None  # whether a regressor's y had one axis
+    target_names: ColumnNames = ()
+
+    @property
+    def scales(self) -> Scales:
+        return self.held or self.running
+
+
+class _Networks(Facade[FittedState], BaseEstimator):  # type: ignore[misc]
+    """What the two estimators share. `learners_[member][target]` is a `BNNLearner`."""
 
     def __init__(
         self,
-        hidden_layer_sizes: Any = (50,),
+        hidden_layer_sizes: int | Sequence[int] = (50,),
         *,
-        activation: Any = "relu",
+        activation: ActivationLike | Sequence[ActivationLike] = "relu",
         members: int = 1,
         passes: int | None = None,
-        drift: float | str = 0,
-        form: str | None = None,
+        drift: float | Literal["auto"] = 0,
+        form: WeightFormName | None = None,
         n_jobs: int | None = None,
         verbose: bool = False,
-        random_state: Any = None,
+        random_state: int | np.random.RandomState | None = None,
     ) -> None:
-        self.hidden_layer_sizes, self.activation, self.members = (
-            hidden_layer_sizes,
-            activation,
-            members,
-        )
-        self.passes, self.drift, self.form = passes, drift, form
-        self.n_jobs, self.verbose, self.random_state = n_jobs, verbose, random_state
+        self.hidden_layer_sizes = hidden_layer_sizes
+        self.activation = activation
+        self.members = members
+        self.passes = passes
+        self.drift = drift
+        self.form = form
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.random_state = random_state
 
     def __sklearn_is_fitted__(self) -> bool:
         return "learners_" in vars(self)
 
-    def _read(self, X: Any, y: Any = "no_validation", *, reset: bool, **options: Any) -> Any:
+    def _read(
+        self, X: TableLike, y: TableLike = "no_validation", *, reset: bool, **options: Any
+    ) -> Any:
         _refuse_masked("X", X)
         _refuse_masked("y", y)
         if (frame := labels.as_frame("X", X)) is not None:  # scikit-learn knows fewer kinds
@@ -104,7 +121,7 @@ class _Networks(BaseEstimator):  # type: ignore[misc]
         before = dict(vars(self))
         undo: list[Callable[[], None]] = []
         if not starts_afresh:
-            for trainer in (each._trainer for member in self.learners_ for each in member):
+            for trainer in (inside(each).trainer for member in self.learners_ for each in member):
                 trainer.settle()
                 for backup in (trainer.light_backup, trainer.weights_backup):
                     backup.take()
@@ -128,39 +145,33 @@ class _Networks(BaseEstimator):  # type: ignore[misc]
         def learner() -> BNNLearner:
             bnn = BNN(sizes, activation=self.activation, seed=rng)
             if is_streaming and is_classifier:
-                bnn = bnn.with_weights(priors.for_one_pass_of_classes(bnn._architecture, rng, 1.0))
+                shape = inside(bnn).architecture
+                bnn = bnn.with_weights(priors.for_one_pass_of_classes(shape, rng, 1.0))
             made = BNNLearner(bnn, form=self.form, drift=self.drift, seed=rng, **options)
-            made._memory = None
+            inside(made).keep_no_rows()
             return made
 
         members = checks.as_count("members", self.members)
         learners = [learner()]
-        held = learners[0]._trainer.weights
-        numbers = 2 * (held.mean.size + sum(part.size for part in held.spreads())) + 1000
+        held = inside(learners[0]).trainer.weights
+        numbers = 2 * sum(array.size for array in held.arrays()) + 1000
         what = f"{members * targets} networks"
         checks.check_size(what, members * targets * numbers, "use fewer members, or smaller layers")
         learners += [learner() for _ in range(members * targets - 1)]
         self.learners_ = [learners[k : k + targets] for k in range(0, len(learners), targets)]
-        self._scaling = Scaling(self.n_features_in_, tames_rare=is_classifier)
-        self._held = None
-        self._memory = Memory(self.n_features_in_ + targets, targets)
-
-    @property
-    def _scales(self) -> Scales:
-        return self._held or Scales(self._scaling, self._targets)
+        running = Scales(Scaling(self.n_features_in_, tames_rare=is_classifier), None)
+        self._inner = FittedState(running, None, Memory(self.n_features_in_ + targets, targets))
 
     @contextmanager
     def _scaled_learners(self, X: Array) -> Iterator[ScaledLearners]:
         """They work on copies of the scales and the memory, which are taken up on success."""
         _refuse_huge("X", X)
-        running = Scales(self._scaling, self._targets).copy()
-        memory = self._memory and self._memory.copy()
-        scaled = ScaledLearners(self.learners_, running, self._held, memory)
+        state = self._inner
+        memory = state.memory and state.memory.copy()
+        scaled = ScaledLearners(self.learners_, state.running.copy(), state.held, memory)
         yield scaled
         self.learners_ = scaled.learners
-        self._scaling, self._targets = scaled.running
-        self._held = scaled.held
-        self._memory = scaled.memory
+        self._inner = state._replace(running=scaled.running, held=scaled.held, memory=scaled.memory)
 
     def _fit_each(self, X: Array, Y: Array) -> list[BNNLearner]:
         pairs = (zip(member, Y.T, strict=True) for member in self.learners_)
@@ -178,36 +189,46 @@ class _Networks(BaseEstimator):  # type: ignore[misc]
         with self._scaled_learners(X) as scaled:
             scaled.stream(X, Y)
 
-    def _inputs(self, X: Any) -> Array:
+    def _inputs(self, X: TableLike) -> Array:
         check_is_fitted(self)
-        return self._scales.inputs(self._read(X, reset=False))
+        return self._inner.scales.inputs(self._read(X, reset=False))
 
 
 class BNNRegressor(RegressorMixin, _Networks):  # type: ignore[misc]
     """Regression with predictive uncertainty, trained by Kalman updates.
 
+    hidden_layer_sizes: the units of each hidden layer.
+    activation: as for `BNN`.
     members: how many networks to mix, each from its own prior mean.
-    passes, drift, form: as for `BNNLearner`. Each target gets a network of its own.
+    passes: as for `BNNLearner.fit`.
+    drift, form: as for `BNNLearner`.
     noise_by_input: whether the noise's variance is learned as a function of the input.
     n_jobs: joblib's, for the networks in `fit`. The result does not depend on it.
     verbose: whether `fit` shows a progress bar.
+    random_state: for the prior means and the shuffling.
 
-    `partial_fit` scales by running means and deviations, and carries on from a `fit`.
+    Each target gets a network of its own.
+
+    >>> from statlin.sklearn import BNNRegressor
+    >>> X = np.random.default_rng(0).uniform(-2, 2, (200, 1))
+    >>> model = BNNRegressor(10, passes=5, random_state=0).fit(X, X[:, 0] ** 2)
+    >>> print(model.predict([[1.0]]).round())
+    [1.]
     """
 
     def __init__(
         self,
-        hidden_layer_sizes: Any = (50,),
+        hidden_layer_sizes: int | Sequence[int] = (50,),
         *,
-        activation: Any = "relu",
+        activation: ActivationLike | Sequence[ActivationLike] = "relu",
         members: int = 1,
         passes: int | None = None,
-        drift: float | str = 0,
-        form: str | None = None,
+        drift: float | Literal["auto"] = 0,
+        form: WeightFormName | None = None,
         noise_by_input: bool = False,
         n_jobs: int | None = None,
         verbose: bool = False,
-        random_state: Any = None,
+        random_state: int | np.random.RandomState | None = None,
     ) -> None:
         super().__init__(
             hidden_layer_sizes,
@@ -222,39 +243,55 @@ class BNNRegressor(RegressorMixin, _Networks):  # type: ignore[misc]
         )
         self.noise_by_input = noise_by_input
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
 
-    def _begin(self, X: Any, y: Any, is_first: bool, is_streaming: bool) -> tuple[Array, Array]:
-        y, self._target_names = named_targets(y, () if is_first else self._target_names)
+    def _begin(
+        self, X: TableLike, y: TableLike, is_first: bool, is_streaming: bool
+    ) -> tuple[Array, Array]:
+        y, target_names = named_targets(y, () if is_first else self._inner.target_names)
         X, y = self._read(X, y, reset=is_first, multi_output=True, y_numeric=True)
         Y = checks.as_rows("y", y, None if is_first else len(self.learners_[0]))
         _refuse_huge("y", Y)
         if is_first:
             self._start(1, Y.shape[1], is_streaming, R="by_input" if self.noise_by_input else None)
-            self._targets, self._is_flat = Scaling(Y.shape[1]), y.ndim == 1
+            running = self._inner.running._replace(targets=Scaling(Y.shape[1]))
+            self._inner = self._inner._replace(running=running, is_flat=np.ndim(y) == 1)
+        self._inner = self._inner._replace(target_names=target_names)
         return X, Y
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: TableLike, y: TableLike) -> Self:
+        """Start again, and learn from these samples.
+
+        X: (N, features).
+        y: (N,), or (N, targets).
+        """
         with self._all_or_nothing(starts_afresh=True):
             self._fit_all(*self._begin(X, y, is_first=True, is_streaming=False))
         return self
 
-    def partial_fit(self, X: Any, y: Any) -> Self:
+    def partial_fit(self, X: TableLike, y: TableLike) -> Self:
+        """Learn from more samples in order, scaled by running means and deviations.
+
+        It carries on from a `fit`.
+
+        X: (N, features).
+        y: (N,), or (N, targets).
+        """
         is_first = not self.__sklearn_is_fitted__()
         with self._all_or_nothing(starts_afresh=is_first):
             self._stream(*self._begin(X, y, is_first, is_streaming=True))
         return self
 
-    def _moments(self, X: Any) -> list[Array]:
+    def _moments(self, X: TableLike) -> list[Array]:
         """The mixture's mean, its variance from the weights, and from the noise."""
         inputs = self._inputs(X)
-        targets = self._scales.targets
+        targets = self._inner.scales.targets
         assert targets is not None
         scale = targets.scale
-        trainers = [[learner._trainer for learner in member] for member in self.learners_]
+        trainers = [[inside(learner).trainer for learner in member] for member in self.learners_]
         found = [[trainer.outputs(inputs) for trainer in member] for member in trainers]
         means = np.array([[belief.mean[:, 0] for belief in member] for member in found])
         own = np.array([[belief.cov[:, 0, 0] for belief in member] for member in found])
@@ -267,15 +304,22 @@ class BNNRegressor(RegressorMixin, _Networks):  # type: ignore[misc]
             scale**2 * (own.mean(axis=0) + means.var(axis=0)).T,
             scale**2 * noise.mean(axis=0).T,
         )
-        return [part[:, 0] if self._is_flat else part for part in parts]
+        return [part[:, 0] if self._inner.is_flat else part for part in parts]
 
-    def predict(self, X: Any, return_std: bool = False) -> Any:
-        """The mean, and if asked the standard deviation of the whole mixture, noise included."""
+    def predict(self, X: TableLike, return_std: bool = False) -> Array | tuple[Array, Array]:
+        """The mean for each row.
+
+        X: (N, features).
+        return_std: whether to add the standard deviation of the whole mixture, noise included.
+        """
         mean, from_weights, from_noise = self._moments(X)
         return (mean, np.sqrt(from_weights + from_noise)) if return_std else mean
 
-    def predict_variance(self, X: Any) -> tuple[Array, Array]:
-        """The variance in two parts: from the weights, which more data would shrink, and noise."""
+    def predict_variance(self, X: TableLike) -> tuple[Array, Array]:
+        """The variance in two parts: from the weights, which more data would shrink, and noise.
+
+        X: (N, features).
+        """
         _, from_weights, from_noise = self._moments(X)
         return from_weights, from_noise
 
@@ -283,10 +327,23 @@ class BNNRegressor(RegressorMixin, _Networks):  # type: ignore[misc]
 class BNNClassifier(ClassifierMixin, _Networks):  # type: ignore[misc]
     """Classification with probabilities that allow for uncertain weights.
 
-    The arguments are those of `BNNRegressor`. The first `partial_fit` needs all the `classes`.
+    hidden_layer_sizes: the units of each hidden layer.
+    activation: as for `BNN`.
+    members: how many networks to mix, each from its own prior mean.
+    passes: as for `BNNLearner.fit`.
+    drift, form: as for `BNNLearner`.
+    n_jobs: joblib's, for the networks in `fit`. The result does not depend on it.
+    verbose: whether `fit` shows a progress bar.
+    random_state: for the prior means and the shuffling.
+
+    >>> from statlin.sklearn import BNNClassifier
+    >>> X = np.random.default_rng(0).normal(size=(100, 1))
+    >>> model = BNNClassifier(4, passes=1, random_state=0).fit(X, np.where(X[:, 0] > 0, "up", "down"))
+    >>> model.predict([[-1.5], [1.5]]).tolist()
+    ['down', 'up']
     """
 
-    def _begin(self, classes: Any, is_streaming: bool) -> None:
+    def _begin(self, classes: ArrayLike | None, is_streaming: bool) -> None:
         self.classes_ = np.unique(classes)
         count = len(self.classes_)
         if count < 2:
@@ -294,26 +351,37 @@ class BNNClassifier(ClassifierMixin, _Networks):  # type: ignore[misc]
         likelihood = "bernoulli" if count == 2 else "categorical"
         self._start(1 if count == 2 else count, 1, is_streaming, likelihood=likelihood)
 
-    def _labelled(self, X: Any, y: Any, reset: bool) -> tuple[Array, Any]:
+    def _labelled(self, X: TableLike, y: TableLike, reset: bool) -> tuple[Array, Any]:
         X, y = self._read(X, y, reset=reset)
         check_classification_targets(y)
         return X, y
 
-    def _indices(self, y: Any) -> Array:
+    def _indices(self, y: TableLike) -> Array:
         if len(strange := np.setdiff1d(y, self.classes_)):
             raise ValueError(
                 f"y holds {checks.listed(strange.tolist())}, which is not among the classes"
             )
         return np.asarray(np.searchsorted(self.classes_, y), dtype=np.float64)[:, None]
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: TableLike, y: TableLike) -> Self:
+        """Start again, and learn from these samples.
+
+        X: (N, features).
+        y: each row's class.
+        """
         with self._all_or_nothing(starts_afresh=True):
             X, y = self._labelled(X, y, reset=True)
             self._begin(y, is_streaming=False)
             self._fit_all(X, self._indices(y))
         return self
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
+    def partial_fit(self, X: TableLike, y: TableLike, classes: ArrayLike | None = None) -> Self:
+        """Learn from more samples in order. It carries on from a `fit`.
+
+        X: (N, features).
+        y: each row's class.
+        classes: all that will ever come. The first call needs them.
+        """
         is_first = not self.__sklearn_is_fitted__()
         with self._all_or_nothing(starts_afresh=is_first):
             _refuse_masked("classes", classes)
@@ -327,12 +395,73 @@ class BNNClassifier(ClassifierMixin, _Networks):  # type: ignore[misc]
             self._stream(X, self._indices(y))
         return self
 
-    def predict_proba(self, X: Any) -> Array:
+    def predict_proba(self, X: TableLike) -> Array:
+        """(N, classes) probabilities, in the order of `classes_`.
+
+        X: (N, features).
+        """
         inputs = self._inputs(X)
         return np.asarray(
             np.mean([member[0].predict_proba(inputs) for member in self.learners_], axis=0)
         )
 
-    def predict(self, X: Any) -> Any:
+    def predict(self, X: TableLike) -> NDArray[Any]:
+        """The likeliest class for each row.
+
+        X: (N, features).
+        """
         best = np.argmax(self.predict_proba(X), axis=1)
-        return self.classes_[best]
+        return np.asarray(self.classes_[best])
+
+
+Fitted = TypeVar("Fitted", BNNRegressor, BNNClassifier)
+
+
+def saved_fields(estimator: BNNRegressor | BNNClassifier) -> dict[str, object]:
+    """What a file holds of an estimator. Whatever it lacks is left out."""
+    fields = {"params": estimator.get_params()}
+    if not estimator.__sklearn_is_fitted__():
+        return fields
+    state = inside(estimator)
+    is_regressor = isinstance(estimator, BNNRegressor)
+    fields |= {
+        "learners": estimator.learners_,
+        "feature_count": estimator.n_features_in_,
+        "feature_names": getattr(estimator, "feature_names_in_", None),
+        "classes": None if is_regressor else estimator.classes_,
+        "input_scaling": state.running.inputs,
+        "target_scaling": state.running.targets,
+        "one_target": state.is_flat,
+        "target_names": state.target_names if is_regressor else None,
+        "held_scales": state.held and list(state.held),
+        "memory": state.memory,
+    }
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def from_saved(
+    kind: type[Fitted],
+    params: Mapping[str, Any],
+    *,
+    learners: list[list[BNNLearner]],
+    feature_count: int,
+    input_scaling: Scaling,
+    feature_names: NDArray[Any] | None = None,
+    classes: NDArray[Any] | None = None,
+    target_scaling: Scaling | None = None,
+    one_target: bool | None = None,
+    target_names: ColumnNames = (),
+    held_scales: Scales | None = None,
+    memory: Memory | None = None,
+) -> Fitted:
+    """The inverse of `saved_fields`, for an estimator that was fitted."""
+    running = Scales(input_scaling, target_scaling)
+    estimator = around(kind, FittedState(running, held_scales, memory, one_target, target_names))
+    kind.__init__(estimator, **params)
+    estimator.learners_ = learners
+    estimator.n_features_in_ = feature_count
+    if feature_names is not None:
+        estimator.feature_names_in_ = feature_names
+    if classes is not None:
+        estimator.classes_ = classes
+    return estimator

@@ -236,10 +236,10 @@ def test_ctrl_c_is_heard(call):
     [
         (
             lambda: learner(R="by_input", drift="auto"),
-            "statlin.estimators.networks.learner.from_fields",
+            "statlin.estimators.networks.learner_core.from_fields",
         ),
         (lambda: learner(form="kronecker"), "statlin.estimators.networks.forgetting.Memory.review"),
-        (kbnn, "statlin.estimators.networks.learner.from_fields"),
+        (kbnn, "statlin.estimators.networks.wild_samples.from_fields"),
     ],
 )
 def test_an_update_interrupted_at_its_end_changes_nothing(build, last_step, monkeypatch, tmp_path):

@@ -2,29 +2,28 @@
 
 import dataclasses
 import math
-from typing import Any
 
 import numpy as np
 
 from statlin import gaussian, rules
 from statlin.files import limits
 from statlin.files.kinds.expressions import is_expression
-from statlin.files.objects import Fields, register, shaped, spend
+from statlin.files.objects import Fields, Loaded, register, shaped, spend
 from statlin.models.functions import Formulas
 from statlin.models.networks import convolution
-from statlin.models.networks.bnn import BNN, LaidOut, lay_out
+from statlin.models.networks.blueprint import Blueprint, lay_out
+from statlin.models.networks.bnn import BNN
 from statlin.models.networks.convolution import AvgPool, Conv
+from statlin.models.networks.network_belief import NetworkBelief
 from statlin.models.networks.weight_space import InWeights
 from statlin.models.unknowns import Term, UnknownFunction
 from statlin.support import checks
+from statlin.support.facade import around, inside
 
 
-def _write_layers(architecture: Any) -> Fields:
-    names = ("sizes", "input_shape", "activation", "output_activation")
-    return dict(zip(names, architecture.arguments, strict=True))
-
-
-def _read_layers(sizes: Any, input_shape: Any, activation: Any, output_activation: Any) -> LaidOut:
+def _read_layers(
+    sizes: Loaded, input_shape: Loaded, activation: Loaded, output_activation: Loaded
+) -> Blueprint:
     """Sliding layers have few weights but may read any number of entries, so count those first."""
     if input_shape is not None:
         channels, *axes = convolution.first_grid(input_shape, sizes[1])
@@ -32,7 +31,7 @@ def _read_layers(sizes: Any, input_shape: Any, activation: Any, output_activatio
             if not isinstance(layer, (Conv, AvgPool)):
                 break
             read = channels * math.prod(axes)
-            extent: Any = layer.kernel if isinstance(layer, Conv) else layer.size
+            extent: Loaded = layer.kernel if isinstance(layer, Conv) else layer.size
             window = [extent] * len(axes) if checks.is_whole(extent) else extent
             pairs = list(zip(axes, window, strict=True))
             if isinstance(layer, Conv):
@@ -45,27 +44,28 @@ def _read_layers(sizes: Any, input_shape: Any, activation: Any, output_activatio
     return lay_out(sizes, input_shape, activation, output_activation)
 
 
-def _write_bnn(bnn: BNN) -> Fields:
-    return _write_layers(bnn._architecture) | {
-        "weights": bnn.weights,
-        "rule": bnn._rule,
-        "joint": bnn._is_joint,
-        "default_prior": bnn._has_default_prior,
-        "input_names": bnn._input_names,
-    }
-
-
 def _read_bnn(
-    weights: Any, rule: Any, joint: bool, default_prior: bool, input_names: Any = (), **layers: Any
+    weights: Loaded,
+    rule: Loaded,
+    joint: Loaded,
+    default_prior: Loaded,
+    input_names: Loaded = (),
+    **layers: Loaded,
 ) -> BNN:
-    shape = _read_layers(**layers)
-    belief = gaussian.as_belief("weights", weights, shape.weights)  # before BNN draws that many
-    bnn = BNN(**layers, seed=0)._with(belief, rules.as_rule(rule), bool(joint))
-    bnn._set(_has_default_prior=bool(default_prior))
-    return bnn._named(read_names("input_names", input_names, shape.inputs))
+    blueprint = _read_layers(**layers)
+    shape = blueprint.architecture
+    inner = NetworkBelief.from_saved(
+        blueprint,
+        weights=gaussian.as_belief("weights", weights, shape.weights),
+        rule=rules.as_rule(rule),
+        joint=bool(joint),
+        default_prior=bool(default_prior),
+        input_names=read_names("input_names", input_names, shape.inputs),
+    )
+    return around(BNN, inner)
 
 
-def read_names(name: str, value: Any, count: int) -> tuple[str, ...]:
+def read_names(name: str, value: Loaded, count: int) -> tuple[str, ...]:
     names = checks.as_names(name, value)
     if len(names) not in (0, count):
         raise ValueError(f"{name} must be {count} names or none")
@@ -88,11 +88,11 @@ def write_function(term: Term) -> Fields:
 def read_function(
     names: tuple[str, ...],
     room: int,
-    scaled_arguments: Any,
-    input_scale: Any,
-    scale: Any,
+    scaled_arguments: Loaded,
+    input_scale: Loaded,
+    scale: Loaded,
     hidden: int,
-    activation: Any,
+    activation: Loaded,
 ) -> Term:
     """`room` is the size of the belief that holds its weights."""
     arguments = tuple(scaled_arguments)
@@ -112,11 +112,11 @@ def read_function(
     return dataclasses.replace(term, input_scale=shaped("input_scale", input_scale, len(arguments)))
 
 
-def _as_extent(value: Any) -> Any:
+def _as_extent(value: Loaded) -> Loaded:
     return tuple(value) if np.ndim(value) else value
 
 
-register("BNN", BNN, _write_bnn, _read_bnn)
+register("BNN", BNN, lambda bnn: inside(bnn).saved_fields(), _read_bnn)
 register(
     "Conv",
     Conv,
@@ -134,7 +134,7 @@ register(
 register(
     "NetworkInWeights",
     InWeights,
-    lambda writing: _write_layers(writing.architecture),
+    lambda function: function.blueprint.saved_fields(),
     lambda **layers: InWeights(_read_layers(**layers)),
     is_part=True,
 )

@@ -44,7 +44,7 @@ class Training(Struct):
     is_gaussian: Fixed
     is_accepted: int  # of the last sample: not rejected, nor wild where no rule deals with that
     is_usual: int  # and neither rejected nor wild
-    is_wild: int  # in its input or its target
+    is_wild: int  # whether the guard itself, and not a rule, left it out or discounted it
     is_locked_out: int  # whether a gate has rejected many in a row
     defers: int  # whether to leave a sample's step on the weights to `settle`
     deferred: int  # the count at which one was left
@@ -161,15 +161,16 @@ def _take_sample(run: Training, k: int) -> int:
             noise.site.y[i] = _limited_nis(run, i)
             noise.site.R[i, i] = site.R[i, i] / site.cov[i, i]
     is_wild = is_rejected = is_out_of_reach(guard.usual, run.X[k])
+    run.is_wild = is_wild
     if run.is_gaussian and not is_wild:
         status = _weigh_target(site, guard)
         if status:
             return status
         is_wild = guard.wildness > 1.0
+        run.is_wild = is_wild and guard.rule == DEFAULT
         is_rejected = guard.is_rejected != 0
         if guard.usual.rejections == MANY_REJECTIONS:
             run.is_locked_out = True
-    run.is_wild = is_wild
     run.is_usual = not (is_rejected or is_wild)
     run.is_accepted = run.is_usual if guard.rule == DEFAULT else not is_rejected
     if is_rejected:  # the step below then only adds the drift

@@ -1,0 +1,126 @@
+"""What lies behind a `BNN`."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from statlin import gaussian, rules
+from statlin.gaussian import Contents, Gaussian
+from statlin.models.networks import columns, structs
+from statlin.models.networks.architecture import Architecture
+from statlin.models.networks.blueprint import Blueprint
+from statlin.models.networks.columns import ColumnNames
+from statlin.models.networks.runner import NetworkRunner, at_belief, check_prediction_size
+from statlin.rules import Linearization, Rule
+from statlin.support import checks, labels
+from statlin.support.checks import Array
+from statlin.support.hints import RowLike, TableLike
+
+
+@dataclass(frozen=True, eq=False)
+class NetworkBelief:
+    """A network, a belief about its weights, and the rule under which that belief holds."""
+
+    blueprint: Blueprint
+    weights: Gaussian
+    rule: Rule
+    has_default_prior: bool = False
+    is_joint: bool = False  # whether a joint filter learned the weights, with their correlations
+    input_names: ColumnNames = ()  # of the labelled data that it learned from
+
+    @property
+    def architecture(self) -> Architecture:
+        return self.blueprint.architecture
+
+    def with_weights(self, weights: Gaussian, rule: Rule, *, is_joint: bool = False) -> Self:
+        is_joint = is_joint and self.architecture.is_plain  # sliding layers have no such kernel
+        return replace(self, weights=weights, rule=rule, is_joint=is_joint, has_default_prior=False)
+
+    def named(self, input_names: ColumnNames) -> Self:
+        return replace(self, input_names=input_names)
+
+    def as_input(self, x: RowLike, known: ColumnNames) -> tuple[Array, ColumnNames]:
+        """One sample's inputs, and their names. An image's axes are not read by name."""
+        shape = self.blueprint.architecture
+        if len(shape.input_shape) > 1 and np.shape(x) == shape.input_shape:  # type: ignore[arg-type]
+            return checks.as_array("x", x).ravel(), known
+        values, known = columns.named("x", x, known, is_row=True)
+        return checks.as_vector("x", values, shape.inputs), known
+
+    def as_inputs(self, X: TableLike, known: ColumnNames) -> tuple[Array, ColumnNames]:
+        is_row = not labels.is_plain(X) and labels.as_frame("X", X) is None
+        values, known = columns.named("X", X, known, is_row=is_row)
+        return self.architecture.as_inputs(values), known
+
+    def predict(self, X: Array) -> Gaussian:
+        shape = self.architecture
+        at = self.weights
+        if rules.has_closed_form(self.rule):
+            return at_belief(shape, at, self.rule, is_correlated=self.is_joint).predict(X)
+        check_prediction_size(len(X), shape.outputs)
+        means = np.empty((len(X), shape.outputs))
+        covs = np.empty((len(X), shape.outputs, shape.outputs))
+        for k, x in enumerate(X):
+            H, b, Omega = self.linearize(x, at, self.rule)
+            means[k] = H @ at.mean + b
+            covs[k] = H @ at.cov @ H.T + Omega
+        return gaussian.assemble(Contents(means, cov=covs))
+
+    def linearize(self, x: Array, at: Gaussian, rule: Rule) -> Linearization:
+        shape = self.architecture
+        if not rules.has_closed_form(rule):
+            return rules.checked(rule.linearize(_AtOneInput(shape, x), at), at, shape.outputs)
+        runner = at_belief(shape, at, rule, is_correlated=self.is_joint, wants_H=True)
+        value, Omega, H = _run(runner, x)
+        return Linearization(H, value - H @ at.mean, Omega)
+
+    def saved_fields(self) -> dict[str, object]:
+        return self.blueprint.saved_fields() | {
+            "weights": self.weights,
+            "rule": self.rule,
+            "joint": self.is_joint,
+            "default_prior": self.has_default_prior,
+            "input_names": self.input_names,
+        }
+
+    @classmethod
+    def from_saved(
+        cls,
+        blueprint: Blueprint,
+        *,
+        weights: Gaussian,
+        rule: Rule,
+        joint: bool,
+        default_prior: bool,
+        input_names: ColumnNames,
+    ) -> Self:
+        is_joint = joint and blueprint.architecture.is_plain
+        return cls(blueprint, weights, rule, default_prior, is_joint, input_names)
+
+
+class _AtOneInput:
+    """The network at one input, as a function of its weights."""
+
+    def __init__(self, architecture: Architecture, x: Array) -> None:
+        self._w = np.zeros(architecture.weights)
+        self._runner = NetworkRunner(structs.build(architecture, self._w, None), None)
+        self._x = x
+
+    def _at(self, w: ArrayLike) -> tuple[Array, Array, Array]:
+        self._w[:] = checks.as_vector("w", w, len(self._w))
+        return _run(self._runner, self._x)
+
+    def __call__(self, w: ArrayLike) -> Array:
+        return self._at(w)[0]
+
+    def jacobian(self, w: ArrayLike) -> Array:
+        return self._at(w)[2]
+
+
+def _run(runner: NetworkRunner, x: Array) -> tuple[Array, Array, Array]:
+    value, Omega, H = (part[0] for part in runner.linearize(x[None]))
+    if not np.isfinite(value.sum() + H.sum() + Omega.sum()):
+        raise ValueError(f"the network's output or slope is not finite at x = {x}")
+    return value, Omega, H
