@@ -5,7 +5,7 @@ from typing import NamedTuple, TypedDict
 import numpy as np
 
 from statlin.estimators.running.innovation import Innovation, from_fields
-from statlin.estimators.running.outlier_rules import Gate, Huber, OutlierRule, StudentT
+from statlin.estimators.running.outlier_rules import Gate, Huber, OutlierRule, StudentT, weighing
 from statlin.kernels.basics import linalg
 from statlin.kernels.networks import guard
 from statlin.support import checks
@@ -65,7 +65,7 @@ def new_guard(rule: OutlierRule | None, outputs: int, usual: Array) -> guard.Gua
     made.total = linalg.covariance(np.zeros((outputs, outputs)))
     if rule is not None:
         made.rule = next(code for kind, code in CODES.items() if isinstance(rule, kind))
-        made.threshold = rule._weighing(outputs).thresholds[outputs]
+        made.threshold = weighing(rule, outputs).thresholds[outputs]
     return made
 
 

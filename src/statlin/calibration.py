@@ -83,7 +83,8 @@ class Regions:
 
     >>> from statlin import calibration
     >>> x = np.linspace(0, 1, 20)
-    >>> regions = calibration.local_test(x, (0 * x, 1 + 0 * x), 0 * x + 1, at=[0.5, 9], neighbours=5)
+    >>> prediction = np.zeros(20), np.ones(20)
+    >>> regions = calibration.local_test(x, prediction, np.ones(20), at=[0.5, 9], neighbours=5)
     >>> regions.has_data.tolist()
     [True, False]
     """
@@ -316,7 +317,8 @@ def trace_weights(
 
     >>> from statlin import calibration
     >>> learner = sl.BNNLearner(sl.BNN([1, 1], prior_var=1.0, seed=0), R=1.0)
-    >>> calibration.trace_weights(learner, [0.0, 0.0], [1.0, 1.0], [1]).std.ravel().round(2).tolist()
+    >>> trace = calibration.trace_weights(learner, [0.0, 0.0], [1.0, 1.0], [1])
+    >>> trace.std.ravel().round(2).tolist()
     [1.0, 0.71, 0.58]
     """
     learner = copy.deepcopy(learner)

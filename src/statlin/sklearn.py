@@ -338,7 +338,8 @@ class BNNClassifier(ClassifierMixin, _Networks):  # type: ignore[misc]
 
     >>> from statlin.sklearn import BNNClassifier
     >>> X = np.random.default_rng(0).normal(size=(100, 1))
-    >>> model = BNNClassifier(4, passes=1, random_state=0).fit(X, np.where(X[:, 0] > 0, "up", "down"))
+    >>> y = np.where(X[:, 0] > 0, "up", "down")
+    >>> model = BNNClassifier(4, passes=1, random_state=0).fit(X, y)
     >>> model.predict([[-1.5], [1.5]]).tolist()
     ['down', 'up']
     """
