@@ -22,6 +22,7 @@ from statlin.models.networks.bnn import BNN
 from statlin.models.state_space import StateSpace
 from statlin.models.unknowns import Unknown
 from statlin.support.checks import Array
+from statlin.support.facade import inside
 
 Rows = list[tuple[str, ...]]
 STD_DIGITS = 3
@@ -90,22 +91,24 @@ def _gaussian(belief: Gaussian) -> Card:
 def _unknown(unknown: Unknown) -> str:
     if isinstance(unknown, str):
         return unknown
-    return f"{' and '.join(unknown.names)} ({count(unknown.architecture.weights, 'weight')})"
+    return f"{' and '.join(unknown.names)} ({count(unknown.network.weights, 'weight')})"
 
 
 @card_of.register
 def _model(model: StateSpace) -> Card:
-    hidden = model._hidden
+    spec = inside(model)
+    unknowns = spec.unknowns
     step = getattr(model.dynamics, "dt", None)
     time = "continuous" if isinstance(model.dynamics, Continuous) else "discrete"
-    noises = [(model.dynamics._noise.name, equations.of_noise(model.dynamics._noise))] + [
-        ("R" if model._is_lone else f"R of {name}", equations.of_noise(sensor._noise))
-        for name, sensor in model._sensors.items()
-    ]
+    dynamics, *sensors = spec.components
+    noises = [(dynamics.noise.name, equations.of_noise(dynamics.noise))]
+    for name, sensor in zip(spec.sensors, sensors, strict=True):
+        label = "R" if spec.is_lone else f"R of {name}"
+        noises.append((label, equations.of_noise(sensor.noise)))
     params = [
         f"{name} = {notation.numbers(value)}"
         for name, value in model.params.items()
-        if name not in hidden.learned.constants
+        if name not in unknowns.learned.constants
     ]
     return Card(
         f"StateSpace in {time} time" + (f", with steps of {number(step)}" if step else ""),
@@ -114,11 +117,11 @@ def _model(model: StateSpace) -> Card:
             ("inputs", listing(model.inputs)),
             ("params", listing(params)),
             ("angles", listing(model.angles)),
-            ("learning", listing([_unknown(unknown) for unknown in hidden.learned.unknowns])),
-            ("frozen", listing([_unknown(unknown) for unknown in hidden.frozen.unknowns])),
+            ("learning", listing([_unknown(unknown) for unknown in unknowns.learned.unknowns])),
+            ("frozen", listing([_unknown(unknown) for unknown in unknowns.frozen.unknowns])),
         ),
         _estimates("prior", model.states, model.prior.mean, model.prior.std),
-        [line for k in range(len(model._pieces)) for line in equations.of_part(model, k)],
+        [line for k in range(len(spec.components)) for line in equations.of_part(model, k)],
     )
 
 
@@ -171,20 +174,20 @@ def _weights(model: StateSpace) -> tuple[str, str]:
 @card_of.register
 def _filter(kf: GaussianFilter) -> Card:
     model = kf.model
-    core = kf._core
+    options = inside(kf).setup.options
     state = kf.state
-    sensors = list(model._sensors)
-    iterations = core.choices["iterations"]
+    sensors = list(inside(model).sensors)
+    iterations = options.iterations
     outliers = [
-        repr(rule) + ("" if model._is_lone else f" on {sensors[k]}")
-        for k, rule in core.outliers.items()
+        repr(rule) + ("" if inside(model).is_lone else f" on {sensors[k]}")
+        for k, rule in options.outliers.items()
     ]
     facts = _facts(
         ("rule", repr(kf.rule)),
         ("form", kf.form),
         ("iterations", iterations > 1 and iterations),
         ("outliers", listing(outliers)),
-        ("adapt", listing(core.choices["adapt"])),
+        ("adapt", listing(options.adapt)),
         _weights(model),
     )
     when = "" if kf.t is None else f" at t = {number(kf.t, 12)}"
@@ -196,15 +199,15 @@ def _filter(kf: GaussianFilter) -> Card:
 def _result(result: Result) -> Card:
     if type(result) is not Result:  # its arrays may have other axes
         return Card(repr(result))
-    model = result._after.model
+    model = inside(result).model
     weights = result.weights
-    origin = calendar(result._data.origin)
+    origin = calendar(inside(result).data.origin)
     ends = [number(result.t[k], 12) for k in (0, -1)]
     if origin is not None:
         import pandas as pd
 
         ends = [str(origin + pd.Timedelta(seconds=result.t[k]).round("us")) for k in (0, -1)]
-    whitened = result._records.whitened
+    whitened = inside(result).records.whitened
     squares = whitened[~np.isnan(whitened)] ** 2
     observed = np.sum(~np.isnan(result.nis))
     lowered = np.sum((weights > 0) & (weights < 1))
@@ -235,7 +238,7 @@ def _tuning(tuning: Tuning) -> Card:
             if list(place) == sorted(place) and not is_fixed_zero:
                 label = f"{name}{list(place)}" if errors.size > 1 else name
                 rows.append(
-                    (label, _value(entry, errors[place]), number(errors[place], STD_DIGITS))
+                    (label, _value(entry, float(errors[place])), number(errors[place], STD_DIGITS))
                 )
     verdict = "converged" if tuning.converged else "NOT converged: the best values found"
     table = _table(("name", "value", "stderr"), rows, len(rows), 3 * MOST)
@@ -247,8 +250,8 @@ def _plant(plant: Plant) -> Card:
     member = plant.members[0]
     orders = sorted({len(each.states) for each in plant.members})
     facts = _facts(
-        ("inputs", listing(list(map(str, plant._inputs.names or member.inputs)))),
-        ("outputs", listing(list(map(str, plant._outputs.names or member.outputs)))),
+        ("inputs", listing(list(map(str, inside(plant).inputs.names or member.inputs)))),
+        ("outputs", listing(list(map(str, inside(plant).outputs.names or member.outputs)))),
         ("states", " or ".join(map(str, orders))),
         ("held-out RMSE", np.isfinite(plant.held_out).any() and notation.numbers(plant.held_out)),
     )

@@ -1,14 +1,21 @@
 """Figures of results. Names are drawn as plain text, never as mathtext."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.patches import Ellipse
+from numpy.typing import ArrayLike, NDArray
 
 from statlin.engine.timestamps import calendar
 from statlin.estimators.results.result import Result
 from statlin.support import checks
 from statlin.support.checks import Array
+from statlin.support.facade import inside
+from statlin.support.hints import NamesOrIndices, TableLike
 from statlin.support.printable import visible
 
 Z95 = 1.959964  # standard deviations in a 95% band
@@ -16,12 +23,14 @@ RADIUS95 = 2.447747  # and in a 95% ellipse
 ELLIPSES = 25
 PANELS = 8  # by default
 
+Panels = Axes | Sequence[Axes] | NDArray[Any]
+
 
 def plain(text: str) -> str:
     return visible(text).replace("$", r"\$")
 
 
-def band(axes: Any, x: Any, mean: Array, std: Array, label: str, color: str = "C0") -> None:
+def band(axes: Axes, x: ArrayLike, mean: Array, std: Array, label: str, color: str = "C0") -> None:
     """A mean with its 95% band. Where nothing is known yet, nothing is drawn."""
     shown = np.where(np.isfinite(std), mean, np.nan)
     half = Z95 * np.where(np.isfinite(std), std, 0.0)
@@ -31,14 +40,21 @@ def band(axes: Any, x: Any, mean: Array, std: Array, label: str, color: str = "C
     axes.plot(x, shown, color=color, lw=1.2, label=label)
 
 
-def plot_result(result: Result, kind: str, states: Any, truth: Any, axes: Any) -> Any:
+def plot_result(
+    result: Result,
+    kind: str,
+    states: NamesOrIndices | None,
+    truth: TableLike | None,
+    axes: Panels | None,
+) -> Figure:
     if kind not in ("states", "track", "innovations", "modes"):
         raise ValueError(f'kind must be "states", "track", "innovations" or "modes", got {kind!r}')
-    model = result._after.model
-    default = range(min(len(model.states), 2 if kind == "track" else PANELS))
+    model = inside(result).model
+    most = 2 if kind == "track" else PANELS
+    default = range(min(len(model.states), most))
     items = default if states is None else checks.as_items(states)
     chosen = [checks.as_indices("states", [item], model.states)[0] for item in items]
-    actual = None if truth is None else result._as_truth(truth)
+    actual = None if truth is None else inside(result).as_truth(truth)
     if kind == "track":
         if len(chosen) != 2:
             raise ValueError(f"a track needs two states, got {len(chosen)}")
@@ -62,10 +78,11 @@ def plot_result(result: Result, kind: str, states: Any, truth: Any, axes: Any) -
     if kind != "track":
         drawn[-1].set_xlabel("time")
     drawn[0].legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, frameon=False)
-    return drawn[0].figure
+    figure: Figure = drawn[0].figure
+    return figure
 
 
-def panels(axes: Any, count: int, height: float, width: float = 8) -> Any:
+def panels(axes: Panels | None, count: int, height: float, width: float = 8) -> NDArray[Any]:
     if axes is None:
         from matplotlib import pyplot
 
@@ -78,7 +95,7 @@ def panels(axes: Any, count: int, height: float, width: float = 8) -> Any:
 
 
 def _times(result: Result) -> Any:
-    origin = calendar(result._data.origin)
+    origin = calendar(inside(result).data.origin)
     if origin is None:
         return result.t
     import pandas as pd
@@ -88,14 +105,16 @@ def _times(result: Result) -> Any:
 
 def _measured(result: Result, k: int) -> Array | None:
     """The data's column that has the same name as state k, if any."""
-    model = result._after.model
+    model = inside(result).model
     name = model.states[k]
-    return result._data.rows.y[:, model.outputs.index(name)] if name in model.outputs else None
+    return (
+        inside(result).data.rows.y[:, model.outputs.index(name)] if name in model.outputs else None
+    )
 
 
-def _state(axes: Any, result: Result, k: int, truth: Array | None) -> None:
+def _state(axes: Axes, result: Result, k: int, truth: Array | None) -> None:
     t = _times(result)
-    model = result._after.model
+    model = inside(result).model
     if (y := _measured(result, k)) is not None:
         axes.plot(t, y, ".", color="0.6", ms=3, label="measured")
     mean = result.mean[:, k]
@@ -107,7 +126,7 @@ def _state(axes: Any, result: Result, k: int, truth: Array | None) -> None:
     axes.set_ylabel(plain(model.states[k]))
 
 
-def _track(axes: Any, result: Result, pair: list[int], truth: Array | None) -> None:
+def _track(axes: Axes, result: Result, pair: list[int], truth: Array | None) -> None:
     known = np.flatnonzero(np.isfinite(result.std[:, pair]).all(axis=1))
     x, y = (_measured(result, k) for k in pair)
     if x is not None and y is not None:
@@ -115,7 +134,8 @@ def _track(axes: Any, result: Result, pair: list[int], truth: Array | None) -> N
     axes.plot(*result.mean[known][:, pair].T, color="C0", lw=1.2, label="estimate")
     if truth is not None:
         axes.plot(*truth[:, pair].T, "k--", lw=1, label="truth")
-    for count, row in enumerate(known[:: -(-len(known) // ELLIPSES) or 1]):
+    stride = max(math.ceil(len(known) / ELLIPSES), 1)
+    for count, row in enumerate(known[::stride]):
         variances, directions = np.linalg.eigh(result.cov[row][np.ix_(pair, pair)])
         width, height = 2 * RADIUS95 * np.sqrt(variances.clip(0))
         angle = np.degrees(np.arctan2(directions[1, 0], directions[0, 0]))
@@ -124,14 +144,16 @@ def _track(axes: Any, result: Result, pair: list[int], truth: Array | None) -> N
         axes.add_patch(
             Ellipse(centre, width, height, angle=angle, color="C0", alpha=0.25, lw=0, label=label)
         )
-    names = [plain(result._after.model.states[k]) for k in pair]
+    names = [plain(inside(result).model.states[k]) for k in pair]
     axes.set(xlabel=names[0], ylabel=names[1])
     axes.set_aspect("equal", adjustable="datalim")
 
 
-def _innovations(axes: Any, result: Result, k: int) -> None:
+def _innovations(axes: Axes, result: Result, k: int) -> None:
     t = _times(result)
-    model = result._after.model
+    model = inside(result).model
     axes.axhspan(-Z95, Z95, color="C0", alpha=0.15, lw=0, label="95% band")
-    axes.plot(t, result._records.whitened[:, k], ".", color="C0", ms=3, label="whitened innovation")
+    axes.plot(
+        t, inside(result).records.whitened[:, k], ".", color="C0", ms=3, label="whitened innovation"
+    )
     axes.set_ylabel(f"{plain(model.outputs[k])} (σ)")

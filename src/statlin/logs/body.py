@@ -65,13 +65,16 @@ def _decimal(
     if shown := numbers.decimal_shown(row[k] for _, row in rows for k in places):
         return shown
     marks = set()
-    for k in places if separator == ";" else ():
-        found = [(line, n) for line, row in rows if (n := cells.as_number(row[k].strip()))]
-        unsure = [(line, number) for line, number in found if number.is_ambiguous]
-        if unsure and all(number.marks == ".," for _, number in found):
-            if len(unsure) < len(found):  # 998 next to 1.002
-                raise numbers.ambiguous(request, plan.names[k], unsure[0][1].digits, unsure[0][0])
-            marks.add(unsure[0][1].digits[-4])
+    if separator == ";":
+        for k in places:
+            found = [(line, n) for line, row in rows if (n := cells.as_number(row[k].strip()))]
+            unsure = [(line, number) for line, number in found if number.is_ambiguous]
+            if unsure and all(number.marks == ".," for _, number in found):
+                if len(unsure) < len(found):  # 998 next to 1.002
+                    raise numbers.ambiguous(
+                        request, plan.names[k], unsure[0][1].digits, unsure[0][0]
+                    )
+                marks.add(unsure[0][1].digits[-4])
     return marks.pop() if len(marks) == 1 else None
 
 

@@ -129,8 +129,9 @@ def _split(texts: Column, is_minutes: bool) -> tuple[Whole, Whole, list[tuple[st
 def _past_midnight(clocks: Whole, series: list[Places], request: Request) -> Any:
     """Seconds since the start of each series' first day."""
     days = np.zeros_like(clocks)
-    for rows in series if clocks.max() <= DAY else ():
-        days[rows] = _midnights(clocks[rows])
+    if clocks.max() <= DAY:
+        for rows in series:
+            days[rows] = _midnights(clocks[rows])
     if days.any():
         request.note(f"the time of day passes midnight {days.max()} time(s)")
     return (clocks + DAY * days) / SECOND

@@ -93,7 +93,9 @@ def _is_apart(end: float, seen: Array) -> bool:
 
 def _point_out(values: Array, name: str, lines: Places, request: Request) -> None:
     seen = values[np.isfinite(values)]
-    for end in dict.fromkeys((seen.min(), seen.max()) if len(seen) else ()):
+    if not len(seen):
+        return
+    for end in dict.fromkeys((seen.min(), seen.max())):
         known = _known_as(end)
         if end in request.valid_numbers or not (known or _recurs(end, seen)):
             continue

@@ -141,10 +141,11 @@ def _in_zone(stamps: Stamps, lines: Places, series: list[Places], request: Reque
     is_twice = summer != winter
     ticks = stamps.asi8
     runs = []
-    for rows in series if is_twice.any() else ():
-        rows = rows[::-1] if ticks[rows[0]] > ticks[rows[-1]] else rows
-        twice = np.flatnonzero(is_twice[rows])
-        runs += np.split(rows[twice], np.flatnonzero(np.diff(twice) > 1) + 1)
+    if is_twice.any():
+        for rows in series:
+            rows = rows[::-1] if ticks[rows[0]] > ticks[rows[-1]] else rows
+            twice = np.flatnonzero(is_twice[rows])
+            runs += np.split(rows[twice], np.flatnonzero(np.diff(twice) > 1) + 1)
     for run in filter(len, runs):
         gaps = np.diff(ticks[run])
         turns = np.flatnonzero(gaps < 0 if (gaps < 0).any() else gaps == 0)

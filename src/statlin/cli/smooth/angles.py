@@ -94,9 +94,10 @@ def find(log: LogFile, name: str, series: list[Places], is_told: bool) -> Circle
 
 def _scale(seen: Array, turns: list[float]) -> Circle | None:
     """The smallest usual scale that holds the values, but for a few spikes."""
-    for turn in turns if len(seen) else ():
-        circles = [Circle(low * turn, turn) for low in (0.0, -0.5, -0.25)]
-        best = max(circles, key=lambda circle: np.count_nonzero(circle.holds(seen)))
-        if best.holds(seen).mean() >= 0.9:
-            return best
+    if len(seen):
+        for turn in turns:
+            circles = [Circle(low * turn, turn) for low in (0.0, -0.5, -0.25)]
+            best = max(circles, key=lambda circle: np.count_nonzero(circle.holds(seen)))
+            if best.holds(seen).mean() >= 0.9:
+                return best
     return None
