@@ -18,7 +18,7 @@ from statlin.kernels.basics import linalg
 from statlin.kernels.diffuse import elimination, opening_steps
 from statlin.kernels.diffuse.opening_steps import OpeningPrediction, OpeningUpdate
 from statlin.kernels.diffuse.structs import Elimination
-from statlin.kernels.kalman import forms, linearize, steps, update
+from statlin.kernels.kalman import forms, linear, linearize, steps, update
 from statlin.kernels.kalman.belief import Belief
 from statlin.kernels.kalman.driver import Plan
 from statlin.kernels.kalman.steps import FilterStep, Prediction, Update, Verdict
@@ -51,6 +51,8 @@ def _stage_lists(step: FilterStep) -> dict[str, list[Address]]:
         "linearize": step.linearize.tolist(),
         "project": step.project.tolist(),
     }
+    if linear.run_rule.address in lists["linearize"]:
+        lists["linearize"] += step.rule_work.stages.tolist()
     if isinstance(step, Prediction):
         lists["propagate"] = step.propagate.tolist()
     elif isinstance(step, Update):
