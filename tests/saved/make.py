@@ -98,6 +98,11 @@ def things():
     for learner in learners.values():
         for x, y in zip(X, Y, strict=True):
             learner.update(x, y)
+    learners["BNNLearner-young"] = sl.BNNLearner(small, seed=0)
+    learners["KBNN-young"] = sl.KBNN(small, R=0.1)
+    for k in range(2):
+        learners["BNNLearner-young"].update(X[k], Y[k])
+        learners["KBNN-young"].update(X[k], Y[k])
     days = pd.date_range("2024-03-25", periods=12, tz="Europe/Oslo", name="day")
     frame, seed = pd.DataFrame(X, columns=["p", "q"]), np.random.RandomState(0)
     learners["BNNLearner-outliers"].update({"p": 0.5, "q": 0.1}, 50.0)

@@ -126,8 +126,8 @@ def _model(model: StateSpace) -> Card:
 
 
 def _layers(bnn: BNN) -> Rows:
-    rows: Rows = [("input", f"{bnn._architecture.inputs:,}", "", "")]
-    for size, layer in zip(bnn.sizes[1:], bnn._architecture.layers, strict=True):
+    rows: Rows = [("input", f"{inside(bnn).architecture.inputs:,}", "", "")]
+    for size, layer in zip(bnn.sizes[1:], inside(bnn).architecture.layers, strict=True):
         curve = layer.activation or ""
         shown = (
             notation.expression(curve.expressions[0]).text if isinstance(curve, Formulas) else curve
@@ -139,31 +139,33 @@ def _layers(bnn: BNN) -> Rows:
 
 @card_of.register
 def _network(bnn: BNN) -> Card:
-    title = f"BNN with {count(bnn._architecture.weights, 'weight')}"
-    return Card(title, _facts(("rule", bnn._rule)), _layers(bnn))
+    title = f"BNN with {count(inside(bnn).architecture.weights, 'weight')}"
+    return Card(title, _facts(("rule", inside(bnn).rule)), _layers(bnn))
 
 
 @card_of.register
 def _learner(learner: BNNLearner) -> Card:
-    bnn = learner._prior
+    bnn = inside(learner).prior
     R = learner.R
     facts = _facts(
-        ("likelihood", learner._setup.likelihood),
+        ("likelihood", inside(learner).setup.likelihood),
         ("form", learner.form),
-        ("rule", learner._trainer.rule),
+        ("rule", inside(learner).trainer.rule),
         ("R", R is not None and notation.numbers(R.squeeze())),
         ("drift", learner.drift and number(learner.drift)),
     )
     return Card(
-        f"BNNLearner with {count(bnn._architecture.weights, 'weight')}", facts, _layers(bnn)
+        f"BNNLearner with {count(inside(bnn).architecture.weights, 'weight')}", facts, _layers(bnn)
     )
 
 
 @card_of.register
 def _kbnn(kbnn: KBNN) -> Card:
-    bnn = kbnn._weights.bnn
-    facts = _facts(("R", notation.numbers(kbnn._R.squeeze())))
-    return Card(f"KBNN with {count(bnn._architecture.weights, 'weight')}", facts, _layers(bnn))
+    bnn = inside(kbnn).prior
+    facts = _facts(("R", notation.numbers(inside(kbnn).R.squeeze())))
+    return Card(
+        f"KBNN with {count(inside(bnn).architecture.weights, 'weight')}", facts, _layers(bnn)
+    )
 
 
 def _weights(model: StateSpace) -> tuple[str, str]:

@@ -8,7 +8,7 @@ import numpy as np
 from statlin import gaussian, rules
 from statlin.callables.map_functions import MapFunction
 from statlin.engine.linearizer import step_length, with_resting
-from statlin.engine.system import Part, Scope, System
+from statlin.engine.system import Equation, Scope, System
 from statlin.filterpy.conventions import flat_input, flat_state
 from statlin.gaussian import Contents, Gaussian
 from statlin.kernels import maps
@@ -35,7 +35,7 @@ class Moment(NamedTuple):
 class PartMap:
     """The dynamics or one sensor. Call `at` first, and then any of the others."""
 
-    def __init__(self, system: System, part: Part, rule: Rule) -> None:
+    def __init__(self, system: System, part: Equation, rule: Rule) -> None:
         self.system = system
         self.part = part
         self.rule = rules.Taylor() if part.is_linear else rule
