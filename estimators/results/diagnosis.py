@@ -1,20 +1,22 @@
 """Is a filter consistent, and if not, what should change?"""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy import special
 
-from statlin import gaussian
+from statlin.engine.records import Outcome
 from statlin.estimators.dual import stalling
-from statlin.estimators.filters.kalman import GaussianFilter
-from statlin.estimators.results.result import Result
+from statlin.estimators.filters.kalman import KalmanEstimator
+from statlin.estimators.results.result import Result, ResultData
 from statlin.estimators.running.autocorrelation import autocorrelation
+from statlin.estimators.running.setup import Variant
 from statlin.estimators.tuning import maximise
 from statlin.kernels.variants.outliers import MANY_REJECTIONS
 from statlin.support import checks
 from statlin.support.checks import Array, StepError
+from statlin.support.facade import inside
+from statlin.support.hints import TableLike
 
 LEVEL = 0.99  # of each band and test, since a diagnosis makes several
 LAGS = 10
@@ -25,9 +27,26 @@ WORTH_SAYING = 1.25  # the smallest factor on a noise
 class Diagnosis:
     """Means over rows, beside the 99% bands in which a consistent filter's would lie.
 
+    nis, nis_band: the normalised innovation squared, and its band.
+    nees, nees_band: the normalised estimation error squared, and its band. None without a truth.
     whiteness: the Ljung-Box p-value of the whitened innovations, over ten lags of each output.
+    consistent: whether it passed all of these tests.
     factors: by "Q" and "R" (or each sensor's name), what to multiply the noise by. They are
         fitted by maximum likelihood, and only when something is wrong.
+    advice: a sentence on what to change.
+
+    The tests are those of Bar-Shalom, Li and Kirubarajan (2001), "Estimation with Applications to
+    Tracking and Navigation", Wiley, and of Ljung and Box (1978), "On a measure of lack of fit in
+    time series models", Biometrika 65.
+
+    A filter that takes its sensor for better than it is:
+
+    >>> def walk(R):
+    ...     return sl.StateSpace(sl.Discrete(1, Q=1), sl.Sensor(1, R=R), prior=sl.Gaussian(0, 1))
+    >>> _, y = walk(R=25).simulate(300, seed=0)
+    >>> found = sl.KF(walk(R=1)).filter(y).diagnose()
+    >>> found.consistent, found.factors["R"] > 10
+    (False, True)
     """
 
     nis: float
@@ -40,32 +59,38 @@ class Diagnosis:
     advice: str
 
     def __str__(self) -> str:
-        lines = []
-        for name, value, band in (
-            ("NIS", self.nis, self.nis_band),
-            ("NEES", self.nees, self.nees_band),
-        ):
-            if value is not None and band is not None:
-                verdict = (
-                    "ok" if _within(value, band) else "too high" if value > band[1] else "too low"
-                )
-                lines.append(
-                    f"{name:<10}{value:<8.3g} 99% band {band[0]:.3g} to {band[1]:.3g}: {verdict}"
-                )
+        lines = [_against_band("NIS", self.nis, self.nis_band)]
+        if self.nees is not None and self.nees_band is not None:
+            lines.append(_against_band("NEES", self.nees, self.nees_band))
         verdict = "ok" if self.whiteness > 1 - LEVEL else "correlated in time"
         return "\n".join([*lines, f"Whiteness p = {self.whiteness:.2g}: {verdict}", self.advice])
 
     __repr__ = __str__
 
 
-def diagnose(result: Result, truth: Any) -> Diagnosis:
-    whitened = result._records.whitened
+def _against_band(name: str, value: float, band: tuple[float, float]) -> str:
+    low, high = band
+    if _within(value, band):
+        verdict = "ok"
+    elif value > high:
+        verdict = "too high"
+    else:
+        verdict = "too low"
+    return f"{name:<10}{value:<8.3g} 99% band {low:.3g} to {high:.3g}: {verdict}"
+
+
+def diagnose(result: Result, truth: TableLike | None) -> Diagnosis:
+    """See `Result.diagnose`."""
+    whitened = inside(result).records.whitened
     seen = ~np.isnan(whitened)
     if not seen.any():
         raise ValueError("there are no innovations to diagnose: nothing was observed")
     rows = int(seen.any(axis=1).sum())
-    nis, nis_band = float(np.nansum(whitened**2) / rows), _band(seen.sum(), seen.sum() / rows)
-    nees, nees_band = (None, None) if truth is None else _nees(result, result._as_truth(truth))
+    nis = float(np.nansum(whitened**2) / rows)
+    nis_band = _band(seen.sum(), seen.sum() / rows)
+    nees = nees_band = None
+    if truth is not None:
+        nees, nees_band = _nees(result, inside(result).as_truth(truth))
     whiteness = _whiteness(whitened)
     fits = _within(nis, nis_band) and whiteness > 1 - LEVEL
     is_honest = nees is None or nees_band is None or _within(nees, nees_band)
@@ -87,94 +112,126 @@ def _within(value: float, band: tuple[float, float]) -> bool:
 
 
 def _band(dof: float, expected: float) -> tuple[float, float]:
+    """Where a chi-square variable lies, once it is scaled to have the expected mean."""
     low, high = special.chdtri(dof, [(1 + LEVEL) / 2, (1 - LEVEL) / 2]) * expected / dof
     return float(low), float(high)
 
 
 def _whiteness(whitened: Array) -> float:
-    statistic, dof = 0.0, 0
+    statistic = 0.0
+    dof = 0
     for column in whitened.T:
         series = column[~np.isnan(column)]
-        count, lags = len(series), np.arange(1, min(LAGS, len(series) // 5) + 1)
+        count = len(series)
+        lags = np.arange(1, min(LAGS, len(series) // 5) + 1)
         if len(lags):
-            statistic += (
-                count * (count + 2) * np.sum(autocorrelation(series)[lags] ** 2 / (count - lags))
-            )
+            squares = autocorrelation(series)[lags] ** 2
+            statistic += count * (count + 2) * np.sum(squares / (count - lags))
             dof += len(lags)
     return float(special.chdtrc(dof, statistic)) if dof else 1.0
 
 
 def _nees(result: Result, truth: Array) -> tuple[float, tuple[float, float]]:
-    """Errors persist from row to row, so the band counts fewer independent ones than there are."""
-    model, error = result._after.model, result.mean - truth
-    angles = list(model._angles)
-    error[:, angles] = gaussian.wrap(error[:, angles])
+    """The mean NEES of the states that the truth gives, and its band."""
+    error = inside(result).after.setup.system.space.minus(result.mean, truth)
     given = ~np.isnan(error).all(axis=0)
-    error, cov, std = error[:, given], result.cov[:, given][:, :, given], result.std[:, given]
+    error = error[:, given]
+    cov = result.cov[:, given][:, :, given]
+    std = result.std[:, given]
     usable = np.asarray(np.isfinite(error + std).all(axis=1) & given.any())
     if not usable.any():
         raise ValueError("truth has no complete row at which the estimate is finite")
-    is_belied = np.any(
-        (std == 0)
-        & (np.abs(error) > 1e-6 * np.abs(truth[:, given]).max(initial=0, where=usable[:, None]))
-    )
-    std = np.where(std[usable] > 0, std[usable], np.inf)
-    values, vectors = np.linalg.eigh(cov[usable] / std[:, :, None] / std[:, None, :])
+    white, dof = _whitened_errors(error[usable], cov[usable], std[usable])
+    band = _band(dof / _persistence(white), dof / len(white))
+    rounding = 1e-6 * np.abs(truth[:, given]).max(initial=0, where=usable[:, None])
+    if np.any((std == 0) & (np.abs(error) > rounding)):  # it was certain, and wrong
+        return np.inf, band
+    return float(np.sum(white**2) / len(white)), band
+
+
+def _whitened_errors(error: Array, cov: Array, std: Array) -> tuple[Array, int]:
+    """Each row's error in units of its covariance, and how many directions have any variance."""
+    std = np.where(std > 0, std, np.inf)
+    values, vectors = np.linalg.eigh(cov / std[:, :, None] / std[:, None, :])
     is_live = values > 1e-12
     inverse_root = vectors * np.where(is_live, values.clip(1e-12) ** -0.5, 0.0)[:, None, :]
-    white = np.einsum("tij,tkj,tk->ti", inverse_root, vectors, error[usable] / std)
-    # For Gaussian errors with lag covariances C(k), Var Σ e² = 2 T Σₖ ‖C(k)‖².
+    return np.einsum("tij,tkj,tk->ti", inverse_root, vectors, error / std), int(is_live.sum())
+
+
+def _persistence(white: Array) -> float:
+    """How many rows count as one independent row, since errors last from each to the next.
+
+    For Gaussian errors with lag covariances C(k), Var Σ e² = 2 T Σₖ ‖C(k)‖².
+    """
     length, size = white.shape
     unit = white / np.sqrt(np.mean(white**2, axis=0).clip(1e-300))
-    inflation, noise = 1.0, size**2 / length
+    by_chance = size**2 / length
+    rows = 1.0
     for lag in range(1, length // 2):
         overlap = np.sum((unit[lag:].T @ unit[:-lag] / length) ** 2)
-        if overlap < 2 * noise:
+        if overlap < 2 * by_chance:
             break
-        inflation += 2 * overlap / size
-    return np.inf if is_belied else float(np.sum(white**2) / length), _band(
-        is_live.sum() / inflation, is_live.sum() / length
-    )
+        rows += 2 * overlap / size
+    return rows
 
 
 def _advise(result: Result) -> tuple[dict[str, float], str]:
-    whitened = result._records.whitened
-    squares = whitened[~np.isnan(whitened)] ** 2
+    """Factors on the noises, if those are what is wrong, and a sentence."""
+    run = inside(result)
+    estimator = run.before
+    squares = run.records.whitened[~np.isnan(run.records.whitened)] ** 2
+    if lost := _lost_by_gate(result):
+        return {}, lost
+    if not isinstance(estimator, KalmanEstimator):
+        return {}, _advise_roughly(result, float(squares.mean()))
+    if cause := _other_cause(result, estimator, squares):
+        return {}, cause
+    factors, is_white = _fit_factors(estimator, run, by_output=False)
+    if not (factors and is_white) and len(estimator.model.outputs) > 1:
+        factors, is_white = _fit_factors(estimator, run, by_output=True)
+    clauses = [f"{name} looks about {_too(factor)}" for name, factor in factors.items()]
+    if not is_white:
+        clauses.append(
+            "no rescaling makes the innovations white, so the model misses some dynamics"
+        )
+    text = "; ".join(clauses) or "no change of Q or R would clearly help, so this may be chance"
+    return factors, _sentence(text)
+
+
+def _sentence(text: str) -> str:
+    return f"{text[0].upper()}{text[1:]}."
+
+
+def _lost_by_gate(result: Result) -> str | None:
     for weights in result.weights.T:
         kept = np.flatnonzero(np.r_[True, weights[~np.isnan(weights)] > 0, True])
-        if (run := np.diff(kept).max() - 1) >= MANY_REJECTIONS:
+        most = np.diff(kept).max() - 1
+        if most >= MANY_REJECTIONS:
             return (
-                {},
-                f"The gate rejected {run} in a row, so the filter was lost: raise Q, or use Huber.",
+                f"The gate rejected {most} in a row, so the filter was lost: raise Q, or use Huber."
             )
-    is_gaussian = isinstance(result._before, GaussianFilter)
-    for part in result._before.model._parts if is_gaussian else ():
-        if not callable(part.noise) and not part.noise.any():
-            return {}, f"{part.noise_name} is zero, which no factor can mend: start it above zero."
-    if not is_gaussian:
-        return {}, _advise_roughly(result, float(squares.mean()))
+    return None
+
+
+def _other_cause(result: Result, estimator: KalmanEstimator, squares: Array) -> str | None:
+    """A fault that no factor on the noises would mend. `squares` are the whitened innovations'."""
+    system = estimator.setup.system
+    options = estimator.setup.options
+    for equation in (system.dynamics, *system.sensors):
+        if not callable(equation.noise) and not equation.noise.any():
+            return f"{equation.noise_name} is zero, which no factor can mend: start it above zero."
     if stalled := stalling.advice(result):
-        return {}, f"{stalled[0].upper()}{stalled[1:]}."
+        return _sentence(stalled)
     # The median of a squared normal is 0.455, and one in 16,000 is beyond 16.
     wild = squares > 16 * np.median(squares) / 0.455
     if np.sum(squares[wild]) > 0.25 * np.sum(squares) and wild.mean() < 0.25:
-        is_guarded = bool(result._before._core.outliers)
-        action = (
-            "the outlier rule has limited their effect" if is_guarded else "try outliers=Huber()"
-        )
-        return {}, f"A few innovations ({wild.mean():.1%}) are far larger than the rest: {action}."
-    if result._before._core.recipe.adapt:
-        return {}, "Adapting the noise has not been enough: check the model's structure."
-    factors, is_white = _fit_factors(result, by_output=False)
-    if not (factors and is_white) and len(result._before.model.outputs) > 1:
-        factors, is_white = _fit_factors(result, by_output=True)
-    sentences = [f"{name} looks about {_too(factor)}" for name, factor in factors.items()]
-    if not is_white:
-        sentences.append(
-            "no rescaling makes the innovations white, so the model misses some dynamics"
-        )
-    text = "; ".join(sentences) or "no change of Q or R would clearly help, so this may be chance"
-    return factors, f"{text[0].upper()}{text[1:]}."
+        action = "try outliers=Huber()"
+        if options.outliers:
+            action = "the outlier rule has limited their effect"
+        return f"A few innovations ({wild.mean():.1%}) are far larger than the rest: {action}."
+    if options.adapt:
+        return "Adapting the noise has not been enough: check the model's structure."
+    return None
 
 
 def _advise_roughly(result: Result, mean_square: float) -> str:
@@ -184,7 +241,8 @@ def _advise_roughly(result: Result, mean_square: float) -> str:
         smaller = "lower R, or the quietest mode's Q"
     else:
         lost = "use more particles" if result.ess is not None else "use more members or inflation"
-        larger, smaller = f"raise Q or R, or {lost}", "lower Q or R"
+        larger = f"raise Q or R, or {lost}"
+        smaller = "lower Q or R"
     if mean_square > WORTH_SAYING:
         return f"The innovations' variance is {mean_square:.2g}× what was expected: {larger}."
     if mean_square < 1 / WORTH_SAYING:
@@ -198,47 +256,54 @@ def _too(factor: float) -> str:
     return f"{rounded:g}× too {'small' if factor > 1 else 'large'}"
 
 
-def _fit_factors(result: Result, by_output: bool) -> tuple[dict[str, float], bool]:
-    """The factors that the data clearly call for, and whether they whiten the innovations."""
-    before, rows = result._before, result._data.rows
-    model, stream = before.model, before._stream
-    names = [
-        model.dynamics._noise.name,
-        *(["R"] if model._is_lone else [f"R of {s!r}" for s in model._sensors]),
-    ]
-    sizes = [part.noise_size for part in model._parts]
+def _noises(estimator: KalmanEstimator, by_output: bool) -> list[tuple[str, int]]:
+    """The name of each noise that gets a factor, and how many variances that scales."""
+    spec = inside(estimator.setup.model)
+    dynamics = spec.system.dynamics
+    noises = [(dynamics.noise_name, dynamics.noise_size)]
     if by_output:
-        names[1:], sizes[1:] = (
-            [f"R of {name!r}" for name in model.outputs],
-            [1] * len(model.outputs),
-        )
-    with (
-        before._core.lend(stream.layout.flat, is_scaled=True, outliers={}) as engine,
-        checks.quietly(),
-    ):
-        records = engine.load(rows, 0)
-        engine.record_with([])
+        return noises + [(f"R of {name!r}", 1) for name in spec.outputs]
+    for name, sensor in zip(spec.sensors, spec.system.sensors, strict=True):
+        noises.append(("R" if spec.is_lone else f"R of {name!r}", sensor.noise_size))
+    return noises
 
-        def loglik(point: Array) -> float:
-            engine.buffer[:], engine.run.loglik = stream.snapshot, 0.0
-            engine.state.scales[:] = np.repeat(
-                np.exp(point.clip(-maximise.REACH, maximise.REACH)), sizes
-            )
-            try:
-                engine.drive(0, len(rows.time))
-            except StepError:
-                return -np.inf
-            return engine.run.loglik
 
-        with np.errstate(all="ignore"):
-            summit = maximise.maximise(loglik, np.zeros(len(names)), np.ones(len(names)), 50)
-        factors = {}
-        for k, name in enumerate(names):
-            # Twice 3.3 is the 99% point of a chi-square with one degree of freedom.
-            loss = summit.value - loglik(summit.point * (np.arange(len(names)) != k))
-            error = np.sqrt(summit.cov[k, k])
-            is_clear = loss > 3.3 and (abs(summit.point[k]) > 2.6 * error or np.isinf(error))
-            if is_clear and abs(summit.point[k]) > np.log(WORTH_SAYING):
-                factors[name] = float(np.exp(summit.point[k]))
-        loglik(summit.point)
-        return factors, _whiteness(records.whitened) > 0.001
+def _fit_factors(
+    estimator: KalmanEstimator, run: ResultData, by_output: bool
+) -> tuple[dict[str, float], bool]:
+    """The factors that the data clearly call for, and whether they whiten the innovations."""
+    names, sizes = zip(*_noises(estimator, by_output), strict=True)
+    start = estimator.stream.checkpoint()
+
+    def rerun(log_factors: Array) -> Outcome | None:
+        scales = np.repeat(np.exp(log_factors.clip(-maximise.REACH, maximise.REACH)), sizes)
+        try:
+            with checks.quietly():
+                return estimator.setup.run(
+                    run.data.rows,
+                    start,
+                    variant=Variant(weighs_outliers=False),
+                    only_residuals=True,
+                    noise_scales=scales,
+                )
+        except StepError:
+            return None
+
+    def loglik(log_factors: Array) -> float:
+        outcome = rerun(log_factors)
+        return -np.inf if outcome is None else outcome.loglik
+
+    with np.errstate(all="ignore"):
+        best = maximise.maximise(loglik, np.zeros(len(names)), np.ones(len(names)), 50)
+    factors = {}
+    for k, name in enumerate(names):
+        without = best.point.copy()
+        without[k] = 0.0
+        loss = best.value - loglik(without)
+        error = np.sqrt(best.cov[k, k])
+        # Twice 3.3 is the 99% point of a chi-square with one degree of freedom.
+        is_clear = loss > 3.3 and (abs(best.point[k]) > 2.6 * error or np.isinf(error))
+        if is_clear and abs(best.point[k]) > np.log(WORTH_SAYING):
+            factors[name] = float(np.exp(best.point[k]))
+    fitted = rerun(best.point)
+    return factors, fitted is not None and _whiteness(fitted.records.whitened) > 0.001

@@ -1,25 +1,27 @@
 """The buffer of a filter that holds samples: particles, or an ensemble."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from statlin import gaussian
-from statlin.engine.plan import indices
+from statlin.engine.samples.method import SampleMethod
 from statlin.engine.state import split
 from statlin.engine.system import System
-from statlin.gaussian import Gaussian, Parts
+from statlin.gaussian import Contents, Gaussian
 from statlin.kernels.kalman.driver import Clock
 from statlin.kernels.samples import cloud
 from statlin.kernels.samples.rng import Counter
 from statlin.support import checks
 from statlin.support.checks import Array
+from statlin.support.facade import inside
+from statlin.support.hints import Seed
 
 LARGE = 100  # beyond this many states or outputs, a square matrix of them is not made unasked
 
 
-class CloudState(NamedTuple):
+class SampleState(NamedTuple):
     """Views of a buffer's parts. The clock and the counter hold integers: copy them as bits."""
 
     clock: Array
@@ -31,7 +33,7 @@ class CloudState(NamedTuple):
     samples: Array  # (n, N)
 
 
-def as_key(seed: Any) -> int:
+def as_key(seed: Seed) -> int:
     """62 bits, which read as a finite float wherever the buffer goes."""
     try:
         return int(np.random.default_rng(seed).integers(2**62))
@@ -48,20 +50,32 @@ def refuse_diffuse(name: str, belief: Gaussian) -> None:
         )
 
 
-class CloudLayout:
-    """As `Layout`, for `count` samples. Particles are weighted, and an ensemble is not."""
+class SampleLayout:
+    """The `StateLayout` of `count` samples. Particles are weighted, and an ensemble is not."""
 
     flat = 0
 
-    def __init__(self, system: System, count: int, key: int, is_weighted: bool) -> None:
-        self.size, self.count, self.key, self.is_weighted = system.size, count, key, is_weighted
-        self.angles, self.has_states = list(system.angles), system.is_joint
-        lengths = Clock.words, Counter.words, 1, len(system.inputs), count, count * is_weighted
-        self.shapes = [*((length,) for length in lengths), (self.size, count)]
+    def __init__(self, system: System, method: SampleMethod) -> None:
+        count = method.count
+        self.size = system.size
+        self.count = count
+        self.key = method.key
+        self.is_weighted = method.is_weighted
+        self.space = system.space
+        self.has_states = system.is_joint
+        self.shapes: list[tuple[int, ...]] = [
+            (Clock.words,),
+            (Counter.words,),
+            (1,),
+            (len(system.inputs),),
+            (count,),
+            (count if self.is_weighted else 0,),
+            (self.size, count),
+        ]
         self.length = sum(math.prod(shape) for shape in self.shapes)
 
-    def split(self, buffer: Array) -> CloudState:
-        return CloudState(*split(buffer, self.shapes))
+    def split(self, buffer: Array) -> SampleState:
+        return SampleState(*split(buffer, self.shapes))
 
     def clock(self, buffer: Array) -> Clock:
         return Clock(buffer[: Clock.words])
@@ -69,21 +83,25 @@ class CloudLayout:
     def fresh(self, belief: Gaussian, t: float = math.nan) -> Array:
         buffer = np.zeros(self.length)
         state = self.split(buffer)
-        state.u[:], self.clock(buffer).t, Counter(state.counter).key = np.nan, t, self.key
+        state.u[:] = np.nan
+        self.clock(buffer).t = t
+        Counter(state.counter).key = self.key
         return self.carried_over(self, buffer, belief)
 
-    def carried_over(self, source: "CloudLayout", buffer: Array, belief: Gaussian) -> Array:
+    def carried_over(self, source: "SampleLayout", buffer: Array, belief: Gaussian) -> Array:
         """A buffer with new samples of this belief."""
         refuse_diffuse("state", belief)
-        state = self.split(new := buffer.copy())
+        new = buffer.copy()
+        state = self.split(new)
         counter = Counter(state.counter)
         offsets = _draw(belief, self.count, np.random.default_rng([counter.key, counter.count]))
         counter.count += 1
         if not self.is_weighted:  # this leaves the sample covariance as it is
             offsets -= offsets.mean(axis=1, keepdims=True)
         state.samples[:] = belief.mean[:, None] + offsets
-        state.samples[self.angles] = gaussian.wrap(state.samples[self.angles])
-        state.weights[:], state.log_weights[:] = 1 / self.count, -math.log(self.count)
+        self.space.normalise(state.samples.T)
+        state.weights[:] = 1 / self.count
+        state.log_weights[:] = -math.log(self.count)
         state.is_forecast[:] = 0.0
         return new
 
@@ -96,7 +114,7 @@ class CloudLayout:
             log_weights=state.log_weights,
             is_forecast=state.is_forecast,
             correction=1.0 if self.is_weighted else self.count / (self.count - 1),
-            angles=indices(self.angles),
+            geometry=self.space.struct(),
             summarise=cloud.summarise.address,
             roots=np.empty(self.count),
             mean=np.zeros(self.size),
@@ -104,12 +122,12 @@ class CloudLayout:
             cov=np.empty((kept, kept)),
         )
 
-    def parts(self, buffer: Array) -> Parts:
+    def parts(self, buffer: Array) -> Contents:
         found = self.cloud(buffer, self.size if self.size <= LARGE else 0)
         cloud.moments(found)
         if len(found.cov):
-            return Parts(found.mean, cov=found.cov, has_states=self.has_states)
-        return Parts(found.mean, sources=found.anomalies.T.copy(), has_states=self.has_states)
+            return Contents(found.mean, cov=found.cov, has_states=self.has_states)
+        return Contents(found.mean, sources=found.anomalies.T.copy(), has_states=self.has_states)
 
     def belief(self, buffer: Array) -> Gaussian:
         """The samples' mean and covariance, in a buffer that nobody will write to."""
@@ -118,7 +136,7 @@ class CloudLayout:
 
 def _draw(belief: Gaussian, count: int, rng: np.random.Generator) -> Array:
     """(n, count) offsets from the mean, by way of whatever factor the belief holds."""
-    parts = belief._parts
+    parts = inside(belief)
     if parts.variances is not None:
         return belief.std[:, None] * rng.standard_normal((len(belief.mean), count))
     if parts.blocks is not None:

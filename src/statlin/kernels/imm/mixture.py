@@ -3,6 +3,13 @@
 import math
 
 from statlin.backend import Fixed, Indices, Matrix, Struct, Vector, call, kernel, stage
+from statlin.kernels.basics.geometry import (
+    Geometry,
+    normalise_entry,
+    plus,
+    shorten,
+    shorten_entry,
+)
 from statlin.kernels.basics.linalg import (
     Covariance,
     absorb,
@@ -10,15 +17,14 @@ from statlin.kernels.basics.linalg import (
     clear,
     column_dot,
     fill,
-    wrap,
-    wrapped,
 )
 from statlin.kernels.basics.status import OK
+from statlin.kernels.kalman.belief import Belief
 from statlin.kernels.kalman.driver import Clock
-from statlin.kernels.kalman.steps import Belief
+from statlin.kernels.samples.log_weights import from_logs
 
 
-class Component(Struct):
+class ModeBelief(Struct):
     """One mode's part of the mixture's buffer."""
 
     buffer: Vector
@@ -31,10 +37,10 @@ class Component(Struct):
 class Mixture(Struct):
     """The modes, and the mean and covariance that `combine` finds of the named states."""
 
-    components: list[Component]
+    components: list[ModeBelief]
     log_probabilities: Vector
     probabilities: Vector
-    angles: Indices
+    geometry: Geometry
     mean: Vector
     cov: Matrix
     shares: Matrix  # by mode and state: its probability among the modes that have the state
@@ -55,29 +61,15 @@ class Mixing(Struct):
 
 
 @kernel
-def normalise(logs: Vector, weights: Vector) -> float:
-    """weights ∝ exp(logs), summing to 1. Returns log Σ exp(logs); if that is −∞, they are zero."""
-    top, total = -math.inf, 0.0
-    for j in range(len(logs)):
-        top = max(top, logs[j])
-    if top == -math.inf:
-        fill(weights, 0.0)
-        return top
-    for j in range(len(logs)):
-        weights[j] = math.exp(logs[j] - top)
-        total += weights[j]
-    for j in range(len(logs)):
-        weights[j] /= total
-    return top + math.log(total)
-
-
-@kernel
 def _share_out(mixture: Mixture, a: int) -> int:
     """Fill in the shares of state a, and return the likeliest mode that has it."""
-    modes, logs, best, total = mixture.components, mixture.log_probabilities, -1, 0.0
+    modes = mixture.components
+    logs = mixture.log_probabilities
+    best = -1
     for j in range(len(modes)):
         if modes[j].places[a] >= 0 and (best < 0 or logs[j] > logs[best]):
             best = j
+    total = 0.0
     for j in range(len(modes)):
         # From the logarithms, since all the modes that have it may be improbable beyond range.
         share = 1.0 if logs[j] == logs[best] else math.exp(logs[j] - logs[best])
@@ -90,22 +82,25 @@ def _share_out(mixture: Mixture, a: int) -> int:
 
 @kernel
 def _combine_mean(mixture: Mixture, a: int) -> None:
-    modes, best, is_angle, shift = mixture.components, _share_out(mixture, a), False, 0.0
+    """State a's mean, from offsets to the likeliest mode, so that an angle may cross the cut."""
+    modes = mixture.components
+    best = _share_out(mixture, a)
     origin = modes[best].belief.mean[modes[best].places[a]]
-    for k in range(len(mixture.angles)):
-        is_angle |= mixture.angles[k] == a
+    shift = 0.0
     for j in range(len(modes)):
         offset = modes[j].belief.mean[modes[j].places[a]] - origin if mixture.shares[j, a] else 0.0
-        mixture.offsets[j, a] = wrapped(offset) if is_angle else offset
+        mixture.offsets[j, a] = shorten_entry(mixture.geometry, a, offset)
         shift += mixture.shares[j, a] * mixture.offsets[j, a]
     for j in range(len(modes)):
         mixture.offsets[j, a] -= shift
-    mixture.mean[a] = wrapped(origin + shift) if is_angle else origin + shift
+    mixture.mean[a] = normalise_entry(mixture.geometry, a, origin + shift)
 
 
 @kernel
-def _entry(mode: Component, a: int, b: int) -> float:
-    i, j = min(mode.places[a], mode.places[b]), max(mode.places[a], mode.places[b])
+def _entry(mode: ModeBelief, a: int, b: int) -> float:
+    """A mode's covariance of the named states a and b."""
+    i = min(mode.places[a], mode.places[b])
+    j = max(mode.places[a], mode.places[b])
     if mode.belief.is_root or mode.clock.is_diffuse:
         return column_dot(mode.belief.spread, i, j)
     return float(mode.belief.spread[i, j])
@@ -113,9 +108,13 @@ def _entry(mode: Component, a: int, b: int) -> float:
 
 @kernel
 def _mark_unknown(mixture: Mixture, j: int) -> None:
-    mode, cov = mixture.components[j], mixture.cov
+    """Give an infinite variance to the states that mode j knows nothing about."""
+    mode = mixture.components[j]
+    cov = mixture.cov
     for a in range(len(cov)):
-        for k in range(len(mode.belief.flat) if mixture.shares[j, a] else 0):
+        if mixture.shares[j, a] == 0.0:
+            continue
+        for k in range(len(mode.belief.flat)):
             if mode.belief.flat[k, mode.places[a]] != 0.0:
                 for b in range(len(cov)):
                     cov[a, b] = cov[b, a] = 0.0
@@ -128,8 +127,11 @@ def combine(mixture: Mixture) -> int:
 
     cov[a, b] = Σⱼ √(sⱼₐ sⱼᵦ) (Pⱼ[a, b] + dⱼₐ dⱼᵦ),  which is semidefinite whatever they lack.
     """
-    modes, shares, offsets, cov = mixture.components, mixture.shares, mixture.offsets, mixture.cov
-    normalise(mixture.log_probabilities, mixture.probabilities)
+    modes = mixture.components
+    shares = mixture.shares
+    offsets = mixture.offsets
+    cov = mixture.cov
+    from_logs(mixture.log_probabilities, mixture.probabilities)
     for a in range(len(cov)):
         _combine_mean(mixture, a)
         for b in range(a + 1):
@@ -150,14 +152,18 @@ def _place(mixing: Mixing, i: int, b: int) -> int:
     """Where mode i has the target's entry b, or −1."""
     modes = mixing.mixture.components
     name = modes[mixing.target].names[b]
-    return int(b if i == mixing.target else modes[i].places[name] if name >= 0 else -1)
+    if i == mixing.target:
+        return b
+    return int(modes[i].places[name]) if name >= 0 else -1
 
 
 @kernel
 def _absorb_mode(mixing: Mixing, i: int) -> None:
     """Add the sources of mode i's belief, then the target's for what it lacks, then its offset."""
-    row, scale = mixing.row, math.sqrt(mixing.weights[i])
-    theirs, ours = mixing.factors[i].root, mixing.factors[mixing.target].root
+    row = mixing.row
+    scale = math.sqrt(mixing.weights[i])
+    theirs = mixing.factors[i].root
+    ours = mixing.factors[mixing.target].root
     for r in range(len(theirs) + len(ours) + 1):
         for b in range(len(row)):
             place = _place(mixing, i, b)
@@ -174,9 +180,10 @@ def _absorb_mode(mixing: Mixing, i: int) -> None:
 def factorise_modes(mixing: Mixing) -> int:
     for i in range(len(mixing.factors)):
         factor = mixing.factors[i]
-        status = call(factor.factorise, factor) if factor.factorise else OK
-        if status:
-            return status
+        if factor.factorise:  # a mode in square-root form has its root already
+            status = call(factor.factorise, factor)
+            if status:
+                return status
     return OK
 
 
@@ -186,20 +193,22 @@ def mix(mixing: Mixing) -> int:
 
     What mode i lacks is taken from the target's own belief. Zeros there would bias it.
     """
-    modes, weights, offsets = mixing.mixture.components, mixing.weights, mixing.offsets
-    own, shift = modes[mixing.target].belief, mixing.mean
+    modes = mixing.mixture.components
+    weights = mixing.weights
+    offsets = mixing.offsets
+    own = modes[mixing.target].belief
+    shift = mixing.mean
     fill(shift, 0.0)
     for i in range(len(modes)):
         for b in range(len(shift)):
             place = _place(mixing, i, b)
             offsets[i, b] = modes[i].belief.mean[place] - own.mean[b] if place >= 0 else 0.0
-        wrap(offsets[i], own.angles)
+        shorten(own.geometry, offsets[i])
         add(shift, weights[i], offsets[i])
     clear(mixing.root)
     for i in range(len(modes)):
         add(offsets[i], -1.0, shift)
         if weights[i] > 0.0:
             _absorb_mode(mixing, i)
-    add(mixing.mean, 1.0, own.mean)
-    wrap(mixing.mean, own.angles)
+    plus(own.geometry, mixing.mean, own.mean, shift)
     return OK

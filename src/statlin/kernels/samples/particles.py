@@ -3,13 +3,25 @@
 import math
 
 from statlin.backend import Indices, Matrix, Vector, kernel, stage
-from statlin.kernels.basics.linalg import add, assign, fill, wrap
+from statlin.kernels.basics.geometry import (
+    shorten,
+)
+from statlin.kernels.basics.linalg import add, assign, fill
 from statlin.kernels.basics.status import DEGENERATE, IMPOSSIBLE, IMPOVERISHED, NO_DENSITY, OK
-from statlin.kernels.imm.mixture import normalise
 from statlin.kernels.kalman.update import LOG_2PI
-from statlin.kernels.samples.cloud import Cloud, Move, diagonal, effective_size
-from statlin.kernels.samples.ensemble import Sight, factorise_observed
-from statlin.kernels.samples.rng import Dice, uniform
+from statlin.kernels.samples.cloud import Cloud, effective_size
+from statlin.kernels.samples.compare import SampleUpdate, factorise_observed
+from statlin.kernels.samples.log_weights import from_logs
+from statlin.kernels.samples.moves import Move, diagonal
+from statlin.kernels.samples.rng import Rng, uniform
+
+
+class ParticleUpdate(SampleUpdate):
+    """An update that weighs the particles, and leaves them where they are."""
+
+    scores: Vector  # each particle's log likelihood
+    miss: Vector  # y, less the prediction of the particle in hand
+    measured: Vector  # a copy of y that stays in one place, for a likelihood in Python
 
 
 @kernel
@@ -20,6 +32,7 @@ def too_few(count: int) -> float:
 
 @kernel
 def log_det(root: Matrix) -> float:
+    """Of a triangular root, over the directions that have noise."""
     total = 0.0
     for j in range(root.shape[1]):
         total += math.log(diagonal(root, j) or 1.0)
@@ -27,12 +40,13 @@ def log_det(root: Matrix) -> float:
 
 
 @kernel
-def _misfit(step: Sight, root: Matrix, i: int) -> float:
+def _misfit(step: ParticleUpdate, root: Matrix, i: int) -> float:
     """The squared distance of y from particle i's prediction, in units of the noise."""
-    e, total = step.solved, 0.0
+    e = step.miss
+    total = 0.0
     for j in range(len(e)):
         e[j] = step.y[j] - step.predicted[j, i]
-    wrap(e, step.map.angles)
+    shorten(step.map.geometry, e)
     for j in range(len(e)):
         if not math.isnan(step.y[j]):
             z = e[j] / diagonal(root, j)
@@ -43,7 +57,7 @@ def _misfit(step: Sight, root: Matrix, i: int) -> float:
 
 
 @kernel
-def _is_singular(step: Sight, root: Matrix) -> bool:
+def _is_singular(step: ParticleUpdate, root: Matrix) -> bool:
     for j in range(len(step.y)):
         if diagonal(root, j) == 0.0 and not math.isnan(step.y[j]):
             return True
@@ -51,7 +65,7 @@ def _is_singular(step: Sight, root: Matrix) -> bool:
 
 
 @stage
-def score_one(step: Sight) -> int:
+def score_one(step: ParticleUpdate) -> int:
     """The Gaussian log likelihood of the particle in hand, under its own noise."""
     own = step.sampler.own
     status = factorise_observed(own, step.y)
@@ -63,8 +77,8 @@ def score_one(step: Sight) -> int:
 
 
 @stage
-def score_all(step: Sight) -> int:
-    """The same for all particles, under one noise."""
+def score_all(step: ParticleUpdate) -> int:
+    """The Gaussian log likelihood of every particle, under one noise."""
     root = step.noise.root
     if _is_singular(step, root):
         return NO_DENSITY
@@ -75,12 +89,19 @@ def score_all(step: Sight) -> int:
 
 
 @stage
-def weigh(step: Sight) -> int:
+def copy_measurement(step: ParticleUpdate) -> int:
+    assign(step.measured, 1.0, step.y)
+    return OK
+
+
+@stage
+def weigh(step: ParticleUpdate) -> int:
     """Multiply the weights by the likelihoods. Their sum estimates the measurement's density."""
     cloud = step.sampler.cloud
-    logs, weights = cloud.log_weights, cloud.weights
+    logs = cloud.log_weights
+    weights = cloud.weights
     add(logs, 1.0, step.scores)
-    log_total = normalise(logs, weights)
+    log_total = from_logs(logs, weights)
     if log_total == -math.inf:
         return IMPOSSIBLE
     step.verdict.loglik = log_total
@@ -92,9 +113,12 @@ def weigh(step: Sight) -> int:
 
 
 @kernel
-def systematic(picks: Indices, weights: Vector, dice: Dice) -> None:
+def systematic(picks: Indices, weights: Vector, rng: Rng) -> None:
     """Evenly spaced points, from one random offset, along the running sum of the weights."""
-    offset, source, total, last = uniform(dice), 0, weights[0], len(weights) - 1
+    offset = uniform(rng)
+    source = 0
+    total = weights[0]
+    last = len(weights) - 1
     while weights[last] == 0.0:
         last -= 1
     for i in range(len(picks)):
@@ -105,7 +129,7 @@ def systematic(picks: Indices, weights: Vector, dice: Dice) -> None:
 
 
 @kernel
-def level(cloud: Cloud) -> None:
+def equalise_weights(cloud: Cloud) -> None:
     fill(cloud.weights, 1.0 / len(cloud.weights))
     fill(cloud.log_weights, -math.log(len(cloud.weights)))
 
@@ -116,7 +140,8 @@ def _is_varied(values: Vector) -> bool:
 
     Resampling keeps the order, so the copies of one value stand side by side.
     """
-    copies, squares = 1, 1
+    copies = 1
+    squares = 1
     for i in range(1, len(values)):
         copies = copies + 1 if values[i] == values[i - 1] else 1
         squares += 2 * copies - 1
@@ -125,21 +150,24 @@ def _is_varied(values: Vector) -> bool:
 
 @stage
 def resample(step: Move) -> int:
-    cloud, plan = step.sampler.cloud, step.resampling
-    parents, spare = plan.parents, plan.spare
-    fill(plan.was_varied, 0.0)
-    if not effective_size(cloud) < plan.threshold:
+    """If the weights have grown too uneven, replace the particles by equally weighted copies."""
+    cloud = step.sampler.cloud
+    resampling = step.resampling
+    parents = resampling.parents
+    spare = resampling.spare
+    fill(resampling.was_varied, 0.0)
+    if not effective_size(cloud) < resampling.threshold:
         for i in range(len(parents)):
             parents[i] = i
         return OK
-    systematic(parents, cloud.weights, step.sampler.dice)
+    systematic(parents, cloud.weights, step.sampler.rng)
     for j in range(len(cloud.samples)):
         row = cloud.samples[j]
-        plan.was_varied[j] = 1.0 if _is_varied(row) else 0.0
+        resampling.was_varied[j] = 1.0 if _is_varied(row) else 0.0
         assign(spare, 1.0, row)
         for i in range(len(row)):
             row[i] = spare[parents[i]]
-    level(cloud)
+    equalise_weights(cloud)
     return OK
 
 

@@ -4,7 +4,7 @@ A gap is cut into spans. Over one of length T, white noise is replaced by three 
 
     w(τ) = (w₀ + √3 s w₁ + √5 (3s² − 1)/2 w₂) / √T,      s = 2τ/T − 1,      wₖ ~ N(0, Qc),
 
-and dx/dt = rate(x) + w is integrated as in `flow`. That is exact for up to three integrators in a
+and dx/dt = rate(x) + w is integrated as in `ode`. That is exact for up to three integrators in a
 chain. Spans are kept to a few integration steps, judging by the spans before: to take one back
 for its own noise would thin the noise's tails.
 """
@@ -21,10 +21,10 @@ from statlin.kernels.basics.status import (
     TOO_MANY_STEPS,
     TOO_STIFF,
 )
-from statlin.kernels.kalman.steps import run_all
+from statlin.kernels.kalman.tasks import run_all
 from statlin.kernels.maps import MOST_STEPS_IN_A_GAP, spend
 from statlin.kernels.maps.ode import MAX_STEPS, REFINEMENT, STAGES
-from statlin.kernels.samples.cloud import Move, add_noise, diagonal, put, take
+from statlin.kernels.samples.moves import Move, add_noise, diagonal, load_sample, store_sample
 from statlin.kernels.samples.rng import normal
 
 TOLERANCE = 0.01  # a step's error, as a share of the sampling error of the samples' mean
@@ -33,7 +33,7 @@ STEPS_PER_SPAN = 3
 REHEARSALS = 2  # samples on which the first span is tried out
 
 
-class Path(Move):
+class SdeMove(Move):
     """`map` is the rate. Entries of `value` past the rate's own are constants that drift."""
 
     attempt: Address
@@ -62,38 +62,51 @@ class Path(Move):
 
 
 @kernel
-def _differentiate(step: Path, slope: Vector, elapsed: float) -> int:
+def _differentiate(step: SdeMove, slope: Vector, elapsed: float) -> int:
     """dx/dt at `trial`, this far into the span."""
     f = step.map
     f.given.t = step.start + elapsed
     status = call(step.sampler.apply, f)
     assign(slope[: len(f.value)], 1.0, f.value)
     fill(slope[len(f.value) :], 0.0)
-    for j in range(len(f.value) if len(step.held) else 0):
-        slope[j] += dot(step.held, f.slope[j][len(f.x) :])
-    for k in range(len(step.forcing) if step.is_noisy else 0):
+    if len(step.held):
+        for j in range(len(f.value)):
+            slope[j] += dot(step.held, f.slope[j][len(f.x) :])
+    if step.is_noisy:
         s = 2.0 * elapsed / step.span - 1.0
-        shape = math.sqrt(1.25) * (3 * s * s - 1) if k == 2 else math.sqrt(3.0) * s if k else 1.0
-        add(slope, shape, step.forcing[k])
+        add(slope, 1.0, step.forcing[0])
+        add(slope, math.sqrt(3.0) * s, step.forcing[1])
+        add(slope, math.sqrt(1.25) * (3 * s * s - 1), step.forcing[2])
     return status
 
 
 @wide
 def _combine(out: Vector, x: Vector, h: float, weights: Vector, slopes: Matrix) -> None:
     """out = x + h Σ weightsᵣ · slopesᵣ, in one pass."""
-    a, b, c, d = h * weights[0], h * weights[1], h * weights[2], h * weights[3]
-    e, f, g, k = h * weights[4], h * weights[5], h * weights[6], slopes
+    w0 = h * weights[0]
+    w1 = h * weights[1]
+    w2 = h * weights[2]
+    w3 = h * weights[3]
+    w4 = h * weights[4]
+    w5 = h * weights[5]
+    w6 = h * weights[6]
     for j in range(len(out)):
-        early = a * k[0, j] + b * k[1, j] + c * k[2, j] + d * k[3, j]
-        out[j] = x[j] + (early + e * k[4, j] + f * k[5, j] + g * k[6, j])
+        early = w0 * slopes[0, j] + w1 * slopes[1, j] + w2 * slopes[2, j] + w3 * slopes[3, j]
+        out[j] = x[j] + (early + w4 * slopes[4, j] + w5 * slopes[5, j] + w6 * slopes[6, j])
 
 
 @wide
-def _judge(step: Path) -> None:
+def _judge(step: SdeMove) -> None:
     """Turn the errors into shares of what is allowed."""
-    x, trial, errors, std = step.value, step.trial, step.errors, step.map.std
-    first, last, jitter = step.slopes[0], step.slopes[STAGES - 1], step.jitter
-    reach, tolerance = 10.0 * step.h, step.tolerance
+    x = step.value
+    trial = step.trial
+    errors = step.errors
+    std = step.map.std
+    first = step.slopes[0]
+    last = step.slopes[STAGES - 1]
+    jitter = step.jitter
+    reach = 10.0 * step.h
+    tolerance = step.tolerance
     for j in range(len(x)):
         # A state that has come to rest may have left its spread behind, so trust that less.
         travel = reach * (abs(first[j]) + abs(last[j])) + tolerance * std[j]
@@ -103,9 +116,10 @@ def _judge(step: Path) -> None:
 
 
 @stage
-def attempt(step: Path) -> int:
+def attempt(step: SdeMove) -> int:
     """Write the end of the step to `trial`, and its error as a share of what is allowed."""
-    errors, step.error = step.errors, math.inf
+    errors = step.errors
+    step.error = math.inf
     for s in range(STAGES):
         _combine(step.trial, step.value, step.h, step.tableau[s], step.slopes)
         status = _differentiate(step, step.slopes[s], step.done + step.nodes[s] * step.h)
@@ -122,15 +136,17 @@ def attempt(step: Path) -> int:
 
 
 @kernel
-def _draw(step: Path) -> None:
+def _draw(step: SdeMove) -> None:
     """A span's noise, whose size counts as spread."""
-    dice, states, root_span = step.sampler.dice, len(step.map.value), math.sqrt(step.span)
+    rng = step.sampler.rng
+    states = len(step.map.value)
+    root_span = math.sqrt(step.span)
     for k in range(len(step.forcing)):
         w = step.forcing[k]
         fill(w, 0.0)
-        add_noise(w[:states], step.noise.root, dice)
+        add_noise(w[:states], step.noise.root, rng)
         for j in range(len(step.wander)):
-            w[states + j] = step.wander[j] * normal(dice)
+            w[states + j] = step.wander[j] * normal(rng)
         assign(w, 1.0 / root_span, w)
     for j in range(states):
         step.jitter[j] = root_span * math.sqrt(diagonal(step.noise.cov, j))
@@ -138,9 +154,11 @@ def _draw(step: Path) -> None:
 
 
 @stage
-def cross(step: Path) -> int:
+def cross(step: SdeMove) -> int:
     """Carry `value` across the span."""
-    gap, left, step.steps = step.map.given.dt, step.span, 0
+    gap = step.map.given.dt
+    left = step.span
+    step.steps = 0
     longest = step.max_step or gap
     shortest = longest / REFINEMENT if step.max_step else 1e-10 * gap
     work = STAGES * (100 + 10 * len(step.map.x))
@@ -148,7 +166,8 @@ def cross(step: Path) -> int:
         _draw(step)
     while step.budget > 0:
         step.budget -= 1
-        step.done, step.h = step.span - left, left / math.ceil(left / step.guess * (1 - 1e-9))
+        step.done = step.span - left
+        step.h = left / math.ceil(left / step.guess * (1 - 1e-9))
         is_last_resort = step.guess <= shortest
         status = spend(step.map.given, work) or call(step.attempt, step)
         if step.error == math.inf:
@@ -163,18 +182,22 @@ def cross(step: Path) -> int:
             if step.error * step.tolerance > 0.1 and step.max_step:
                 step.map.given.warnings |= COARSE_STEPS
             assign(step.value, 1.0, step.trial)
-            left, step.steps = left - step.h, step.steps + 1
+            left -= step.h
+            step.steps += 1
             if left == 0.0:
                 return OK
     return TOO_STIFF
 
 
 @kernel
-def _rehearse(step: Path, start: float, span: float, shortest: float) -> tuple[int, float]:
+def _rehearse(step: SdeMove, start: float, span: float, shortest: float) -> tuple[int, float]:
     """Shorten a span until the sample in hand crosses it in few enough steps."""
     while span > shortest:
         assign(step.value, 1.0, step.sampler.point)
-        step.start, step.span, step.guess, step.budget = start, span, span, 2 * STEPS_PER_SPAN
+        step.start = start
+        step.span = span
+        step.guess = span
+        step.budget = 2 * STEPS_PER_SPAN
         status = call(step.cross, step)
         if status != TOO_STIFF and (status or step.steps <= STEPS_PER_SPAN):
             return status, span
@@ -183,24 +206,34 @@ def _rehearse(step: Path, start: float, span: float, shortest: float) -> tuple[i
 
 
 @stage
-def move(step: Path) -> int:
-    given, sampler, start, gap = step.map.given, step.sampler, step.map.given.t, step.map.given.dt
-    if gap > MOST_STEPS_IN_A_GAP * (step.max_step or gap):
+def move(step: SdeMove) -> int:
+    """Carry each sample across the gap, span by span."""
+    given = step.map.given
+    sampler = step.sampler
+    start = step.map.given.t
+    gap = step.map.given.dt
+    if step.max_step and gap > MOST_STEPS_IN_A_GAP * step.max_step:
         return TOO_MANY_STEPS
     longest = min(step.max_step or gap, gap) if step.is_noisy else gap
-    shortest = min(step.max_step / 4 or gap / MAX_STEPS, longest)
-    span, step.guess = longest, step.max_step or gap
+    shortest = min(step.max_step / 4 if step.max_step else gap / MAX_STEPS, longest)
+    span = longest
+    step.guess = step.max_step or gap
     for i in range(len(sampler.cloud.weights)):
-        status, left = take(step, sampler, i), gap
+        status = load_sample(step, sampler, i)
+        left = gap
         for k in range(len(step.held)):
-            step.held[k] = normal(sampler.dice)
+            step.held[k] = normal(sampler.rng)
         if step.is_noisy and i < REHEARSALS and not status:
             status, span = _rehearse(step, start, span, shortest)
         assign(step.value, 1.0, sampler.point)
-        step.budget = MAX_STEPS + int(2 * REFINEMENT * gap / step.max_step if step.max_step else 0)
+        step.budget = MAX_STEPS
+        if step.max_step:
+            step.budget += int(2 * REFINEMENT * gap / step.max_step)
         while left > 0.0 and not status:
-            step.start, step.span = start + (gap - left), left / math.ceil(left / span * (1 - 1e-9))
-            status, left = call(step.cross, step), left - step.span
+            step.start = start + (gap - left)
+            step.span = left / math.ceil(left / span * (1 - 1e-9))
+            status = call(step.cross, step)
+            left -= step.span
             if step.is_noisy:
                 span = step.span / 2 if step.steps > STEPS_PER_SPAN else 1.2 * span
                 span = min(max(span, shortest), longest)
@@ -209,6 +242,6 @@ def move(step: Path) -> int:
                 given.t = start + (gap - left)
                 status = run_all(sampler.refresh, step)
         given.t = start
-        if status or put(step, i):
+        if status or store_sample(step, i):
             return status or NOT_FINITE
     return OK
