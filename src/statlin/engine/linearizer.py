@@ -1,11 +1,11 @@
-"""Linearizes one part of a model outside any filter."""
+"""Linearizes one equation of a model outside any filter."""
 
 import numpy as np
 
 from statlin import gaussian, rules
 from statlin.callables.map_functions import MapFunction
 from statlin.engine.listening import Listening
-from statlin.engine.system import Part, Scope, System
+from statlin.engine.system import Equation, Scope, System
 from statlin.gaussian import Gaussian
 from statlin.kernels import maps
 from statlin.rules import Linearization, Rule
@@ -14,13 +14,15 @@ from statlin.support.checks import Array
 from statlin.support.hints import RowLike
 
 
-def as_function(part: Part, given: maps.Given, moments_of: int = 0) -> MapFunction:
-    """A part's map. Its networks can take moments of a belief of `moments_of` entries."""
+def as_function(equation: Equation, given: maps.Given, moments_of: int = 0) -> MapFunction:
+    """An equation's map. Its networks can take moments of a belief of `moments_of` entries."""
     callbacks = Listening()
     callbacks.listen(given)
     scope = Scope(given, callbacks, np.zeros((moments_of, moments_of)))
-    f, _ = part.build(scope, gaussian.factorised(np.zeros((part.noise_size, part.noise_size))))
-    return MapFunction(part.label, f, scope.callbacks, scope.cov)
+    f, _ = equation.build(
+        scope, gaussian.factorised(np.zeros((equation.noise_size, equation.noise_size)))
+    )
+    return MapFunction(equation.label, f, scope.callbacks, scope.cov)
 
 
 def step_length(period: float | None, dt: float | None) -> float:
@@ -42,11 +44,13 @@ def with_resting(step: Linearization, size: int) -> Linearization:
 
 
 class Linearizer:
-    """`in_inputs` is the same part with the inputs as variables, after the states."""
+    """`in_inputs` is the same equation with the inputs as variables, after the states."""
 
-    def __init__(self, system: System, part: Part, in_inputs: Part, *, is_step: bool) -> None:
+    def __init__(
+        self, system: System, equation: Equation, in_inputs: Equation, *, is_step: bool
+    ) -> None:
         self.system = system
-        self.part = part
+        self.equation = equation
         self.in_inputs = in_inputs
         self.is_step = is_step
 
@@ -58,8 +62,8 @@ class Linearizer:
         given = maps.Given(
             u=inputs, t=checks.as_number("t", t), dt=step_length(self.system.period, dt)
         )
-        rule = rules.Taylor() if self.part.is_linear else rule
-        function = as_function(self.part, given, size if rules.sees_spread(rule) else 0)
+        rule = rules.Taylor() if self.equation.is_linear else rule
+        function = as_function(self.equation, given, size if rules.sees_spread(rule) else 0)
         found = rules.apply(rule, function, at)
         if len(inputs):
             B = self._slope_in_inputs(at, given)
@@ -74,9 +78,9 @@ class Linearizer:
 
     def _inputs(self, u: RowLike | None) -> Array:
         names = self.system.inputs
-        part = self.part
+        equation = self.equation
         if u is not None:
             return checks.as_vector("u", labels.inputs_in_order(u, names, is_row=True), len(names))
-        if (part.needs or part.may_need) and not self.in_inputs.is_linear:
-            raise ValueError(f"u must be given: {part.label} depends on {checks.listed(names)}")
+        if (equation.needs or equation.may_need) and not self.in_inputs.is_linear:
+            raise ValueError(f"u must be given: {equation.label} depends on {checks.listed(names)}")
         return np.zeros(len(names))
