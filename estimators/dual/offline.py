@@ -1,28 +1,30 @@
 """`DualFilter.learn`: tempered passes, a polish, and a last run that reports the states."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 
 from statlin import gaussian
-from statlin.engine.kalman_engine import Records
+from statlin.engine.records import Records
 from statlin.engine.rows import Rows
 from statlin.estimators.dual import tempering
 from statlin.estimators.dual.polish import Polisher
-from statlin.estimators.dual.tempering import Record
+from statlin.estimators.dual.tempering import TrainingRecord, state_count, unknowns_in
 from statlin.estimators.filters import smoothing
-from statlin.estimators.filters.kalman import GaussianFilter
-from statlin.estimators.results.result import Result
+from statlin.estimators.filters.kalman import KalmanEstimator
+from statlin.estimators.results.result import Result, ResultData
 from statlin.estimators.running.data import Data
+from statlin.estimators.running.kalman_setup import KalmanSetup
 from statlin.estimators.running.records import read_each
-from statlin.estimators.running.setup import Core
-from statlin.gaussian import Gaussian
+from statlin.estimators.running.setup import Variant
+from statlin.gaussian import Contents, Gaussian
 from statlin.rules import Taylor
 from statlin.support import checks
 from statlin.support.checks import Array, StepError
+from statlin.support.facade import inside
+from statlin.support.hints import Name, Names, Progress, TableLike, Times
 from statlin.support.labels import is_pandas
 
 PASSES = 20
@@ -30,32 +32,36 @@ OPENING = 200  # rows from which a record's first state is guessed
 
 
 def learn(
-    fresh: GaussianFilter,
-    data: Any,
-    time: Any,
-    u: Any,
+    fresh: KalmanEstimator,
+    data: TableLike | Sequence[TableLike],
+    time: Name | Times | Sequence[Times] | None,
+    u: Names | TableLike | Sequence[TableLike] | None,
     passes: int | None,
     polish: int,
-    progress: Callable[[float], None] | None,
+    progress: Progress | None,
 ) -> Result:
-    core, model = fresh._core, fresh.model
-    passes, polish = _as_counts(core, passes, polish)
+    """See `DualFilter.learn`. `fresh` is an estimator that has seen nothing yet."""
+    setup = fresh.setup
+    prior = setup.model.prior
+    passes, polish = _as_counts(setup, passes, polish)
     reads = read_each(fresh, data, time, u)
-    start = gaussian.marginal(model.prior, slice(len(model._names.states)))
-    records = [Record(read.rows, start, fresh._t0) for read in reads]
-    unknowns, done = tempering.unknowns_in(model.prior, core), itertools.count(1)
+    start = gaussian.marginal(prior, slice(state_count(setup)))
+    records = [TrainingRecord(read.rows, start, fresh.t0) for read in reads]
+    unknowns = unknowns_in(prior, setup)
+    done = itertools.count(1)
 
     def tick() -> None:
         if progress:
             progress(next(done) / (passes + polish + 1))
 
-    if is_held := passes > 1 or polish > 0:
+    is_held = passes > 1 or polish > 0
+    if is_held:
         span = min(tempering.RANGE, 10.0 ** min(passes - 1, 9))  # few passes fall by tens
         with checks.quietly():  # the last run warns
-            unknowns = tempering.temper(core, records, tempering.inflations(passes, span), tick)
+            unknowns = tempering.temper(setup, records, tempering.inflations(passes, span), tick)
     if polish:
-        polisher = Polisher(core, records, unknowns.mean)
-        polisher.consider([_first_state(core, record, unknowns) for record in records])
+        polisher = Polisher(setup, records, unknowns.mean)
+        polisher.consider([_first_state(setup, record, unknowns) for record in records])
         polisher.descend(polish, tick)
         if polisher.is_astray():
             checks.warn(
@@ -64,65 +70,68 @@ def learn(
             )
         else:
             unknowns = polisher.belief()
-            fresh._core = Core(model, core.outliers, **core.choices | {"rule": Taylor()})
+            fresh = fresh.with_setup(setup.with_(rule=Taylor()))
     result = _report(fresh, reads, records, unknowns, is_held)
     if progress:
         progress(1.0)
     return result
 
 
-def _first_state(core: Core, record: Record, unknowns: Gaussian) -> Array:
+def _first_state(setup: KalmanSetup, record: TrainingRecord, unknowns: Gaussian) -> Array:
     """From the smoother. A free run from the prior's mean may start in the wrong valley."""
-    known = gaussian.assemble(gaussian.Parts(unknowns.mean, np.zeros(len(unknowns.mean))))
-    model = core.model.replace(prior=record.with_unknowns(known))
+    known = gaussian.assemble(Contents(unknowns.mean, np.zeros(len(unknowns.mean))))
+    model = setup.model.replace(prior=record.with_unknowns(known))
+    plain = setup.with_(model=model, rule=Taylor(), iterations=1, outliers={})
     opening = Rows._make(part[:OPENING] for part in record.rows)
     with suppress(StepError), checks.quietly():
-        choices = core.choices | {"rule": Taylor(), "iterations": 1}
-        found = smoothing.smooth(Core(model, {}, **choices), record.t0, opening)
+        found = smoothing.smooth(plain, record.t0, opening)
         return found.records.means[0, : len(record.start.mean)]
     return record.start.mean
 
 
-def _as_counts(core: Core, passes: int | None, polish: int) -> tuple[int, int]:
-    hidden = core.model._hidden
-    if not hidden.learned.unknowns:
+def _as_counts(setup: KalmanSetup, passes: int | None, polish: int) -> tuple[int, int]:
+    unknowns = inside(setup.model).unknowns
+    if not unknowns.learned.unknowns:
         raise ValueError("there is nothing to learn: the model must come from augment")
-    changes = bool(core.recipe.adapt) or any(rate.any() for rate in hidden.drift.values())
-    passes = (1 if changes else PASSES) if passes is None else checks.as_count("passes", passes)
+    changes = bool(setup.recipe.adapt) or any(rate.any() for rate in unknowns.drift.values())
+    if passes is None:
+        passes = 1 if changes else PASSES
+    passes = checks.as_count("passes", passes)
     polish = checks.as_count("polish", polish, least=0)
     if changes and (passes > 1 or polish):
         raise ValueError(
             "with drift or adapt the plant differs from row to row, so the data cannot be gone "
             "over again; use passes=1 and no polish"
         )
-    if polish and core.outliers:
+    if polish and setup.options.outliers:
         raise ValueError("polish is least squares and would ignore outliers=; leave one out")
     return passes, polish
 
 
 def _report(
-    fresh: GaussianFilter,
+    fresh: KalmanEstimator,
     reads: list[Data],
-    records: list[Record],
+    records: list[TrainingRecord],
     unknowns: Gaussian,
     is_held: bool,
 ) -> Result:
     """Filter every record. Unknowns that have seen the data already learn no more from them."""
-    core, model, found, loglik = fresh._core, fresh.model, list[Records](), 0.0
-    flat, held = len(gaussian.flat_rows(model.prior)), len(model._names.states) * is_held
-    with core.lend(flat, first_held=held) as engine:
-        for record in records:
-            is_first = not (found or is_held)
-            belief = model.prior if is_first else record.with_unknowns(unknowns)
-            engine.buffer[:] = engine.layout.fresh(belief, record.t0)
-            found.append(engine.load(record.rows, len(model.states)))
-            engine.drive(0, len(record.rows.time))
-            loglik, final = loglik + engine.run.loglik, engine.buffer.copy()
-            if not is_held:
-                unknowns = tempering.unknowns_in(engine.layout.belief(final), core)
-    whole = Records._make(map(np.concatenate, zip(*found, strict=True)))
-    ends = fresh, fresh._ended(reads[-1], engine.layout, final)
-    return Result(whole, loglik, _joined(reads), ends, None)
+    setup = fresh.setup
+    model = setup.model
+    variant = Variant(first_held=state_count(setup) if is_held else 0)
+    found = []
+    loglik = 0.0
+    for k, record in enumerate(records):
+        start = record.with_unknowns(unknowns) if is_held or k > 0 else model.prior
+        outcome = setup.run(
+            record.rows, start, t0=record.t0, kept=len(model.states), variant=variant
+        )
+        found.append(outcome.records)
+        loglik += outcome.loglik
+        if not is_held:
+            unknowns = unknowns_in(outcome.final.belief, setup)
+    after = fresh.ended(reads[-1], outcome.final)
+    return Result(ResultData(Records.joined(found), loglik, _joined(reads), fresh, after))
 
 
 def _joined(reads: list[Data]) -> Data:
@@ -130,12 +139,11 @@ def _joined(reads: list[Data]) -> Data:
         return reads[0]
     import pandas as pd
 
-    labels = [
-        pd.Series(
-            0, index=r.index if is_pandas(r.index, "Index") else pd.Index(r.rows.time, name="t")
-        )
-        for r in reads
-    ]
+    labels = []
+    for read in reads:
+        has_index = is_pandas(read.index, "Index")
+        own = read.index if has_index else pd.Index(read.rows.time, name="t")
+        labels.append(pd.Series(0, index=own))
     index = pd.concat(labels, keys=range(len(reads)), names=["record"]).index
     rows = Rows._make(map(np.concatenate, zip(*(read.rows for read in reads), strict=True)))
     return Data(rows, index, reads[-1].origin)

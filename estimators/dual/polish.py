@@ -2,24 +2,28 @@
 
 The cost is Σⱼ Nⱼ log(mean eⱼ²) over the outputs j, plus ξᵀξ. Here ξ holds the unknowns and each
 record's first state, in coordinates in which their prior is white.
+
+Steps follow Transtrum and Sethna (2012), "Improvements to the Levenberg-Marquardt algorithm for
+nonlinear least-squares minimization", arXiv:1201.5885.
 """
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple, TypeVar
+from contextlib import suppress
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from statlin import gaussian, interrupts
 from statlin.backend import Indices
-from statlin.engine.kalman_engine import Engine
 from statlin.engine.plan import addresses
 from statlin.engine.rows import Rows
-from statlin.estimators.dual.tempering import Record, unknowns_in
+from statlin.estimators.dual.tempering import TrainingRecord, unknowns_in
 from statlin.estimators.running.autocorrelation import autocorrelation
-from statlin.estimators.running.setup import Core
-from statlin.gaussian import Gaussian, Parts
+from statlin.estimators.running.kalman_setup import KalmanSetup
+from statlin.estimators.running.setup import Variant
+from statlin.gaussian import Gaussian, Contents
 from statlin.kernels.runs import free_run
 from statlin.rules import Taylor
 from statlin.support import checks
@@ -33,8 +37,13 @@ MOST_SLOPES = 2**25  # beyond this many, slopes are not kept, and steps go strai
 PROBE = 0.1  # the share of a step over which its curve is measured
 TIGHTEST = 0.75  # a step may turn by this share of its length
 
+FREE_RUN = Variant(
+    rule=Taylor(), is_root=False, iterations=1, weighs_outliers=False, adapts=False, purpose="free"
+)
+TRACED_RUN = FREE_RUN._replace(purpose="trace")
 
-class Fit(NamedTuple):
+
+class FreeRuns(NamedTuple):
     """The unknowns' values, and each record's first state and free-run residuals."""
 
     values: Array
@@ -48,70 +57,78 @@ class _Linearized(NamedTuple):
     curvature: Array
     pull: Array
     weights: Array
-    slopes: list[Any]  # by record
+    slopes: list[NDArray[np.float32]]  # by record; none if there are too many to keep
 
 
-@contextmanager
-def _started(core: Core, t0: float, state: Array, traces: bool) -> Iterator[Engine]:
-    changes = {"rule": Taylor(), "is_root": False, "iterations": 1, "outliers": {}, "adapt": ()}
-    with core.lend(0, **changes, is_free=True, traces=traces) as engine, checks.quietly():
-        scale = np.nan_to_num(core.model.prior.std, posinf=0.0)
-        engine.buffer[:] = engine.layout.fresh(gaussian.assemble(Parts(state, scale**2)), t0)
-        yield engine
+def _belief_at(setup: KalmanSetup, state: Array) -> Gaussian:
+    """A free run has no uncertainty, but numerical slopes size their steps by the spread."""
+    scale = np.nan_to_num(setup.model.prior.std, posinf=0.0)
+    return gaussian.assemble(Contents(state, scale**2))
 
 
-def residuals(core: Core, rows: Rows, state: Array, t0: float = math.nan) -> Array:
+def residuals(setup: KalmanSetup, rows: Rows, state: Array, t0: float = math.nan) -> Array:
     """y less the outputs of a run from this whole state, with no noise and no feedback."""
-    with _started(core, t0, state, traces=False) as engine:
-        found = engine.load(rows, 0).whitened
-        engine.record_with([])
-        engine.drive(0, len(rows.time))
-    return found
+    start = _belief_at(setup, state)
+    with checks.quietly():
+        outcome = setup.run(rows, start, t0=t0, kept=0, variant=FREE_RUN, only_residuals=True)
+    return outcome.records.whitened
 
 
-def _slopes(core: Core, record: Record, state: Array) -> Iterator[tuple[slice, Array]]:
+def _slopes(
+    setup: KalmanSetup, record: TrainingRecord, state: Array
+) -> Iterator[tuple[slice, Array]]:
     """The outputs' slopes in the whole first state, stretch by stretch, as (rows, outputs, n)."""
     length, outputs = record.rows.y.shape
-    with _started(core, record.t0, state, traces=True) as engine:
+    with setup.lend(0, TRACED_RUN) as engine, checks.quietly():
+        engine.begin(_belief_at(setup, state), record.t0)
         engine.load(record.rows)
-        run, trace = engine.run, engine.planners[0].trace
+        run = engine.run
+        trace = engine.plans[0].prediction.trace
         trace[:] = np.eye(*trace.shape)
         run.record = addresses([free_run.write_slopes])
         run.tape = np.empty((STRETCH * outputs, len(state)))
         for start in range(0, length, STRETCH):
-            stop, run.tape_start = min(start + STRETCH, length), start
+            stop = min(start + STRETCH, length)
+            run.tape_start = start
             engine.drive(start, stop)
             yield slice(start, stop), run.tape.reshape(STRETCH, outputs, -1)[: stop - start]
 
 
-class _Coordinates:
+class _WhiteCoordinates:
     """x = mean + basisᵀ ξ for one prior. `ridge` is 1 where ξ is white, and 0 where it is flat."""
 
     def __init__(self, prior: Gaussian) -> None:
-        sources, flat = gaussian.upper_root(prior), gaussian.flat_rows(prior)
+        sources = gaussian.upper_root(prior)
+        flat = gaussian.flat_rows(prior)
         sources = sources[sources.any(axis=1)]
-        self.mean, self.basis = prior.mean, np.vstack([sources, flat])
+        self.mean = prior.mean
+        self.basis = np.vstack([sources, flat])
         self.ridge = np.repeat([1.0, 0.0], [len(sources), len(flat)])
 
     def of(self, x: Array) -> Array:
         size = np.linalg.norm(self.basis, axis=0)
         size[size == 0] = 1.0
-        scaled = (self.basis / size).T, (x - self.mean) / size
-        return np.asarray(_cubic(lambda: np.linalg.lstsq(*scaled, rcond=None), len(x))[0])
+        basis = (self.basis / size).T
+        offset = (x - self.mean) / size
+        return np.asarray(_cubic(lambda: np.linalg.lstsq(basis, offset, rcond=None), len(x))[0])
 
     def at(self, xi: Array) -> Array:
         return np.asarray(self.mean + xi @ self.basis)
 
 
 class Polisher:
-    """Each `step` lowers the cost."""
+    """Holds the point ξ, the free runs from it, and their cost, which each `step` lowers."""
 
     cost: float
 
-    def __init__(self, core: Core, records: Sequence[Record], values: Array) -> None:
-        self.core, self.records, self.damping = core, records, 1e-3
-        priors = [unknowns_in(core.model.prior, core), *(record.start for record in records)]
-        self.blocks = [_Coordinates(prior) for prior in priors]
+    def __init__(
+        self, setup: KalmanSetup, records: Sequence[TrainingRecord], values: Array
+    ) -> None:
+        self.setup = setup
+        self.records = records
+        self.damping = 1e-3
+        priors = [unknowns_in(setup.model.prior, setup), *(record.start for record in records)]
+        self.blocks = [_WhiteCoordinates(prior) for prior in priors]
         ends = np.cumsum([len(block.ridge) for block in self.blocks])
         self.places = np.split(np.arange(ends[-1]), ends[:-1])
         self.ridge = np.concatenate([block.ridge for block in self.blocks])
@@ -129,12 +146,17 @@ class Polisher:
             xi = self.xi.copy()
             xi[self.places[k]] = self.blocks[k].of(start)
             with suppress(StepError):
-                if (cost := self._cost(xi, fit := self._run(xi))) < self.cost:
-                    self.xi, self.fit, self.cost = xi, fit, cost
+                fit = self._run(xi)
+                cost = self._cost(xi, fit)
+                if cost < self.cost:
+                    self.xi = xi
+                    self.fit = fit
+                    self.cost = cost
 
     def is_astray(self) -> bool:
         """Whether some output's free run explains under half of it, which noise does not excuse."""
-        y, errors = np.vstack([record.rows.y for record in self.records]), self._variances(self.fit)
+        y = np.vstack([record.rows.y for record in self.records])
+        errors = self._variances(self.fit)
         spread = self._mean_square(y - np.nansum(y, axis=0) / np.maximum(self.counts, 1))
         rises = [np.diff(column[~np.isnan(column)]) for column in y.T]
         noise = np.array([np.mean(each**2) / 2 if len(each) else np.inf for each in rises])
@@ -148,18 +170,18 @@ class Polisher:
     def _mean_square(self, rows: Array) -> Array:
         return np.asarray(np.nansum(rows**2, axis=0) / np.maximum(self.counts, 1))
 
-    def _variances(self, fit: Fit) -> Array:
+    def _variances(self, fit: FreeRuns) -> Array:
         return self._mean_square(np.vstack(fit.residuals)) + self.floor
 
-    def _run(self, xi: Array) -> Fit:
+    def _run(self, xi: Array) -> FreeRuns:
         values, *starts = (b.at(xi[k]) for b, k in zip(self.blocks, self.places, strict=True))
         found = [
-            residuals(self.core, record.rows, np.append(start, values), record.t0)
+            residuals(self.setup, record.rows, np.append(start, values), record.t0)
             for record, start in zip(self.records, starts, strict=True)
         ]
-        return Fit(values, starts, found)
+        return FreeRuns(values, starts, found)
 
-    def _cost(self, xi: Array, fit: Fit) -> float:
+    def _cost(self, xi: Array, fit: FreeRuns) -> float:
         with np.errstate(over="ignore"):
             misfit = self.counts @ np.log(self._variances(fit))
         return float(self.share * misfit + self.ridge @ xi**2)
@@ -167,22 +189,26 @@ class Polisher:
     def _linearize(self) -> _Linearized:
         weights = np.sqrt(self.share / self._variances(self.fit))
         found = _Linearized(np.diag(self.ridge), -self.ridge * self.xi, weights, [])
-        is_kept = np.sum(self.counts) * len(self.core.model.prior.mean) < MOST_SLOPES
+        is_kept = np.sum(self.counts) * len(self.setup.model.prior.mean) < MOST_SLOPES
         for k, record in enumerate(self.records):
             state = np.append(self.fit.starts[k], self.fit.values)
             errors = np.nan_to_num(self.fit.residuals[k] * weights)
-            A, b = np.zeros((len(state), len(state))), np.zeros(len(state))
-            kept = np.empty((len(errors) * is_kept, len(weights), len(state)), dtype=np.float32)
-            for rows, J in _slopes(self.core, record, state):
+            A = np.zeros((len(state), len(state)))
+            b = np.zeros(len(state))
+            kept_rows = len(errors) if is_kept else 0
+            kept = np.empty((kept_rows, len(weights), len(state)), dtype=np.float32)
+            for rows, J in _slopes(self.setup, record, state):
                 J *= weights[:, None]
                 lines = J.reshape(-1, len(state))
                 A += lines.T @ lines
                 b += errors[rows].ravel() @ lines
-                kept[rows] = J[: len(kept)]
+                if is_kept:
+                    kept[rows] = J
             basis, where = self._basis(k)
             found.curvature[np.ix_(where, where)] += _in_basis(A, basis)
             found.pull[where] += basis @ b
-            found.slopes.extend([kept.reshape(-1, len(state))] * int(is_kept))
+            if is_kept:
+                found.slopes.append(kept.reshape(-1, len(state)))
         if not np.isfinite(found.curvature).all():
             raise StepError("the free run is too sensitive to its unknowns to be polished")
         return found
@@ -195,7 +221,9 @@ class Polisher:
     def _bend(self, linear: _Linearized, move: Array) -> Array:
         """Jᵀ times the residuals' second derivative along a move, by a difference."""
         bend = np.zeros(len(move))
-        ahead = self._run(self.xi + PROBE * move).residuals if linear.slopes else []
+        if not linear.slopes:
+            return bend
+        ahead = self._run(self.xi + PROBE * move).residuals
         for k, (J, residual) in enumerate(zip(linear.slopes, ahead, strict=True)):
             basis, where = self._basis(k)
             change = np.nan_to_num((residual - self.fit.residuals[k]) * linear.weights).ravel()
@@ -203,15 +231,34 @@ class Polisher:
             bend[where] += basis @ (second.astype(np.float32) @ J)
         return bend
 
-    def _try(self, linear: _Linearized, damping: Array) -> tuple[Array, float] | None:
-        """A damped step that follows the valley's curve (Transtrum's geodesic acceleration), and
-        the gain that it promises. None if the curve is too tight for a step of this length."""
-        damped: Any = linear.curvature + np.diag(damping)
+    def _propose(self, linear: _Linearized, damping: Array) -> tuple[Array, float] | None:
+        """A damped step that follows the valley's curve, and the gain that it promises.
+
+        None if the curve is too tight for a step of this length.
+        """
+        damped = linear.curvature + np.diag(damping)
         move = _solve(damped, linear.pull)
         turn = _solve(damped, self._bend(linear, move)) / 2
         if not damping @ turn**2 <= TIGHTEST**2 * (damping @ move**2):
             return None
         return move + turn, float(move @ (linear.pull + damping * move))
+
+    def _try(self, linear: _Linearized, damping: Array) -> float:
+        """Take the proposed step if it lowers the cost, and return by how much."""
+        proposal = self._propose(linear, damping)
+        if proposal is None:
+            return 0.0
+        move, promise = proposal
+        xi = self.xi + move
+        fit = self._run(xi)
+        gain = self.cost - self._cost(xi, fit)
+        if not gain > 0:
+            return 0.0
+        self.damping *= max(0.2, 1 - (2 * min(gain / promise, 1.0) - 1) ** 3)  # Nielsen's rule
+        self.xi = xi
+        self.fit = fit
+        self.cost -= gain
+        return gain
 
     def step(self) -> float:
         """Take one step, and return how far the cost fell; zero if no step helps."""
@@ -221,14 +268,10 @@ class Polisher:
             size = np.where(self.ridge > 0, np.median(own), own)
             for trial in range(TRIALS):
                 with suppress(StepError, np.linalg.LinAlgError):
-                    if found := self._try(linear, self.damping * size):
-                        xi, promise = self.xi + found[0], found[1]
-                        fit = self._run(xi)
-                        if (gain := self.cost - self._cost(xi, fit)) > 0:
-                            self.damping *= max(0.2, 1 - (2 * min(gain / promise, 1.0) - 1) ** 3)
-                            self.xi, self.fit, self.cost = xi, fit, self.cost - gain
-                            return gain
-                self.damping *= 2.0 ** (trial + 1)  # Nielsen's rules, here and above
+                    gain = self._try(linear, self.damping * size)
+                    if gain > 0:
+                        return gain
+                self.damping *= 2.0 ** (trial + 1)
         return 0.0
 
     def descend(self, steps: int, on_step: Callable[[], None]) -> bool:
@@ -246,7 +289,8 @@ class Polisher:
         """Laplace's approximation, counting residuals that persist as fewer independent ones."""
         with np.errstate(all="ignore"):
             curvature = self._linearize().curvature
-        prior, block = np.diag(self.ridge), self.blocks[0]
+        prior = np.diag(self.ridge)
+        block = self.blocks[0]
         curvature = prior + (curvature - prior) / max(self.share * persistence(self.fit), 1.0)
         size = np.sqrt(np.diagonal(curvature)) + 1e-300
         values, vectors = _cubic(
@@ -254,11 +298,11 @@ class Polisher:
         )
         root = (vectors / np.sqrt(values.clip(1e-15)) / size[:, None])[self.places[0]]
         sources = _cubic(lambda: root.T @ block.basis, len(root))
-        parts = Parts(self.fit.values, sources=sources, rule=Taylor())
+        parts = Contents(self.fit.values, sources=sources, rule=Taylor())
         return gaussian.assemble(parts)
 
 
-def persistence(fit: Fit) -> float:
+def persistence(fit: FreeRuns) -> float:
     """How many residuals in a row count as one: their autocorrelation, summed until it ends."""
     correlation = autocorrelation(np.nan_to_num(np.vstack(fit.residuals)))
     lasting = np.cumprod(correlation > 0, axis=0)

@@ -14,14 +14,15 @@ import numpy as np
 
 from statlin import gaussian
 from statlin.engine.rows import Rows
-from statlin.estimators.running.setup import Core
-from statlin.gaussian import Gaussian
+from statlin.estimators.running.kalman_setup import KalmanSetup
+from statlin.gaussian import Contents, Gaussian
 from statlin.support.checks import Array
+from statlin.support.facade import inside
 
 RANGE = 1e4  # of α, from the first pass to the last
 
 
-class Record(NamedTuple):
+class TrainingRecord(NamedTuple):
     """Rows, and the belief about the states at `t0`, or else at the first row."""
 
     rows: Rows
@@ -29,37 +30,41 @@ class Record(NamedTuple):
     t0: float = math.nan
 
     def with_unknowns(self, unknowns: Gaussian, alpha: float = 1.0) -> Gaussian:
+        """The whole first belief, with the states' covariance multiplied by α."""
         sources = math.sqrt(alpha) * gaussian.upper_root(self.start)
-        parts = gaussian.Parts(self.start.mean, sources=sources, flat=self.start._parts.flat)
-        return gaussian.stacked([gaussian.assemble(parts), unknowns])
+        states = Contents(self.start.mean, sources=sources, flat=inside(self.start).flat)
+        return gaussian.stacked([gaussian.assemble(states), unknowns])
 
 
-def unknowns_in(belief: Gaussian, core: Core) -> Gaussian:
-    return gaussian.marginal(belief, slice(len(core.model._names.states), None))
+def state_count(setup: KalmanSetup) -> int:
+    """How many entries of a joint belief come before the unknowns."""
+    return len(inside(setup.model).names.states)
+
+
+def unknowns_in(belief: Gaussian, setup: KalmanSetup) -> Gaussian:
+    return gaussian.marginal(belief, slice(state_count(setup), None))
 
 
 def inflations(passes: int, span: float = RANGE) -> Array:
+    """Each pass's α, falling geometrically by `span` in all."""
     falling = np.geomspace(span if passes > 1 else 1.0, 1.0, passes)
     return falling * np.sum(1 / falling)
 
 
 def temper(
-    core: Core, records: Sequence[Record], alphas: Array, on_pass: Callable[[], None]
+    setup: KalmanSetup,
+    records: Sequence[TrainingRecord],
+    alphas: Array,
+    on_pass: Callable[[], None],
 ) -> Gaussian:
     """The belief about the unknowns after a pass for each α."""
-    prior = core.model.prior
-    unknowns = unknowns_in(prior, core)
-    with core.lend(len(gaussian.flat_rows(prior)), is_scaled=True) as engine:
-        for alpha in alphas:
-            for plan in engine.plans:
-                plan.given.surplus = alpha - 1.0
-            for record in records:
-                engine.buffer[:] = engine.layout.fresh(
-                    record.with_unknowns(unknowns, alpha), record.t0
-                )
-                engine.state.scales[:] = alpha
-                engine.load(record.rows)
-                engine.drive(0, len(record.rows.time))
-                unknowns = unknowns_in(engine.layout.belief(engine.buffer.copy()), core)
-            on_pass()
+    unknowns = unknowns_in(setup.model.prior, setup)
+    for alpha in alphas:
+        for record in records:
+            start = record.with_unknowns(unknowns, alpha)
+            outcome = setup.run(
+                record.rows, start, t0=record.t0, noise_scales=alpha, surplus=alpha - 1.0
+            )
+            unknowns = unknowns_in(outcome.final.belief, setup)
+        on_pass()
     return unknowns

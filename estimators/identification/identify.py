@@ -1,50 +1,59 @@
 """Chooses a design by cross-validation on the training records, and trains its members."""
 
 import itertools
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from statlin.estimators.identification import designs
 from statlin.estimators.identification.designs import Design
 from statlin.estimators.identification.plant import Plant
-from statlin.estimators.identification.plant_records import Log, fold, length, read, sample
+from statlin.estimators.identification.plant_records import PlantRecord, fold, length, read, sample
 from statlin.estimators.identification.scoring import assemble, free_errors, rms
 from statlin.estimators.running.jobs import each_result
 from statlin.models.state_space import StateSpace
 from statlin.support import checks
 from statlin.support.checks import Array
+from statlin.support.hints import Progress, Seed, TableLike
 
-TRIAL_ROWS, MEMBER_ROWS, SCORED_ROWS = 8000, 10_000, 6000  # longer records are sampled
-TRIAL_PASSES, PASSES = 15, 40
-TRIAL_STEPS, LONG_STEPS = 20, 50  # of polishing; the second for members with LONG rows or more
+# Trials compare the designs, and members are what is kept. Longer records than these are sampled.
+TRIAL_ROWS = 8000
+MEMBER_ROWS = 10_000
+SCORED_ROWS = 6000
+TRIAL_PASSES = 15
+PASSES = 40
+TRIAL_STEPS = 20  # of polishing
+LONG_STEPS = 50  # for members with LONG rows or more
 LONG = 2000
 FEWEST = 120  # rows from which some can be spared for validation
 MARGIN = 0.85  # a bolder design must cut the held-out error to this share
 CLOSE = 1.5  # designs within this factor of the best share the members
 HOPELESS = 2.0  # a design this far behind after two quarters is spared the others
 # Free-run errors, in standard deviations of the output. Its mean alone would score 1.
-POOR, USELESS = 0.7, 1.25
+POOR = 0.7
+USELESS = 1.25
 CAUSES = "The plant may be unstable or integrating, or u may not be what drives y"
 
 
 class Choice(NamedTuple):
+    """A design that did well on held-out rows."""
+
     design: Design
     polish: bool
     held_out: Array  # by output, in its standard deviations
 
 
 def identify(
-    u: Any,
-    y: Any,
+    u: TableLike | Sequence[TableLike],
+    y: TableLike | Sequence[TableLike],
     *,
     order: int | None = None,
     members: int = 10,
-    seed: Any = 0,
+    seed: Seed = 0,
     polish: bool | None = None,
     n_jobs: int | None = -1,
-    progress: Callable[[float], None] | None = None,
+    progress: Progress | None = None,
 ) -> Plant:
     """Learn a simulator of a plant from evenly sampled records of its inputs and outputs.
 
@@ -52,29 +61,44 @@ def identify(
     y: shape (T,) or (T, outputs), or a list likewise. NaN is missing.
     order: the number of states. By default it is chosen on held-out parts of the records.
     members: how many networks to fit, each from its own draw of hidden weights.
+    seed: for those draws.
     polish: whether to end with Levenberg-Marquardt steps. By default it is chosen like `order`.
     n_jobs: joblib's; the result does not depend on it.
     progress: called now and then with the share of the work that is done.
+
+    Each member is a linear model plus small networks that learn what it misses. The linear model
+    comes from lagged outputs, or from Van Overschee and De Moor (1994), "N4SID: Subspace algorithms
+    for the identification of combined deterministic-stochastic systems", Automatica.
+
+    A plant that repeats its input one row later:
+
+    >>> u = np.random.default_rng(0).normal(size=40)
+    >>> plant = sl.identify(u, np.roll(u, 1), order=1, members=1, n_jobs=1)
+    >>> outputs = plant.simulate([1.0, -1.0, 0.5], y_init=[0.0])
+    >>> print(outputs.mean[1:, 0].round(1))
+    [ 1. -1.]
     """
-    logs, inputs, outputs = read(u, y)
+    records, inputs, outputs = read(u, y)
     order = None if order is None else checks.as_count("order", order)
-    members, rng = checks.as_count("members", members), np.random.default_rng(seed)
+    members = checks.as_count("members", members)
+    rng = np.random.default_rng(seed)
     checks.check_type("polish", False if polish is None else polish, bool, np.bool_)
-    seen = np.sum(~np.isnan(np.vstack([log.y for log in logs])), axis=0).min()
-    if seen < (least := 5 * ((order or 4) + len(inputs.mean) + 1)):
+    seen = np.sum(~np.isnan(np.vstack([record.y for record in records])), axis=0).min()
+    least = 5 * ((order or 4) + len(inputs.mean) + 1)
+    if seen < least:
         raise ValueError(f"identifying {order or 4} states needs at least {least} rows, got {seen}")
     show = progress or (lambda share: None)
-    tried, plain = designs.candidates(sample(logs, TRIAL_ROWS), inputs, outputs, order)
+    tried, plain = designs.candidates(sample(records, TRIAL_ROWS), inputs, outputs, order)
     streams = rng.spawn(members)
-    best = _choose(tried, logs, polish, rng, n_jobs, lambda share: show(0.5 * share))
+    best = _choose(tried, records, polish, rng, n_jobs, lambda share: show(0.5 * share))
     _judge(best[0].held_out)
-    steps = LONG_STEPS if length(logs) >= LONG else TRIAL_STEPS
+    steps = LONG_STEPS if length(records) >= LONG else TRIAL_STEPS
     choices = list(itertools.islice(itertools.cycle(best), members))
-    tasks = [
-        (c.design, sample(logs, MEMBER_ROWS, (k + 0.5) / members), steps * c.polish, streams[k])
-        for k, c in enumerate(choices)
-    ]
-    scored = sample(logs, SCORED_ROWS)
+    tasks = []
+    for k, choice in enumerate(choices):
+        own = sample(records, MEMBER_ROWS, phase=(k + 0.5) / members)
+        tasks.append((choice.design, own, steps if choice.polish else 0, streams[k]))
+    scored = sample(records, SCORED_ROWS)
     tasks.append((designs.adjustable(plain), scored, TRIAL_STEPS, rng.spawn(1)[0]))
     *found, refined = each_result(
         _train, tasks, n_jobs, lambda share: show(0.5 + 0.5 * share), "threads"
@@ -88,52 +112,68 @@ def identify(
     return assemble(fitted, scored, best[0].held_out, _linear(plain, refined, scored))
 
 
-def _linear(plain: Design, refined: StateSpace | None, logs: list[Log]) -> Plant:
+def _linear(plain: Design, refined: StateSpace | None, records: list[PlantRecord]) -> Plant:
     """A regression alone would flatter the members, but a slight gain on it is overfitting."""
     best = designs.adjusted(plain, refined) if refined else plain
-    before, after = (np.nansum(rms(free_errors(d.physics, d, logs))) for d in (plain, best))
+    before, after = (np.nansum(rms(free_errors(d.physics, d, records))) for d in (plain, best))
     best = best if after < MARGIN * before else plain
-    return assemble([(best, best.physics)], logs, np.full(len(plain.outputs.mean), np.nan), None)
+    return assemble([(best, best.physics)], records, np.full(len(plain.outputs.mean), np.nan), None)
 
 
 def _validate(
-    design: Design, train: list[Log], test: list[Log], steps: int, rng: np.random.Generator
+    design: Design,
+    train: list[PlantRecord],
+    test: list[PlantRecord],
+    steps: int,
+    rng: np.random.Generator,
 ) -> list[Array]:
     models = designs.train(design, sample(train, TRIAL_ROWS), TRIAL_PASSES, steps, rng)
     return [rms(free_errors(model, design, sample(test, SCORED_ROWS))) for model in models]
 
 
 def _train(
-    design: Design, logs: list[Log], steps: int, rng: np.random.Generator
+    design: Design, records: list[PlantRecord], steps: int, rng: np.random.Generator
 ) -> StateSpace | None:
     """A polish can lean on a first state that no simulation will find, so it must prove itself."""
-    models = designs.train(design, logs, PASSES, steps, rng)
-    errors = [np.nan_to_num(rms(free_errors(model, design, logs))) for model in models]
+    models = designs.train(design, records, PASSES, steps, rng)
+    errors = [np.nan_to_num(rms(free_errors(model, design, records))) for model in models]
     best = int(np.argmin(np.sum(errors, axis=1)))
     return None if np.any(errors[best] > USELESS) else models[best]
 
 
+def _held_out_quarters(rows: int) -> tuple[int, ...]:
+    if rows < 3000:
+        return 0, 2, 1, 3
+    if rows < TRIAL_ROWS:
+        return 1, 3
+    return (2,)
+
+
 def _choose(
     tried: list[Design],
-    logs: list[Log],
+    records: list[PlantRecord],
     polish: bool | None,
     rng: np.random.Generator,
     n_jobs: int | None,
-    show: Callable[[float], None],
+    show: Progress,
 ) -> list[Choice]:
     """Hold out each quarter in turn, or fewer on long records, and compare typical errors.
 
     Those errors are noisy, so designs that come close to the best share the members with it, and
     so does the cautious one unless it is hopeless.
     """
-    rows, outputs = length(logs), logs[0].y.shape[1]
+    rows = length(records)
+    outputs = records[0].y.shape[1]
     if rows < FEWEST:
         return [Choice(tried[0], bool(polish), np.full(outputs, np.nan))]
-    quarters = (0, 2, 1, 3) if rows < 3000 else (1, 3) if rows < TRIAL_ROWS else (2,)
-    folds = [fold(logs, k / 4, (k + 1) / 4) for k in quarters]
-    stages = (0, 1) if polish is None else (int(polish),)
-    steps = max(stages) * (TRIAL_STEPS if rows >= LONG else TRIAL_STEPS // 2)
-    errors = np.full((len(folds), len(tried), 2, outputs), np.nan)  # logs; unpolished, polished
+    folds = [fold(records, k / 4, (k + 1) / 4) for k in _held_out_quarters(rows)]
+    stages = (0, 1) if polish is None else (int(polish),)  # 0 is before polishing, and 1 after
+    steps = 0
+    if 1 in stages:
+        steps = TRIAL_STEPS if rows >= LONG else TRIAL_STEPS // 2
+    errors = np.full(
+        (len(folds), len(tried), 2, outputs), np.nan
+    )  # logarithms; unpolished, polished
     left = list(range(len(tried)))
     for first in range(0, len(folds), 2):
         pairs = list(itertools.product(range(len(folds))[first : first + 2], left))

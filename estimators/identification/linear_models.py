@@ -1,10 +1,11 @@
 """Linear models of standardised records, which the networks then correct."""
 
-from typing import Any, NamedTuple
+import math
+from typing import NamedTuple
 
 import numpy as np
 
-from statlin.estimators.identification.plant_records import Log
+from statlin.estimators.identification.plant_records import PlantRecord
 from statlin.support.checks import Array
 
 SETTLING = 30  # rows that a free run from rest is given before it is scored
@@ -12,7 +13,7 @@ STEEPEST = 10.0  # between things of unit spread, a larger coefficient rests on 
 JITTER = 0.01  # the noise in each regressor that a ridge regression pretends
 
 
-class Linear(NamedTuple):
+class LinearModel(NamedTuple):
     """[x'; y] = M [x; u; 1], with states of about unit spread."""
 
     M: Array
@@ -25,19 +26,22 @@ class Linear(NamedTuple):
         return len(self.at_rest)
 
 
-def _windows(logs: list[Log], back: int, ahead: int) -> Log | None:
+def _windows(records: list[PlantRecord], back: int, ahead: int) -> PlantRecord | None:
     """Every run of rows, as (runs, back + ahead, columns). Those mostly of gaps are left out."""
-    size, view = back + ahead, np.lib.stride_tricks.sliding_window_view
-    logs = [log for log in logs if len(log.y) >= size]
-    if not logs:
+    size = back + ahead
+    view = np.lib.stride_tricks.sliding_window_view
+    records = [record for record in records if len(record.y) >= size]
+    if not records:
         return None
     u, y, gaps = (
         np.vstack([view(part, size, axis=0) for part in parts]).swapaxes(1, 2)
-        for parts in zip(*((*log.filled(), np.isnan(log.y)) for log in logs), strict=True)
+        for parts in zip(
+            *((*record.filled(), np.isnan(record.y)) for record in records), strict=True
+        )
     )
     missing = gaps.mean(axis=(1, 2))
     kept = missing <= max(np.median(missing), 0.2)
-    return Log(u[kept], y[kept])
+    return PlantRecord(u[kept], y[kept])
 
 
 def _side_by_side(*parts: Array) -> Array:
@@ -49,14 +53,15 @@ def _regress(targets: Array, *parts: Array, jitter: float = 0.0) -> tuple[Array,
     regressors = _side_by_side(*parts, np.ones(len(targets)))
     rows, size = regressors.shape
     ridged = np.vstack([regressors, jitter * np.sqrt(rows) * np.eye(size - 1, size)])
-    coefficients: Any = np.linalg.lstsq(ridged, np.pad(targets, [(0, size - 1), (0, 0)]), 1e-10)[0]
+    padded = np.pad(targets, [(0, size - 1), (0, 0)])
+    coefficients = np.asarray(np.linalg.lstsq(ridged, padded, 1e-10)[0], dtype=np.float64)
     return coefficients.T, targets - regressors @ coefficients
 
 
-def from_lags(logs: list[Log], order: int) -> Linear | None:
+def from_lags(records: list[PlantRecord], order: int) -> LinearModel | None:
     """The states are the latest outputs, whitened. None if the records cannot give that many."""
-    outputs = logs[0].y.shape[1]
-    windows = _windows(logs, -(-order // outputs), 1)
+    outputs = records[0].y.shape[1]
+    windows = _windows(records, math.ceil(order / outputs), 1)
     if order < outputs or windows is None or len(windows.y) <= order + windows.u.shape[2] + 1:
         return None
     lags = _side_by_side(windows.y[:, -2::-1])[:, :order]
@@ -71,16 +76,18 @@ def from_lags(logs: list[Log], order: int) -> Linear | None:
     M[:, :order] = M[:, :order] @ root
     left = residuals.T @ residuals / len(residuals) + 1e-18 * np.eye(outputs)
     at_rest = T @ np.tile(np.eye(outputs), (order, 1))[:order]
-    return Linear(M, at_rest, T[:, :outputs] @ left @ T[:, :outputs].T, np.sqrt(np.diag(left)))
+    return LinearModel(M, at_rest, T[:, :outputs] @ left @ T[:, :outputs].T, np.sqrt(np.diag(left)))
 
 
-def _from_window(logs: list[Log], orders: list[int], size: int, jitter: float = 0) -> list[Linear]:
+def _from_window(
+    records: list[PlantRecord], orders: list[int], size: int, jitter: float = 0
+) -> list[LinearModel]:
     """N4SID: the states are the main directions in which the past predicts the outputs to come.
 
     Under a smooth input they may be its high differences, which any rougher input would send far
     off. Such a model is found again by ridge regression.
     """
-    windows = _windows(logs, size, size)
+    windows = _windows(records, size, size)
     if windows is None or len(windows.y) < 3 * size * (windows.u.shape[2] + windows.y.shape[2]):
         return []
     u, y = windows
@@ -89,46 +96,63 @@ def _from_window(logs: list[Log], orders: list[int], size: int, jitter: float = 
     ahead = _regress(future, past, u[:, size:], jitter=jitter)[0][:, : past.shape[1]].T
     centre = past.mean(axis=0)
     _, values, directions = np.linalg.svd((past - centre) @ ahead, full_matrices=False)
-    found, steep = [], []
-    for n in (n for n in orders if n <= np.sum(values > 1e-9 * values[0])):
+    found = []
+    steep = []
+    rank = np.sum(values > 1e-9 * values[0])
+    for n in orders:
+        if n > rank:
+            continue
         to_state = ahead @ directions[:n].T / values[:n] * np.sqrt(len(past))
-        x, following = (past - centre) @ to_state, (later - centre) @ to_state
+        x = (past - centre) @ to_state
+        following = (later - centre) @ to_state
         M, residuals = _regress(np.hstack([following, y[:, size]]), x, u[:, size], jitter=jitter)
         if np.abs(M).max() > STEEPEST and not jitter:
             steep.append(n)
             continue
         M[:n, :n] *= min(1.0, 0.999 / max(np.abs(np.linalg.eigvals(M[:n, :n])).max(), 1e-9))
         left = residuals.T @ residuals / len(residuals) + 1e-18 * np.eye(len(M))
-        found.append(Linear(M, np.zeros((n, y.shape[2])), left[:n, :n], np.sqrt(np.diag(left))[n:]))
-    return found + (_from_window(logs, steep, size, JITTER) if steep else [])
+        found.append(
+            LinearModel(M, np.zeros((n, y.shape[2])), left[:n, :n], np.sqrt(np.diag(left))[n:])
+        )
+    if steep:
+        found += _from_window(records, steep, size, JITTER)
+    return found
 
 
-def from_subspace(logs: list[Log], orders: list[int]) -> dict[int, tuple[float, Linear]]:
+def from_subspace(
+    records: list[PlantRecord], orders: list[int]
+) -> dict[int, tuple[float, LinearModel]]:
     """For each order that the records can give: the least free-run error, and its model.
 
     Short windows suit inputs with a narrow band, and long ones suit noise, so several are tried.
     """
-    outputs, best = logs[0].y.shape[1], dict[int, tuple[float, Linear]]()
-    rows = {n: -(-n // outputs) for n in orders}
+    outputs = records[0].y.shape[1]
+    best = dict[int, tuple[float, LinearModel]]()
+    rows = {n: math.ceil(n / outputs) for n in orders}
     sizes = {n: (k + 1, 2 * k + 1, 4 * k + 4) for n, k in rows.items()}
     for size in sorted({size for each in sizes.values() for size in each}):
-        for model in _from_window(logs, [n for n in orders if size in sizes[n]], size):
-            if (error := _free_error(model, logs)) < best.get(model.order, (np.inf,))[0]:
+        for model in _from_window(records, [n for n in orders if size in sizes[n]], size):
+            error = _free_error(model, records)
+            least = best[model.order][0] if model.order in best else np.inf
+            if error < least:
                 best[model.order] = error, model
     return dict(sorted(best.items()))
 
 
-def _free_error(model: Linear, logs: list[Log]) -> float:
+def _free_error(model: LinearModel, records: list[PlantRecord]) -> float:
     """The RMSE of free runs from rest, each mode taken as a filter of its own."""
     from scipy.signal import lfilter
 
-    n, M, errors = model.order, model.M, []
+    n = model.order
+    M = model.M
+    errors = []
     poles, modes = np.linalg.eig(M[:n, :n])
-    for log in logs:
-        inputs = _side_by_side(log.u, np.ones(len(log.u)))
+    for record in records:
+        inputs = _side_by_side(record.u, np.ones(len(record.u)))
         drive = np.linalg.lstsq(modes, M[:n, n:], rcond=None)[0] @ inputs.T
         x = modes @ [lfilter([0, 1], [1, -pole], b) for pole, b in zip(poles, drive, strict=True)]
-        error = np.hstack([x.real.T, inputs]) @ M[n:].T - log.y
+        error = np.hstack([x.real.T, inputs]) @ M[n:].T - record.y
         errors.append(error[min(SETTLING, len(error) // 2) :].ravel())
-    seen = (whole := np.concatenate(errors))[~np.isnan(whole)]
+    whole = np.concatenate(errors)
+    seen = whole[~np.isnan(whole)]
     return float(np.sqrt(np.mean(seen**2))) if len(seen) else np.inf

@@ -1,5 +1,6 @@
 """The records that `identify` learns from: checking them, their units, and cutting them up."""
 
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,51 +9,56 @@ from statlin.engine.rows import Rows
 from statlin.estimators.running.records import as_records
 from statlin.support import checks, labels
 from statlin.support.checks import Array
+from statlin.support.hints import TableLike
 from statlin.support.labels import is_pandas
 
 EVEN = 0.25  # how far a time step may be from the usual one, as a share of it
 PIECE = 2000  # rows; long records are sampled in pieces of about this length
 
 
-class Log(NamedTuple):
+class PlantRecord(NamedTuple):
+    """Evenly spaced rows of a plant's inputs and outputs."""
+
     u: Array
     y: Array
 
-    def cut(self, start: int, stop: int | None) -> "Log":
-        return Log(self.u[start:stop], self.y[start:stop])
+    def cut(self, start: int, stop: int | None) -> "PlantRecord":
+        return PlantRecord(self.u[start:stop], self.y[start:stop])
 
     def rows(self) -> Rows:
         numbers = np.arange(len(self.y))
         return Rows(numbers.astype(np.float64), numbers, self.u, self.y)
 
-    def filled(self) -> "Log":
+    def filled(self) -> "PlantRecord":
         """With straight lines across the gaps, which is good enough for a first guess."""
-        y, k = self.y.copy(), np.arange(len(self.y))
+        y = self.y.copy()
+        k = np.arange(len(self.y))
         for column, seen in zip(y.T, ~np.isnan(self.y.T), strict=True):
             column[:] = np.interp(k, k[seen], column[seen]) if seen.any() else 0.0
-        return Log(self.u, y)
+        return PlantRecord(self.u, y)
 
 
 class Units(NamedTuple):
     """Each column's name if it had one, and its mean, spread and largest standardised size."""
 
-    names: tuple[Any, ...]
+    names: tuple[Hashable, ...]
     mean: Array
     std: Array
     extent: Array
 
     @classmethod
-    def of(cls, name: str, names: tuple[Any, ...], records: list[Array]) -> "Units":
+    def of(cls, name: str, names: tuple[Hashable, ...], records: list[Array]) -> "Units":
         values = np.vstack(records)
         for k, column in enumerate(values.T):
-            label = (
-                name if values.shape[1] == 1 else f"{name}'s column {names[k] if names else k!r}"
-            )
+            label = name
+            if values.shape[1] > 1:
+                label += f"'s column {names[k] if names else k!r}"
             if np.isnan(column).all():
                 raise ValueError(f"{label} is missing throughout")
             if np.nanstd(column) <= 1e-10 * abs(np.nanmean(column)):
                 raise ValueError(f"{label} is constant, so the record says nothing about it")
-        mean, std = np.nanmean(values, axis=0), np.nanstd(values, axis=0)
+        mean = np.nanmean(values, axis=0)
+        std = np.nanstd(values, axis=0)
         return cls(names, mean, std, np.nanmax(np.abs(values - mean), axis=0) / std)
 
     def standard(self, values: Array) -> Array:
@@ -64,7 +70,7 @@ class Units(NamedTuple):
 
 
 def as_columns(
-    name: str, value: Any, names: tuple[Any, ...], width: int | None, gaps: bool
+    name: str, value: TableLike, names: tuple[Hashable, ...], width: int | None, gaps: bool
 ) -> Array:
     """Rows of the columns with these names, where both sides have names, or else by position."""
     value = labels.as_pandas(name, value)
@@ -96,7 +102,8 @@ def _check_spacing(name: str, record: Any) -> None:
     if index.dtype.kind in "Mm" or (index.dtype.kind == "f" and "notes" in record.attrs):
         steps = np.diff(index.asi8 if index.dtype.kind in "Mm" else index)
         usual = np.median(steps)
-        if len(odd := np.flatnonzero(np.abs(steps - usual) > EVEN * usual)):
+        odd = np.flatnonzero(np.abs(steps - usual) > EVEN * usual)
+        if len(odd):
             checks.warn(
                 f"{name}'s rows are taken as evenly spaced, but its times are not, as at "
                 f"{index[odd[0] + 1]}; resample it, or split it into records at its gaps"
@@ -116,69 +123,87 @@ def _check_spikes(y: Array) -> None:
             )
 
 
-def _names(record: Any) -> tuple[Any, ...]:
+def _names(record: Any) -> tuple[Hashable, ...]:
     if is_pandas(record, "Series") and isinstance(record.name, str):
         return (record.name,)
     return tuple(record.columns) if is_pandas(record, "DataFrame") else ()
 
 
-def read(u: Any, y: Any) -> tuple[list[Log], Units, Units]:
-    inputs = as_records(u) or [labels.as_pandas("u", u)]
+def _read_side(name: str, tables: list[TableLike]) -> tuple[list[Array], Units]:
+    """Every record's u, or every record's y, by the names of the first that has any."""
+    names = next(filter(None, map(_names, tables)), ())
+    arrays: list[Array] = []
+    for k, table in enumerate(tables):
+        label = f"{name}[{k}]" if len(tables) > 1 else name
+        width = arrays[0].shape[1] if arrays else None
+        arrays.append(as_columns(label, table, names, width, gaps=name == "y"))
+    if not arrays[0].shape[1] or not all(map(len, arrays)):
+        raise ValueError(f"{name} must not be empty")
+    return arrays, Units.of(name, names, arrays)
+
+
+def read(
+    u: TableLike | Sequence[TableLike], y: TableLike | Sequence[TableLike]
+) -> tuple[list[PlantRecord], Units, Units]:
+    """The records, and the units of their inputs and outputs."""
+    several_inputs = as_records(u)
+    inputs = several_inputs or [labels.as_pandas("u", u)]
     outputs = as_records(y) or [labels.as_pandas("y", y)]
     if len(inputs) != len(outputs):
         raise ValueError(
             f"u and y must hold the same number of records, got {len(inputs)} and {len(outputs)}"
         )
-    columns, units = [], []
-    for name, records in (("u", inputs), ("y", outputs)):
-        names, found = next(filter(None, map(_names, records)), ()), list[Array]()
-        for k, record in enumerate(records):
-            label, width = name + f"[{k}]" * (len(records) > 1), found[0].shape[1] if k else None
-            found.append(as_columns(label, record, names, width, gaps=name == "y"))
-        if not found[0].shape[1] or not all(map(len, found)):
-            raise ValueError(f"{name} must not be empty")
-        columns.append(found)
-        units.append(Units.of(name, names, found))
-    logs = [Log(*pair) for pair in zip(*columns, strict=True)]
-    _check_spikes(np.vstack(columns[1]))
-    rows, width = logs[0].u.shape
-    if isinstance(u, (list, tuple)) and inputs[0] is u and width == logs[0].y.shape[1] > 2:
+    input_arrays, input_units = _read_side("u", inputs)
+    output_arrays, output_units = _read_side("y", outputs)
+    records = [PlantRecord(*pair) for pair in zip(input_arrays, output_arrays, strict=True)]
+    _check_spikes(np.vstack(output_arrays))
+    rows, width = records[0].u.shape
+    is_list_of_rows = isinstance(u, (list, tuple)) and not several_inputs
+    if is_list_of_rows and width == records[0].y.shape[1] > 2:
         checks.warn(
             f"u and y were read as one record of {rows} rows and {width} columns. If they are "
             f"{rows} records, give each the shape ({width}, 1); if not, pass arrays"
         )
-    for k, log in enumerate(logs):
-        if len(log.u) != len(log.y):
+    for k, record in enumerate(records):
+        if len(record.u) != len(record.y):
+            where = f" in record {k}" if len(records) > 1 else ""
             raise ValueError(
-                f"u and y must have the same number of rows, got {len(log.u)} and {len(log.y)}"
-                + f" in record {k}" * (len(logs) > 1)
+                f"u and y must have the same number of rows, got {len(record.u)} and {len(record.y)}"
+                + where
             )
-    return logs, units[0], units[1]
+    return records, input_units, output_units
 
 
-def length(logs: list[Log]) -> int:
-    return sum(len(log.y) for log in logs)
+def length(records: list[PlantRecord]) -> int:
+    return sum(len(record.y) for record in records)
 
 
-def sample(logs: list[Log], rows: int, phase: float = 0.5) -> list[Log]:
+def sample(records: list[PlantRecord], rows: int, phase: float = 0.5) -> list[PlantRecord]:
     """About this many rows, in pieces spread evenly. `phase`, from 0 to 1, shifts them along."""
-    if length(logs) <= 1.25 * rows:
-        return logs
+    if length(records) <= 1.25 * rows:
+        return records
     pieces = [
-        Log(*parts)
-        for log in logs
-        for parts in zip(*(np.array_split(a, -(-len(a) // PIECE)) for a in log), strict=True)
+        PlantRecord(*parts)
+        for record in records
+        for parts in zip(*(np.array_split(a, -(-len(a) // PIECE)) for a in record), strict=True)
     ]
-    count = max(round(len(pieces) * rows / length(logs)), 1)
+    count = max(round(len(pieces) * rows / length(records)), 1)
     return [pieces[int((k + phase) * len(pieces) / count)] for k in range(count)]
 
 
-def fold(logs: list[Log], first: float, last: float) -> tuple[list[Log], list[Log]]:
+def fold(
+    records: list[PlantRecord], first: float, last: float
+) -> tuple[list[PlantRecord], list[PlantRecord]]:
     """The rest, and the part between these shares of all the rows."""
-    rest, part, total, done = [], [], length(logs), 0
-    for log in logs:
+    rest = []
+    part = []
+    total = length(records)
+    done = 0
+    for record in records:
         start, stop = (max(round(share * total) - done, 0) for share in (first, last))
-        rest += [log.cut(0, start), log.cut(stop, None)]
-        part.append(log.cut(start, stop))
-        done += len(log.y)
-    return [log for log in rest if len(log.y)], [log for log in part if len(log.y)]
+        rest += [record.cut(0, start), record.cut(stop, None)]
+        part.append(record.cut(start, stop))
+        done += len(record.y)
+    return [record for record in rest if len(record.y)], [
+        record for record in part if len(record.y)
+    ]

@@ -38,7 +38,9 @@ def _names(split: Split, places: list[int]) -> list[Any]:
 
 
 def _compiled(call: Call, split: Split) -> Found | None:
-    core, t0, smooths = call.estimator._core, call.estimator._t0, call.method == "smooth"
+    core = call.estimator._core
+    t0 = call.estimator._t0
+    smooths = call.method == "smooth"
     read = series_table.read(split, core.model, t0, call.estimator._first_origin)
     is_iterated = core.recipe.iterations > 1 and core.model._nonlinear_part()
     if smooths and (is_iterated or core.model._system.is_joint):
@@ -50,7 +52,9 @@ def _compiled(call: Call, split: Split) -> Found | None:
 
 
 def _run_table(call: Call, read: Table) -> Found:
-    core, t0, smooths = call.estimator._core, call.estimator._t0, call.method == "smooth"
+    core = call.estimator._core
+    t0 = call.estimator._t0
+    smooths = call.method == "smooth"
     split = read.split
     shared = replay.run(core, t0, read, smooths, call.n_jobs)
     left = np.flatnonzero(~(read.suspects if shared is None else read.suspects | shared.is_done))
@@ -59,8 +63,10 @@ def _run_table(call: Call, read: Table) -> Found:
     found = looping.run(core, t0, read, left, smooths, call.n_jobs)
     if shared and shared.covs is not None and found.covs is not None:
         rows = shared.is_done.repeat(split.lengths)
-        found.means[rows], found.nis[rows] = shared.means[rows], shared.nis[rows]
-        found.covs[rows], found.weights = shared.covs[split.numbers[rows]], None
+        found.means[rows] = shared.means[rows]
+        found.nis[rows] = shared.nis[rows]
+        found.covs[rows] = shared.covs[split.numbers[rows]]
+        found.weights = None
         found.logliks[shared.is_done] = shared.logliks[shared.is_done]
         found.is_done |= shared.is_done
     return found

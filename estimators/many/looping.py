@@ -36,18 +36,26 @@ def run(
     core: Core, t0: float, table: Table, chosen: Indices, smooths: bool, n_jobs: int | None
 ) -> Found:
     """Results for the chosen series. Those that fail or are too long are left not done."""
-    rows, lengths, count = table.rows(), table.split.lengths, len(table.suspects)
-    logliks, statuses, warned = np.empty(count), np.full(count, -1), Given()
+    rows = table.rows()
+    lengths = table.split.lengths
+    count = len(table.suspects)
+    logliks = np.empty(count)
+    statuses = np.full(count, -1)
+    warned = Given()
     with lend(core, smooths) as first:
-        records, total = first.load(rows, len(core.model.states)), first.layout.total
+        records = first.load(rows, len(core.model.states))
+        total = first.layout.total
         cost = 100 + total**2 * (total if first.recipe.is_root else 4)
         longest = 0 if first.is_heavy else int(lengths.max())  # heavy steps must run aside
         if smooths:
             first.record_with([rts.write_tape])
             longest = min(longest, smoothing.TAPE_NUMBERS // (_tape_height(first) * total))
         chosen = chosen[lengths[chosen] <= longest]
-        lengths, recording = lengths[chosen], _recording(first, records)
-        fresh, spare, used = first.layout.fresh(core.model.prior, t0), [first], []
+        lengths = lengths[chosen]
+        recording = _recording(first, records)
+        fresh = first.layout.fresh(core.model.prior, t0)
+        spare = [first]
+        used = []
 
         def borrow() -> AbstractContextManager[Engine]:
             try:
@@ -63,8 +71,10 @@ def run(
                         setattr(engine.run, name, array)
                 engine.buffer[:] = fresh
                 loop = _prepare(engine, lengths, smooths)
-                loop.chosen, loop.bounds = chosen, table.split.bounds
-                loop.logliks, loop.statuses = logliks, statuses
+                loop.chosen = chosen
+                loop.bounds = table.split.bounds
+                loop.logliks = logliks
+                loop.statuses = statuses
                 used.extend(_serve(engine, loop, pieces))
 
         if len(chosen):
@@ -73,7 +83,10 @@ def run(
     for bits in used:
         warned.warnings |= bits
     map_functions.warn(warned)
-    means, covs, nis, is_done = records.means, records.covs, records.nis, statuses == status.OK
+    means = records.means
+    covs = records.covs
+    nis = records.nis
+    is_done = statuses == status.OK
     return Found(table.time, means, covs, nis, logliks, is_done, records.weights)
 
 
@@ -107,7 +120,9 @@ def _tape_height(engine: Engine) -> int:
 
 def _prepare(engine: Engine, lengths: Indices, smooths: bool) -> series_loop.Loop:
     """The loop for an engine that stands at the prior."""
-    run, changing, loop = engine.run, [engine.buffer], series_loop.Loop(run=engine.run)
+    run = engine.run
+    changing = [engine.buffer]
+    loop = series_loop.Loop(run=engine.run)
     engine._rows_taken += int(lengths.sum())
     if smooths:
         smoothing._prepare_latent(engine)

@@ -74,7 +74,8 @@ class ManyResult(Several):
         self, call: Call, split: Split, found: Found, outcomes: dict[int, Outcome]
     ) -> None:
         self._set(_call=call, _split=split, _found=found, _outcomes=outcomes, ids=split.ids)
-        is_stacked, logliks = len(split.shape) == 2, found.logliks
+        is_stacked = len(split.shape) == 2
+        logliks = found.logliks
         self._set(logliks=logliks, loglik=logliks if is_stacked else float(np.nansum(logliks)))
 
     def __getitem__(self, name: Any) -> Result:
@@ -121,7 +122,9 @@ class ManyResult(Several):
 
     @cached_property
     def final(self) -> Gaussian:
-        found, split, model = self._found, self._split, self._call.model
+        found = self._found
+        split = self._split
+        model = self._call.model
         if found.covs is None or len(model.prior.mean) > found.means.shape[1]:
             finals = self._of_each(lambda one: one.final)
             means = _joined([f and f.mean[None] for f in finals], np.ones(len(finals), dtype=int))
@@ -155,7 +158,8 @@ class ManyResult(Several):
     def steps(self) -> Any:
         if not self._call.steps:
             return None
-        each, split = self._of_each(lambda one: one.steps), self._split
+        each = self._of_each(lambda one: one.steps)
+        split = self._split
         if len(split.shape) == 2:
             return tuple(each)
         flat = [
@@ -169,7 +173,9 @@ class ManyResult(Several):
         """The columns <state> and <state>_std: on the data's index, or else on id and time."""
         import pandas as pd
 
-        split, model, index = self._split, self._call.model, labels.copied(self._split.index)
+        split = self._split
+        model = self._call.model
+        index = labels.copied(self._split.index)
         names = frame_columns(model.states)
         if index is None:
             ids = pd.Index(self.ids, name="series") if isinstance(self.ids, range) else self.ids
@@ -246,10 +252,12 @@ class Forecasts(Split):
     """Series that have results but no data."""
 
     def __init__(self, ids: Any, outcomes: dict[int, Outcome]) -> None:
-        self.outcomes, sound = outcomes, _sound(outcomes)
+        self.outcomes = outcomes
+        sound = _sound(outcomes)
         if not sound:
             raise ValueError("every series was skipped, so there is nothing to forecast")
-        self.ids, self.shape = ids, (len(ids), len(sound[0].t))
+        self.ids = ids
+        self.shape = (len(ids), len(sound[0].t))
         self.bounds = np.arange(len(ids) + 1) * self.shape[1]
 
     def labels(self, t: Array) -> Any:
@@ -266,7 +274,9 @@ class Forecasts(Split):
 
 def blank(call: Call, split: Split, outcomes: dict[int, Outcome]) -> Found:
     """Room for the results of series that have all run alone."""
-    sound, rows, count = _sound(outcomes), int(split.bounds[-1]), len(split.ids)
+    sound = _sound(outcomes)
+    rows = int(split.bounds[-1])
+    count = len(split.ids)
     n = sound[0].mean.shape[1] if sound else len(call.model.states)
     shapes = [(rows,), (rows, n), (rows,), (count,)]
     time, means, nis, logliks = (np.full(shape, np.nan) for shape in shapes)
@@ -278,7 +288,8 @@ def place(found: Found, split: Split, outcomes: dict[int, Outcome]) -> None:
     """Write in the series that ran alone, with NaN for those that failed."""
     for k, one in outcomes.items():
         found.unshare(split)
-        rows, is_sound = split.rows(k), isinstance(one, Result)
+        rows = split.rows(k)
+        is_sound = isinstance(one, Result)
         arrays = {"mean": found.means, "cov": found.covs, "nis": found.nis}
         for name, array in (arrays | {"weights": found.weights}).items():
             if array is not None:

@@ -26,7 +26,9 @@ from statlin.support import checks
 from statlin.support.caching import cached_property
 from statlin.support.checks import Array
 
-PART, ROW, INDEX = "__statlin_part", "__statlin_row", "__statlin_index"
+PART = "__statlin_part"
+ROW = "__statlin_row"
+INDEX = "__statlin_index"
 KEY = "__statlin_key"
 _LOADING = threading.Lock()
 
@@ -67,7 +69,9 @@ class LazyResult(Several):
 
     def to_frame(self) -> Any:
         """A lazy frame of <state> and <state>_std, with the data's index and order."""
-        source, how, count = self._source, self._reading, len(self._frames)
+        source = self._source
+        how = self._reading
+        count = len(self._frames)
         meta = _run(b"", _tag(source._meta, 0, how), how)[0]
         home = _from_parts(self._frames, meta).set_index(PART, divisions=[*range(count + 1)])
         parts = [dask.delayed(_untag)(part, how) for part in home.to_delayed()]
@@ -127,7 +131,9 @@ def _check(call: Call, meta: Any, time: Any, u: Any, by: Any) -> Reading:
         )
     if hasattr(time, "dask") or np.ndim(time) or not (u is None or reading.are_names(u)):
         raise TypeError("with a Dask DataFrame, time and u must be names of its columns")
-    model, names, columns = call.model, splits.id_names(by), list(meta.columns)
+    model = call.model
+    names = splits.id_names(by)
+    columns = list(meta.columns)
     reading.from_frame(model, splits.take_ids(meta, by)[1], time, u)
     if set(model.outputs) <= set(columns):
         inputs = model.inputs if u is None else [checks.as_name("u", n) for n in checks.as_items(u)]
@@ -147,7 +153,9 @@ def _tag(part: Any, number: int, how: Reading) -> Any:
     for name in how.by:  # each partition may have categories of its own
         if name in how.columns and isinstance(kind := tagged[name].dtype, pd.CategoricalDtype):
             tagged[name] = tagged[name].astype(kind.categories.dtype)
-    tagged[INDEX], tagged[PART], tagged[ROW] = part.index, number, np.arange(len(part))
+    tagged[INDEX] = part.index
+    tagged[PART] = number
+    tagged[ROW] = np.arange(len(part))
     tagged[KEY] = _hashed(ids)
     return tagged
 
@@ -178,13 +186,17 @@ def _untag(part: Any, how: Reading) -> Any:
 def _run(sent: bytes, part: Any, how: Reading) -> tuple[Any, Any]:
     """The tagged results of whole series, and a line about each series."""
     part = part.sort_values([PART, ROW], ignore_index=True)
-    tags, values, summary = part[[INDEX, PART, ROW]], np.empty((0, len(how.results))), None
+    tags = part[[INDEX, PART, ROW]]
+    values = np.empty((0, len(how.results)))
+    summary = None
     if len(part):
         data = part[how.columns].set_axis(pd.Index(part[INDEX]).rename(how.index))
         with _LOADING:
             call = _load(sent)
         result = local.run(call, data, how.time, how.u, how.by)
-        split, failures, values = result._split, result.failures, result.to_frame().to_numpy()
+        split = result._split
+        failures = result.failures
+        values = result.to_frame().to_numpy()
         firsts = split.bounds[:-1] if split.order is None else split.order[split.bounds[:-1]]
         summary = tags[[PART, ROW]].take(firsts).set_axis(result.ids)
         summary["loglik"] = result._found.logliks

@@ -45,10 +45,12 @@ def run(core: Core, t0: float, table: Table, smooths: bool, n_jobs: int | None) 
     has_own_inputs = len(table.u) == len(table.y)
     if not _is_linear(core, has_own_inputs) or (leader := _choose_leader(table, smooths)) is None:
         return None
-    chosen, lengths = _followers(core, t0, table, leader, smooths), table.split.lengths
+    chosen = _followers(core, t0, table, leader, smooths)
+    lengths = table.split.lengths
     if lengths[chosen].sum() < 2 * lengths[leader]:
         return None
-    y, u = table.of(table.y, leader), table.of(table.u, leader)
+    y = table.of(table.y, leader)
+    u = table.of(table.u, leader)
     u = np.zeros_like(u) if has_own_inputs else u
     rows = Rows(table.of(table.time, leader), np.arange(len(y)), u, np.where(np.isnan(y), y, 0.0))
     try:
@@ -60,7 +62,8 @@ def run(core: Core, t0: float, table: Table, smooths: bool, n_jobs: int | None) 
 
 def _is_linear(core: Core, has_own_inputs: bool) -> bool:
     """Whether nothing that differs by series can reach a covariance."""
-    model, system = core.model, core.model._system
+    model = core.model
+    system = core.model._system
     if core.outliers or core.recipe.adapt or system.angles or system.size > len(system.states):
         return False
     parts = model._parts_in_inputs if has_own_inputs else model._parts
@@ -99,7 +102,9 @@ def _choose_leader(table: Table, smooths: bool) -> int | None:
 
 def _followers(core: Core, t0: float, table: Table, leader: int, smooths: bool) -> Indices:
     """The series with the leader's times. To be filtered, one may stop early."""
-    split, model, time = table.split, core.model, table.time
+    split = table.split
+    model = core.model
+    time = table.time
     shortest = split.lengths[leader] * (1 if smooths else SHORTEST)
     is_alike = ~table.suspects & (split.lengths >= shortest)
     if len(time) == len(table.y):
@@ -114,13 +119,15 @@ def _followers(core: Core, t0: float, table: Table, leader: int, smooths: bool) 
 
 
 def _lead(core: Core, t0: float, rows: Rows, inputs: int, smooths: bool) -> Lead | None:
-    model, (length, outputs) = core.model, rows.y.shape
+    model = core.model
+    length, outputs = rows.y.shape
     period = model._system.period
     if period and rows.time[-1] - np.fmin(t0, rows.time[0]) > MOST_STEPS * period:
         return None
     stepped, places = single_steps(rows, t0, period)
     with looping.lend(core, smooths) as engine:
-        n, total = engine.layout.size, engine.layout.total
+        n = engine.layout.size
+        total = engine.layout.total
         each = (
             (n + outputs) * (n + inputs + 1) + (outputs + total) * outputs + total * (total - n + 1)
         )
@@ -132,16 +139,16 @@ def _lead(core: Core, t0: float, rows: Rows, inputs: int, smooths: bool) -> Lead
         script.nis_at = script.u_at + length * inputs
         script.mean_at = script.nis_at + length
         script.targets, script.bases, script.sources = np.empty((3, most), dtype=np.int64)
-        script.factors, script.whitening = np.empty(most), np.zeros(length * outputs)
+        script.factors = np.empty(most)
+        script.whitening = np.zeros(length * outputs)
         script.logliks = np.empty(len(stepped.time))
         engine.buffer[:] = engine.layout.fresh(model.prior, t0) if smooths else core.start(t0)[1]
         records = engine.load(stepped._replace(y=stepped.y.copy()), n)
-        plain, run = engine.run, _as_leading(engine.run, script)
+        plain = engine.run
+        run = _as_leading(engine.run, script)
         engine.run = run
-        run.depart, run.arrive = (
-            addresses([shared_covariance.depart]),
-            addresses([shared_covariance.arrive]),
-        )
+        run.depart = addresses([shared_covariance.depart])
+        run.arrive = addresses([shared_covariance.arrive])
         engine.record_with(
             [shared_covariance.conclude, shared_covariance.look_back if smooths else driver.record]
         )
@@ -163,14 +170,20 @@ def _as_leading(run: rts.Smoothing, script: shared_covariance.Script) -> shared_
 
 
 def _follow(lead: Lead, table: Table, y: Array, chosen: Indices, n_jobs: int | None) -> Found:
-    split, script, n = table.split, lead.script, lead.covs.shape[1]
-    count, rows, lanes = len(table.suspects), len(table.y), min(LANES, len(chosen) + 3 & -4)
+    split = table.split
+    script = lead.script
+    n = lead.covs.shape[1]
+    count = len(table.suspects)
+    rows = len(table.y)
+    lanes = min(LANES, len(chosen) + 3 & -4)
     advice = "take fewer series at a time"
     checks.check_size(f"a result of {rows:,} rows", rows * (n + 1), advice, sizes.RESULT_BYTES)
     # One block, which the allocator keeps for the next call. New pages cost more than filtering.
     block = np.empty(rows * (n + 1))
-    means, nis = block[rows:].reshape(rows, n), block[:rows]
-    logliks, statuses = np.empty(count), np.full(count, -1)
+    means = block[rows:].reshape(rows, n)
+    nis = block[:rows]
+    logliks = np.empty(count)
+    statuses = np.full(count, -1)
     picks = script.mean_at + lead.total * lead.places[:, None] + np.arange(n)
     fields = {
         "chosen": chosen,
@@ -196,10 +209,12 @@ def _follow(lead: Lead, table: Table, y: Array, chosen: Indices, n_jobs: int | N
         job.work[: script.nis_at] = 1.0  # ONES, and nothing subnormal past a short series' end
         job.work[shared_covariance.ZEROS] = 0.0
         for first, last in pieces:
-            job.start, job.stop = first * lanes, min(last * lanes, len(chosen))
+            job.start = first * lanes
+            job.stop = min(last * lanes, len(chosen))
             shared_covariance.follow(job)
 
-    workers, blocks = threads.count(n_jobs), np.full(-(-len(chosen) // lanes), lanes)
+    workers = threads.count(n_jobs)
+    blocks = np.full(-(-len(chosen) // lanes), lanes)
     cost = height + script.front + len(script.factors) - script.back
     threads.share(work, threads.pieces(blocks, cost, workers), workers)
     return Found(table.time, means, lead.covs, nis, logliks, statuses == 0)

@@ -65,7 +65,8 @@ class Found:
 
 
 def read(split: Split, model: StateSpace, t0: float, origin: Any) -> Table:
-    system, firsts = model._system, split.bounds[:-1]
+    system = model._system
+    firsts = split.bounds[:-1]
     y, time, u = split.columns(model)
     if u is None and system.inputs and (system.dynamics.needs or system.dynamics.may_need):
         raise ValueError(
@@ -120,7 +121,8 @@ def _as_seconds(
     if origin is None and isinstance(found, int):
         whole = np.asarray(index, dtype=object)
         starts = whole[split.bounds[:-1]].repeat(split.lengths)
-        seconds, offset = (whole - starts).astype(np.float64), starts.astype(np.float64)
+        seconds = (whole - starts).astype(np.float64)
+        offset = starts.astype(np.float64)
     elif origin is None and found is not None:
         stamps = pd.DatetimeIndex(index)
         starts = stamps[split.bounds[:-1]].repeat(split.lengths)
@@ -131,10 +133,13 @@ def _as_seconds(
 
 def _check_inputs(table: Table, model: StateSpace) -> None:
     """An input may be NaN where its sensor is silent. Halving finds the series where it is not."""
-    u, bounds, ranges = table.for_all(table.u), table.split.bounds, [(0, len(table.suspects))]
+    u = table.for_all(table.u)
+    bounds = table.split.bounds
+    ranges = [(0, len(table.suspects))]
     while ranges:
         first, last = ranges.pop()
-        where, middle = slice(bounds[first], bounds[last]), (first + last) // 2
+        where = slice(bounds[first], bounds[last])
+        middle = (first + last) // 2
         try:
             rows.as_inputs(u[where], model._system, table.y[where])
         except ValueError:

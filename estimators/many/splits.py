@@ -79,10 +79,12 @@ class Stacked(Split):
             raise ValueError(f"data must have at least one series and row, got {self.y.shape}")
         self.borrowed = self.y.size * is_ready
         self.shape = count, length = self.y.shape[:2]
-        self.ids, self.bounds = range(count), np.arange(0, (count + 1) * length, length)
+        self.ids = range(count)
+        self.bounds = np.arange(0, (count + 1) * length, length)
         if isinstance(time, str):
             raise TypeError(f"time names the column {time!r}, but the data are not a DataFrame")
-        self.time, self.u = _own_times(time), _own_inputs(u)
+        self.time = _own_times(time)
+        self.u = _own_inputs(u)
         if time is not None and self.time.shape not in ((length,), self.shape):
             raise ValueError(
                 f"time must have shape ({length},) or {self.shape}, got shape {self.time.shape}"
@@ -105,7 +107,9 @@ class Stacked(Split):
         return self.y[k], time, self.u[k] if np.ndim(self.u) == 3 else self.u
 
     def columns(self, model: StateSpace) -> tuple[Array, Any, Array | None]:
-        outputs, time, u = model._system.outputs, self.time, self.u
+        outputs = model._system.outputs
+        time = self.time
+        u = self.u
         if self.y.shape[2] != outputs:
             raise ValueError(
                 f"data must have shape (series, rows, {outputs}), got shape {self.y.shape}"
@@ -118,7 +122,8 @@ class Stacked(Split):
 
     def detach(self) -> None:
         if self.borrowed:
-            self.y, self.borrowed = self.y.copy(), 0
+            self.y = self.y.copy()
+            self.borrowed = 0
 
 
 def stacked(model: StateSpace, data: Any, time: Any, u: Any) -> Stacked:
@@ -177,7 +182,9 @@ class Grouped(Split):
         if not len(frame):
             raise ValueError("data must have at least one row")
         codes, ids = keys.factorize()
-        self.ids, self.index, self.shape = ids.set_names(keys.names), frame.index, (len(frame),)
+        self.ids = ids.set_names(keys.names)
+        self.index = frame.index
+        self.shape = (len(frame),)
         self.bounds = np.append(0, np.bincount(codes).cumsum())
         if (codes[1:] < codes[:-1]).any():
             # NumPy sorts short integers by radix, in linear time.
@@ -210,7 +217,8 @@ def take_ids(frame: Any, by: Any) -> tuple[Any, Any]:
     """Each row's id as an Index, and the frame without the columns or levels that gave it."""
     import pandas as pd
 
-    names, levels = id_names(by), [name for name in frame.index.names if name is not None]
+    names = id_names(by)
+    levels = [name for name in frame.index.names if name is not None]
     keys = [
         frame.index.get_level_values(name)
         if name in levels and name not in frame.columns

@@ -3,21 +3,24 @@
 Each class has `value(z)`, and `is_log`: 1 for each coordinate that is the logarithm of a variance.
 """
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
+from statlin.backend import Indices
 from statlin.support.checks import Array
 
 
-class Parameter:
+class ParameterCoordinate:
     """start·exp(power·z) for a variance (power 1) or a standard deviation (power ½).
 
     With no power it is linear near zero, and logarithmic far out.
     """
 
     def __init__(self, start: float, power: float) -> None:
-        self.start, self.power, self.is_log = start, power, np.array([float(power > 0)])
+        self.start = start
+        self.power = power
+        self.is_log = np.array([float(power > 0)])
 
     def value(self, z: Array) -> float:
         if self.power:
@@ -26,7 +29,7 @@ class Parameter:
         return unit * float(np.sinh(z[0] + np.arcsinh(self.start / unit)))
 
 
-class Block:
+class CorrelatedBlock:
     """Entries of a covariance that are correlated with each other, and with no others.
 
     Each has its log variance. With correlations I + A, the others are the entries of A stretched
@@ -34,17 +37,20 @@ class Block:
     block, such as G Gᵀ q, is on that edge already, and has only a common scale.
     """
 
-    def __init__(self, entries: Any, start: Array) -> None:
+    def __init__(self, entries: Indices, start: Array) -> None:
         self.entries = entries
-        self.where, self.start = np.ix_(entries, entries), start[np.ix_(entries, entries)]
+        self.where = np.ix_(entries, entries)
+        self.start = start[np.ix_(entries, entries)]
         self.std = np.sqrt(np.diag(self.start))
         A = self.start / np.outer(self.std, self.std) - np.eye(len(entries))
-        self.pairs, depth = np.nonzero(np.triu(A, 1)), -np.linalg.eigvalsh(A)[0]
+        self.pairs = np.nonzero(np.triu(A, 1))
+        depth = -np.linalg.eigvalsh(A)[0]
         self.is_singular = depth > 1 - 1e-9
         if self.is_singular:
             self.is_log = np.ones(1)
         else:
-            self.stretched = A[self.pairs] * (np.arctanh(depth) / depth if len(entries) > 1 else 1)
+            stretch = np.arctanh(depth) / depth if len(entries) > 1 else 1
+            self.stretched = A[self.pairs] * stretch
             self.is_log = np.repeat([1.0, 0.0], [len(entries), len(self.stretched)])
 
     def value(self, z: Array) -> Array:
@@ -70,7 +76,7 @@ class Block:
         return np.concatenate([2 * np.log(std / self.std), stretched - self.stretched])
 
 
-class Covariance:
+class NoiseCoordinates:
     """A whole Q or R. Whatever starts at zero stays zero."""
 
     def __init__(self, start: Array) -> None:
@@ -78,7 +84,8 @@ class Covariance:
 
         count, labels = connected_components(start != 0, directed=False)
         groups = [np.flatnonzero(labels == label) for label in range(count)]
-        self.start, self.blocks = start, [Block(g, start) for g in groups if start[g[0], g[0]] > 0]
+        self.start = start
+        self.blocks = [CorrelatedBlock(g, start) for g in groups if start[g[0], g[0]] > 0]
         self.is_log = np.concatenate([np.zeros(0), *(block.is_log for block in self.blocks)])
 
     def value(self, z: Array) -> Array:
@@ -88,5 +95,9 @@ class Covariance:
         return matrix
 
 
-def split(z: Array, owners: list[Any]) -> list[Array]:
+Coordinates = ParameterCoordinate | CorrelatedBlock | NoiseCoordinates
+
+
+def split(z: Array, owners: Sequence[Coordinates]) -> list[Array]:
+    """Each owner's own part of a point."""
     return np.split(z, np.cumsum([len(owner.is_log) for owner in owners]))[:-1]

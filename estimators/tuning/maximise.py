@@ -22,7 +22,9 @@ ROUNDS = 8
 DECADES = np.array([1, 2, 3, 4, 6, 8, 10, 13, 16, 19, 22, 26, 30, 34, 38, 42])
 
 
-class Summit(NamedTuple):
+class Optimum(NamedTuple):
+    """The best point found, and whether it is a confirmed maximum."""
+
     point: Array
     value: float
     cov: Array  # inverse curvature; `inf` on the diagonal where the data say nothing
@@ -42,8 +44,12 @@ def scan(
 
 def common_scale(f: Objective, point: Array, is_log: Array) -> Array:
     """Move all the log variances together, which keeps the filter's gains as they were."""
+    if not is_log.any():
+        return point
     value = f(point)
-    for steps in (np.arange(-40, 41, 2.0), np.arange(-1.5, 1.6, 0.5)) if is_log.any() else ():
+    coarse = np.arange(-40, 41, 2.0)
+    fine = np.arange(-1.5, 1.6, 0.5)
+    for steps in (coarse, fine):
         point, value = scan(f, point, value, is_log, DECADE * steps[steps != 0])
     return point
 
@@ -77,17 +83,20 @@ def gradient(f: Objective, point: Array, step: float = 1e-4) -> Array:
     return np.nan_to_num(slopes, nan=0.0, posinf=0.0, neginf=0.0)
 
 
-def maximise(f: Objective, point: Array, is_log: Array, max_iterations: int) -> Summit:
+def maximise(f: Objective, point: Array, is_log: Array, max_iterations: int) -> Optimum:
+    """Scans and BFGS in turn. `is_log` is 1 for each coordinate that is a log variance."""
     from scipy.optimize import minimize
 
     point = common_scale(f, point, is_log)
-    value, left = f(point), max_iterations
+    value = f(point)
+    left = max_iterations
     noise = 0.0
     for round_ in range(ROUNDS):
         before = value
-        for _ in range(1 if round_ else 3):
+        sweeps = 3 if round_ == 0 else 1
+        for _ in range(sweeps):
             point, value = look_around(f, point, value, is_log, noise)
-        if round_ and value == before:
+        if round_ > 0 and value == before:
             return assess(f, point, noise)
         if left <= 0:
             break
@@ -104,23 +113,33 @@ def maximise(f: Objective, point: Array, is_log: Array, max_iterations: int) -> 
         )
         left -= found.nit
         if -found.fun > value:
-            point, value = found.x, -found.fun
+            point = found.x
+            value = -found.fun
     return assess(f, point, noise)._replace(converged=False)
 
 
-def assess(f: Objective, point: Array, noise: float = 0.0) -> Summit:
-    """The curvature at a point, and whether a Newton step from it would gain anything."""
-    value, size = f(point), len(point)
-    # Steps that lower f by about 0.01 are far above its rounding, and still within its quadratic.
+def _axis_steps(f: Objective, point: Array, value: float, noise: float) -> tuple[Array, Array]:
+    """A step along each axis, and the second difference by which f falls over it.
+
+    Steps that lower f by about 0.01 are far above its rounding, and still within its quadratic.
+    """
     aim = max(0.01, min(300 * noise, 1.0))
-    steps, falls = np.full(size, 1e-3), np.zeros(size)
-    for k, axis in enumerate(np.eye(size)):
+    steps = np.full(len(point), 1e-3)
+    falls = np.zeros(len(point))
+    for k, axis in enumerate(np.eye(len(point))):
         for attempt in range(4):
             falls[k] = 2 * value - f(point + steps[k] * axis) - f(point - steps[k] * axis)
             if attempt < 3:
-                steps[k] = min(
-                    steps[k] * np.clip(np.sqrt(aim / max(abs(falls[k]), 1e-12)), 0.03, 30), 0.2
-                )
+                factor = np.clip(np.sqrt(aim / max(abs(falls[k]), 1e-12)), 0.03, 30)
+                steps[k] = min(steps[k] * factor, 0.2)
+    return steps, falls
+
+
+def assess(f: Objective, point: Array, noise: float = 0.0) -> Optimum:
+    """The curvature at a point, and whether a Newton step from it would gain anything."""
+    value = f(point)
+    size = len(point)
+    steps, falls = _axis_steps(f, point, value, noise)
     axes = np.diag(steps)
     share = 1 / 2 if noise else 1 / 16
     slope = np.array([f(point + share * e) - f(point - share * e) for e in axes]) / (2 * share)
@@ -132,18 +151,18 @@ def assess(f: Objective, point: Array, noise: float = 0.0) -> Summit:
             curvature[i, j] = curvature[j, i] = (rise - fall) / 4
     cov = np.diag(np.full(size, np.inf))
     if not (np.isfinite(curvature).all() and np.isfinite(slope).all()):
-        return Summit(point, value, cov, False)
+        return Optimum(point, value, cov, False)
     # A variance that has gone to zero leaves f flat in its logarithm. That is a maximum too.
     is_flat = (np.abs(falls) < 1e-5 + 8 * noise) & (np.abs(slope) < TOLERANCE + 5 * noise)
     live = np.flatnonzero(~is_flat)
     sizes = np.sqrt(np.abs(falls[live]).clip(1e-12))
     values, vectors = np.linalg.eigh(curvature[np.ix_(live, live)] / np.outer(sizes, sizes))
-    along, floor = vectors.T @ (slope[live] / sizes), 1e-4
+    along = vectors.T @ (slope[live] / sizes)
+    floor = 1e-4
     gain = 0.5 * np.sum(along**2 / values.clip(floor))
     inverse = (vectors / values.clip(floor)) @ vectors.T
     cov[np.ix_(live, live)] = inverse * np.outer(steps[live] / sizes, steps[live] / sizes)
     ridge = live[np.sum(vectors[:, values < floor] ** 2, axis=1) > 0.01]
     cov[ridge, ridge] = np.inf
-    return Summit(
-        point, value, cov, bool(gain < 10 * (TOLERANCE + noise) and np.all(values > -0.01))
-    )
+    converged = gain < 10 * (TOLERANCE + noise) and np.all(values > -0.01)
+    return Optimum(point, value, cov, bool(converged))

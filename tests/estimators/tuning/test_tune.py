@@ -42,7 +42,8 @@ def test_zeros_stay_zero(method):
 
 def test_an_em_step_is_the_textbook_one():
     from statlin.estimators.tuning import em
-    from statlin.estimators.tuning.tune import _Problem
+    from statlin.estimators.tuning.problem import TuningProblem
+    from statlin.support.facade import inside
 
     model = linear_model("matrix", 0.8, 1, 0.5, 2.0, 0, 1)
     y = model.simulate(40, seed=0)[1]
@@ -54,8 +55,8 @@ def test_an_em_step_is_the_textbook_one():
         np.mean(means[1:, 1] ** 2 + covs[1:, 1, 1]),
         np.mean((y[:, 0] - means[:, 0]) ** 2 + covs[:, 0, 0]),
     )
-    problem = _Problem(model, [sl.KF(model)._read(y, None, None).rows], sl.Taylor(), ("Q", "R"))
-    values = problem.values(em._step(problem.loglik, np.zeros(2), *problem.em_blocks()))
+    problem = TuningProblem(model, [inside(sl.KF(model)).read(y, None, None).rows], sl.Taylor(), ("Q", "R"))
+    values = problem.values(em.step(problem.loglik, np.zeros(2), *problem.em_blocks()))
     close([values["Q"][0, 0], values["R"][0, 0]], expected, 1e-6)
 
 

@@ -1,15 +1,14 @@
 """What `identify` returns."""
 
-from typing import Any
-
 import numpy as np
 
 from statlin.estimators.identification.plant import Plant
 from statlin.estimators.identification.plant_records import Units
 from statlin.files.kinds import indexes
-from statlin.files.objects import Fields, register, shaped
+from statlin.files.objects import Fields, Loaded, register, shaped
 from statlin.models.state_space import StateSpace
 from statlin.support import checks
+from statlin.support.facade import around, inside
 
 
 def _write_units(units: Units) -> Fields:
@@ -17,8 +16,9 @@ def _write_units(units: Units) -> Fields:
     return {"names": names, "mean": units.mean, "std": units.std, "extent": units.extent}
 
 
-def _read_units(names: Any, mean: Any, std: Any, extent: Any) -> Units:
-    size, names = len(shaped("mean", mean, None)), () if names is None else tuple(names)
+def _read_units(names: Loaded, mean: Loaded, std: Loaded, extent: Loaded) -> Units:
+    size = len(shaped("mean", mean, None))
+    names = () if names is None else tuple(names)
     for name, values in (("std", std), ("extent", extent)):
         checks.refuse_where(name, ~(shaped(name, values, size) > 0), values, "must be positive")
     if len(names) not in (0, size):
@@ -27,50 +27,44 @@ def _read_units(names: Any, mean: Any, std: Any, extent: Any) -> Units:
 
 
 def _write(plant: Plant) -> Fields:
-    return {
-        "members": plant.members,
-        "at_rest": plant._at_rest,
-        "inputs": _write_units(plant._inputs),
-        "outputs": _write_units(plant._outputs),
-        "variance": plant._variance,
-        "held_out": plant.held_out,
-        "linear": plant.linear,
-        "period": plant._period,
-    }
+    simulator = inside(plant)
+    units = {"inputs": _write_units(simulator.inputs), "outputs": _write_units(simulator.outputs)}
+    return simulator.saved_fields() | units
 
 
 def _read(
     members: list[StateSpace],
-    at_rest: list[Any],
+    at_rest: list[Loaded],
     inputs: Fields,
     outputs: Fields,
-    variance: Any,
-    held_out: Any,
+    variance: Loaded,
+    held_out: Loaded,
     linear: Plant | None,
     period: float | None,
 ) -> Plant:
-    u, y = _read_units(**inputs), _read_units(**outputs)
+    u = _read_units(**inputs)
+    y = _read_units(**outputs)
     checks.check_type("linear", linear, Plant, type(None))
     checks.as_count("the number of members", len(members))
     for model, start in zip(members, at_rest, strict=True):
         checks.check_type("each member", model, StateSpace)
         shaped("at_rest", start, len(model.prior.mean), len(y.mean))
-        if model._sizes[1:] != [len(y.mean)] or len(model.inputs) != len(u.mean):
+        if inside(model).sizes[1:] != [len(y.mean)] or len(model.inputs) != len(u.mean):
             raise ValueError(
                 "each member must have the plant's inputs, and one sensor for its outputs"
             )
-    return Plant(
-        members,
+    variance = shaped("variance", np.asarray(variance), len(y.mean))
+    simulator = Simulator(
+        members=tuple(members),
+        at_rest=tuple(at_rest),
+        inputs=u,
+        outputs=y,
+        variance=checks.as_covariance("variance", variance),
         held_out=shaped("held_out", held_out, len(y.mean)),
         linear=linear,
-        _inputs=u,
-        _outputs=y,
-        _at_rest=tuple(at_rest),
-        _variance=checks.as_covariance(
-            "variance", shaped("variance", np.asarray(variance), len(y.mean))
-        ),
-        _period=None if period is None else checks.as_number("period", period, above=0),
+        period=None if period is None else checks.as_number("period", period, above=0),
     )
+    return around(Plant, simulator)
 
 
 register("Plant", Plant, _write, _read)

@@ -50,7 +50,9 @@ def _read_argument(value: Any) -> Any:
 
 
 def _write(result: ManyResult) -> Fields:
-    call, split, found = result._call, result._split, result._found
+    call = result._call
+    split = result._split
+    found = result._found
     given: Fields = {}
     if isinstance(split, (Stacked, Grouped)):
         given = {"time": _write_argument(split.time), "u": _write_argument(split.u)}
@@ -78,7 +80,8 @@ def _write(result: ManyResult) -> Fields:
 
 
 def _read_split(y: Any, time: Any, u: Any, series: Any = None, index: Any = None) -> Split:
-    time, u = _read_argument(time), _read_argument(u)
+    time = _read_argument(time)
+    u = _read_argument(u)
     if series is None:
         return Stacked(shaped("y", y, None, None, None), time, u)
     key = max(map(str, [*y.columns, ""]), key=len) + "_"  # no column has this name
@@ -106,7 +109,8 @@ def _read(
     checks.check_type("filter", filter, Filter)
     if method not in ("filter", "smooth"):
         raise ValueError(f'method must be "filter" or "smooth", got {checks.brief(method)}')
-    count, each = len(shaped("logliks", logliks, None)), dict[int, Outcome]()
+    count = len(shaped("logliks", logliks, None))
+    each = dict[int, Outcome]()
     for k, one in zip(shaped("alone", alone, None, dtype=np.int64).tolist(), outcomes, strict=True):
         checks.check_type("each outcome", one, Result, str)
         each[range(count)[k]] = ValueError(one) if isinstance(one, str) else one
@@ -114,7 +118,9 @@ def _read(
     split = Forecasts(names, each) if data is None else _read_split(**data)
     if not len(split.ids) == len(names) == count:
         raise ValueError(f"ids and data must cover the {count} series")
-    split.ids, rows, n = names, int(split.bounds[-1]), len(filter.model.states)
+    split.ids = names
+    rows = int(split.bounds[-1])
+    n = len(filter.model.states)
     found = Found(
         shaped("t", t, None),
         shaped("mean", mean, rows, n),
