@@ -1,21 +1,23 @@
 """What was asked for, apart from the data."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from statlin.estimators.results.result import Result
+from statlin.estimators.running.estimator import Estimator
+from statlin.models.state_space import StateSpace
 from statlin.support import checks
 
 
 @dataclass(frozen=True)
 class Call:
-    """`method` is "filter" or "smooth"."""
+    """A call of `filter` or `smooth`, to be made on each series."""
 
-    estimator: Any
-    method: str
+    estimator: Estimator[Any]
+    method: Literal["filter", "smooth"]
     steps: bool
-    errors: str
+    errors: Literal["raise", "skip"]
     n_jobs: int | None
 
     def __post_init__(self) -> None:
@@ -27,30 +29,38 @@ class Call:
             raise ValueError("n_jobs must be a number of threads, or -1 for all cores, got 0")
 
     @property
-    def model(self) -> Any:
-        return self.estimator.model
+    def model(self) -> StateSpace:
+        model: StateSpace = self.estimator.model
+        return model
+
+    @property
+    def smooths(self) -> bool:
+        return self.method == "smooth"
 
     def alone(self, data: Any, time: Any, u: Any) -> Result:
-        method = getattr(self.estimator, self.method)
-        result: Result = method(data, time=time, u=u, steps=self.steps)
-        return result
+        """The result for one series, as its user would get it."""
+        public = self.estimator.public()
+        method = public.smooth if self.smooths else public.filter
+        return method(data, time=time, u=u, steps=self.steps)
 
-    def report(self, failures: Mapping[Any, Exception]) -> None:
+    def report(self, failures: Mapping[Hashable, Exception]) -> None:
         """Raise for the first of these series, or say that they were skipped."""
-        for name, error in failures.items():
-            if self.errors == "raise":
-                raise named(name, error)
-            checks.warn(
-                f"skipped the series {checks.listed(failures)}, whose rows are NaN; "
-                f"`failures` has the reasons, such as: {error}"
-            )
+        if not failures:
             return
+        name, error = next(iter(failures.items()))
+        if self.errors == "raise":
+            raise named(name, error)
+        checks.warn(
+            f"skipped the series {checks.listed(failures)}, whose rows are NaN; "
+            f"`failures` has the reasons, such as: {error}"
+        )
 
 
-def named(name: Any, error: Exception) -> Exception:
+def named(name: Hashable, error: Exception) -> Exception:
     """The error with its series' id. A user's own kind of exception gets a note."""
     if type(error) not in (ValueError, TypeError, checks.StepError):
-        if (note := f"in series {name!r}") not in getattr(error, "__notes__", ()):
+        note = f"in series {name!r}"
+        if note not in getattr(error, "__notes__", ()):
             error.add_note(note)
         return error
     renamed = type(error)(f"series {name!r}: {error}")

@@ -1,17 +1,19 @@
 """Runs many series on this machine, each by the quickest way that is open to it."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from statlin.estimators.filters.kalman import GaussianFilter
+from statlin.estimators.filters.kalman import KalmanEstimator
 from statlin.estimators.many import looping, replay, series_table, threads
 from statlin.estimators.many.call import Call
-from statlin.estimators.many.many_result import ManyResult, Outcome, blank, place
-from statlin.estimators.many.series_table import Found, Table
+from statlin.estimators.many.many_result import ManyResult
+from statlin.estimators.many.outcomes import ResultOrError, SeriesResults, blank, place
+from statlin.estimators.many.series_table import SeriesEstimates, SeriesTable
 from statlin.estimators.many.splits import Grouped, Split, stacked
 from statlin.estimators.running.data import warn_of_unused_times
+from statlin.support.facade import inside
 
 
 def run(call: Call, data: Any, time: Any, u: Any, by: Any) -> ManyResult:
@@ -20,47 +22,54 @@ def run(call: Call, data: Any, time: Any, u: Any, by: Any) -> ManyResult:
     split = stacked(call.model, data, time, u) if by is None else Grouped(data, time, u, by)
     # Another core copies the data while this one reads them and works out shared covariances.
     with threads.meanwhile(split.detach, split.borrowed, threads.count(call.n_jobs)):
-        found = _compiled(call, split) if isinstance(call.estimator, GaussianFilter) else None
+        found = _compiled(call, split)
     if found is None:
         split.columns(call.model)  # what is wrong with every series is not one to skip
-    left = range(len(split.ids)) if found is None else np.flatnonzero(~found.is_done).tolist()
+        left = list(range(len(split.ids)))
+    else:
+        left = np.flatnonzero(~found.is_done).tolist()
     outcomes = _each_alone(call, split, left)
     failed = {k: error for k, error in outcomes.items() if isinstance(error, Exception)}
     failures = dict(zip(_names(split, list(failed)), failed.values(), strict=True))
     call.report(failures)
     found = found or blank(call, split, outcomes)
     place(found, split, outcomes)
-    return ManyResult(call, split, found, outcomes)
+    return ManyResult(SeriesResults(call, split, found, outcomes))
 
 
-def _names(split: Split, places: list[int]) -> list[Any]:
-    return places if isinstance(split.ids, range) else list(split.ids[places])
+def _names(split: Split, places: list[int]) -> list[Hashable]:
+    return list(places) if isinstance(split.ids, range) else list(split.ids[places])
 
 
-def _compiled(call: Call, split: Split) -> Found | None:
-    core = call.estimator._core
-    t0 = call.estimator._t0
-    smooths = call.method == "smooth"
-    read = series_table.read(split, core.model, t0, call.estimator._first_origin)
-    is_iterated = core.recipe.iterations > 1 and core.model._nonlinear_part()
-    if smooths and (is_iterated or core.model._system.is_joint):
+def _compiled(call: Call, split: Split) -> SeriesEstimates | None:
+    """Estimates for the series that kernels can take in bulk, or None if they can take none."""
+    estimator = call.estimator
+    if not isinstance(estimator, KalmanEstimator):
+        return None
+    spec = inside(call.model)
+    table = series_table.read(split, call.model, estimator.t0, estimator.first_origin)
+    is_iterated = estimator.setup.recipe.iterations > 1 and spec.nonlinear_part()
+    if call.smooths and (is_iterated or spec.system.is_joint):
         return None  # Python steers these smoothers, and is a small part of their cost
-    found = _run_table(call, read)
-    if np.any(read.offset):
-        found.time = found.time + read.offset
+    found = _run_table(call, table)
+    if np.any(table.offset):
+        found.time = found.time + table.offset
     return found
 
 
-def _run_table(call: Call, read: Table) -> Found:
-    core = call.estimator._core
-    t0 = call.estimator._t0
-    smooths = call.method == "smooth"
-    split = read.split
-    shared = replay.run(core, t0, read, smooths, call.n_jobs)
-    left = np.flatnonzero(~(read.suspects if shared is None else read.suspects | shared.is_done))
+def _run_table(call: Call, table: SeriesTable) -> SeriesEstimates:
+    """Replay one leader's steps where that is right, and loop over the other series."""
+    setup = call.estimator.setup
+    t0 = call.estimator.t0
+    split = table.split
+    shared = replay.run(setup, t0, table, call.smooths, call.n_jobs)
+    is_left = ~table.suspects
+    if shared:
+        is_left &= ~shared.is_done
+    left = np.flatnonzero(is_left)
     if shared and not len(left):
         return shared
-    found = looping.run(core, t0, read, left, smooths, call.n_jobs)
+    found = looping.run(setup, t0, table, left, call.smooths, call.n_jobs)
     if shared and shared.covs is not None and found.covs is not None:
         rows = shared.is_done.repeat(split.lengths)
         found.means[rows] = shared.means[rows]
@@ -72,9 +81,9 @@ def _run_table(call: Call, read: Table) -> Found:
     return found
 
 
-def _each_alone(call: Call, split: Split, places: Any) -> dict[int, Outcome]:
+def _each_alone(call: Call, split: Split, places: Sequence[int]) -> dict[int, ResultOrError]:
     """The plain way, which any estimator has. It also puts a failure into words."""
-    outcomes: dict[int, Outcome] = {}
+    outcomes: dict[int, ResultOrError] = {}
     failed: list[int] = []
 
     def work(drawn: Iterator[int]) -> None:
@@ -88,12 +97,6 @@ def _each_alone(call: Call, split: Split, places: Any) -> dict[int, Outcome]:
                 failed.append(k)
 
     if len(places):
-        is_serial = len(places) == 1 or (call.n_jobs is None and _calls_python(call.estimator))
+        is_serial = len(places) == 1 or (call.n_jobs is None and call.estimator.calls_python())
         threads.share(work, places, 1 if is_serial else threads.count(call.n_jobs))
     return dict(sorted(outcomes.items()))
-
-
-def _calls_python(estimator: Any) -> bool:
-    """Whether an estimator may run its user's code."""
-    with estimator._core.lend(estimator._fresh()._stream.layout.flat) as engine:
-        return any(each.callbacks.are_used for each in getattr(engine, "engines", [engine]))

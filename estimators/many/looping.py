@@ -14,8 +14,8 @@ from statlin.engine.kalman_engine import Engine, Records
 from statlin.engine.plan import addresses
 from statlin.estimators.filters import smoothing
 from statlin.estimators.many import threads
-from statlin.estimators.many.series_table import Found, Table
-from statlin.estimators.running.setup import Core
+from statlin.estimators.many.series_table import SeriesEstimates, SeriesTable
+from statlin.estimators.running.setup import KalmanSetup
 from statlin.kernels.basics import status
 from statlin.kernels.kalman import driver
 from statlin.kernels.maps import Given
@@ -24,17 +24,17 @@ from statlin.kernels.smoothers import rts
 from statlin.support.checks import Array
 
 
-def lend(core: Core, smooths: bool) -> AbstractContextManager[Engine]:
-    prior = core.model.prior
+def lend(setup: KalmanSetup, smooths: bool) -> AbstractContextManager[Engine]:
+    prior = setup.model.prior
     flat = len(gaussian.flat_rows(prior))
     if smooths:
-        return core.lend(flat, is_root=True, passengers=len(prior.mean) + flat, is_guided=False)
-    return core.lend(flat)
+        return setup.lend(flat, is_root=True, passengers=len(prior.mean) + flat, is_guided=False)
+    return setup.lend(flat)
 
 
 def run(
-    core: Core, t0: float, table: Table, chosen: Indices, smooths: bool, n_jobs: int | None
-) -> Found:
+    setup: KalmanSetup, t0: float, table: SeriesTable, chosen: Indices, smooths: bool, n_jobs: int | None
+) -> SeriesEstimates:
     """Results for the chosen series. Those that fail or are too long are left not done."""
     rows = table.rows()
     lengths = table.split.lengths
@@ -42,8 +42,8 @@ def run(
     logliks = np.empty(count)
     statuses = np.full(count, -1)
     warned = Given()
-    with lend(core, smooths) as first:
-        records = first.load(rows, len(core.model.states))
+    with lend(setup, smooths) as first:
+        records = first.load(rows, len(setup.model.states))
         total = first.layout.total
         cost = 100 + total**2 * (total if first.recipe.is_root else 4)
         longest = 0 if first.is_heavy else int(lengths.max())  # heavy steps must run aside
@@ -53,7 +53,7 @@ def run(
         chosen = chosen[lengths[chosen] <= longest]
         lengths = lengths[chosen]
         recording = _recording(first, records)
-        fresh = first.layout.fresh(core.model.prior, t0)
+        fresh = first.layout.fresh(setup.model.prior, t0)
         spare = [first]
         used = []
 
@@ -61,7 +61,7 @@ def run(
             try:
                 return nullcontext(spare.pop())
             except IndexError:
-                return lend(core, smooths)
+                return lend(setup, smooths)
 
         def work(pieces: Iterator[tuple[int, int]]) -> None:
             with borrow() as engine:
@@ -87,7 +87,7 @@ def run(
     covs = records.covs
     nis = records.nis
     is_done = statuses == status.OK
-    return Found(table.time, means, covs, nis, logliks, is_done, records.weights)
+    return SeriesEstimates(table.time, means, covs, nis, logliks, is_done, records.weights)
 
 
 def _serve(engine: Engine, loop: series_loop.Loop, pieces: Iterator[tuple[int, int]]) -> list[int]:

@@ -6,9 +6,9 @@ as pandas data, and sent back to where they stood. Dask does all the scheduling 
 
 import dataclasses
 import threading
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from functools import lru_cache
-from types import MappingProxyType
+from types import Hashable, MappingProxyType
 from typing import Any, NamedTuple, NoReturn
 
 import cloudpickle
@@ -16,16 +16,18 @@ import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+from dask.dataframe.utils import make_meta
 
 from statlin.estimators.many import local, splits
 from statlin.estimators.many.call import Call, named
-from statlin.estimators.many.many_result import Several
+from statlin.estimators.many.many_result import BaseManyResult, series_of
 from statlin.estimators.results.result import Result, frame_columns
 from statlin.estimators.running import data as reading
 from statlin.support import checks
 from statlin.support.caching import cached_property
 from statlin.support.checks import Array
 
+# Columns that tag a row with its partition, its place there, its index, and a hash of its id.
 PART = "__statlin_part"
 ROW = "__statlin_row"
 INDEX = "__statlin_index"
@@ -33,18 +35,18 @@ KEY = "__statlin_key"
 _LOADING = threading.Lock()
 
 
-class Reading(NamedTuple):
+class PartitionSpec(NamedTuple):
     """How to read a partition."""
 
     time: Any
     u: Any
-    by: list[Any]
-    columns: list[Any]
-    index: Any  # its name
+    by: list[Hashable]
+    columns: list[Hashable]
+    index: Hashable  # its name
     results: list[str]
 
 
-class LazyResult(Several):
+class LazyResult(BaseManyResult):
     """A `Result` whose rows stay on the cluster. Nothing runs until something is asked for.
 
     `to_frame()` is a Dask DataFrame. `result[id]` fetches one series and runs it here. The first
@@ -53,33 +55,33 @@ class LazyResult(Several):
 
     _call: Call
     _source: Any
-    _reading: Reading
+    _spec: PartitionSpec
     _frames: list[Any]
     _summaries: list[Any]
 
     def __init__(self, call: Call, data: Any, time: Any, u: Any, by: Any) -> None:
-        how = _check(call, data._meta, time, u, by)
+        how = _check(call, make_meta(data), time, u, by)
         # The workers' own threads fill the cores.
         sent = dask.delayed(cloudpickle.dumps(dataclasses.replace(call, n_jobs=call.n_jobs or 1)))
         tagged = [dask.delayed(_tag)(part, k, how) for k, part in enumerate(data.to_delayed())]
-        gathered = _from_parts(tagged, _tag(data._meta, 0, how)).shuffle(on=KEY)
+        gathered = _from_parts(tagged, _tag(make_meta(data), 0, how)).shuffle(on=KEY)
         pairs = [dask.delayed(_run, nout=2)(sent, part, how) for part in gathered.to_delayed()]
-        self._set(_call=call, _source=data, _reading=how)
+        self._set(_call=call, _source=data, _spec=how)
         self._set(_frames=[pair[0] for pair in pairs], _summaries=[pair[1] for pair in pairs])
 
     def to_frame(self) -> Any:
         """A lazy frame of <state> and <state>_std, with the data's index and order."""
         source = self._source
-        how = self._reading
+        how = self._spec
         count = len(self._frames)
-        meta = _run(b"", _tag(source._meta, 0, how), how)[0]
+        meta = _run(b"", _tag(make_meta(source), 0, how), how)[0]
         home = _from_parts(self._frames, meta).set_index(PART, divisions=[*range(count + 1)])
         parts = [dask.delayed(_untag)(part, how) for part in home.to_delayed()]
         is_divided = source.known_divisions and source.npartitions == count
         return _from_parts(parts, _untag(meta, how), source.divisions if is_divided else None)
 
-    def __getitem__(self, name: Any) -> Result:
-        how = self._reading
+    def __getitem__(self, name: Hashable) -> Result:
+        how = self._spec
         parts = [dask.delayed(_select)(part, name, how) for part in self._source.to_delayed()]
         rows = pd.concat(dask.compute(*parts))
         if not len(rows):
@@ -109,7 +111,7 @@ class LazyResult(Several):
         return float(np.nansum(self.logliks))
 
     @property
-    def failures(self) -> Mapping[Any, Exception]:
+    def failures(self) -> Mapping[Hashable, Exception]:
         return MappingProxyType(dict(self._summary["error"].dropna().items()))
 
     def forecast(self, time: Any, *, u: Any = None) -> NoReturn:
@@ -119,10 +121,10 @@ class LazyResult(Several):
         return True  # without running anything, as `len` would
 
     def __repr__(self) -> str:
-        return f"Result(lazy, {len(self._frames)} partitions, by={checks.listed(self._reading.by)})"
+        return f"Result(lazy, {len(self._frames)} partitions, by={checks.listed(self._spec.by)})"
 
 
-def _check(call: Call, meta: Any, time: Any, u: Any, by: Any) -> Reading:
+def _check(call: Call, meta: Any, time: Any, u: Any, by: Any) -> PartitionSpec:
     """Refuse at once whatever the columns alone show to be wrong."""
     if by is None:
         raise TypeError(
@@ -139,7 +141,7 @@ def _check(call: Call, meta: Any, time: Any, u: Any, by: Any) -> Reading:
         inputs = model.inputs if u is None else [checks.as_name("u", n) for n in checks.as_items(u)]
         needed = {*names, getattr(time, "name", time), *inputs, *model.outputs}
         columns = [name for name in columns if name in needed]
-    return Reading(time, u, names, columns, meta.index.name, frame_columns(model.states))
+    return PartitionSpec(time, u, names, columns, meta.index.name, frame_columns(model.states))
 
 
 def _from_parts(parts: list[Any], meta: Any, divisions: Any = None) -> Any:
@@ -147,11 +149,12 @@ def _from_parts(parts: list[Any], meta: Any, divisions: Any = None) -> Any:
         return dd.from_delayed(parts, meta=meta, divisions=divisions, verify_meta=False)
 
 
-def _tag(part: Any, number: int, how: Reading) -> Any:
+def _tag(part: Any, number: int, how: PartitionSpec) -> Any:
     ids = splits.take_ids(part, how.by)[0]  # a missing id is refused here, where its row is known
     tagged = part[how.columns].reset_index(drop=True)
     for name in how.by:  # each partition may have categories of its own
-        if name in how.columns and isinstance(kind := tagged[name].dtype, pd.CategoricalDtype):
+        kind = tagged[name].dtype if name in how.columns else None
+        if isinstance(kind, pd.CategoricalDtype):
             tagged[name] = tagged[name].astype(kind.categories.dtype)
     tagged[INDEX] = part.index
     tagged[PART] = number
@@ -178,12 +181,12 @@ def _hashed(ids: Any) -> Any:
     return pd.util.hash_pandas_object(pd.DataFrame(levels), index=False).to_numpy()
 
 
-def _untag(part: Any, how: Reading) -> Any:
+def _untag(part: Any, how: PartitionSpec) -> Any:
     ordered = part.sort_values(ROW)
     return ordered[how.results].set_axis(pd.Index(ordered[INDEX]).rename(how.index))
 
 
-def _run(sent: bytes, part: Any, how: Reading) -> tuple[Any, Any]:
+def _run(sent: bytes, part: Any, how: PartitionSpec) -> tuple[Any, Any]:
     """The tagged results of whole series, and a line about each series."""
     part = part.sort_values([PART, ROW], ignore_index=True)
     tags = part[[INDEX, PART, ROW]]
@@ -194,12 +197,12 @@ def _run(sent: bytes, part: Any, how: Reading) -> tuple[Any, Any]:
         with _LOADING:
             call = _load(sent)
         result = local.run(call, data, how.time, how.u, how.by)
-        split = result._split
+        split = series_of(result).split
         failures = result.failures
         values = result.to_frame().to_numpy()
         firsts = split.bounds[:-1] if split.order is None else split.order[split.bounds[:-1]]
         summary = tags[[PART, ROW]].take(firsts).set_axis(result.ids)
-        summary["loglik"] = result._found.logliks
+        summary["loglik"] = series_of(result).found.logliks
         summary["error"] = np.array([failures.get(name) for name in result.ids], dtype=object)
     return pd.concat([tags, pd.DataFrame(values, columns=how.results)], axis=1), summary
 
@@ -211,6 +214,6 @@ def _load(sent: bytes) -> Call:
     return call
 
 
-def _select(part: Any, name: Any, how: Reading) -> Any:
+def _select(part: Any, name: Hashable, how: PartitionSpec) -> Any:
     ids, rest = splits.take_ids(part, how.by)
     return rest[ids.isin([name])]

@@ -13,8 +13,8 @@ from statlin.engine.plan import addresses
 from statlin.engine.rows import Rows, single_steps
 from statlin.estimators.filters import smoothing
 from statlin.estimators.many import looping, threads
-from statlin.estimators.many.series_table import Found, Table
-from statlin.estimators.running.setup import Core
+from statlin.estimators.many.series_table import SeriesEstimates, SeriesTable
+from statlin.estimators.running.setup import KalmanSetup
 from statlin.kernels import maps
 from statlin.kernels.kalman import driver
 from statlin.kernels.maps import ode
@@ -22,6 +22,7 @@ from statlin.kernels.runs import shared_covariance
 from statlin.kernels.smoothers import rts
 from statlin.support import checks
 from statlin.support.checks import Array
+from statlin.support.facade import inside
 
 LANES = 32  # series side by side, taken in fours
 PADDING = 8  # keeps a column of the work matrix from falling on a few cache sets
@@ -30,7 +31,7 @@ SHORTEST = 0.1  # of the leader's length: a shorter series would still cost all 
 SAMPLE = 6  # series that are looked at to choose a leader
 
 
-class Lead(NamedTuple):
+class LeaderRun(NamedTuple):
     """What the leader's run leaves. `places` has its row for each row of the data."""
 
     script: shared_covariance.Script
@@ -40,12 +41,12 @@ class Lead(NamedTuple):
     nis: Array
 
 
-def run(core: Core, t0: float, table: Table, smooths: bool, n_jobs: int | None) -> Found | None:
+def run(setup: KalmanSetup, t0: float, table: SeriesTable, smooths: bool, n_jobs: int | None) -> SeriesEstimates | None:
     """Results for the series that can follow one leader, or None if too few can."""
     has_own_inputs = len(table.u) == len(table.y)
-    if not _is_linear(core, has_own_inputs) or (leader := _choose_leader(table, smooths)) is None:
+    if not _is_linear(setup, has_own_inputs) or (leader := _choose_leader(table, smooths)) is None:
         return None
-    chosen = _followers(core, t0, table, leader, smooths)
+    chosen = _followers(setup, t0, table, leader, smooths)
     lengths = table.split.lengths
     if lengths[chosen].sum() < 2 * lengths[leader]:
         return None
@@ -54,17 +55,17 @@ def run(core: Core, t0: float, table: Table, smooths: bool, n_jobs: int | None) 
     u = np.zeros_like(u) if has_own_inputs else u
     rows = Rows(table.of(table.time, leader), np.arange(len(y)), u, np.where(np.isnan(y), y, 0.0))
     try:
-        lead = _lead(core, t0, rows, u.shape[1] * has_own_inputs, smooths)
+        lead = _lead(setup, t0, rows, u.shape[1] * has_own_inputs, smooths)
     except ValueError:  # each series will meet it, and say so under its own id
         return None
     return None if lead is None else _follow(lead, table, y, chosen, n_jobs)
 
 
-def _is_linear(core: Core, has_own_inputs: bool) -> bool:
+def _is_linear(setup: KalmanSetup, has_own_inputs: bool) -> bool:
     """Whether nothing that differs by series can reach a covariance."""
-    model = core.model
-    system = core.model._system
-    if core.outliers or core.recipe.adapt or system.angles or system.size > len(system.states):
+    model = setup.model
+    system = setup.inside(model).system
+    if setup.outliers or setup.recipe.adapt or system.angles or system.size > len(system.states):
         return False
     parts = model._parts_in_inputs if has_own_inputs else model._parts
     own = system.states + system.inputs * has_own_inputs
@@ -82,7 +83,7 @@ def _has_plain_maps(engine: Engine) -> bool:
     )
 
 
-def _choose_leader(table: Table, smooths: bool) -> int | None:
+def _choose_leader(table: SeriesTable, smooths: bool) -> int | None:
     """One of the longest series, whose gaps half of a sample have too."""
     sound = np.flatnonzero(~table.suspects)
     if len(sound) < 2:
@@ -100,10 +101,10 @@ def _choose_leader(table: Table, smooths: bool) -> int | None:
     return None
 
 
-def _followers(core: Core, t0: float, table: Table, leader: int, smooths: bool) -> Indices:
+def _followers(setup: KalmanSetup, t0: float, table: SeriesTable, leader: int, smooths: bool) -> Indices:
     """The series with the leader's times. To be filtered, one may stop early."""
     split = table.split
-    model = core.model
+    model = setup.model
     time = table.time
     shortest = split.lengths[leader] * (1 if smooths else SHORTEST)
     is_alike = ~table.suspects & (split.lengths >= shortest)
@@ -118,14 +119,14 @@ def _followers(core: Core, t0: float, table: Table, leader: int, smooths: bool) 
     return np.flatnonzero(is_alike)
 
 
-def _lead(core: Core, t0: float, rows: Rows, inputs: int, smooths: bool) -> Lead | None:
-    model = core.model
+def _lead(setup: KalmanSetup, t0: float, rows: Rows, inputs: int, smooths: bool) -> LeaderRun | None:
+    model = setup.model
     length, outputs = rows.y.shape
-    period = model._system.period
+    period = inside(model).system.period
     if period and rows.time[-1] - np.fmin(t0, rows.time[0]) > MOST_STEPS * period:
         return None
     stepped, places = single_steps(rows, t0, period)
-    with looping.lend(core, smooths) as engine:
+    with looping.lend(setup, smooths) as engine:
         n = engine.layout.size
         total = engine.layout.total
         each = (
@@ -142,7 +143,7 @@ def _lead(core: Core, t0: float, rows: Rows, inputs: int, smooths: bool) -> Lead
         script.factors = np.empty(most)
         script.whitening = np.zeros(length * outputs)
         script.logliks = np.empty(len(stepped.time))
-        engine.buffer[:] = engine.layout.fresh(model.prior, t0) if smooths else core.start(t0)[1]
+        engine.buffer[:] = engine.layout.fresh(model.prior, t0) if smooths else setup.start(t0)[1]
         records = engine.load(stepped._replace(y=stepped.y.copy()), n)
         plain = engine.run
         run = _as_leading(engine.run, script)
@@ -155,10 +156,10 @@ def _lead(core: Core, t0: float, rows: Rows, inputs: int, smooths: bool) -> Lead
         engine.drive(0, len(stepped.time))
         engine.run = plain
     if not smooths:
-        return Lead(script, places, total, records.covs[places], records.nis[places])
+        return LeaderRun(script, places, total, records.covs[places], records.nis[places])
     with checks.quietly():
-        covs = smoothing.smooth(core, t0, rows).records.covs
-    return Lead(script, places, total, covs, records.nis[places])
+        covs = smoothing.smooth(setup, t0, rows).records.covs
+    return LeaderRun(script, places, total, covs, records.nis[places])
 
 
 def _as_leading(run: rts.Smoothing, script: shared_covariance.Script) -> shared_covariance.Leading:
@@ -169,7 +170,7 @@ def _as_leading(run: rts.Smoothing, script: shared_covariance.Script) -> shared_
     return leading
 
 
-def _follow(lead: Lead, table: Table, y: Array, chosen: Indices, n_jobs: int | None) -> Found:
+def _follow(lead: LeaderRun, table: SeriesTable, y: Array, chosen: Indices, n_jobs: int | None) -> SeriesEstimates:
     split = table.split
     script = lead.script
     n = lead.covs.shape[1]
@@ -217,7 +218,7 @@ def _follow(lead: Lead, table: Table, y: Array, chosen: Indices, n_jobs: int | N
     blocks = np.full(-(-len(chosen) // lanes), lanes)
     cost = height + script.front + len(script.factors) - script.back
     threads.share(work, threads.pieces(blocks, cost, workers), workers)
-    return Found(table.time, means, lead.covs, nis, logliks, statuses == 0)
+    return SeriesEstimates(table.time, means, lead.covs, nis, logliks, statuses == 0)
 
 
 def _aligned(height: int, lanes: int) -> Array:

@@ -14,11 +14,12 @@ from statlin.estimators.running import data as reading
 from statlin.models.state_space import StateSpace
 from statlin.support import checks
 from statlin.support.checks import Array
+from statlin.support.facade import inside
 
 Mask = NDArray[np.bool_]
 
 
-class Table(NamedTuple):
+class SeriesTable(NamedTuple):
     """The rows of a `Split` as numbers. A time or u that all share has only one series' rows.
 
     A suspect series is one that the single-series reader should look at. It has the words for
@@ -33,19 +34,22 @@ class Table(NamedTuple):
     offset: float | Array = 0.0  # what was taken off times that are large whole numbers
 
     def of(self, values: Array, k: int) -> Array:
+        """Series k's rows of these values."""
         return values[self.split.rows(k)] if len(values) == len(self.y) else values
 
     def for_all(self, values: Array) -> Array:
+        """With shared values repeated for each series."""
         if len(values) in (0, len(self.y)):
             return values
-        return np.tile(values, (len(self.suspects), 1)[: values.ndim])
+        count = len(self.suspects)
+        return np.tile(values, count if values.ndim == 1 else (count, 1))
 
     def rows(self) -> Rows:
         return Rows(self.for_all(self.time), self.split.numbers, self.for_all(self.u), self.y)
 
 
 @dataclass
-class Found:
+class SeriesEstimates:
     """Results for the rows of a `Split`. A shared `time` or `covs` has only one series' rows.
 
     What is None is gathered from each series' own result, if someone asks.
@@ -60,12 +64,13 @@ class Found:
     weights: Array | None = None
 
     def unshare(self, split: Split) -> None:
+        """Give each series its own covariances, so that some can be overwritten."""
         if self.covs is not None and len(self.covs) != len(self.means):
             self.covs = self.covs.take(split.numbers, axis=0)
 
 
-def read(split: Split, model: StateSpace, t0: float, origin: Any) -> Table:
-    system = model._system
+def read(split: Split, model: StateSpace, t0: float, origin: Any) -> SeriesTable:
+    system = inside(model).system
     firsts = split.bounds[:-1]
     y, time, u = split.columns(model)
     if u is None and system.inputs and (system.dynamics.needs or system.dynamics.may_need):
@@ -75,19 +80,21 @@ def read(split: Split, model: StateSpace, t0: float, origin: Any) -> Table:
     suspects = np.zeros(len(firsts), dtype=bool)
     offset = timestamps.as_given(0.0, origin)
     if time is None:
-        numbers = np.arange(split.shape[1]) if len(split.shape) == 2 else split.numbers
+        numbers = np.arange(split.shape[1]) if split.is_stacked else split.numbers
         seconds = (0.0 if math.isnan(t0) else t0) + (system.period or 1.0) * numbers
     elif len(time) < len(y):
         seconds, origin = reading.as_seconds(model, "time", time, origin, t0)
         offset = timestamps.as_given(0.0, origin)
         rows.check_order(seconds, t0)
-        suspects[:] = seconds[0] > t0 and model._steps_vary_by_row
+        suspects[:] = seconds[0] > t0 and inside(model).steps_vary_by_row
     else:
         seconds, offset = _as_seconds(time, split, model, t0, origin)
         is_bad = np.append(False, seconds[1:] < seconds[:-1])
-        is_bad[firsts] = (seconds[firsts] < t0) | (seconds[firsts] > t0) & model._steps_vary_by_row
+        is_bad[firsts] = seconds[firsts] < t0
+        if inside(model).steps_vary_by_row:
+            is_bad[firsts] |= seconds[firsts] > t0
         suspects = np.logical_or.reduceat(is_bad | ~np.isfinite(seconds), firsts)
-    table = Table(
+    table = SeriesTable(
         split, seconds, np.zeros((0, len(system.inputs))) if u is None else u, y, suspects, offset
     )
     if u is not None and not np.isfinite(u).all():
@@ -131,7 +138,7 @@ def _as_seconds(
     return seconds, offset
 
 
-def _check_inputs(table: Table, model: StateSpace) -> None:
+def _check_inputs(table: SeriesTable, model: StateSpace) -> None:
     """An input may be NaN where its sensor is silent. Halving finds the series where it is not."""
     u = table.for_all(table.u)
     bounds = table.split.bounds
@@ -141,7 +148,9 @@ def _check_inputs(table: Table, model: StateSpace) -> None:
         where = slice(bounds[first], bounds[last])
         middle = (first + last) // 2
         try:
-            rows.as_inputs(u[where], model._system, table.y[where])
+            rows.as_inputs(u[where], inside(model).system, table.y[where])
         except ValueError:
-            table.suspects[first] |= first == middle
-            ranges += [(first, middle), (middle, last)] * (first < middle)
+            if last - first == 1:
+                table.suspects[first] = True
+            else:
+                ranges += [(first, middle), (middle, last)]

@@ -1,9 +1,10 @@
 """Tells the series in an array or a DataFrame apart."""
 
 import copy
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from statlin.backend import Indices
 from statlin.engine import timestamps
@@ -14,7 +15,10 @@ from statlin.models.state_space import StateSpace
 from statlin.support import checks, labels
 from statlin.support.caching import cached_property
 from statlin.support.checks import Array
+from statlin.support.facade import inside
 from statlin.support.labels import copied, is_pandas
+
+Number = TypeVar("Number", bound=np.generic)
 
 
 class Split:
@@ -38,14 +42,23 @@ class Split:
     @cached_property
     def numbers(self) -> Indices:
         """Each row's place in its series."""
-        if len(self.shape) == 2:
+        if self.is_stacked:
             return np.tile(np.arange(self.shape[1]), self.shape[0])
         return np.arange(self.bounds[-1]) - self.bounds[:-1].repeat(self.lengths)
+
+    @property
+    def is_stacked(self) -> bool:
+        """Whether results have an axis for the series, as well as one for their rows."""
+        return len(self.shape) == 2
+
+    def saved_fields(self) -> dict[str, object] | None:
+        """What is needed to run any series again, or None if there are no data."""
+        return None
 
     def rows(self, k: int) -> slice:
         return slice(self.bounds[k], self.bounds[k + 1])
 
-    def arranged(self, values: Any) -> Any:
+    def arranged(self, values: NDArray[Number]) -> NDArray[Number]:
         """Values for our rows, laid out as the data were."""
         if self.order is None:
             return values.reshape(*self.shape, *values.shape[1:])
@@ -77,8 +90,9 @@ class Stacked(Split):
         self.y = data if is_ready else checks.as_array("data", data, finite=False)
         if not self.y.size:
             raise ValueError(f"data must have at least one series and row, got {self.y.shape}")
-        self.borrowed = self.y.size * is_ready
-        self.shape = count, length = self.y.shape[:2]
+        self.borrowed = self.y.size if is_ready else 0
+        count, length = self.y.shape[:2]
+        self.shape = (count, length)
         self.ids = range(count)
         self.bounds = np.arange(0, (count + 1) * length, length)
         if isinstance(time, str):
@@ -107,7 +121,7 @@ class Stacked(Split):
         return self.y[k], time, self.u[k] if np.ndim(self.u) == 3 else self.u
 
     def columns(self, model: StateSpace) -> tuple[Array, Any, Array | None]:
-        outputs = model._system.outputs
+        outputs = inside(model).system.outputs
         time = self.time
         u = self.u
         if self.y.shape[2] != outputs:
@@ -120,6 +134,9 @@ class Stacked(Split):
             u = u.reshape(self.bounds[-1], u.shape[2])
         return self.y.reshape(-1, outputs), time, _as_inputs(u, model)
 
+    def saved_fields(self) -> dict[str, object]:
+        return {"time": self.time, "u": self.u, "y": self.y}
+
     def detach(self) -> None:
         if self.borrowed:
             self.y = self.y.copy()
@@ -128,7 +145,8 @@ class Stacked(Split):
 
 def stacked(model: StateSpace, data: Any, time: Any, u: Any) -> Stacked:
     """From an array, or a list of equally long records, of which tables are read by name."""
-    if type(data) is not np.ndarray and (records := several.each(model, data, time, u)):
+    records = None if type(data) is np.ndarray else several.each(model, data, time, u)
+    if records:
         if any(labels.index_of(record) is not None for record, _, _ in records):
             return Stacked(*_from_tables(model, records))
         data = [checks.as_array("data", record, finite=False) for record, _, _ in records]
@@ -152,7 +170,7 @@ def _from_tables(model: StateSpace, records: list[tuple[Any, Any, Any]]) -> list
     for k, record in enumerate(records):
         try:
             y, time, u = reading.unpacked(model, *record)
-            y = checks.as_rows("data", y, model._system.outputs, finite=False)
+            y = checks.as_rows("data", y, inside(model).system.outputs, finite=False)
             time = None if time is None else np.asarray(timestamps.as_times("time", time))
             found.append((y, time, _as_inputs(u, model)))
         except (TypeError, ValueError) as error:
@@ -212,6 +230,19 @@ class Grouped(Split):
             return y, time, u
         return _taken(y, self.order), _taken(time, self.order), _taken(u, self.order)
 
+    def saved_fields(self) -> dict[str, object]:
+        series = self.arranged(np.arange(len(self.ids)).repeat(self.lengths))
+        given = {"time": self.time, "u": self.u, "y": self.frame}
+        return given | {"series": series, "index": self.index}
+
+    @classmethod
+    def from_saved(cls, *, time: Any, u: Any, y: Any, series: Indices, index: Any) -> "Grouped":
+        """Its ids are the series' numbers."""
+        key = max(map(str, [*y.columns, ""]), key=len) + "_"  # no column has this name
+        split = cls(y.assign(**{key: series}), time, u, key)
+        split.index = index
+        return split
+
 
 def take_ids(frame: Any, by: Any) -> tuple[Any, Any]:
     """Each row's id as an Index, and the frame without the columns or levels that gave it."""
@@ -229,8 +260,9 @@ def take_ids(frame: Any, by: Any) -> tuple[Any, Any]:
         if key.hasnans:
             raise ValueError(f"the by column {name!r} has no id at row {key.isna().argmax()}")
     rest = frame.drop(columns=[name for name in names if name in frame.columns])
-    if len(used := [name for name in names if name not in frame.columns]) < frame.index.nlevels:
-        rest = rest.droplevel(used) if used else rest
+    used = [name for name in names if name not in frame.columns]
+    if 0 < len(used) < frame.index.nlevels:
+        rest = rest.droplevel(used)
     return keys[0] if len(keys) == 1 else pd.MultiIndex.from_arrays(keys), rest
 
 
@@ -262,7 +294,9 @@ def _own_inputs(u: Any) -> Any:
     return checks.as_array("u", u, finite=False)
 
 
-def _taken(value: Any, rows: Any) -> Any:
-    if value is None or isinstance(rows, slice):
-        return None if value is None else getattr(value, "iloc", value)[rows]
+def _taken(value: Any, rows: slice | Indices) -> Any:
+    if value is None:
+        return None
+    if isinstance(rows, slice):
+        return getattr(value, "iloc", value)[rows]
     return value.take(rows, axis=0)

@@ -28,7 +28,9 @@ def count(n_jobs: int | None, calls_python: bool = False) -> int:
 
     Python callables hold the GIL and may not expect threads, so by default they get one.
     """
-    n_jobs = int(n_jobs or (1 if calls_python else -1))
+    if not n_jobs:
+        n_jobs = 1 if calls_python else -1
+    n_jobs = int(n_jobs)
     if n_jobs > 0:
         return min(n_jobs, MOST_THREADS)
     has_affinity = hasattr(os, "sched_getaffinity")

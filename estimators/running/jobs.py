@@ -1,20 +1,21 @@
 """Independent fits, side by side through joblib."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Literal, TypeVar
 
 from statlin import interrupts
 from statlin.support import checks
+from statlin.support.hints import Progress
 
 T = TypeVar("T")
 
 
 def each_result(
     function: Callable[..., T],
-    tasks: Sequence[tuple[Any, ...]],
+    tasks: Sequence[tuple[object, ...]],
     n_jobs: int | None,
-    progress: Callable[[float], None],
-    prefer: str,
+    progress: Progress,
+    prefer: Literal["threads", "processes"],
 ) -> list[T]:
     """`function(*task)` for each task, in order. Prefer "threads" for work that frees the GIL."""
     import joblib
@@ -31,7 +32,7 @@ def each_result(
     return results
 
 
-def _on_one_thread(function: Callable[..., T], task: tuple[Any, ...], stop: interrupts.Stop) -> T:
+def _on_one_thread(function: Callable[..., T], task: tuple[object, ...], stop: interrupts.Stop) -> T:
     """BLAS sums in another order on more threads, so hold it to one in worker processes too."""
     from threadpoolctl import threadpool_limits
 

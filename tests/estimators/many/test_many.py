@@ -11,6 +11,7 @@ from support import Problem, close, condition, swing
 
 import statlin as sl
 from statlin.estimators.many import threads
+from statlin.estimators.many.many_result import series_of
 from statlin.kernels.runs.shared_covariance import TILE
 
 TRACKER = sl.constant_velocity(["x", "y"], Qc=0.5, R=4.0)
@@ -231,7 +232,7 @@ def test_series_that_end_on_either_side_of_a_tile(method):
     lengths = (2 * TILE + 3, TILE - 1, TILE, TILE + 1, TILE // 2, TILE // 4, 2 * TILE + 3) * 5
     frame = fleet(lengths if method == "filter" else lengths[::7], is_even=True)
     result = check_grouped(getattr(sl.KF(TRACKER), method), frame, time="t")
-    assert len(result._found.covs) == lengths[0]  # so all of them followed one leader
+    assert len(series_of(result).found.covs) == lengths[0]  # so all of them followed one leader
 
 
 def test_a_large_fleet_runs_on_code_made_for_its_sizes():

@@ -4,6 +4,7 @@ import numpy as np
 
 from statlin.estimators.identification.plant import Plant
 from statlin.estimators.identification.plant_records import Units
+from statlin.estimators.identification.simulator import Simulator
 from statlin.files.kinds import indexes
 from statlin.files.objects import Fields, Loaded, register, shaped
 from statlin.models.state_space import StateSpace
