@@ -12,7 +12,7 @@ from support import Problem, close, condition, swing
 import statlin as sl
 from statlin.estimators.many import threads
 from statlin.estimators.many.many_result import series_of
-from statlin.kernels.runs.shared_covariance import TILE
+from statlin.kernels.runs.followers import TILE
 
 TRACKER = sl.constant_velocity(["x", "y"], Qc=0.5, R=4.0)
 x, v, a, t = sympy.symbols("x v a t")

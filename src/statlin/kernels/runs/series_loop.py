@@ -2,7 +2,7 @@
 
 from statlin.backend import Address, Indices, Struct, Vector, call, stage
 from statlin.kernels.basics.status import INTERRUPTED, OK, RAISED
-from statlin.kernels.smoothers.rts import Smoothing
+from statlin.kernels.kalman.driver import Run
 
 
 class Reset(Struct):
@@ -12,14 +12,14 @@ class Reset(Struct):
     fresh: Indices
 
 
-class Loop(Struct):
+class SeriesLoop(Struct):
     """A thread at work on `chosen[start:stop]`. Series k has the rows from bounds[k] on."""
 
     start: int
     stop: int
     chosen: Indices
     bounds: Indices
-    run: Smoothing
+    run: Run
     forward: Address
     backward: Address  # zero unless smoothing
     resets: list[Reset]
@@ -28,7 +28,7 @@ class Loop(Struct):
 
 
 @stage
-def loop(work: Loop) -> int:
+def loop(work: SeriesLoop) -> int:
     """Run each series. Only an exception that may be a Ctrl-C stops the others."""
     run = work.run
     for place in range(work.start, work.stop):
@@ -37,12 +37,15 @@ def loop(work: Loop) -> int:
             reset = work.resets[j]
             for i in range(len(reset.live)):
                 reset.live[i] = reset.fresh[i]
-        run.start, run.stop, run.loglik = work.bounds[k], work.bounds[k + 1], 0.0
+        run.start = work.bounds[k]
+        run.stop = work.bounds[k + 1]
+        run.loglik = 0.0
         run.tape_start = run.start
         status = call(work.forward, run)
         if work.backward and not status:
             status = call(work.backward, run)
-        work.logliks[k], work.statuses[k] = run.loglik, status
+        work.logliks[k] = run.loglik
+        work.statuses[k] = status
         if status in (RAISED, INTERRUPTED):
             work.start = place + 1
             return status
