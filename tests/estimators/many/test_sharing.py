@@ -56,7 +56,7 @@ def test_an_ill_conditioned_start_is_shared_and_is_least_squares(method, form, r
 
 @both
 def test_a_slow_season_is_shared_from_its_first_row(method):
-    model = sl.seasonal_trend("y", period=365.25, harmonics=3)
+    model = sl.seasonal_trend("y", period=365.25, harmonics=3, Qc=1e-3, R=1)
     y = noise(4, 200, 1).cumsum(axis=1)
     run = getattr(sl.KF(model), method)
     result = run(y)
