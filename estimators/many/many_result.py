@@ -108,7 +108,11 @@ class ManyResult(BaseManyResult):
     @cached_property
     def cov(self) -> Array:  # type: ignore[override, unused-ignore]
         covs = self._series.found.covs
-        return self._series.by_row(lambda one: one.cov) if covs is None else self._series.arranged(covs)
+        return (
+            self._series.by_row(lambda one: one.cov)
+            if covs is None
+            else self._series.arranged(covs)
+        )
 
     @cached_property
     def std(self) -> Array:
@@ -139,7 +143,11 @@ class ManyResult(BaseManyResult):
     @cached_property
     def weights(self) -> Array:
         weights = self._series.found.weights
-        return self._series.by_row(lambda one: one.weights) if weights is None else self._series.arranged(weights)
+        return (
+            self._series.by_row(lambda one: one.weights)
+            if weights is None
+            else self._series.arranged(weights)
+        )
 
     @cached_property
     def noise_scales(self) -> dict[str, Array]:

@@ -25,7 +25,9 @@ SHORTEST = 0.1  # of the leader's length: a shorter series would still cost all 
 SAMPLE = 6  # series that are looked at to choose a leader
 
 
-def run(setup: KalmanSetup, t0: float, table: SeriesTable, smooths: bool, n_jobs: int | None) -> SeriesEstimates | None:
+def run(
+    setup: KalmanSetup, t0: float, table: SeriesTable, smooths: bool, n_jobs: int | None
+) -> SeriesEstimates | None:
     """Results for the series that can follow one leader, or None if too few can."""
     has_own_inputs = len(table.u) == len(table.y)
     if not sharing_rules.allows_setup(setup, has_own_inputs):
@@ -68,7 +70,9 @@ def _choose_leader(table: SeriesTable, smooths: bool) -> int | None:
     return None
 
 
-def _followers(setup: KalmanSetup, t0: float, table: SeriesTable, leader: int, smooths: bool) -> Indices:
+def _followers(
+    setup: KalmanSetup, t0: float, table: SeriesTable, leader: int, smooths: bool
+) -> Indices:
     """The series with the leader's times. To be filtered, one may stop early."""
     split = table.split
     spec = inside(setup.model)
@@ -86,7 +90,9 @@ def _followers(setup: KalmanSetup, t0: float, table: SeriesTable, leader: int, s
     return np.flatnonzero(is_alike)
 
 
-def _follow(led: LeaderRun, table: SeriesTable, y: Array, chosen: Indices, n_jobs: int | None) -> SeriesEstimates:
+def _follow(
+    led: LeaderRun, table: SeriesTable, y: Array, chosen: Indices, n_jobs: int | None
+) -> SeriesEstimates:
     split = table.split
     script = led.script
     n = led.covs.shape[1]

@@ -32,7 +32,9 @@ def each_result(
     return results
 
 
-def _on_one_thread(function: Callable[..., T], task: tuple[object, ...], stop: interrupts.Stop) -> T:
+def _on_one_thread(
+    function: Callable[..., T], task: tuple[object, ...], stop: interrupts.Stop
+) -> T:
     """BLAS sums in another order on more threads, so hold it to one in worker processes too."""
     from threadpoolctl import threadpool_limits
 

@@ -55,7 +55,9 @@ def test_an_em_step_is_the_textbook_one():
         np.mean(means[1:, 1] ** 2 + covs[1:, 1, 1]),
         np.mean((y[:, 0] - means[:, 0]) ** 2 + covs[:, 0, 0]),
     )
-    problem = TuningProblem(model, [inside(sl.KF(model)).read(y, None, None).rows], sl.Taylor(), ("Q", "R"))
+    problem = TuningProblem(
+        model, [inside(sl.KF(model)).read(y, None, None).rows], sl.Taylor(), ("Q", "R")
+    )
     values = problem.values(em.step(problem.loglik, np.zeros(2), *problem.em_blocks()))
     close([values["Q"][0, 0], values["R"][0, 0]], expected, 1e-6)
 

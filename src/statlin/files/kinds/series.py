@@ -58,7 +58,9 @@ def _write(result: ManyResult) -> Fields:
     return fields
 
 
-def _read_split(y: Loaded, time: Loaded, u: Loaded, series: Loaded = None, index: Loaded = None) -> Split:
+def _read_split(
+    y: Loaded, time: Loaded, u: Loaded, series: Loaded = None, index: Loaded = None
+) -> Split:
     time = _read_argument(time)
     u = _read_argument(u)
     if series is None:
