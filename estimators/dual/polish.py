@@ -10,20 +10,20 @@ nonlinear least-squares minimization", arXiv:1201.5885.
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from statlin import gaussian, interrupts
 from statlin.backend import Indices
-from statlin.engine.plan import addresses
+from statlin.engine.free_plan import TracingPlanner
 from statlin.engine.rows import Rows
 from statlin.estimators.dual.tempering import TrainingRecord, unknowns_in
 from statlin.estimators.running.autocorrelation import autocorrelation
 from statlin.estimators.running.kalman_setup import KalmanSetup
 from statlin.estimators.running.setup import Variant
-from statlin.gaussian import Gaussian, Contents
+from statlin.gaussian import Contents, Gaussian
 from statlin.kernels.runs import free_run
 from statlin.rules import Taylor
 from statlin.support import checks
@@ -83,9 +83,9 @@ def _slopes(
         engine.begin(_belief_at(setup, state), record.t0)
         engine.load(record.rows)
         run = engine.run
-        trace = engine.plans[0].prediction.trace
+        trace = cast(TracingPlanner, engine.planners[0]).trace
         trace[:] = np.eye(*trace.shape)
-        run.record = addresses([free_run.write_slopes])
+        engine.record_with([free_run.write_slopes])
         run.tape = np.empty((STRETCH * outputs, len(state)))
         for start in range(0, length, STRETCH):
             stop = min(start + STRETCH, length)

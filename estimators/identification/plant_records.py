@@ -168,8 +168,8 @@ def read(
         if len(record.u) != len(record.y):
             where = f" in record {k}" if len(records) > 1 else ""
             raise ValueError(
-                f"u and y must have the same number of rows, got {len(record.u)} and {len(record.y)}"
-                + where
+                f"u and y must have the same number of rows, "
+                f"got {len(record.u)} and {len(record.y)}{where}"
             )
     return records, input_units, output_units
 

@@ -70,7 +70,8 @@ class Simulator:
         steps = checks.as_count("steps", steps)
         if len(record.y) != len(record.u) or not len(record.y):
             raise ValueError(
-                f"u and y must have the same number of rows, got {len(record.u)} and {len(record.y)}"
+                f"u and y must have the same number of rows, "
+                f"got {len(record.u)} and {len(record.y)}"
             )
 
         def run(member: Member, first: Gaussian) -> tuple[Array, Array]:

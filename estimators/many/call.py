@@ -8,6 +8,7 @@ from statlin.estimators.results.result import Result
 from statlin.estimators.running.estimator import Estimator
 from statlin.models.state_space import StateSpace
 from statlin.support import checks
+from statlin.support.facade import inside
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,8 @@ class Call:
     n_jobs: int | None
 
     def __post_init__(self) -> None:
+        if not isinstance(self.estimator, Estimator):  # SHIM
+            object.__setattr__(self, "estimator", inside(self.estimator))
         if self.errors not in ("raise", "skip"):
             raise ValueError(f'errors must be "raise" or "skip", got {checks.brief(self.errors)}')
         if self.n_jobs is not None and not checks.is_whole(self.n_jobs):
@@ -39,9 +42,8 @@ class Call:
 
     def alone(self, data: Any, time: Any, u: Any) -> Result:
         """The result for one series, as its user would get it."""
-        public = self.estimator.public()
-        method = public.smooth if self.smooths else public.filter
-        return method(data, time=time, u=u, steps=self.steps)
+        method = self.estimator.smooth if self.smooths else self.estimator.filter
+        return method(data, time, u, self.steps)
 
     def report(self, failures: Mapping[Hashable, Exception]) -> None:
         """Raise for the first of these series, or say that they were skipped."""

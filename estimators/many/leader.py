@@ -6,7 +6,6 @@ import numpy as np
 
 from statlin.backend import Indices
 from statlin.engine.kalman_engine import KalmanEngine
-from statlin.engine.plan import addresses
 from statlin.engine.records import Records
 from statlin.engine.rows import Rows, single_steps
 from statlin.estimators.filters import smoothing
@@ -15,6 +14,7 @@ from statlin.estimators.running.kalman_setup import KalmanSetup
 from statlin.kernels.diffuse.opening_steps import OpeningUpdate
 from statlin.kernels.diffuse.structs import Ledger
 from statlin.kernels.kalman import driver
+from statlin.kernels.kalman.tasks import addresses
 from statlin.kernels.runs import shared_covariance
 from statlin.kernels.runs.ledger_script import LedgerScript
 from statlin.kernels.runs.script import ONES, Script
@@ -53,8 +53,11 @@ def lead(setup: KalmanSetup, t0: float, rows: Rows, inputs: int, smooths: bool) 
         # A ledger closes early as a rule. If it fills the script, the leader's run fails.
         script = _new_script(rows, length, inputs, min(length * most_steps, MOST_STEPS))
         height = script.mean_at + layout.total * length
-        run = engine.new_run(
-            shared_covariance.Leading, script=script, most_steps=most_steps, smooths=smooths
+        fields = engine.run_fields()
+        fields |= {"has_opening": bool(layout.flat), "settle": engine.planners[-1].settle}  # SHIM
+        fields |= {"scales": engine.state.scales, "changed_at": engine.state.changed_at}  # SHIM
+        run = shared_covariance.Leading(
+            **fields, script=script, most_steps=most_steps, smooths=smooths
         )
         if layout.flat:
             run.has_ledger = True

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Mapping
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -25,6 +25,7 @@ from statlin.gaussian import Contents, Gaussian
 from statlin.support import checks, labels
 from statlin.support.caching import cached_property
 from statlin.support.checks import Array
+from statlin.support.facade import inside
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -73,12 +74,12 @@ class ManyResult(BaseManyResult):
     failures: the error of each series that was skipped, by id. Its entries are NaN.
     """
 
-    _series: SeriesResults
+    _inner: SeriesResults  # type: ignore[assignment]
 
     def __init__(self, series: SeriesResults) -> None:
         logliks = series.found.logliks
         loglik = logliks if series.split.is_stacked else float(np.nansum(logliks))
-        self._set(_series=series, ids=series.split.ids, logliks=logliks, loglik=loglik)
+        self._set(_inner=series, ids=series.split.ids, logliks=logliks, loglik=loglik)
 
     def __getitem__(self, name: Hashable) -> Result:
         is_counted = isinstance(self.ids, range)
@@ -88,50 +89,48 @@ class ManyResult(BaseManyResult):
         if not checks.is_whole(k):
             known = checks.listed(self.ids[:13])
             raise KeyError(f"no series has the id {name!r}; they are {known}")
-        outcome = self._series.outcome(int(k))
+        outcome = self._inner.outcome(int(k))
         if isinstance(outcome, Exception):
             raise named(name, outcome)
         return outcome
 
     @property
     def failures(self) -> Mapping[Hashable, Exception]:
-        return MappingProxyType(self._series.failures())
+        return MappingProxyType(self._inner.failures())
 
     @cached_property
     def t(self) -> Array:
-        return self._series.arranged(self._series.found.time)
+        return self._inner.arranged(self._inner.found.time)
 
     @cached_property
     def mean(self) -> Array:
-        return self._series.arranged(self._series.found.means)
+        return self._inner.arranged(self._inner.found.means)
 
     @cached_property
     def cov(self) -> Array:  # type: ignore[override, unused-ignore]
-        covs = self._series.found.covs
+        covs = self._inner.found.covs
         return (
-            self._series.by_row(lambda one: one.cov)
-            if covs is None
-            else self._series.arranged(covs)
+            self._inner.by_row(lambda one: one.cov) if covs is None else self._inner.arranged(covs)
         )
 
     @cached_property
     def std(self) -> Array:
-        covs = self._series.found.covs
+        covs = self._inner.found.covs
         if covs is None:
-            return self._series.by_row(lambda one: one.std)
-        return self._series.arranged(np.sqrt(np.diagonal(covs, axis1=1, axis2=2)))
+            return self._inner.by_row(lambda one: one.std)
+        return self._inner.arranged(np.sqrt(np.diagonal(covs, axis1=1, axis2=2)))
 
     @cached_property
     def nis(self) -> Array:
-        return self._series.arranged(self._series.found.nis)
+        return self._inner.arranged(self._inner.found.nis)
 
     @cached_property
     def final(self) -> Gaussian:
-        found = self._series.found
-        split = self._series.split
-        model = self._series.call.model
+        found = self._inner.found
+        split = self._inner.split
+        model = self._inner.call.model
         if found.covs is None or len(model.prior.mean) > found.means.shape[1]:
-            finals = self._series.of_each(lambda one: one.final)
+            finals = self._inner.of_each(lambda one: one.final)
             ones = np.ones(len(finals), dtype=np.int64)
             means = joined([None if f is None else f.mean[None] for f in finals], ones)
             covs = joined([None if f is None else f.cov[None] for f in finals], ones)
@@ -142,34 +141,34 @@ class ManyResult(BaseManyResult):
 
     @cached_property
     def weights(self) -> Array:
-        weights = self._series.found.weights
+        weights = self._inner.found.weights
         return (
-            self._series.by_row(lambda one: one.weights)
+            self._inner.by_row(lambda one: one.weights)
             if weights is None
-            else self._series.arranged(weights)
+            else self._inner.arranged(weights)
         )
 
     @cached_property
     def noise_scales(self) -> dict[str, Array]:
-        each = self._series.of_each(lambda one: one.noise_scales)
+        each = self._inner.of_each(lambda one: one.noise_scales)
         return {
-            name: self._series.laid_out([None if s is None else s[name] for s in each])
+            name: self._inner.laid_out([None if s is None else s[name] for s in each])
             for name in next(filter(None, each), ())
         }
 
     @cached_property
     def outputs(self) -> Gaussian:
-        each = self._series.of_each(lambda one: one.outputs)
-        means = self._series.laid_out([None if g is None else g.mean for g in each])
-        covs = self._series.laid_out([None if g is None else g.cov for g in each])
+        each = self._inner.of_each(lambda one: one.outputs)
+        means = self._inner.laid_out([None if g is None else g.mean for g in each])
+        covs = self._inner.laid_out([None if g is None else g.cov for g in each])
         return gaussian.assemble(Contents(means, cov=covs))
 
     @cached_property
     def steps(self) -> Any:
-        if not self._series.call.steps:
+        if not self._inner.call.steps:
             return None
-        each = self._series.of_each(lambda one: one.steps)
-        split = self._series.split
+        each = self._inner.of_each(lambda one: one.steps)
+        split = self._inner.split
         if split.is_stacked:
             return tuple(each)
         flat = [
@@ -183,9 +182,9 @@ class ManyResult(BaseManyResult):
         """The columns <state> and <state>_std: on the data's index, or else on id and time."""
         import pandas as pd
 
-        split = self._series.split
-        model = self._series.call.model
-        index = labels.copied(self._series.split.index)
+        split = self._inner.split
+        model = self._inner.call.model
+        index = labels.copied(self._inner.split.index)
         names = frame_columns(model.states)
         if index is None:
             ids = pd.Index(self.ids, name="series") if isinstance(self.ids, range) else self.ids
@@ -202,7 +201,7 @@ class ManyResult(BaseManyResult):
         """
         times = as_times("time", time) if np.ndim(time) == 2 else [time] * len(self)
         if records.are_tables(u):
-            inputs = records.as_records(u, self._series.call.model.inputs) or []
+            inputs = records.as_records(u, self._inner.call.model.inputs) or []
         else:
             inputs = [labels.as_pandas("u", u)] * len(self)
         for name, given in (("time", times), ("u", inputs)):
@@ -210,7 +209,7 @@ class ManyResult(BaseManyResult):
                 raise ValueError(f"{name} must cover the {len(self)} series, got {len(given)}")
         outcomes: dict[int, ResultOrError] = {}
         for k, name in enumerate(self.ids):
-            one = self._series.outcome(k)
+            one = self._inner.outcome(k)
             try:
                 outcomes[k] = (
                     one.forecast(times[k], u=inputs[k]) if isinstance(one, Result) else one
@@ -218,25 +217,25 @@ class ManyResult(BaseManyResult):
             except (TypeError, ValueError) as error:
                 raise named(name, error) from error
         split = Forecasts(self.ids, outcomes)
-        found = blank(self._series.call, split, outcomes)
+        found = blank(self._inner.call, split, outcomes)
         place(found, split, outcomes)
-        return ManyResult(SeriesResults(self._series.call, split, found, outcomes))
+        return ManyResult(SeriesResults(self._inner.call, split, found, outcomes))
 
     def __repr__(self) -> str:
         skipped = f", {len(self.failures)} skipped" if self.failures else ""
         return (
-            f"Result({len(self)} series, {len(self._series.found.means)} rows{skipped}, "
-            f"loglik={np.nansum(self._series.found.logliks):.6g})"
+            f"Result({len(self)} series, {len(self._inner.found.means)} rows{skipped}, "
+            f"loglik={np.nansum(self._inner.found.logliks):.6g})"
         )
 
     def _extra(self, name: str) -> Array | None:
         """What only some filters record, all of which take their series alone."""
-        sound = sound_results(self._series.outcomes)
+        sound = sound_results(self._inner.outcomes)
         if not sound or getattr(sound[0], name, None) is None:
             return None
-        return self._series.by_row(lambda one: getattr(one, name))
+        return self._inner.by_row(lambda one: getattr(one, name))
 
 
 def series_of(result: ManyResult) -> SeriesResults:
-    """What lies behind a result of many series, as `inside` gives for that of one."""
-    return result._series
+    """What lies behind a result of many series, with its own type."""
+    return cast(SeriesResults, inside(result))

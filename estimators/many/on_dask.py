@@ -8,7 +8,7 @@ import dataclasses
 import threading
 from collections.abc import Hashable, Mapping
 from functools import lru_cache
-from types import Hashable, MappingProxyType
+from types import MappingProxyType
 from typing import Any, NamedTuple, NoReturn
 
 import cloudpickle

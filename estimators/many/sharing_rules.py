@@ -42,6 +42,7 @@ EQUATION_FIELDS = {
     "noise_size",
     "noise",
     "build",
+    "is_flow",
 }
 # An integrator is not among them, since its steps depend on the mean.
 MAPS = (
