@@ -53,7 +53,7 @@ MAPS = (
     linear_ode.Exact,
     composite.Composite,
     composite.Held,
-    moments.InWeights,
+    moments.WeightMap,
 )
 
 

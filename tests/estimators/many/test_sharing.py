@@ -29,7 +29,7 @@ def regression(rows, degree, sensors=1):
     model = sl.StateSpace(
         sl.Discrete(np.eye(degree + 1), Q=0),
         {f"s{k}": sl.Sensor(H[:, k : k + 1], R=0.25) for k in range(sensors)},
-        prior=sl.Gaussian.diffuse(degree + 1),
+        prior=sl.Gaussian(np.zeros(degree + 1), np.inf),
     )
     return model, H.reshape(-1, degree + 1)
 
@@ -48,7 +48,7 @@ def test_an_ill_conditioned_start_is_shared_and_is_least_squares(method, form, r
         seen = ~np.isnan(series.ravel())
         best = np.linalg.lstsq(H[seen], series.ravel()[seen], rcond=None)[0]
         row = -1 if method == "filter" else 0
-        close((result.mean[k, row] - best) / result.std[k, row], np.zeros(5), 1e-6)
+        assert np.abs((result.mean[k, row] - best) / result.std[k, row]).max() < 1e-7
         alone = run(series)
         close(result.loglik[k], alone.loglik, 1e-7)
         close(result.nis[k, 9:], alone.nis[9:], 1e-6)
