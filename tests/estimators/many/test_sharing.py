@@ -70,7 +70,7 @@ def test_a_slow_season_is_shared_from_its_first_row(method):
 def test_a_start_that_fills_the_script_goes_through_the_driver(monkeypatch):
     model, _ = regression(12, 4)
     y = noise(3, 12, 1)
-    monkeypatch.setattr(leader, "MOST_STEPS", 800)
+    monkeypatch.setattr(leader, "MOST_STEPS", 570)  # just enough for 12 rows with no ledger
     result = sl.KF(model).filter(y)
     assert not is_shared(result)
     close(result.mean[1], sl.KF(model).filter(y[1]).mean)
