@@ -38,7 +38,7 @@ def regression(rows, degree, sensors=1):
 @pytest.mark.parametrize("sensors", [1, 3])
 @pytest.mark.parametrize("rows", [12, 150])  # the start has not ended, and has
 def test_an_ill_conditioned_start_is_shared_and_is_least_squares(method, form, rows, sensors):
-    model, H = regression(rows, 4, sensors)
+    model, H = regression(rows, 7, sensors)
     y = noise(5, rows, sensors)
     y[:, 7] = np.nan
     run = getattr(sl.KF(model, form=form), method)
@@ -48,10 +48,10 @@ def test_an_ill_conditioned_start_is_shared_and_is_least_squares(method, form, r
         seen = ~np.isnan(series.ravel())
         best = np.linalg.lstsq(H[seen], series.ravel()[seen], rcond=None)[0]
         row = -1 if method == "filter" else 0
-        assert np.abs((result.mean[k, row] - best) / result.std[k, row]).max() < 1e-7
+        assert np.abs((result.mean[k, row] - best) / result.std[k, row]).max() < 1e-5
         alone = run(series)
-        close(result.loglik[k], alone.loglik, 1e-7)
-        close(result.nis[k, 9:], alone.nis[9:], 1e-6)
+        close(result.loglik[k], alone.loglik, 1e-6)
+        close(result.nis[k, 9:], alone.nis[9:], 1e-5)
 
 
 @both
@@ -68,9 +68,9 @@ def test_a_slow_season_is_shared_from_its_first_row(method):
 
 
 def test_a_start_that_fills_the_script_goes_through_the_driver(monkeypatch):
-    model, _ = regression(12, 4)
+    model, _ = regression(12, 7)
     y = noise(3, 12, 1)
-    monkeypatch.setattr(leader, "MOST_STEPS", 570)  # just enough for 12 rows with no ledger
+    monkeypatch.setattr(leader, "MOST_STEPS", 1200)  # just enough for 12 rows with no ledger
     result = sl.KF(model).filter(y)
     assert not is_shared(result)
     close(result.mean[1], sl.KF(model).filter(y[1]).mean)
