@@ -22,11 +22,12 @@ WORSE = 1.2  # the growth in the kept rows' mean error that counts as forgetting
 
 def is_ordered(rows: Array) -> bool:
     """Whether some column follows its own last value more closely than chance allows."""
-    centred = rows - rows.mean(axis=0)
-    centred /= np.abs(centred).max(axis=0) + 1e-300
-    following = np.sum(centred[1:] * centred[:-1], axis=0)
+    centred = np.array(rows.T, order="C")  # NumPy sums along a row many times faster
+    centred -= centred.mean(axis=1, keepdims=True)
+    centred /= np.abs(centred).max(axis=1, keepdims=True) + 1e-300
+    following = np.einsum("ij,ij->i", centred[:, 1:], centred[:, :-1])
     least = max(0.6, 5 / np.sqrt(len(rows)))
-    return bool(np.any(following > least * np.sum(centred**2, axis=0)))
+    return bool(np.any(following > least * np.einsum("ij,ij->i", centred, centred)))
 
 
 class Mark(NamedTuple):
@@ -50,6 +51,7 @@ class Memory:
         self.seen = 0
         self.reviewed = 0  # `seen` at the last review
         self.recent = np.zeros(width)  # the sum of the rows since then
+        self.is_scored = True  # whether the errors have been filled in
 
     @property
     def rows(self) -> Array:
@@ -76,12 +78,19 @@ class Memory:
 
     def choose(self, count: int) -> Indices:
         """Which of a whole training set's rows to `fill` with."""
+        if count <= self.room:
+            return np.arange(count)
         return np.sort(np.random.default_rng(0).permutation(count)[: self.room])
 
     def fill(self, rows: Array, errors: Array, seen: int) -> None:
         if len(rows):
             self.table = np.hstack([rows, errors])
         self.seen = self.reviewed = seen
+
+    def fill_unscored(self, rows: Array, seen: int) -> None:
+        """The errors are to follow, through `set_errors`."""
+        self.fill(rows, np.zeros((len(rows), self.errors.shape[1])), seen)
+        self.is_scored = False
 
     def review(self) -> bool:
         """Whether a review is due, and finds the latest rows unlike the kept ones."""
@@ -90,11 +99,20 @@ class Memory:
         if count < due or self.seen < FIRST_REVIEW:
             return False
         rows = self.rows
-        shift = np.abs(self.recent / count - rows.mean(axis=0))
+        mean = rows.mean(axis=0)
+        shift = np.abs(self.recent / count - mean)
         self.reviewed = self.seen
         self.recent = np.zeros(self.width)
-        rounding = 1e-9 * np.abs(rows).max(axis=0)
-        return bool(np.any(shift > max(0.5, 4 / np.sqrt(count)) * rows.std(axis=0) + rounding))
+        allowed = max(0.5, 4 / np.sqrt(count))  # standard deviations
+        # A quick lower bound on the variances clears most columns of wide rows.
+        with np.errstate(over="ignore", invalid="ignore"):
+            squares = np.einsum("ij,ij->j", rows, rows) / len(rows)
+            is_clear = (shift / allowed) ** 2 <= (1 - 1e-9) * squares - mean**2
+        if is_clear.all():
+            return False
+        suspects = rows[:, ~is_clear]
+        rounding = 1e-9 * np.abs(suspects).max(axis=0)
+        return bool(np.any(shift[~is_clear] > allowed * suspects.std(axis=0) + rounding))
 
     def is_forgotten(self, errors: Array) -> bool:
         """Given the errors that are made on the kept rows at present."""
@@ -102,6 +120,7 @@ class Memory:
 
     def set_errors(self, errors: Array) -> None:
         self.table = np.hstack([self.rows, errors])
+        self.is_scored = True
 
     def mark(self) -> Mark:
         slot = min(self._slot(), len(self.table) - 1)

@@ -95,9 +95,6 @@ class KBNN(Facade["KbnnCore"], Printable):
     def __repr__(self) -> str:
         return f"KBNN({self._inner.prior!r})"
 
-    _R = property(lambda self: self._inner.R)  # SHIM
-    _weights = property(lambda self: self)  # SHIM
-
     def __copy__(self) -> Self:
         return around(type(self), copy.copy(self._inner))
 

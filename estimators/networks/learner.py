@@ -179,10 +179,6 @@ class BNNLearner(Facade[LearnerCore], Printable):
         core = self._inner
         return f"BNNLearner({core.prior!r}, {core.setup.likelihood}, form={self.form!r})"
 
-    _prior = property(lambda self: self._inner.prior)  # SHIM
-    _setup = property(lambda self: self._inner.setup)  # SHIM
-    _trainer = property(lambda self: self._inner.trainer)  # SHIM
-
     def __copy__(self) -> Self:
         return around(type(self), copy.copy(self._inner))
 

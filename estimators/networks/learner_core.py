@@ -23,7 +23,7 @@ from statlin.gaussian import Gaussian
 from statlin.models.networks import priors
 from statlin.models.networks.bnn import BNN
 from statlin.models.networks.columns import ColumnNames, named_targets
-from statlin.models.networks.covariances import Dense, PerNeuron
+from statlin.models.networks.covariances import LARGEST_DENSE, Dense, PerNeuron
 from statlin.models.networks.network_belief import NetworkBelief
 from statlin.rules import Moments, Rule
 from statlin.support import checks
@@ -34,6 +34,8 @@ from statlin.support.pieces import pieces
 
 ONE_PASS = Moments(spread=0.1, omega_scale=0)
 MANY_PASSES = Moments(spread=0.3, omega_scale=0)
+FOR_A_MEAN = 256  # kept rows
+FOR_A_GLANCE = 64
 
 
 class LearnerCore:
@@ -77,6 +79,7 @@ class LearnerCore:
             sample = self.samples(inputs[None], [targets], trials)
             targets = sample.Y[0]
             count = sample.trials[0]
+        self._score_memory()
         before = vars(self).copy()
         backups = [self.trainer.light_backup]
         backups[0].take()
@@ -131,9 +134,7 @@ class LearnerCore:
         memory = self._new_memory()
         if memory:
             kept = samples.take(memory.choose(len(samples.X)))
-            # Only the errors' mean matters, so some of the rows stand in for all.
-            errors = fresh.mean_errors(kept.take(slice(None, None, 1 + len(kept.X) // 256)))
-            memory.fill(np.column_stack(kept), np.resize(errors, (len(kept.X), 1)), len(samples.X))
+            memory.fill_unscored(np.column_stack(kept), len(samples.X))
         vars(self).update(  # at one stroke, so that Ctrl-C cannot come between
             trainer=fresh,
             memory=memory,
@@ -175,6 +176,7 @@ class LearnerCore:
         return other
 
     def saved_fields(self) -> dict[str, object]:
+        self._score_memory()
         setup = self.setup
         fields = {
             "bnn": self.prior,
@@ -251,9 +253,32 @@ class LearnerCore:
         self.first = None if first.is_complete else first
         return innovation
 
+    def _score_memory(self) -> None:
+        """`fit` leaves the kept rows' errors until they are needed, which is seldom."""
+        memory = self.memory
+        if memory is None or memory.is_scored:
+            return
+        # Only the errors' mean matters, so some of the rows stand in for all.
+        errors = self.trainer.mean_errors(self._kept(memory, _evenly(memory, FOR_A_MEAN)))
+        memory.set_errors(np.resize(errors, (len(memory.rows), 1)))
+
+    def _kept(self, memory: Memory, rows: slice) -> Samples:
+        return Samples.of_rows(memory.rows, self.architecture.inputs).take(rows)
+
+    def _has_improved(self, memory: Memory) -> bool:
+        """Whether a few kept rows show that nothing is forgotten. It spares running all of them."""
+        if self.architecture.weights <= LARGEST_DENSE or len(memory.rows) < FOR_A_GLANCE:
+            return False
+        rows = _evenly(memory, FOR_A_GLANCE)
+        errors = self.trainer.mean_errors(self._kept(memory, rows))
+        return bool(errors.mean() <= memory.errors[rows].mean())
+
     def _recall(self, memory: Memory) -> None:
         """If the kept samples have been forgotten, learn them again."""
-        kept = Samples.of_rows(memory.rows, self.architecture.inputs).take(slice(None))
+        kept = self._kept(memory, slice(None))
+        if self._has_improved(memory):
+            self.trainer.cover(kept)
+            return
         errors = self.trainer.mean_errors(kept)
         if memory.is_forgotten(errors):
             fresh = self.restarted(kept).trainer
@@ -325,3 +350,7 @@ class LearnerCore:
         else:
             weights = priors.for_one_pass_of_classes(shape, rng, float(np.mean(X**2)))
         return self.prior.with_weights(weights)
+
+
+def _evenly(memory: Memory, most: int) -> slice:
+    return slice(None, None, 1 + len(memory.rows) // most)

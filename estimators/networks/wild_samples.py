@@ -8,7 +8,6 @@ from statlin.estimators.running.innovation import Innovation, from_fields
 from statlin.estimators.running.outlier_rules import Gate, Huber, OutlierRule, StudentT, weighing
 from statlin.kernels.basics import linalg
 from statlin.kernels.networks import guard
-from statlin.support import checks
 from statlin.support.checks import Array
 
 CODES = {Gate: guard.GATE, Huber: guard.HUBER, StudentT: guard.STUDENT}
@@ -53,9 +52,7 @@ def of_unusual(
 ) -> Innovation:
     """The innovation of a sample that may be so far off that its NIS is infinite."""
     with np.errstate(over="ignore", invalid="ignore"):
-        innovation = from_fields(residual, cov, gain, loglik)
-    checks.set_fields(innovation, accepted=is_accepted)
-    return innovation
+        return from_fields(residual, cov, gain, loglik, is_accepted)
 
 
 def new_guard(rule: OutlierRule | None, outputs: int, usual: Array) -> guard.Guard:

@@ -363,3 +363,15 @@ def test_nothing_is_shared_with_the_caller():
 def test_sizes_are_refused_before_the_memory_is_taken(call):
     with pytest.raises(ValueError, match="over the limit"):
         call()
+
+
+def test_a_large_network_still_recalls_sorted_rows():
+    """It first looks at a few of the kept rows, which must not hide the forgetting."""
+    X, y = wave(600)
+    order = np.argsort(X[:, 0])
+    bnn = sl.BNN([2, 64, 64, 1], seed=0)
+    shuffled, in_order = (
+        scores(updated(sl.BNNLearner(bnn, form="kronecker", seed=0), X[rows], y[rows]))[0]
+        for rows in (slice(None), order)
+    )
+    assert in_order < 1.5 * shuffled
