@@ -16,7 +16,7 @@ from statlin.estimators.running.data import Inputs, RecordLike, RowTimes
 from statlin.estimators.running.estimator import Estimator
 from statlin.estimators.running.innovation import Innovation, of_candidates
 from statlin.estimators.running.shims import Legacy, OldFilter  # SHIM
-from statlin.estimators.running.stream import Stream
+from statlin.estimators.running.stream import USUAL_GAP, Stream
 from statlin.gaussian import Gaussian
 from statlin.models.state_space import StateSpace
 from statlin.support import checks
@@ -97,7 +97,9 @@ class Filter(OldFilter, Facade[EstimatorT], Printable):
             t, origin = arguments.as_time(stream, "to", to)
             return stream.take(t, NAN, held, None, None, ALL_SENSORS, None, NONE, origin)
         if dt is None:
-            gap = stream.usual_step()
+            gap = (
+                stream.period or stream.snapshot.item(USUAL_GAP) or 1.0
+            )  # the model's, or the last
         elif type(dt) is float and 0.0 <= dt < INF:
             gap = dt
         else:

@@ -10,7 +10,7 @@ from statlin import gaussian, rules
 from statlin.engine import timestamps
 from statlin.engine.protocols import Checkpoint
 from statlin.engine.records import Records
-from statlin.engine.state import Layout
+from statlin.engine.state import KalmanLayout
 from statlin.estimators.filters import smoothing
 from statlin.estimators.filters.adaptation import Adapt, check_adapt
 from statlin.estimators.filters.base import Filter
@@ -23,7 +23,6 @@ from statlin.estimators.running.outlier_rules import OutlierChoice, by_sensor
 from statlin.estimators.running.setup import Variant
 from statlin.estimators.running.stepper import Stepper
 from statlin.gaussian import Gaussian
-from statlin.kernels.basics.geometry import Space
 from statlin.models.state_space import StateSpace
 from statlin.rules import Rule
 from statlin.support import checks
@@ -66,8 +65,8 @@ class KalmanEstimator(Estimator[KalmanSetup]):
     """What a Gaussian filter can do beyond any other: smooth, look back, and notice a change."""
 
     @property
-    def _layout(self) -> Layout:
-        return cast(Layout, self.stream.layout)
+    def _layout(self) -> KalmanLayout:
+        return cast(KalmanLayout, self.stream.layout)
 
     @property
     def changed_at(self) -> float | None:
@@ -111,7 +110,7 @@ class KalmanEstimator(Estimator[KalmanSetup]):
             mean = np.array(engine.state.mean[n:])
             sources = np.array(engine.state.spread[:, n:])
             flat = np.array(engine.state.flat[:, n:])
-        Space(engine.system.angles).normalise(mean)
+        engine.system.space.normalise(mean)
         whole = gaussian.Contents(mean, sources=sources, flat=flat, **layout.origin)
         return gaussian.marginal(gaussian.assemble(whole), slice(None))
 

@@ -2,7 +2,8 @@
 
 import dataclasses
 import math
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -14,13 +15,13 @@ from statlin.engine.plan import Stages, addresses
 from statlin.engine.protocols import Checkpoint
 from statlin.engine.records import Records
 from statlin.engine.rows import Rows, single_steps, subdivided
-from statlin.engine.state import Layout
+from statlin.engine.state import KalmanLayout
 from statlin.estimators.running.kalman_setup import KalmanSetup
 from statlin.estimators.running.setup import Variant
-from statlin.kernels.basics.geometry import Space
 from statlin.kernels.basics.status import LOST_DIGITS
 from statlin.kernels.kalman import driver
-from statlin.kernels.smoothers import adjoint, rts
+from statlin.kernels.kalman.belief import Belief
+from statlin.kernels.smoothers import bryson_frazier, guide, rts
 from statlin.support import checks
 from statlin.support.checks import Array, StepError
 
@@ -30,6 +31,13 @@ HALVINGS = 12
 # square-root one takes over, which for a state that holds weights is far slower.
 LEAST_SHARE = 1e-3
 LEAST_JOINT_SHARE = 1e-6
+
+
+class Guide(NamedTuple):
+    """A trajectory to linearize about: each row's mean, and the factors of their covariances."""
+
+    means: Array
+    roots: Array
 
 
 class Pass(NamedTuple):
@@ -59,14 +67,26 @@ def smooth(setup: KalmanSetup, t0: float, rows: Rows) -> Pass:
     return best._replace(records=records)
 
 
-def lend_smoother(
-    setup: KalmanSetup, is_guided: bool = False
-) -> AbstractContextManager[KalmanEngine]:
-    """An engine for the square-root smoother."""
+@contextmanager
+def lend_smoother(setup: KalmanSetup, is_guided: bool = False) -> Iterator[KalmanEngine]:
+    """An engine for the square-root smoother, whose run is an `rts.Smoothing` at the last row."""
     prior = setup.model.prior
+    n = len(prior.mean)
     flat = len(gaussian.flat_rows(prior))
-    passengers = len(prior.mean) + flat
-    return setup.lend(flat, Variant(is_root=True, passengers=passengers, is_guided=is_guided))
+    variant = Variant(is_root=True, passengers=n + flat, is_guided=is_guided)
+    with setup.lend(flat, variant) as engine:
+        total = engine.layout.total
+        engine.switch_run(
+            rts.Smoothing,
+            latent_mean=np.zeros(n + flat),
+            latent_root=np.diag(np.append(np.ones(n), np.zeros(flat))),
+            latent_flat=np.eye(flat, n + flat, n),
+            whole_mean=np.zeros(total),
+            whole_sources=np.zeros((n + flat, total)),
+            whole_flat=np.zeros((flat, total)),
+            column=np.zeros(n + flat),
+        )
+        yield engine
 
 
 def tape_height(engine: KalmanEngine) -> int:
@@ -80,12 +100,11 @@ def most_rows(engine: KalmanEngine) -> int:
 
 
 def prepare_tape(engine: KalmanEngine, rows: int) -> list[Array]:
-    """Make a loaded engine ready to smooth series of up to this many rows, on one tape.
+    """Make a loaded engine from `lend_smoother` ready for series of up to this many rows.
 
     Returns the arrays that the backward pass changes, which must be reset for each series.
     """
-    _prepare_backward(engine, None)
-    run = engine.run
+    run = _write_tape(engine, None)
     run.tape = np.empty((rows * tape_height(engine), engine.layout.total))
     return [run.latent_mean, run.latent_root, run.latent_flat]
 
@@ -96,58 +115,60 @@ def _run(
     rows: Rows,
     kept: int,
     wants_roots: bool = False,
-    guide: tuple[Array, Array] | None = None,
+    along: Guide | None = None,
 ) -> Pass:
-    with lend_smoother(setup, is_guided=guide is not None) as engine:
+    with lend_smoother(setup, is_guided=along is not None) as engine:
         engine.begin(setup.model.prior, t0)
         records = engine.load(rows, kept)
         roots = np.zeros((len(rows.time) * kept if wants_roots else 0, kept))
-        engine.run.roots = roots
-        _prepare_backward(engine, guide)
+        run = _write_tape(engine, along)
+        run.roots = roots
         loglik, final = _sweep(engine, tape_height(engine), rts.smooth_backward)
         return Pass(records, roots, loglik, final)
 
 
 def _dense(setup: KalmanSetup, t0: float, rows: Rows) -> Pass | None:
     """The dense smoother, or None if the model is too ill conditioned for it."""
+    system = setup.system
+    n = system.size
+    most = max(len(system.states), system.outputs)
     with setup.lend(0) as engine:
+        run = engine.switch_run(
+            bryson_frazier.DenseSmoothing,
+            adjoint=np.zeros(n),
+            adjoint_cov=np.zeros((n, n)),
+            least_share=LEAST_JOINT_SHARE if system.is_joint else LEAST_SHARE,
+            pair=np.zeros((2 * most, n)),
+            small=np.zeros((most, most)),
+            factors=np.zeros(2 * most),
+            pull=np.zeros(2 * most),
+        )
         engine.warned = 0
         try:
             with checks.quietly():
-                found = _adjoint(setup, engine, t0, rows)
+                engine.begin(setup.model.prior, t0)
+                found = _sweep_dense(engine, t0, rows)
         except StepError:
-            if setup.system.is_joint:
+            if system.is_joint:
                 raise
             return None
-        if engine.run.misfit or engine.warned & LOST_DIGITS:
+        if run.lost or engine.warned & LOST_DIGITS:
             return None
         engine.plans[0].given.warnings = engine.warned
         engine.warn()
         return found
 
 
-def _adjoint(setup: KalmanSetup, engine: KalmanEngine, t0: float, rows: Rows) -> Pass:
-    system = setup.system
+def _sweep_dense(engine: KalmanEngine, t0: float, rows: Rows) -> Pass:
+    system = engine.system
     rows, places = subdivided(rows, system.period)
-    n = system.size
     kept = len(system.states)
-    most = max(len(system.states), system.outputs)
-    engine.begin(setup.model.prior, t0)
     if t0 < rows.time[0]:  # the tape holds one step for each row
-        engine.load(Rows(rows.time[:1], rows.numbers[:1], rows.u[:0], rows.y[:0]))
-        engine.drive(0, 1)
+        engine.run_rows(Rows(rows.time[:1], rows.numbers[:1], rows.u[:0], rows.y[:0]))
     records = engine.load(rows, kept)
-    run = engine.run
-    engine.record_with([driver.record, adjoint.write_tape])
-    run.latent_mean = np.zeros(n)
-    run.latent_root = np.zeros((n, n))
-    run.pair = np.zeros((2 * most, n))
-    run.small = np.zeros((most, most))
-    run.column, run.whole_mean = np.zeros((2, 2 * most))
-    run.least_share = LEAST_JOINT_SHARE if system.is_joint else LEAST_SHARE
-    run.misfit = 0.0
+    engine.record_with([driver.record, bryson_frazier.write_tape])
     height = kept + system.dynamics.size + 2 * system.outputs + 1
-    loglik, final = _sweep(engine, height, adjoint.smooth_backward)
+    loglik, final = _sweep(engine, height, bryson_frazier.smooth_backward)
     if len(places) < len(rows.time):
         records = records.at(places)
     return Pass(records, np.zeros(0), loglik, final)
@@ -178,40 +199,32 @@ def _sweep(engine: KalmanEngine, height: int, backward: Stage[Any]) -> tuple[flo
                 engine.run_stretch(checkpoint, start, stop)
         run.start = start
         run.stop = stop
-        run.has_sequel = stop < length
+        if isinstance(run, rts.Smoothing):
+            run.has_sequel = stop < length
         engine.perform(backward)
     return loglik, final
 
 
-def _follow(
-    engine: KalmanEngine, guide: tuple[Array, Array] | None, depart: Stages, arrive: Stages
-) -> None:
-    if guide is not None:
-        engine.run.guide_means, engine.run.guide_roots = guide
-        depart = [rts.follow_departure, *depart]
-        arrive = [rts.follow_arrival, *arrive]
-    engine.run.depart = addresses(depart)
-    engine.run.arrive = addresses(arrive)
-
-
-def _prepare_backward(engine: KalmanEngine, guide: tuple[Array, Array] | None) -> None:
-    _follow(engine, guide, [rts.board], [])
+def _write_tape(engine: KalmanEngine, along: Guide | None) -> rts.Smoothing:
+    """Choose the square-root smoother's forward stages, for an engine from `lend_smoother`."""
+    run = cast(rts.Smoothing, engine.run)
+    if along is None:
+        run.depart = addresses([rts.board])
+    else:
+        _follow(run, engine, along, depart=[rts.board], arrive=[])
     engine.record_with([rts.write_tape])
-    _prepare_latent(engine)
+    return run
 
 
-def _prepare_latent(engine: KalmanEngine) -> None:
-    """Set up the backward pass at the last row."""
-    run = engine.run
-    n = engine.layout.size
-    flat = engine.layout.flat
-    total = engine.layout.total
-    run.latent_mean, run.column = np.zeros((2, n + flat))
-    run.latent_root = np.diag(np.arange(n + flat) < n).astype(np.float64)
-    run.latent_flat = np.eye(flat, n + flat, n)
-    run.whole_mean = np.zeros(total)
-    run.whole_flat = np.zeros((flat, total))
-    run.whole_sources = np.zeros((n + flat, total))
+def _follow(
+    run: guide.GuidedRun, engine: KalmanEngine, along: Guide, depart: Stages, arrive: Stages
+) -> None:
+    """Make a run linearize about a guide, and then take these stages around each prediction."""
+    run.guide = cast(Belief, engine.guide)
+    run.guide_means = along.means
+    run.guide_roots = along.roots
+    run.depart = addresses([guide.follow_departure, *depart])
+    run.arrive = addresses([guide.follow_arrival, *arrive])
 
 
 class _Iteration:
@@ -226,7 +239,7 @@ class _Iteration:
         self.t0 = t0
         self.rows = rows
         self.system = setup.system
-        self.space = Space(self.system.angles)
+        self.space = self.system.space
 
     def run(self) -> Pass:
         latest = _run(self.setup, self.t0, self.rows, self.system.size, True)
@@ -239,14 +252,14 @@ class _Iteration:
             if moved is None:
                 break
             path = moved
-        layout = cast(Layout, latest.final.layout)
+        layout = cast(KalmanLayout, latest.final.layout)
         final = latest.final.buffer.copy()
         layout.split(final).mean[: self.system.size] = path[-1]
         records = dataclasses.replace(latest.records, means=path)
         return latest._replace(records=records, final=Checkpoint(layout, final))
 
     def _about(self, path: Array, roots: Array) -> Pass:
-        return _run(self.setup, self.t0, self.rows, self.system.size, True, (path, roots))
+        return _run(self.setup, self.t0, self.rows, self.system.size, True, Guide(path, roots))
 
     def _step(self, path: Array, proposal: Pass) -> tuple[Array, float]:
         """The step to a proposal, and its largest entry in standard deviations."""
@@ -281,15 +294,11 @@ class _Iteration:
         variant = Variant(is_root=True, is_guided=True, weighs_outliers=False, adapts=False)
         with self.setup.lend(0, variant) as engine:
             engine.begin(gaussian.without_flat(prior), self.t0)
-            records = engine.load(self.rows, 0)
-            run = engine.run
-            engine.record_with([])
-            run.whole_mean = np.zeros(self.system.size)
-            run.misfit = 0.0
-            _follow(engine, (path, roots), [], [rts.pin])
+            run = engine.switch_run(guide.Scoring, miss=np.zeros(self.system.size))
+            _follow(run, engine, Guide(path, roots), depart=[], arrive=[guide.pin])
             try:
                 with checks.quietly():
-                    engine.drive(0, len(path))
+                    records = engine.run_rows(self.rows, only_residuals=True).records
             except StepError:
                 return math.inf
             misfit = run.misfit

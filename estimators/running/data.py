@@ -138,7 +138,7 @@ def from_frame(
         time = (
             frame.index
             if time == frame.index.name and time not in frame
-            else _column(frame, time, "time")
+            else column(frame, time, "time")
         )
     if u is None and facts.inputs:
         u = columns(frame, facts.inputs, "input", word)
@@ -163,7 +163,7 @@ def are_names(value: Any) -> bool:
     return all(isinstance(item, str) or getattr(item, "is_Symbol", False) for item in items)
 
 
-def _column(frame: Any, name: Any, role: str) -> Any:
+def column(frame: Any, name: Any, role: str) -> Any:
     if name not in frame.columns:
         raise ValueError(
             f"the data have no {role} column {name!r}; they have {checks.listed(frame.columns)}"
@@ -173,22 +173,25 @@ def _column(frame: Any, name: Any, role: str) -> Any:
     return frame[name]
 
 
+_column = column  # SHIM
+
+
 def columns(frame: Any, names: Any, role: str, word: float | None = None) -> Array:
     values = np.empty((len(frame), len(names)))
     for k, name in enumerate(names):
-        column = _column(frame, name, role)
+        found = column(frame, name, role)
         label = f"the {role} column {name!r}"
         try:
-            if column.dtype.kind in "mMc":
+            if found.dtype.kind in "mMc":
                 raise TypeError
-            if column.dtype.kind == "O":
-                values[:, k] = checks.as_array(label, column.to_numpy(), finite=False)
+            if found.dtype.kind == "O":
+                values[:, k] = checks.as_array(label, found.to_numpy(), finite=False)
             else:
-                values[:, k] = column.to_numpy(dtype=np.float64, na_value=np.nan)
-            if column.dtype.kind in "iu":
-                checks.warn_of_rounding(label, column.array, values[:, k])
+                values[:, k] = found.to_numpy(dtype=np.float64, na_value=np.nan)
+            if found.dtype.kind in "iu":
+                checks.warn_of_rounding(label, found.array, values[:, k])
         except (TypeError, ValueError):
-            values[:, k] = _despite_words(column, label, word)
+            values[:, k] = _despite_words(found, label, word)
     return values
 
 

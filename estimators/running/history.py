@@ -42,13 +42,16 @@ class History:
 
     def plus(self, entry: Entry, lag: int, horizon: float) -> "History":
         """With one more entry, and without those that end by `horizon` and precede the lag."""
-        entries, first, stop = self._entries, self._first, self._stop
+        entries = self._entries
+        first = self._first
+        stop = self._stop
         if first < stop == len(entries):
             entries.append(entry)
         has_branched = stop == len(entries) or entries[stop] is not entry
         if has_branched or first > len(self) // 4:  # or much of the list is forgotten
             entries = [*entries[first:stop], entry]
-            first, stop = 0, len(entries) - 1
+            first = 0
+            stop = len(entries) - 1
         stop += 1
         needed = _lag_start(entries, first, stop, lag) if lag else stop
         while needed is not None and first < needed and not entries[first].end > horizon:
@@ -62,7 +65,8 @@ class History:
 
     def split(self, t: float, slack: float) -> tuple["History", list[Entry]]:
         """The part up to time t, and the entries after it. `slack` is that of the present time."""
-        entries, stop = self._entries, self._stop
+        entries = self._entries
+        stop = self._stop
         while stop > self._first and entries[stop - 1].end - t > slack:
             stop -= 1
             slack = entries[stop].slack

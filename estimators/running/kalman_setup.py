@@ -10,10 +10,10 @@ from statlin import gaussian
 from statlin.engine import sizes
 from statlin.engine.kalman_engine import KalmanEngine
 from statlin.engine.protocols import Checkpoint
+from statlin.engine.recipe import Recipe
 from statlin.engine.records import Outcome
 from statlin.engine.rows import Rows
-from statlin.engine.state import Layout
-from statlin.engine.system import Recipe
+from statlin.engine.state import KalmanLayout
 from statlin.estimators.running.outlier_rules import OutlierRule, weighing
 from statlin.estimators.running.setup import PLAIN, FilterSetup, Variant, old_variant
 from statlin.gaussian import Gaussian
@@ -69,9 +69,9 @@ class KalmanSetup(FilterSetup[StateSpace, KalmanEngine]):
             adapt=options.adapt,
         )
 
-    def layout(self, belief: Gaussian) -> Layout:
+    def layout(self, belief: Gaussian) -> KalmanLayout:
         sizes.check_filter(self.system, self.recipe)
-        return Layout(self.system, self.recipe, len(gaussian.flat_rows(belief)))
+        return KalmanLayout(self.system, self.recipe, len(gaussian.flat_rows(belief)))
 
     def build(self, flat: int, variant: Variant = PLAIN, **changes: Any) -> KalmanEngine:
         if changes:  # SHIM, with **changes

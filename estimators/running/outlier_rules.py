@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from statlin.engine.system import Weighing
+from statlin.engine.recipe import Weighing
 from statlin.kernels.variants import outliers
 from statlin.models.state_space import StateSpace
 from statlin.support import checks

@@ -38,7 +38,8 @@ def as_records(data: Any, names: Sequence[str] | None = None) -> list[Any] | Non
 def _are_columns(items: Sequence[Any], names: Sequence[str] | None) -> bool:
     """Whether 1-D things are records of one column, rather than the rows of one record."""
     first = labels.as_column(_first(items))
-    if (pairs := labels.as_pairs(first)) is not None:
+    pairs = labels.as_pairs(first)
+    if pairs is not None:
         if not is_pandas(first, "Series"):
             return False
         if names is None:

@@ -8,10 +8,13 @@ from contextlib import contextmanager
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from statlin.engine.base_engine import BaseEngine
+from statlin.engine.free_plan import FreePlanner, TracingPlanner
+from statlin.engine.plan import ComparingPlanner, Planner
 from statlin.engine.protocols import Checkpoint, StateLayout
+from statlin.engine.recipe import Recipe
 from statlin.engine.records import Outcome
 from statlin.engine.rows import Rows
-from statlin.engine.system import Recipe, System
+from statlin.engine.system import System
 from statlin.estimators.running.filter_model import FilterModel, ModelFacts
 from statlin.gaussian import Gaussian
 from statlin.rules import Rule
@@ -20,6 +23,14 @@ from statlin.support.facade import inside
 
 ModelT = TypeVar("ModelT", bound=FilterModel, covariant=True)
 EngineT = TypeVar("EngineT", bound=BaseEngine[Any, Any], covariant=True)
+
+Purpose = Literal["filter", "compare", "free", "trace"]
+PLANNERS: dict[Purpose, type[Planner]] = {
+    "filter": Planner,
+    "compare": ComparingPlanner,  # predicts measurements, and learns nothing from them
+    "free": FreePlanner,  # has no noise either, and leaves only the residuals
+    "trace": TracingPlanner,  # a free run that finds their slopes too
+}
 
 
 class Variant(NamedTuple):
@@ -34,9 +45,7 @@ class Variant(NamedTuple):
     passengers: int = 0
     is_guided: bool = False  # linearize about a given trajectory
     first_held: int = 0  # if not zero, the entries from here on learn nothing
-    # "compare" predicts measurements and learns nothing from them. "free" also has no noise, and
-    # leaves only the residuals. "trace" is a free run that finds their slopes too.
-    purpose: Literal["filter", "compare", "free", "trace"] = "filter"
+    purpose: Purpose = "filter"
 
     def applied_to(self, recipe: Recipe) -> Recipe:
         return dataclasses.replace(
@@ -50,9 +59,7 @@ class Variant(NamedTuple):
             passengers=self.passengers,
             is_guided=self.is_guided,
             first_held=self.first_held,
-            only_compares=self.purpose == "compare",
-            is_free=self.purpose in ("free", "trace"),
-            traces=self.purpose == "trace",
+            planner=PLANNERS[self.purpose],
         )
 
 

@@ -57,11 +57,9 @@ class Stepper:
         self.loaded: Array | None = None  # the snapshot that its owner knows the buffer to equal
         self.u = engine.layout.split(engine.buffer).u
         self.y = np.zeros(system.outputs)
-        cells = np.zeros(2)
+        cells = np.zeros(2)  # the time to move to, and the exact step if that is known
         self.moving = engine.new_run(stop=1, time=cells[:1], gap=cells[1:])
-        self.measuring = engine.new_run(
-            stop=1, time=cells[:1], gap=cells[1:], y=self.y[None], reporting=-1
-        )
+        self.measuring = engine.new_run(stop=1, time=cells[:1], y=self.y[None], reporting=-1)
         self.move = engine.bound(self.moving)
         self.measure = engine.bound(self.measuring)
         self.is_alone = len(system.sensors) == 1
@@ -86,15 +84,15 @@ class Stepper:
         number: int | None,
     ) -> Reports:
         """Run an `Event`, and return copies of its sensors' reports."""
-        cells = self.cells
-        cells[0] = t
-        cells[1] = gap
+        self.cells[0] = t
         if u_before is not None:
             self.u[:] = u_before
         is_diffuse = self.may_open and self.clock[_IS_DIFFUSE]
         # Otherwise one call of the driver both moves and measures.
         if y is None or u is not None or number is not None or is_diffuse:
-            code = self.move()
+            self.cells[1] = gap
+            move = self.move  # Python is slower to call an attribute than a local
+            code = move()
             if code or is_diffuse or self.settled[_WARNINGS]:
                 self.finish(code, self.moving)
             if u is not None:
@@ -105,7 +103,6 @@ class Stepper:
                 return ()
             if number is not None:
                 self.clock[_IS_MEASURED] = 0  # or the driver would count a row of its own
-            cells[1] = NAN
             if self.clock[_IS_DIFFUSE]:
                 return self._open(y, sensor, R)
         if self.patience:
@@ -118,7 +115,8 @@ class Stepper:
         if R is not None:
             self._measure_with(sensor, R)
         else:
-            code = self.measure()
+            measure = self.measure
+            code = measure()
             if code or self.settled[_WARNINGS]:
                 self.finish(code, self.measuring)
         if sensor == ALL_SENSORS:

@@ -35,7 +35,7 @@ _ORDERLY = (ValueError, checks.StepError)
 _SETTINGS = ("setup", "t0", "max_delay", "lag", "remembers", "counter", "slots", "period")
 _COPIED = (*_SETTINGS, "layout", "snapshot", "t", "slack", "origin", "marks", "history")
 _copied = attrgetter(*_COPIED)  # reads them in one call, so that no other thread comes between
-_USUAL_GAP = Clock.layout["usual_gap"].offset
+USUAL_GAP = Clock.layout["usual_gap"].offset
 
 
 class Stream:
@@ -275,10 +275,6 @@ class Stream:
         if self.origin not in (None, origin):  # another thread has, since the caller read its time
             raise RuntimeError(IN_USE)
         self.origin = origin
-
-    def usual_step(self) -> float:
-        """The model's step, or else the one that this stream has kept to, or else 1."""
-        return self.period or self.snapshot.item(_USUAL_GAP) or 1.0
 
     def has_begun(self) -> bool:
         """Whether it stands on a row. As for a record, t0 is none unless it is measured."""

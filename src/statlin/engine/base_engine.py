@@ -1,11 +1,10 @@
 """What every engine is: a state buffer, a plan of stages that work on it, and the driver."""
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import Any, Generic, NoReturn, TypeVar
+from typing import Any, Generic, NoReturn, TypeVar, cast
 
 import numpy as np
 
@@ -18,9 +17,10 @@ from statlin.engine import failures, sizes
 from statlin.engine.listening import Listening
 from statlin.engine.plan import Stages, addresses
 from statlin.engine.protocols import Checkpoint, SensorReport, StateLayout
+from statlin.engine.recipe import Recipe
 from statlin.engine.records import Outcome, Records
 from statlin.engine.rows import Rows
-from statlin.engine.system import Recipe, System
+from statlin.engine.system import System
 from statlin.gaussian import Gaussian
 from statlin.kernels.kalman import driver
 from statlin.support import checks
@@ -29,8 +29,10 @@ from statlin.support.checks import Array
 LayoutT = TypeVar("LayoutT", bound=StateLayout)
 RunT = TypeVar("RunT", bound=driver.Run)
 
+_NO_HISTORY = np.zeros((0, 0))
 
-class BaseEngine(ABC, Generic[LayoutT, RunT]):
+
+class BaseEngine(Generic[LayoutT, RunT]):
     """Walks rows of data through a plan. A subclass builds the plan on `buffer`, and `adopt`s it.
 
     An engine is not thread safe: each belongs to one stream, or to one call at a time.
@@ -57,16 +59,17 @@ class BaseEngine(ABC, Generic[LayoutT, RunT]):
         self.is_heavy = False  # whether one step is too long for Ctrl-C to wait for
         self.is_abandoned = False  # whether an interrupted step may still run; then touch nothing
 
-    # What a subclass provides.
+    # What a subclass calls, or may override.
 
-    @abstractmethod
     def new_run(self, **fields: object) -> RunT:
-        """A driver's struct with `run_fields()`, these fields, and any of the subclass's own."""
+        """A driver's struct with these fields. Override it for a run with fields of its own."""
+        return cast(RunT, driver.Run(**self.run_fields(), **fields))
 
     def adopt(self, plan: driver.Plan, reports: Sequence[SensorReport]) -> None:
         """Finish building, with this plan and a report for each of its updates."""
         self.add_plan(plan, reports)
         self.run = self.new_run()
+        self.run.require_complete()
 
     def add_plan(self, plan: driver.Plan, reports: Sequence[SensorReport]) -> None:
         self.plans.append(plan)
@@ -82,6 +85,7 @@ class BaseEngine(ABC, Generic[LayoutT, RunT]):
             "work": self.work,
             "period": self.system.period,
             "needs_even_times": self.system.needs_even_times,
+            "scale_history": _NO_HISTORY,
         }
 
     def noise_of(self, sensor: int, R: Array) -> AbstractContextManager[None]:
@@ -160,8 +164,9 @@ class BaseEngine(ABC, Generic[LayoutT, RunT]):
         run.nis = records.nis
         run.whitened = records.whitened
         run.weights = records.weights
-        run.scale_history = records.scales if records.scales.size else np.zeros((0, 0))
-        run.change_history = records.changes
+        if records.scales.shape[1]:  # the filter adapts
+            run.scale_history = records.scales
+            run.change_history = records.changes
         self.record_with([driver.record] if length else [])
         run.loglik = 0.0
         run.reporting = -1
@@ -188,7 +193,8 @@ class BaseEngine(ABC, Generic[LayoutT, RunT]):
         run = self.run
         run.start = start
         run.stop = stop
-        if code := self.call(entry, run):
+        code = self.call(entry, run)
+        if code:
             row = run.index[run.at] - (run.index[0] if first_number is None else first_number)
             self.fail(code, run, f"row {row}", run.time[run.at])
 
@@ -249,7 +255,8 @@ class Host(BaseEngine[Any, Any]):  # SHIM
         self.state = layout.split(self.buffer)
 
     def adopt(self, planner: Any, reports: Any = None) -> None:
-        super().adopt(planner.plan(), planner.reports)
+        self.add_plan(planner.plan(), planner.reports)
+        self.run = self.new_run()
 
     def new_run(self, kind: Any = driver.Run, **fields: Any) -> Any:
         return kind(**self.run_fields(), **fields)

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from statlin.engine.system import Part
+from statlin.engine.system import Equation
 from statlin.kernels.basics import status
 from statlin.kernels.kalman.sigma_points import held_changes
-from statlin.kernels.kalman.steps import Step
+from statlin.kernels.kalman.steps import FilterStep
 from statlin.support.checks import StepError, listed
 
 HUGE = 1e50
@@ -13,8 +13,11 @@ HUGE = 1e50
 OF_THE_DATA = status.UNEVEN_TIMES, status.PART_OF_A_STEP, status.TOO_MANY_STEPS, status.OUT_OF_ROWS
 
 
-def explain(code: int, part: Part, step: Step, inputs: tuple[str, ...], where: str) -> ValueError:
-    subject, reason = part.label, status.REASONS[code]
+def explain(
+    code: int, part: Equation, step: FilterStep, inputs: tuple[str, ...], where: str
+) -> ValueError:
+    subject = part.label
+    reason = status.REASONS[code]
     absent = [name for name, value in zip(inputs, step.map.given.u, strict=True) if value != value]
     if code == status.MISSING_INPUT:
         needed = [inputs[k] for k in part.needs if inputs[k] in absent]
@@ -31,8 +34,9 @@ def explain(code: int, part: Part, step: Step, inputs: tuple[str, ...], where: s
     return StepError(f"{where}{subject} {reason}")
 
 
-def _not_finite(part: Part, step: Step) -> tuple[str, str]:
-    f, belief = step.map, step.belief
+def _not_finite(part: Equation, step: FilterStep) -> tuple[str, str]:
+    f = step.map
+    belief = step.belief
     values = [f.value, held_changes(step)]
     is_moderate = bool(np.all(np.abs(f.x) < HUGE))
     if is_moderate and not all(np.isfinite(value).all() for value in values):

@@ -11,25 +11,23 @@ from statlin.backend import specialise
 from statlin.backend.native import Entry
 from statlin.backend.stages import Stage
 from statlin.engine import sizes
-from statlin.engine.base_engine import BaseEngine
-from statlin.engine.free_plan import FreePlanner
-from statlin.engine.plan import Planner, indices
+from statlin.engine.base_engine import BaseEngine, RunT
+from statlin.engine.recipe import Recipe
 from statlin.engine.records import Records as Records  # SHIM
 from statlin.engine.rows import Rows
-from statlin.engine.state import Layout
-from statlin.engine.system import Recipe, System
+from statlin.engine.state import KalmanLayout
+from statlin.engine.system import System
 from statlin.kernels.kalman import driver
+from statlin.kernels.kalman.belief import Belief
 from statlin.kernels.kalman.sigma_points import held_changes
-from statlin.kernels.kalman.steps import Belief
 from statlin.kernels.maps import linear_ode
-from statlin.kernels.smoothers.rts import Smoothing
 from statlin.support.checks import Array
 
 WORTH_SPECIALISING = 4000  # rows
 SMALL = 16  # states; beyond that, loops are long enough as they are
 
 
-class KalmanEngine(BaseEngine[Layout, Smoothing]):
+class KalmanEngine(BaseEngine[KalmanLayout, driver.Run]):
     """Its belief is one Gaussian, and the recipe chooses its stages.
 
     flat: how many diffuse directions to make room for.
@@ -39,36 +37,40 @@ class KalmanEngine(BaseEngine[Layout, Smoothing]):
 
     def __init__(self, system: System, recipe: Recipe, flat: int) -> None:
         sizes.check_filter(system, recipe)
-        layout = Layout(system, recipe, flat)
+        layout = KalmanLayout(system, recipe, flat)
         super().__init__(system, recipe, layout, sizes.row_work(system, recipe))
         self.state = layout.split(self.buffer)
         self._rows_taken = 0
         self._entries: dict[object, Entry] = {}
 
-        planner = FreePlanner if recipe.is_free else Planner
+        planner = recipe.planner
         self.planners = [planner(system, recipe, self.state, self.callbacks, False)]
         if flat:  # a second plan opens the run, while the belief is diffuse
             self.planners.append(planner(system, recipe, self.state, self.callbacks, True))
-        guide = self._guide() if recipe.is_guided else None
+        self.guide = self._guide() if recipe.is_guided else None  # what to linearize about
         for each in self.planners:
-            plan = each.plan(guide)
+            plan = each.plan(self.guide)
             self.add_plan(plan, each.reports)
         self.is_heavy = self.callbacks.can_run_aside and self._longest_step() > interrupts.HEAVY
 
         settling = layout.total if self.planners[0].can_settle else 0
         self._before = np.zeros((settling, settling))  # see `Run.before`
-        self.run = self.new_run(guide=guide or self.plans[0].belief)
-        self._empty = self.run.saved()
+        self._plain = self.switch_run(driver.Run)
+        self._empty = self._plain.saved()
 
-    def new_run(self, **fields: object) -> Smoothing:
-        return Smoothing(
-            **self.run_fields(),
-            has_opening=bool(self.layout.flat),
-            settle=self.planners[-1].settle,
-            scales=self.state.scales,
-            changed_at=self.state.changed_at,
-            **fields,
-        )
+    def run_fields(self) -> dict[str, object]:
+        return super().run_fields() | {
+            "has_opening": bool(self.layout.flat),
+            "settle": self.planners[-1].settle,
+            "scales": self.state.scales,
+            "changed_at": self.state.changed_at,
+        }
+
+    def switch_run(self, kind: type[RunT], **fields: object) -> RunT:
+        """Drive a run that has fields of its own, until `unload`. Call it before `load`."""
+        run = kind(**self.run_fields(), before=self._before, **fields)
+        self.run = run
+        return run
 
     def _guide(self) -> Belief:
         n = self.system.size
@@ -77,7 +79,7 @@ class KalmanEngine(BaseEngine[Layout, Smoothing]):
             is_root=True,
             mean=np.zeros(self.layout.total),
             spread=np.zeros((n, n)),
-            angles=indices(self.system.angles),
+            geometry=self.system.space.struct(),
         )
 
     def load(self, rows: Rows, kept: int | None = None, into: Records | None = None) -> Records:
@@ -95,13 +97,10 @@ class KalmanEngine(BaseEngine[Layout, Smoothing]):
             records.changes = np.empty(length)
         return records
 
-    def point_at(self, rows: Rows, records: Records) -> None:
-        super().point_at(rows, records)
-        self.run.before = self._before
-
     def unload(self) -> None:
-        """Let go of the last rows, records and tape."""
-        self.run.restore(self._empty)
+        """Let go of the last rows, records and tape. Restoring a run is quicker than making one."""
+        self._plain.restore(self._empty)
+        self.run = self._plain
 
     def count_rows(self, count: int) -> None:
         """Note work that is driven from outside, so that it counts toward specialising."""
@@ -130,7 +129,7 @@ class KalmanEngine(BaseEngine[Layout, Smoothing]):
         """The work between two pauses, which flows and quadrature add to."""
         plan = self.plans[0]
         work = self.work
-        if plan.prediction.noise is not plan.prediction.scaled:
+        if self.planners[0].is_flow:
             work += linear_ode.PRODUCTS * self.system.dynamics.size**2 * len(plan.prediction.map.x)
         for step in (plan.prediction, *plan.updates):
             points = len(held_changes(step))
@@ -147,7 +146,7 @@ class KalmanEngine(BaseEngine[Layout, Smoothing]):
         is_long = self._rows_taken >= WORTH_SPECIALISING and len(self.run.time) > specialise.LONGEST
         if not (is_long and self.gains_by_specialising):
             return stage.entry
-        key = stage, self.run.has_opening, specialise.signature(self.run)
+        key = stage, type(self.run), self.run.has_opening, specialise.signature(self.run)
         if key not in self._entries:
             self._entries[key] = specialise.specialise(stage, self.run)
         return self._entries[key]

@@ -11,7 +11,8 @@ from statlin.kernels.maps import Given
 from statlin.kernels.maps.callbacks import Callbacks
 
 INTERVAL = 0.05  # seconds between pauses
-FIRST_CREDIT, MOST_CREDIT = 10_000.0, 200_000_000.0  # multiplications between pauses
+FIRST_CREDIT = 10_000.0
+MOST_CREDIT = 200_000_000.0
 GROWTH = 8.0  # of the credit, at most, from one pause to the next
 
 
@@ -19,7 +20,8 @@ class Pace:
     """Spaces pauses by the clock, since kernels only guess at their work."""
 
     def __init__(self) -> None:
-        self.credit, self.last = FIRST_CREDIT, time.perf_counter()
+        self.credit = FIRST_CREDIT
+        self.last = time.perf_counter()
 
     def next_credit(self) -> float:
         now = time.perf_counter()
@@ -34,7 +36,8 @@ class Listening(Callbacks):
 
     def __init__(self, relays: bool = False) -> None:
         super().__init__()
-        self.relays, self.count = relays, 0
+        self.relays = relays
+        self.count = 0
         self._pauses = Callbacks()
 
     def stage(self, function: Callable[[], None]) -> Address:
@@ -53,7 +56,8 @@ class Listening(Callbacks):
             interrupts.heed()
             given.credit = pace.next_credit()
 
-        given.credit, given.pause = pace.credit, self._pauses.stage(pause)
+        given.credit = pace.credit
+        given.pause = self._pauses.stage(pause)
 
     def check_pause(self, code: int) -> None:
         """If the status says that a pause was interrupted, raise what interrupted it."""

@@ -1,6 +1,6 @@
 """Rows of data as the driver takes them."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from statlin.backend import Indices
 from statlin.engine.system import System
 from statlin.support import checks, labels
 from statlin.support.checks import Array
+from statlin.support.hints import TableLike
 
 
 class Rows(NamedTuple):
@@ -23,12 +24,13 @@ def check_order(time: Array, start: float) -> None:
     """Refuse time that runs backwards, from `start` on."""
     if len(time) and time[0] < start:
         raise ValueError(f"time runs backwards: row 0 is at {time[0]}, before the filter's {start}")
-    if len(back := np.flatnonzero(time[1:] < time[:-1])):
+    back = np.flatnonzero(time[1:] < time[:-1])
+    if len(back):
         k = back[0] + 1
         raise ValueError(f"time runs backwards at row {k}: {time[k]} follows {time[k - 1]}")
 
 
-def as_inputs(u: Any, system: System, y: Array) -> Array:
+def as_inputs(u: TableLike | None, system: System, y: Array) -> Array:
     """Inputs for each row of y. One may be NaN only where a sensor that uses it is silent."""
     width = len(system.inputs)
     if u is None:
@@ -72,9 +74,9 @@ def subdivided(rows: Rows, step: float) -> tuple[Rows, Indices]:
 
 def single_steps(rows: Rows, t0: float, step: float) -> tuple[Rows, Indices]:
     """As `subdivided`, with an empty row at t0 too if that comes before the first."""
-    is_early = bool(t0 < rows.time[0])
-    if is_early:
-        u, y = (np.vstack([np.full_like(part[:1], np.nan), part]) for part in (rows.u, rows.y))
-        rows = Rows(np.append(t0, rows.time), np.append(rows.numbers[0], rows.numbers), u, y)
+    if not t0 < rows.time[0]:
+        return subdivided(rows, step)
+    u, y = (np.vstack([np.full_like(part[:1], np.nan), part]) for part in (rows.u, rows.y))
+    rows = Rows(np.append(t0, rows.time), np.append(rows.numbers[0], rows.numbers), u, y)
     rows, places = subdivided(rows, step)
-    return rows, places[is_early:]
+    return rows, places[1:]

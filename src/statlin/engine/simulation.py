@@ -1,15 +1,15 @@
 """Draws states and measurements from a model, on the filter's own driver."""
 
-from typing import Any
-
 import numpy as np
 
 from statlin import gaussian
 from statlin.backend import Indices
 from statlin.engine import rows, sizes
+from statlin.engine.free_plan import DrawingPlanner
 from statlin.engine.kalman_engine import KalmanEngine
 from statlin.engine.plan import addresses
-from statlin.engine.system import Recipe, System
+from statlin.engine.recipe import Recipe
+from statlin.engine.system import System
 from statlin.engine.timestamps import as_seconds, large_origin
 from statlin.gaussian import Gaussian
 from statlin.kernels.basics import status
@@ -17,17 +17,20 @@ from statlin.kernels.maps import MOST_STEPS_IN_A_GAP
 from statlin.kernels.runs import simulate as sampling
 from statlin.support import checks
 from statlin.support.checks import Array
+from statlin.support.hints import Seed, TableLike, Times
 
 PIECE = 1_000_000  # numbers drawn at a time, so that a long gap takes no memory
 
 
 def simulate(
-    system: System, prior: Gaussian, times: Array, u: Any, step: float, seed: Any
+    system: System, prior: Gaussian, times: Array, u: TableLike | None, step: float, seed: Seed
 ) -> tuple[Array, Array]:
     """Noise is drawn after every `step`, where there is one, and not only at the rows."""
-    recipe, rng = Recipe(draws=True), np.random.default_rng(seed)
+    recipe = Recipe(planner=DrawingPlanner)
+    rng = np.random.default_rng(seed)
     sizes.check_filter(system, recipe)
-    y, states = np.zeros((len(times), system.outputs)), np.empty((len(times), len(system.states)))
+    y = np.zeros((len(times), system.outputs))
+    states = np.empty((len(times), len(system.states)))
     data = rows.Rows(times, np.arange(len(times)), rows.as_inputs(u, system, y), y)
     places = _places(times, step)
     for piece in np.array_split(y, 1 + y.size // PIECE):
@@ -43,14 +46,16 @@ def simulate(
         steps = _steps(data, places, step, np.arange(start, stop))
         steps.y[own] = y[first:last]
         engine.load(steps)
-        engine.run.means = drawn = rng.standard_normal((stop - start, system.size))
+        drawn = rng.standard_normal((stop - start, system.size))
+        engine.run.means = drawn
         engine.run.arrive = addresses([sampling.draw_state])
         engine.drive(0, stop - start, first_number=0)
-        states[first:last], y[first:last] = drawn[own, : len(system.states)], steps.y[own]
+        states[first:last] = drawn[own, : len(system.states)]
+        y[first:last] = steps.y[own]
     return states, y
 
 
-def as_times(system: System, time: Any, uses_time: bool) -> Array:
+def as_times(system: System, time: int | Times, uses_time: bool) -> Array:
     """From a count of rows, or from their times."""
     advice = "simulate fewer rows"
     if checks.is_whole(time):

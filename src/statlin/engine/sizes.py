@@ -1,6 +1,7 @@
 """What filters and results will cost. Too much memory is refused before any of it is taken."""
 
-from statlin.engine.system import Recipe, System
+from statlin.engine.recipe import Recipe
+from statlin.engine.system import System
 from statlin.support import checks
 
 RESULT_BYTES = 16 * 2**30
@@ -18,7 +19,7 @@ def filter_numbers(system: System, recipe: Recipe) -> int:
 
 
 def check_filter(system: System, recipe: Recipe) -> None:
-    kind = "smoother" if recipe.passengers else "simulation" if recipe.draws else "filter"
+    kind = "smoother" if recipe.passengers else recipe.planner.noun
     what = f"a {kind} of {_counted(system.size, 'state')} and {_counted(system.outputs, 'output')}"
     checks.check_size(what, filter_numbers(system, recipe), "use fewer")
 
@@ -36,7 +37,8 @@ def check_result(
     rows: int, kept: int, system: System, advice: str = "filter it in pieces with advance"
 ) -> None:
     """For covariances of `kept` entries, and then for all else that a row holds."""
-    what, rest = f"a result of {rows:,} rows", row_width(system)
+    what = f"a result of {rows:,} rows"
+    rest = row_width(system)
     checks.check_size(f"the covariances in {what}", rows * kept**2, advice, RESULT_BYTES)
     checks.check_size(what, rows * rest, advice, RESULT_BYTES)
 

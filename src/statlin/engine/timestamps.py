@@ -68,7 +68,8 @@ def _from_objects(name: str, objects: Any) -> Any:
 
     is_known = ~pd.isna(objects)
     known = objects[is_known]
-    if (text := next((item for item in known if isinstance(item, (str, bytes))), None)) is not None:
+    text = next((item for item in known if isinstance(item, (str, bytes))), None)
+    if text is not None:
         raise TypeError(
             f"{name} holds text such as {str(text)!r}; parse it with pandas.to_datetime"
         )

@@ -110,7 +110,8 @@ def _read_events(
     slack = shaped("t_rounding", events["t_rounding"], count)
     checks.refuse_where("t_rounding", ~(slack >= 0), slack, "must not be negative")
     as_row_numbers(events["row"], count, least=-1)
-    columns = [c.tolist() if isinstance(c := events[name], np.ndarray) else c for name in order]
+    columns = [events[name] for name in order]
+    columns = [each.tolist() if isinstance(each, np.ndarray) else each for each in columns]
     sizes = {ALL_SENSORS: system.outputs} | {k: s.size for k, s in enumerate(system.sensors)}
     history = []
     for k, start, end, rounding, t, dt, u_before, u, y, sensor, R, _ in zip(
