@@ -95,7 +95,7 @@ class Filter(OldFilter, Facade[EstimatorT], Printable):
             if dt is not None:
                 raise ValueError("give dt or to, not both")
             t, origin = arguments.as_time(stream, "to", to)
-            return stream.take(t, NAN, held, None, None, ALL_SENSORS, None, NONE, origin)
+            return stream.take(t, None, held, None, None, ALL_SENSORS, None, NONE, origin)
         if dt is None:
             gap = (
                 stream.period or stream.snapshot.item(USUAL_GAP) or 1.0
@@ -106,7 +106,7 @@ class Filter(OldFilter, Facade[EstimatorT], Printable):
             gap = timestamps.as_duration("dt", dt)
         if stream.t != stream.t:  # NaN: no time has been given yet
             return stream.change(Stream.move_from_zero, gap, held)
-        return stream.take(NAN, gap, held, None, None, ALL_SENSORS, None, NONE, stream.origin)
+        return stream.take(None, gap, held, None, None, ALL_SENSORS, None, NONE, stream.origin)
 
     def update(
         self,
@@ -144,13 +144,13 @@ class Filter(OldFilter, Facade[EstimatorT], Printable):
             else:
                 y = checks.as_vector("y", arguments.in_order(stream, y, k), shape[0], finite=False)
         if t is None:
-            time = NAN
+            time = None
             origin = stream.origin
         else:
             time, origin = arguments.as_time(stream, "t", t)
         held = None if u is None else arguments.as_input(stream, u)
         noise = None if R is None else arguments.as_noise(stream, R, k, shape[0])
-        return stream.take(time, NAN, None, held, y, k, noise, arrival, origin)
+        return stream.take(time, None, None, held, y, k, noise, arrival, origin)
 
     def innovation(
         self,

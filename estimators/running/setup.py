@@ -15,6 +15,7 @@ from statlin.engine.recipe import Recipe
 from statlin.engine.records import Outcome
 from statlin.engine.rows import Rows
 from statlin.engine.system import System
+from statlin.estimators.running.counting import ALL_SENSORS
 from statlin.estimators.running.filter_model import FilterModel, ModelFacts
 from statlin.gaussian import Gaussian
 from statlin.rules import Rule
@@ -96,6 +97,16 @@ class FilterSetup(ABC, Generic[ModelT, EngineT]):
     @property
     def system(self) -> System:
         return inside(self.model).system
+
+    @cached_property
+    def slots(self) -> dict[str | None, tuple[int, tuple[int]]]:
+        """By a sensor's name, or None for all: its index, and the shape of its measurement."""
+        sensors = self.system.sensors
+        slots: dict[str | None, tuple[int, tuple[int]]] = {
+            name: (k, (sensors[k].size,)) for k, name in enumerate(self.facts.sensors)
+        }
+        slots[None] = (0 if len(sensors) == 1 else ALL_SENSORS, (self.system.outputs,))
+        return slots
 
     def start(self, t0: float) -> Checkpoint:
         """The state of a filter that holds the prior at t0, which may be NaN."""

@@ -14,7 +14,6 @@ from statlin.engine.protocols import Checkpoint
 from statlin.engine.rows import Rows
 from statlin.engine.timestamps import Origin
 from statlin.estimators.running.counting import ALL_SENSORS, Arrival, RowCounter
-from statlin.estimators.running.filter_model import ModelFacts
 from statlin.estimators.running.history import Entry, History
 from statlin.estimators.running.innovation import Innovation
 from statlin.estimators.running.setup import FilterSetup
@@ -59,7 +58,7 @@ class Stream:
         self.lag = lag
         self.remembers = max_delay > 0 or lag > 0
         self.counter = RowCounter(system) if system.varies_by_row else None
-        self.slots = _slots(setup.facts)
+        self.slots = setup.slots
         self.period = system.period
 
         self.layout, self.snapshot = setup.start(t0)
@@ -93,8 +92,8 @@ class Stream:
     @overload
     def take(
         self,
-        t: float,
-        gap: float,
+        t: float | None,
+        gap: float | None,
         u_before: Array | None,
         u: Array | None,
         y: None,
@@ -107,8 +106,8 @@ class Stream:
     @overload
     def take(
         self,
-        t: float,
-        gap: float,
+        t: float | None,
+        gap: float | None,
         u_before: Array | None,
         u: Array | None,
         y: Array,
@@ -120,8 +119,8 @@ class Stream:
 
     def take(
         self,
-        t: float,
-        gap: float,
+        t: float | None,
+        gap: float | None,
         u_before: Array | None,
         u: Array | None,
         y: Array | None,
@@ -130,7 +129,7 @@ class Stream:
         arrival: Arrival,
         origin: Origin,
     ) -> Gaussian | Innovation:
-        """Run an `Event`, which moves to t or else by `gap`. With no y, return the belief.
+        """Run an `Event`, which moves to t, or by `gap`, or stays. With no y, return the belief.
 
         This is the hot path, so it takes the fields one by one and calls as little as it can.
         """
@@ -142,8 +141,8 @@ class Stream:
         marks = self.marks
         history = self.history
         first_date = self.origin
-        if start - t > slack:
-            late = Event(t, gap, u_before, u, y, sensor, R)
+        if t is not None and start - t > slack:
+            late = Event(t, NAN, u_before, u, y, sensor, R)
             return self.change(Stream.insert_late, late, arrival)
         try:
             self.is_busy = True
@@ -155,13 +154,15 @@ class Stream:
             if origin is not first_date:
                 self._start_calendar(origin)
 
-            if gap >= 0.0:
+            if gap is not None:
                 t = start + gap
                 new_slack = slack + 2.0 * ulp(t)
-            elif t != t or t - start <= slack:
+            elif t is None or t - start <= slack:
                 t = start
+                gap = NAN
                 new_slack = slack
             else:
+                gap = NAN
                 new_slack = 0.0
 
             number = None
@@ -348,7 +349,7 @@ class Stream:
         if arrival is Arrival.IN_TURN:
             arrival = Arrival.LATE
         found = self.take(
-            late.t, NAN, u_before, late.u, late.y, late.sensor, late.R, arrival, self.origin
+            late.t, None, u_before, late.u, late.y, late.sensor, late.R, arrival, self.origin
         )
 
         undone[0] = first._replace(event=move, start=self.t, slack=self.slack, marks=self.marks)
@@ -372,20 +373,22 @@ class Stream:
 
     def move_from_zero(self, gap: float, u: Array | None) -> Gaussian:
         self.start_clock()
-        return self.take(NAN, gap, u, None, None, ALL_SENSORS, None, Arrival.NONE, self.origin)
+        return self.take(None, gap, u, None, None, ALL_SENSORS, None, Arrival.NONE, self.origin)
 
     def move_to(self, t: float) -> Gaussian:
-        return self.take(t, NAN, None, None, None, ALL_SENSORS, None, Arrival.NONE, self.origin)
+        return self.take(t, None, None, None, None, ALL_SENSORS, None, Arrival.NONE, self.origin)
 
     def take_row(self, rows: Rows, k: int) -> Innovation:
         t = float(rows.time[k])
         u = rows.u[k] if len(rows.u) else None
         return self.take(
-            t, NAN, None, u, rows.y[k], ALL_SENSORS, None, Arrival.IN_TURN, self.origin
+            t, None, None, u, rows.y[k], ALL_SENSORS, None, Arrival.IN_TURN, self.origin
         )
 
     def rows_to_remember(self, time: Array) -> int:
         """The first of these rows that the history will need, once they have all been taken."""
+        if not self.remembers:
+            return len(time)
         first = int(np.searchsorted(time, time[-1] - self.max_delay, side="right"))
         if self.lag:
             steps = np.flatnonzero(np.diff(time)) + 1
@@ -409,22 +412,13 @@ class Stream:
             self.history = History([])
             if self.counter:
                 self.marks = self.counter.marked(self.marks, ALL_SENSORS, rows.y[first - 1])
-        with checks.quietly():
-            for k in range(first, len(rows.time)):
+        for k in range(first, len(rows.time)):
+            with checks.quietly():
                 self.take_row(rows, k)
-                self.slack = max(self.slack, slack)
+            self.slack = max(self.slack, slack)
 
     def forget_past(self) -> None:
         self.max_delay = 0.0
         self.lag = 0
         self.remembers = False
         self.history = History([])
-
-
-def _slots(facts: ModelFacts) -> dict[str | None, tuple[int, tuple[int]]]:
-    """By sensor name: its index, and the shape of its measurement."""
-    system = facts.system
-    slots: dict[str | None, tuple[int, tuple[int]]] = {
-        name: (k, (system.sensors[k].size,)) for k, name in enumerate(facts.sensors)
-    }
-    return {**slots, None: (0 if len(slots) == 1 else ALL_SENSORS, (system.outputs,))}
