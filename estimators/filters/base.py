@@ -15,7 +15,7 @@ from statlin.estimators.running.counting import ALL_SENSORS, Arrival
 from statlin.estimators.running.data import Inputs, RecordLike, RowTimes
 from statlin.estimators.running.estimator import Estimator
 from statlin.estimators.running.innovation import Innovation, of_candidates
-from statlin.estimators.running.shims import Legacy, OldFilter  # SHIM
+from statlin.estimators.running.shims import OldFilter  # SHIM
 from statlin.estimators.running.stream import USUAL_GAP, Stream
 from statlin.gaussian import Gaussian
 from statlin.models.state_space import StateSpace
@@ -40,10 +40,7 @@ NONE = Arrival.NONE
 class Filter(OldFilter, Facade[EstimatorT], Printable):
     """The base of all filters: it checks the user's arguments, and hands them to an `Estimator`."""
 
-    def __init__(self, estimator: EstimatorT, *old: Any) -> None:
-        if old:  # SHIM
-            estimator = Legacy(estimator, *old)
-            estimator.facade = self
+    def __init__(self, estimator: EstimatorT) -> None:
         estimator.kind = type(self)
         self._inner = estimator
 
@@ -274,8 +271,6 @@ class Filter(OldFilter, Facade[EstimatorT], Printable):
 
     def _in_front_of(self, estimator: Estimator[Any]) -> Self:
         """A copy of this object, with all that a subclass has added, around another estimator."""
-        if isinstance(estimator, Legacy):  # SHIM
-            return estimator.facade
         other = object.__new__(type(self))
         vars(other).update(vars(self), _inner=estimator)
         return other

@@ -11,44 +11,6 @@ def forward(name: str) -> Any:  # SHIM
     )
 
 
-class Legacy(Estimator[Any]):  # SHIM
-    facade: Any
-
-    def on(self, stream: Any) -> Any:
-        other = super().on(stream)
-        other.facade = object.__new__(type(self.facade))
-        vars(other.facade).update(vars(self.facade), _inner=other)
-        return other
-
-    def public(self) -> Any:
-        return self.facade
-
-    @property
-    def scores_quietly(self) -> bool:
-        return hasattr(self.facade, "particles")
-
-    @property
-    def changed_at(self) -> Any:
-        return getattr(self.facade, "changed_at", None)
-
-    def smooth_rows(self, read: Any) -> Any:
-        if not hasattr(self.facade, "_smooth"):
-            return super().smooth_rows(read)
-        records, loglik, after = self.facade._smooth(read)
-        return records, loglik, after._inner
-
-    def covs(self, result: Any) -> Any:
-        return self.facade._covs(self._result(result))
-
-    def visit(self, result: Any) -> Any:
-        return self.facade._visit(self._result(result))
-
-    def _result(self, result: Any) -> Any:
-        from statlin.estimators.results.result import Result
-
-        return Result(result)
-
-
 class OldFilter:  # SHIM
     _core = forward("setup")
     _stream = forward("stream")

@@ -18,7 +18,7 @@ from statlin.estimators.running.history import Entry, History
 from statlin.estimators.running.innovation import Innovation
 from statlin.estimators.running.setup import FilterSetup
 from statlin.estimators.running.stepper import NAN, Event, Stepper, row_of
-from statlin.gaussian import Gaussian
+from statlin.gaussian import Gaussian, deferred
 from statlin.kernels.kalman.driver import Clock
 from statlin.support import checks
 from statlin.support.checks import Array
@@ -180,7 +180,7 @@ class Stream:
             after = stepper.loaded = stepper.buffer.copy()
             found: Gaussian | Innovation
             if y is None:
-                found = gaussian.deferred(self.layout.parts, after)
+                found = deferred(self.layout.parts, after)
             else:
                 found = Innovation()  # `from_reports`, without the call
                 found.__dict__["_inner"] = reports

@@ -242,25 +242,3 @@ class BaseEngine(Generic[LayoutT, RunT]):
         part = self.system.sensors[run.part] if is_sensor else self.system.dynamics
         step = plan.updates[run.part] if is_sensor else plan.prediction
         raise failures.explain(code, part, step, self.system.inputs, f"at {where}, ")
-
-
-def extended(records: Records, **extras: Array) -> Records:  # SHIM
-    records.extras = extras
-    return records
-
-
-class Host(BaseEngine[Any, Any]):  # SHIM
-    def __init__(self, system: System, recipe: Recipe, layout: Any, work: int) -> None:
-        super().__init__(system, recipe, layout, work)
-        self.state = layout.split(self.buffer)
-
-    def adopt(self, planner: Any, reports: Any = None) -> None:
-        self.add_plan(planner.plan(), planner.reports)
-        self.run = self.new_run()
-
-    def new_run(self, kind: Any = driver.Run, **fields: Any) -> Any:
-        return kind(**self.run_fields(), **fields)
-
-    @property
-    def calls_python(self) -> bool:
-        return any(each.callbacks.are_used for each in getattr(self, "engines", [self]))
