@@ -129,6 +129,12 @@ class FilterSetup(ABC, Generic[ModelT, EngineT]):
     @contextmanager
     def lend(self, flat: Hashable, variant: Variant = PLAIN, **changes: Any) -> Iterator[EngineT]:
         """An engine for one call. No one else has it meanwhile, so any thread may ask."""
+        if "passengers" in changes:  # SHIM
+            from statlin.estimators.filters.smoothing import lend_smoother
+
+            with lend_smoother(self) as engine:
+                yield engine
+            return
         if changes:  # SHIM, with **changes
             variant = old_variant(changes)
         idle = self._idle.setdefault((flat, variant), [])

@@ -9,7 +9,6 @@ from typing import Any, Concatenate, ParamSpec, TypeVar, overload
 
 import numpy as np
 
-from statlin import gaussian
 from statlin.engine.protocols import Checkpoint
 from statlin.engine.rows import Rows
 from statlin.engine.timestamps import Origin

@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from typing import Any, NamedTuple, Protocol
 
-from statlin.gaussian import Gaussian, Parts
+from statlin.gaussian import Contents, Gaussian
 from statlin.kernels.kalman.driver import Clock
 from statlin.kernels.kalman.steps import Verdict
 from statlin.support.checks import Array
@@ -46,7 +46,7 @@ class StateLayout(Protocol):
     def carried_over(self, source: Any, buffer: Array, belief: Gaussian) -> Array:
         """A buffer with this belief, and the rest as in a buffer of `source`, a like layout."""
 
-    def parts(self, buffer: Array) -> Parts:
+    def parts(self, buffer: Array) -> Contents:
         """The belief in a buffer, as a mean and some form of covariance."""
 
     def belief(self, buffer: Array) -> Gaussian:
