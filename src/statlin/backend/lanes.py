@@ -18,7 +18,8 @@ from numba.extending import models, register_model
 from statlin.backend.lowering import DOUBLE, WORD, ViewType, define, tagged, trap_unless
 from statlin.backend.stages import four, prefetch
 
-VECTOR, INT = ir.VectorType(DOUBLE, 4), ir.IntType(32)
+VECTOR = ir.VectorType(DOUBLE, 4)
+INT = ir.IntType(32)
 ARITHMETIC = {
     operator.add: "fadd",
     operator.iadd: "fadd",
@@ -35,7 +36,8 @@ class LanesType(types.Type):  # type: ignore[misc]
     """Their values."""
 
 
-FOUR, LANES = FourType("Four"), LanesType("Lanes")
+FOUR = FourType("Four")
+LANES = LanesType("Lanes")
 
 
 def _address(builder: Any, view: Any, start: Any) -> Any:

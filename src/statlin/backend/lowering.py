@@ -22,7 +22,8 @@ from statlin.backend.disk import CHECK_BOUNDS
 from statlin.backend.stages import call
 from statlin.backend.structs import NUMBERS, UNKNOWN, WORDS, Field, Struct
 
-DOUBLE, WORD = ir.DoubleType(), ir.IntType(64)
+DOUBLE = ir.DoubleType()
+WORD = ir.IntType(64)
 POINTER = ir.IntType(8).as_pointer()
 
 
@@ -38,7 +39,8 @@ class ViewType(types.Type):  # type: ignore[misc]
     """A window on memory that something else owns."""
 
     def __init__(self, item: Any, ndim: int) -> None:
-        self.item, self.ndim = item, ndim
+        self.item = item
+        self.ndim = ndim
         super().__init__(f"View{ndim}({item})")
 
 
@@ -55,7 +57,9 @@ class ViewModel(models.StructModel):  # type: ignore[misc]
         data = types.CPointer(types.voidptr if is_list else view.item)
         sizes = ["rows", "columns", "stride"] if view.ndim == 2 else ["rows"]
         members = [("data", data), *((name, types.int64) for name in sizes)]
-        super().__init__(manager, view, members + [("shadows", data)] * is_list)
+        if is_list:
+            members.append(("shadows", data))
+        super().__init__(manager, view, members)
 
 
 def _field_type(field: Field) -> Any:
@@ -68,7 +72,8 @@ def _field_type(field: Field) -> Any:
 
 def tagged(access: Any, kind: Any, field: str = "") -> Any:
     """Tell LLVM that a float is never the same memory as a word, nor one field's as another's."""
-    module, name = access.module, "float" if kind == DOUBLE else f"word {field}"
+    module = access.module
+    name = "float" if kind == DOUBLE else f"word {field}"
     node = module.add_metadata([name, module.add_metadata(["statlin"]), WORD(0)])
     access.set_metadata("tbaa", module.add_metadata([node, node, WORD(0)]))
     return access
@@ -83,7 +88,8 @@ def _word(builder: Any, base: Any, offset: int, kind: Any) -> Any:
 
 
 def _get_field(context: Any, builder: Any, owner: StructType, struct: Any, name: str) -> Any:
-    field, (real, shadow) = owner.struct.layout[name], cgutils.unpack_tuple(builder, struct, 2)
+    field = owner.struct.layout[name]
+    real, shadow = cgutils.unpack_tuple(builder, struct, 2)
     kind = context.get_value_type(_field_type(field))
 
     def read(base: Any, word: int, kind: Any) -> Any:
@@ -139,7 +145,9 @@ def _item_type(view: ViewType, index: Any) -> Any:
 
 
 def trap_unless(builder: Any, *orders: tuple[Any, str, Any]) -> None:
-    for left, relation, right in orders if CHECK_BOUNDS else ():
+    if not CHECK_BOUNDS:
+        return
+    for left, relation, right in orders:
         with builder.if_then(builder.not_(builder.icmp_unsigned(relation, left, right))):
             trap = ir.FunctionType(ir.VoidType(), [])
             builder.call(cgutils.get_or_insert_function(builder.module, trap, "llvm.trap"), [])

@@ -32,7 +32,7 @@ _C_FUNCTIONS = (
 )
 
 if hasattr(os, "register_at_fork"):  # a child would wait for ever on a lock that a thread held
-    _renew = LOCK._at_fork_reinit  # type: ignore[attr-defined]
+    _renew = LOCK._at_fork_reinit  # type: ignore[attr-defined]  # noqa: SLF001
     os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=_renew)
 
 

@@ -27,7 +27,7 @@ def order(stage: Stage[Any], struct: Struct) -> Callable[[], Entry]:
     """The slow half of `specialise`, for any thread to do. It no longer reads the struct."""
     if interpreter.is_on:
         return lambda: stage.entry
-    writer = _Writer()
+    writer = _ShadowWriter()
     entry = writer.clone(stage, struct)
 
     def deliver() -> Entry:
@@ -71,7 +71,7 @@ def _load(shadows: str, stages: tuple[Stage[Any], ...], entry: str) -> Entry:
     return native.Code(disk.cached(key, build)).entry(entry)
 
 
-class _Writer:
+class _ShadowWriter:
     """Writes a constant shadow of each struct, and a clone of each stage for its struct."""
 
     def __init__(self) -> None:
