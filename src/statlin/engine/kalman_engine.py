@@ -56,6 +56,7 @@ class KalmanEngine(BaseEngine[KalmanLayout, driver.Run]):
         settling = layout.total if self.planners[0].can_settle else 0
         self._before = np.zeros((settling, settling))  # see `Run.before`
         self._plain = self.switch_run(driver.Run)
+        self._plain.require_complete()
         self._empty = self._plain.saved()
 
     def run_fields(self) -> dict[str, object]:
