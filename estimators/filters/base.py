@@ -15,7 +15,6 @@ from statlin.estimators.running.counting import ALL_SENSORS, Arrival
 from statlin.estimators.running.data import Inputs, RecordLike, RowTimes
 from statlin.estimators.running.estimator import Estimator
 from statlin.estimators.running.innovation import Innovation, of_candidates
-from statlin.estimators.running.shims import OldFilter  # SHIM
 from statlin.estimators.running.stream import USUAL_GAP, Stream
 from statlin.gaussian import Gaussian
 from statlin.models.state_space import StateSpace
@@ -37,7 +36,7 @@ IN_TURN = Arrival.IN_TURN
 NONE = Arrival.NONE
 
 
-class Filter(OldFilter, Facade[EstimatorT], Printable):
+class Filter(Facade[EstimatorT], Printable):
     """The base of all filters: it checks the user's arguments, and hands them to an `Estimator`."""
 
     def __init__(self, estimator: EstimatorT) -> None:
@@ -219,7 +218,7 @@ class Filter(OldFilter, Facade[EstimatorT], Printable):
         >>> sl.KF(level).filter([2.0, 3.0, np.nan]).mean[:, 0].round(3)
         array([1., 2., 2.])
         """
-        call = many.Call(self, "filter", steps, errors, n_jobs)
+        call = many.Call(self._inner, "filter", steps, errors, n_jobs)
         if many.is_many(data, by):
             return many.run(call, data, time, u, by)
         return self._inner.filter(data, time, u, steps)
@@ -248,7 +247,7 @@ class Filter(OldFilter, Facade[EstimatorT], Printable):
         >>> sl.KF(level).smooth([2.0, 3.0]).mean[:, 0].round(3)
         array([1.5, 2. ])
         """
-        call = many.Call(self, "smooth", steps, errors, n_jobs)
+        call = many.Call(self._inner, "smooth", steps, errors, n_jobs)
         if many.is_many(data, by):
             return many.run(call, data, time, u, by)
         return self._inner.smooth(data, time, u, steps)

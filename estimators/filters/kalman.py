@@ -8,7 +8,7 @@ import numpy as np
 
 from statlin import gaussian, rules
 from statlin.engine import timestamps
-from statlin.engine.protocols import Checkpoint
+from statlin.engine.protocols import Checkpoint, StateLayout
 from statlin.engine.records import Records
 from statlin.engine.state import KalmanLayout
 from statlin.estimators.filters import smoothing
@@ -126,8 +126,9 @@ class KalmanEstimator(Estimator[KalmanSetup]):
         other = self.copy()
         stream = other.stream
         belief = final.belief
-        stream.layout = self.setup.layout(belief)
-        stream.snapshot = stream.layout.carried_over(final.layout, final.buffer, belief)
+        layout: StateLayout = self.setup.layout(belief)
+        stream.layout = layout
+        stream.snapshot = layout.carried_over(final.layout, final.buffer, belief)
         stream.t = float(read.rows.time[-1])
         stream.origin = read.origin
         return other

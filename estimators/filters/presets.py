@@ -182,4 +182,4 @@ class DualFilter(GaussianFilter):
         >>> joint.posterior(result.final)["a"].mean.round(2)
         array([0.8])
         """
-        return learn(self._inner.fresh().public(), data, time, u, passes, polish, progress)
+        return learn(self._inner.fresh(), data, time, u, passes, polish, progress)

@@ -310,7 +310,3 @@ class _Iteration:
         offset = self.space.minus(path[0], prior.mean)[known] / prior.std[known]
         start = np.linalg.lstsq(root.T, offset, rcond=None)[0]
         return float(start @ start + misfit + np.nansum(weights * records.whitened**2))
-
-
-def _prepare_latent(engine: KalmanEngine) -> None:  # SHIM
-    pass

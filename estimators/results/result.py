@@ -114,9 +114,7 @@ class Result(Facade[ResultData], Immutable, Printable):
     final: Gaussian
     steps: tuple[Step, ...] | None
 
-    def __init__(self, inner: ResultData, *old: Any) -> None:
-        if old:  # SHIM
-            inner = ResultData(inner, old[0], old[1], old[2][0]._inner, old[2][1]._inner, old[3])
+    def __init__(self, inner: ResultData) -> None:
         self._set(
             _inner=inner,
             t=timestamps.as_given(inner.data.rows.time, inner.data.origin),
@@ -126,12 +124,6 @@ class Result(Facade[ResultData], Immutable, Printable):
             final=inner.after.state,
             steps=inner.steps,
         )
-
-    _records = property(lambda self: self._inner.records)  # SHIM
-    _data = property(lambda self: self._inner.data)  # SHIM
-    _before = property(lambda self: self._inner.before.public())  # SHIM
-    _after = property(lambda self: self._inner.after.public())  # SHIM
-    _as_truth = property(lambda self: self._inner.as_truth)  # SHIM
 
     @cached_property
     def cov(self) -> Array:
@@ -233,13 +225,16 @@ class Result(Facade[ResultData], Immutable, Printable):
         array([1. , 1.5])
         """
         after = self._inner.after.copy()
-        count = checks.as_count("time", time) if checks.is_whole(time) else np.size(time)
-        sizes.check_forecast(count, after.setup.system, self._extra("variances") is None)
+        system = after.setup.system
+        times: Any = time  # whose kind shows only when it is read
+        count = checks.as_count("time", time) if checks.is_whole(time) else np.size(times)
+        sizes.check_forecast(count, system, self._extra("variances") is None)
         if checks.is_whole(time):
-            time = self._inner.later_times(count)
-        time = time if np.ndim(time) else [time]
-        nothing = np.full((len(time), after.setup.system.outputs), np.nan)
-        return after.advance(nothing, time, u)
+            times = self._inner.later_times(count)
+        elif not np.ndim(times):
+            times = [time]
+        nothing = np.full((len(times), system.outputs), np.nan)
+        return after.advance(nothing, times, u)
 
     def diagnose(self, truth: TableLike | None = None) -> "Diagnosis":
         """Check the filter's consistency, and say what to change.

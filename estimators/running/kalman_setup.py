@@ -4,7 +4,6 @@ import dataclasses
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from statlin import gaussian
 from statlin.engine import sizes
@@ -15,7 +14,7 @@ from statlin.engine.records import Outcome
 from statlin.engine.rows import Rows
 from statlin.engine.state import KalmanLayout
 from statlin.estimators.running.outlier_rules import OutlierRule, weighing
-from statlin.estimators.running.setup import PLAIN, FilterSetup, Variant, old_variant
+from statlin.estimators.running.setup import PLAIN, FilterSetup, Variant
 from statlin.gaussian import Gaussian
 from statlin.models.state_space import StateSpace
 from statlin.rules import Rule, Taylor
@@ -73,9 +72,7 @@ class KalmanSetup(FilterSetup[StateSpace, KalmanEngine]):
         sizes.check_filter(self.system, self.recipe)
         return KalmanLayout(self.system, self.recipe, len(gaussian.flat_rows(belief)))
 
-    def build(self, flat: int, variant: Variant = PLAIN, **changes: Any) -> KalmanEngine:
-        if changes:  # SHIM, with **changes
-            variant = old_variant(changes)
+    def build(self, flat: int, variant: Variant = PLAIN) -> KalmanEngine:
         return KalmanEngine(self.system, variant.applied_to(self.recipe), flat)
 
     def run(
@@ -109,26 +106,7 @@ class KalmanSetup(FilterSetup[StateSpace, KalmanEngine]):
             _set_surplus(engine, 0.0)  # an engine that fails is not lent again
             return outcome
 
-    @property
-    def choices(self) -> dict[str, Any]:  # SHIM
-        return {name: value for name, value in vars(self.options).items() if name != "outliers"}
-
-    @property
-    def outliers(self) -> Any:  # SHIM
-        return self.options.outliers
-
 
 def _set_surplus(engine: KalmanEngine, surplus: float) -> None:
     for plan in engine.plans:
         plan.given.surplus = surplus
-
-
-class Core(KalmanSetup):  # SHIM
-    def __init__(self, model: Any, outliers: Any, **choices: Any) -> None:
-        super().__init__(model, KalmanOptions(outliers=outliers, **choices))
-        self.starts = self._starts
-
-    def _old_build(self, flat: Any, variant: Variant) -> Any:
-        if type(self) is Core:
-            return self.build(flat, variant)
-        return self.build(flat, **({"only_compares": True} if variant != PLAIN else {}))

@@ -122,7 +122,6 @@ def _rank(value: Any) -> int:
 
 def read_each(estimator: "Estimator[Any]", data: Any, time: Any, u: Any) -> list[Data]:
     """One record or several, as this filter reads them."""
-    estimator = getattr(estimator, "_inner", estimator)  # SHIM
     arguments = each(estimator.model, data, time, u)
     if arguments is None:
         return [estimator.read(data, time, u)]

@@ -127,27 +127,16 @@ class FilterSetup(ABC, Generic[ModelT, EngineT]):
         return layout.flat
 
     @contextmanager
-    def lend(self, flat: Hashable, variant: Variant = PLAIN, **changes: Any) -> Iterator[EngineT]:
+    def lend(self, flat: Hashable, variant: Variant = PLAIN) -> Iterator[EngineT]:
         """An engine for one call. No one else has it meanwhile, so any thread may ask."""
-        if "passengers" in changes:  # SHIM
-            from statlin.estimators.filters.smoothing import lend_smoother
-
-            with lend_smoother(self) as engine:
-                yield engine
-            return
-        if changes:  # SHIM, with **changes
-            variant = old_variant(changes)
         idle = self._idle.setdefault((flat, variant), [])
         try:
             engine = idle.pop()
         except IndexError:
-            engine = self._old_build(flat, variant)  # SHIM
+            engine = self.build(flat, variant)
         yield engine
         engine.unload()
         idle.append(engine)
-
-    def _old_build(self, flat: Any, variant: Variant) -> Any:  # SHIM
-        return self.build(flat, variant)
 
     def run(
         self,
@@ -171,24 +160,6 @@ class FilterSetup(ABC, Generic[ModelT, EngineT]):
 
     def __getstate__(self) -> dict[str, object]:
         """Without what holds compiled code, or is quick to make again."""
-        state = vars(self) | {"_starts": {}, "_idle": {}}
+        state: dict[str, object] = vars(self) | {"_starts": {}, "_idle": {}}
         state.pop("recipe", None)
         return state
-
-
-def old_variant(changes: dict[str, Any]) -> Variant:  # SHIM
-    new = dict(changes)
-    new["weighs_outliers"] = new.pop("outliers", None) is None
-    new["adapts"] = new.pop("adapt", None) is None
-    for old, purpose in (("only_compares", "compare"), ("is_free", "free"), ("traces", "trace")):
-        if new.pop(old, False):
-            new["purpose"] = purpose
-    return Variant(**new)
-
-
-def __getattr__(name: str) -> Any:  # SHIM
-    if name == "Core":
-        from statlin.estimators.running.kalman_setup import Core
-
-        return Core
-    raise AttributeError(name)

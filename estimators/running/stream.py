@@ -380,9 +380,8 @@ class Stream:
     def take_row(self, rows: Rows, k: int) -> Innovation:
         t = float(rows.time[k])
         u = rows.u[k] if len(rows.u) else None
-        return self.take(
-            t, None, None, u, rows.y[k], ALL_SENSORS, None, Arrival.IN_TURN, self.origin
-        )
+        y: Array = rows.y[k]
+        return self.take(t, None, None, u, y, ALL_SENSORS, None, Arrival.IN_TURN, self.origin)
 
     def rows_to_remember(self, time: Array) -> int:
         """The first of these rows that the history will need, once they have all been taken."""

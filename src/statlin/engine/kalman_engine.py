@@ -13,7 +13,7 @@ from statlin.backend.stages import Stage
 from statlin.engine import sizes
 from statlin.engine.base_engine import BaseEngine, RunT
 from statlin.engine.recipe import Recipe
-from statlin.engine.records import Records as Records  # SHIM
+from statlin.engine.records import Records
 from statlin.engine.rows import Rows
 from statlin.engine.state import KalmanLayout
 from statlin.engine.system import System
@@ -168,6 +168,3 @@ class KalmanEngine(BaseEngine[KalmanLayout, driver.Run]):
                     step.prepare = prepare
                     step.stated.cov[:] = cov
                     step.stated.root[:] = root
-
-
-Engine = KalmanEngine  # SHIM

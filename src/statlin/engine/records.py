@@ -1,8 +1,8 @@
 """What a run leaves behind."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,16 +34,6 @@ class Records:
     def joined(each: Sequence["Records"]) -> "Records":
         """The rows of several runs of one filter, end to end."""
         return _combined(each, np.concatenate)
-
-    def __iter__(self) -> Iterator[Array]:  # SHIM
-        return (getattr(self, name) for name in _COLUMNS)
-
-    @classmethod
-    def _make(cls, parts: Any) -> "Records":  # SHIM
-        return cls(*parts)
-
-    def _replace(self, **changes: Any) -> "Records":  # SHIM
-        return replace(self, **changes)
 
 
 def _combined(each: Sequence[Records], combine: Callable[[list[Array]], Array]) -> Records:

@@ -61,7 +61,8 @@ def as_times(system: System, time: int | Times, uses_time: bool) -> Array:
     if checks.is_whole(time):
         count = checks.as_count("time", time)
         sizes.check_result(count, 0, system, advice)
-        return np.arange(count, dtype=np.float64) * (system.period or 1.0)
+        step = system.period or 1.0
+        return step * np.arange(count, dtype=np.float64)
     origin = None if uses_time else large_origin("time", time)
     times = checks.as_vector("time", as_seconds("time", time, origin)[0])
     sizes.check_result(len(times), 0, system, advice)

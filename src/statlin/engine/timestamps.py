@@ -97,7 +97,7 @@ def as_seconds(name: str, time: Any, origin: Origin) -> tuple[Array, Origin]:
         import pandas as pd
 
         stamp = pd.Timestamp(time)  # a stream's, which should not wait for an Index
-        if is_pandas(origin, "Timestamp") and (stamp.tz is None) == (origin.tz is None):
+        if isinstance(origin, pd.Timestamp) and (stamp.tz is None) == (origin.tz is None):
             return np.array((stamp - origin) / pd.Timedelta(seconds=1)), origin
     values = as_times(name, time)
     flat = values if values.ndim == 1 else as_times(name, values.ravel())

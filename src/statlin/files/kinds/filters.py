@@ -11,7 +11,7 @@ from statlin.estimators.filters.kalman import GaussianFilter
 from statlin.estimators.filters.presets import EKF, KF, UKF, DualFilter
 from statlin.estimators.running.outlier_rules import Gate, Huber, StudentT
 from statlin.files.kinds import models, streams
-from statlin.files.objects import Fields, register, register_plain, shaped
+from statlin.files.objects import Fields, Loaded, register, register_plain, shaped
 from statlin.gaussian import Contents
 from statlin.support.facade import inside
 
@@ -24,16 +24,16 @@ def _write(kf: GaussianFilter) -> Fields:
 def _read(
     cls: Any,
     /,
-    model: Any,
-    rule: Any,
+    model: Loaded,
+    rule: Loaded,
     form: str,
     iterations: int,
-    outliers: list[Any],
-    adapt: Any,
-    t0: Any,
+    outliers: list[Loaded],
+    adapt: Loaded,
+    t0: Loaded,
     max_delay: float,
     lag: int,
-    origin: Any,
+    origin: Loaded,
     t: float,
     t_rounding: float,
     states: Fields,

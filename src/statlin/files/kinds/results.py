@@ -11,11 +11,18 @@ from statlin.estimators.results.result import Result, ResultData, Step
 from statlin.estimators.running.data import Data
 from statlin.estimators.running.estimator import Estimator
 from statlin.estimators.running.innovation import Innovations, from_values
-from statlin.estimators.tuning.tune import Tuning
+from statlin.estimators.tuning.tune import Tuning, from_saved, saved_fields
 from statlin.files.kinds import beliefs, indexes
-from statlin.files.objects import Fields, Ragged, as_row_numbers, refuse_unknown, register, shaped
+from statlin.files.objects import (
+    Fields,
+    Loaded,
+    Ragged,
+    as_row_numbers,
+    refuse_unknown,
+    register,
+    shaped,
+)
 from statlin.gaussian import Gaussian
-from statlin.models.functions import ByName
 from statlin.models.state_space import StateSpace
 from statlin.support import checks
 from statlin.support.facade import inside
@@ -47,7 +54,11 @@ def _write_steps(steps: tuple[Step, ...], sensors: list[str]) -> Fields:
 
 
 def _read_steps(
-    after: Estimator[Any], predicted: Fields, filtered: Fields, observed: Any, innovations: Fields
+    after: Estimator[Any],
+    predicted: Fields,
+    filtered: Fields,
+    observed: Loaded,
+    innovations: Fields,
 ) -> tuple[Step, ...]:
     sensors = list(after.setup.facts.sensors)
     final = beliefs.write_gaussian(after.state)
@@ -103,21 +114,21 @@ def _write_result(result: Result) -> Fields:
 
 
 def _read_result(
-    t: Any,
-    mean: Any,
-    cov: Any,
-    nis: Any,
+    t: Loaded,
+    mean: Loaded,
+    cov: Loaded,
+    nis: Loaded,
     loglik: float,
-    whitened: Any,
-    weights: Any,
-    noise_scales: Any,
+    whitened: Loaded,
+    weights: Loaded,
+    noise_scales: Loaded,
     more: Fields,
-    y: Any,
-    u: Any,
-    row: Any,
-    index: Any,
+    y: Loaded,
+    u: Loaded,
+    row: Loaded,
+    index: Loaded,
     index_from_time: bool,
-    origin: Any,
+    origin: Loaded,
     before: Filter[Any],
     after: Filter[Any],
     steps: Fields | None,
@@ -163,27 +174,17 @@ def _read_result(
     return Result(ResultData(records, float(loglik), data, inside(before), inside(after), each))
 
 
-def _write_tuning(tuning: Tuning) -> Fields:
-    return {
-        "model": tuning.model,
-        "names": list(tuning.values),
-        "values": list(tuning.values.values()),
-        "stderr": [tuning.stderr[name] for name in tuning.values],
-        "loglik": tuning.loglik,
-        "converged": tuning.converged,
-    }
-
-
 def _read_tuning(
-    model: StateSpace, names: Any, values: Any, stderr: Any, loglik: float, converged: bool
+    model: StateSpace, names: Loaded, values: Loaded, stderr: Loaded, loglik: float, converged: bool
 ) -> Tuning:
     checks.check_type("model", model, StateSpace)
     names = checks.as_names("names", names)
     for name, value, error in zip(names, values, stderr, strict=True):
         shaped(f"the stderr of {name}", np.asarray(error), *checks.as_array(name, value).shape)
-    found, errors = (ByName(zip(names, column, strict=True)) for column in (values, stderr))
-    return Tuning(model, found, errors, float(loglik), bool(converged))
+    return from_saved(
+        model=model, names=names, values=values, stderr=stderr, loglik=loglik, converged=converged
+    )
 
 
 register("Result", Result, _write_result, _read_result)
-register("Tuning", Tuning, _write_tuning, _read_tuning)
+register("Tuning", Tuning, saved_fields, _read_tuning)

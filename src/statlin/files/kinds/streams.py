@@ -1,9 +1,11 @@
 """Where a filter has got to: the named parts of its state, and as much of its past as it keeps."""
 
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
+from statlin.engine.imm_state import ImmLayout
 from statlin.engine.protocols import StateLayout
 from statlin.estimators.running.counting import ALL_SENSORS, GIVEN, SILENT
 from statlin.estimators.running.estimator import Estimator
@@ -11,7 +13,7 @@ from statlin.estimators.running.history import Entry, History
 from statlin.estimators.running.stepper import Event, row_of
 from statlin.estimators.running.stream import Stream
 from statlin.files.kinds import indexes
-from statlin.files.objects import Fields, Ragged, as_row_numbers, refuse_unknown, shaped
+from statlin.files.objects import Fields, Loaded, Ragged, as_row_numbers, refuse_unknown, shaped
 from statlin.kernels.kalman.driver import Clock
 from statlin.kernels.samples.rng import Counter
 from statlin.support import checks
@@ -39,17 +41,20 @@ FINITE |= {*LEDGER}
 STRUCTS = {"clock": Clock, "counter": Counter}
 
 
-def _views(layout: Any, snapshot: Array) -> Fields:
+def _views(layout: StateLayout, snapshot: Array) -> dict[str, NDArray[Any]]:
     """The parts of a snapshot by their names in a file, as arrays that share its memory."""
-    parts, modes = layout.split(snapshot)._asdict(), dict[str, Any]()
-    for words, struct in ((parts.pop(name), s) for name, s in STRUCTS.items() if name in parts):
-        for name, field in struct.layout.items():
-            word = words[field.offset : field.offset + 1].reshape(())
-            parts[name] = word if field.kind == "float" else word.view(np.int64)
-    if parts.pop("modes", None) is not None:
-        for j, pair in enumerate(zip(layout.layouts, layout.modes(snapshot), strict=True)):
-            modes |= {f"mode{j}.{name}": part for name, part in _views(*pair).items()}
-    return {NAMES[name]: part for name, part in parts.items()} | modes
+    parts: dict[str, NDArray[Any]] = cast(NamedTuple, layout.split(snapshot))._asdict()
+    for part, struct in STRUCTS.items():
+        if part in parts:
+            words = parts.pop(part)
+            for name, field in struct.layout.items():
+                word = words[field.offset : field.offset + 1].reshape(())
+                parts[name] = word if field.kind == "float" else word.view(np.int64)
+    views = {NAMES[name]: part for name, part in parts.items() if name != "modes"}
+    if isinstance(layout, ImmLayout):
+        for j, (own, buffer) in enumerate(zip(layout.layouts, layout.modes(snapshot), strict=True)):
+            views |= {f"mode{j}.{name}": part for name, part in _views(own, buffer).items()}
+    return views
 
 
 def _write_states(layout: StateLayout, snapshots: list[Array]) -> Fields:
@@ -58,7 +63,8 @@ def _write_states(layout: StateLayout, snapshots: list[Array]) -> Fields:
 
 
 def _read_states(stream: Stream, states: Fields) -> list[Array]:
-    count, fresh = len(states["t"]), _views(stream.layout, stream.snapshot)
+    count = len(states["t"])
+    fresh = _views(stream.layout, stream.snapshot)
     refuse_unknown("filter's state", states, fresh)
     for name, part in fresh.items():
         own = name.rpartition(".")[2]
@@ -103,7 +109,8 @@ def _read_events(
     stream: Stream, snapshots: list[Array], marks: list[bytes], events: Fields
 ) -> History:
     """`snapshots` and `marks` are those before each event, and then those after the last."""
-    system, count = stream.setup.system, len(snapshots) - 1
+    system = stream.setup.system
+    count = len(snapshots) - 1
     order = ("start", "end", "t_rounding", "t", "dt", "u_before", "u", "y", "sensor", "R", "row")
     refuse_unknown("filter's history", events, order)
     events = {"t_rounding": np.zeros(count)} | events
@@ -117,7 +124,8 @@ def _read_events(
     for k, start, end, rounding, t, dt, u_before, u, y, sensor, R, _ in zip(
         range(count), *columns, strict=True
     ):
-        inputs, outputs = len(system.inputs), sizes[sensor]
+        inputs = len(system.inputs)
+        outputs = sizes[sensor]
         shapes = [(inputs,), (inputs,), (outputs,), (outputs, outputs)]
         for part, shape in zip((u_before, u, y, R), shapes, strict=True):
             if part is not None:
@@ -129,9 +137,10 @@ def _read_events(
     return History(history)
 
 
-def _read_marks(stream: Stream, states: Fields, marks: Any) -> list[bytes]:
+def _read_marks(stream: Stream, states: Fields, marks: Loaded) -> list[bytes]:
     """For each state, what every sensor has brought to its row."""
-    count, sensors = len(states["t"]), len(stream.marks)
+    count = len(states["t"])
+    sensors = len(stream.marks)
     if marks is None:  # then `reported` has a bit for each sensor, or is −1 for all
         return [
             bytes(GIVEN if bits >> k & 1 else SILENT for k in range(sensors))
@@ -157,14 +166,16 @@ def write(stream: Stream) -> Fields:
     }
 
 
-def resume(stream: Stream, t: float, t_rounding: float, states: Fields, events: Any) -> None:
+def resume(stream: Stream, t: float, t_rounding: float, states: Fields, events: Loaded) -> None:
     """Move a fresh stream, which has the right layout, to where the saved one was."""
     snapshots = _read_states(stream, {name: states[name] for name in states if name != "marks"})
     marks = _read_marks(stream, states, states.get("marks"))
     if len(snapshots) > 1 or events:
         stream.history = _read_events(stream, snapshots, marks, events)
-    stream.snapshot, stream.marks = snapshots[-1], marks[-1]
-    stream.t, stream.slack = float(t), checks.as_number("t_rounding", t_rounding, least=0)
+    stream.snapshot = snapshots[-1]
+    stream.marks = marks[-1]
+    stream.t = float(t)
+    stream.slack = checks.as_number("t_rounding", t_rounding, least=0)
 
 
 def write_start(estimator: Estimator[Any]) -> Fields:
@@ -179,7 +190,12 @@ def write_progress(estimator: Estimator[Any]) -> Fields:
 
 
 def resume_progress(
-    estimator: Estimator[Any], origin: Any, t: float, t_rounding: float, states: Fields, events: Any
+    estimator: Estimator[Any],
+    origin: Loaded,
+    t: float,
+    t_rounding: float,
+    states: Fields,
+    events: Loaded,
 ) -> None:
     resume(estimator.stream, t, t_rounding, states, events)
     estimator.origin = indexes.as_origin(origin)
