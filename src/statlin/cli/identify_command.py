@@ -13,6 +13,7 @@ import statlin as sl
 from statlin.cli import common, reading, trials
 from statlin.support import destinations
 from statlin.support.checks import refuse_repeats
+from statlin.support.facade import inside
 from statlin.support.progress import progress_bar
 
 if TYPE_CHECKING:
@@ -26,13 +27,7 @@ EXAMPLES = """examples:
 
 def register(commands: common.Commands) -> None:
     summary = "learn a simulator of a plant from records of its inputs and outputs"
-    parser = commands.add_parser(
-        "identify",
-        help=summary,
-        description=summary.capitalize() + ".",
-        epilog=EXAMPLES,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    parser = common.add_command(commands, "identify", summary, EXAMPLES)
     add = parser.add_argument
     count = common.at_least(1)
     add("train", type=Path, nargs="+", metavar="TRAIN", help="logs with evenly sampled rows")
@@ -80,7 +75,7 @@ def run(options: argparse.Namespace) -> None:
             n_jobs=options.jobs,
             progress=show,
         )
-    plant._set(_period=period)
+    inside(plant).period = period
     if options.save:  # first, so that a test record that diverges does not cost the fit
         sl.save(plant, str(options.save))
     runs = {

@@ -9,6 +9,7 @@ import statlin as sl
 from statlin.cli import common, reading, trials, writing
 from statlin.estimators.identification.plant_records import Units
 from statlin.support import checks, destinations
+from statlin.support.facade import inside
 from statlin.support.progress import progress_bar
 
 EXAMPLES = """examples:
@@ -21,13 +22,7 @@ Where the log has the plant's outputs, their first rows set its state and the re
 
 def register(commands: common.Commands) -> None:
     summary = "run a plant that statlin identify has saved on the inputs in a log"
-    parser = commands.add_parser(
-        "simulate",
-        help=summary,
-        description=summary.capitalize() + ".",
-        epilog=EXAMPLES,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    parser = common.add_command(commands, "simulate", summary, EXAMPLES)
     add = parser.add_argument
     add("plant", type=Path, metavar="PLANT.npz")
     add("log", type=Path, metavar="LOG", help="sampled like the plant's training logs")
@@ -54,11 +49,11 @@ def run(options: argparse.Namespace) -> None:
     plant = sl.load(options.plant)
     if not isinstance(plant, sl.Plant):
         raise ValueError(f"{options.plant} holds a {type(plant).__name__}, and not a plant")
-    inputs = _names("--input", options.input, plant._inputs, plant.members[0].inputs)
-    outputs = _names("--output", options.output, plant._outputs, plant.members[0].outputs)
+    inputs = _names("--input", options.input, inside(plant).inputs, plant.members[0].inputs)
+    outputs = _names("--output", options.output, inside(plant).outputs, plant.members[0].outputs)
     checks.refuse_repeats("--input and --output", [*inputs, *outputs])
     record = trials.read(options.log, options, inputs, outputs, needs_outputs=bool(options.output))
-    trials.common_period([record], plant._period)
+    trials.common_period([record], inside(plant).period)
     with progress_bar("Simulating"):
         trial = trials.run(plant, record, options)
     if options.plot:

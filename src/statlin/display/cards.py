@@ -252,8 +252,8 @@ def _plant(plant: Plant) -> Card:
     member = plant.members[0]
     orders = sorted({len(each.states) for each in plant.members})
     facts = _facts(
-        ("inputs", listing(list(map(str, plant._inputs.names or member.inputs)))),
-        ("outputs", listing(list(map(str, plant._outputs.names or member.outputs)))),
+        ("inputs", listing(list(map(str, inside(plant).inputs.names or member.inputs)))),
+        ("outputs", listing(list(map(str, inside(plant).outputs.names or member.outputs)))),
         ("states", " or ".join(map(str, orders))),
         ("held-out RMSE", np.isfinite(plant.held_out).any() and notation.numbers(plant.held_out)),
     )
