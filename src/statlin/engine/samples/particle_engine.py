@@ -1,7 +1,7 @@
 """The particle filter's stages, in order, and the engine that runs them forwards and back."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -57,10 +57,12 @@ class ParticleEngine(SampleEngine[ParticleMethod]):
             return []
         return [particles.score_all]
 
-    def noise_of(self, sensor: int, R: Array) -> AbstractContextManager[None]:
+    @contextmanager
+    def noise_of(self, sensor: int, R: Array) -> Iterator[None]:
         if sensor in self.method.likelihoods:
             raise ValueError("R cannot be given for a sensor that has its own log_likelihood")
-        return super().noise_of(sensor, R)
+        with super().noise_of(sensor, R):
+            yield
 
     def drive_taped(self, start: float) -> moves.Tape:
         """Take all the loaded rows, from the time `start`, and keep the particles of every move."""

@@ -1,9 +1,10 @@
 """Particle, ensemble and multiple-model filters in mid-stream."""
 
-from statlin.estimators.filters.enkf import EnKF
+from statlin.estimators.filters.base import Filter
+from statlin.estimators.filters.enkf import EnKF, EnsembleEstimator
 from statlin.estimators.filters.imm import IMM
 from statlin.estimators.filters.kalman import GaussianFilter
-from statlin.estimators.filters.particle import ParticleFilter
+from statlin.estimators.filters.particle import ParticleEstimator, ParticleFilter
 from statlin.files.kinds import models, streams
 from statlin.files.objects import Fields, Loaded, register, shaped
 from statlin.models.state_space import StateSpace
@@ -11,7 +12,7 @@ from statlin.support import checks
 from statlin.support.facade import inside
 
 
-def _write_sampled(kf: ParticleFilter | EnKF) -> Fields:
+def _write_sampled(kf: Filter[ParticleEstimator | EnsembleEstimator]) -> Fields:
     estimator = inside(kf)
     return {
         **estimator.saved_options(),
@@ -27,10 +28,10 @@ def _count(model: StateSpace, progress: Fields) -> int:
     return int(shaped("samples", samples, None, len(model.prior.mean), None).shape[2])
 
 
-def _resume_sampled(kf: ParticleFilter | EnKF, progress: Fields) -> None:
+def _resume_sampled(estimator: ParticleEstimator | EnsembleEstimator, progress: Fields) -> None:
     key = checks.as_count("key", int(progress["states"]["random_key"][-1]), least=0)
-    inside(kf).setup.restore(key=key)
-    streams.resume_progress(inside(kf), **progress)
+    estimator.setup.restore(key=key)
+    streams.resume_progress(estimator, **progress)
 
 
 def _read_particles(
@@ -50,7 +51,7 @@ def _read_particles(
         t0=t0,
         max_delay=max_delay,
     )
-    _resume_sampled(pf, progress)
+    _resume_sampled(inside(pf), progress)
     inside(pf).looks_back = bool(smoothed)
     return pf
 
@@ -73,7 +74,7 @@ def _read_ensemble(
         t0=t0,
         max_delay=max_delay,
     )
-    _resume_sampled(enkf, progress)
+    _resume_sampled(inside(enkf), progress)
     return enkf
 
 
