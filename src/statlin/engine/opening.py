@@ -30,7 +30,6 @@ PATIENCE = 1000  # updates for which a vague start waits for stronger rows
 def add_ledger(plan: driver.Plan, system: System, recipe: "Recipe", state: State) -> None:
     """Give an opening plan its ledger, and have that take each step that is made for it."""
     plan.ledger = _new_ledger(plan, system, recipe, state)
-    plan.prediction.ledger = plan.ledger  # SHIM
     if isinstance(plan.prediction, OpeningPrediction):
         _join_prediction(plan.prediction, plan.ledger, system.dynamics)
     for sensor, step in enumerate(plan.updates):

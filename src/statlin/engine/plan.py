@@ -77,9 +77,6 @@ class Planner:
     draws: ClassVar[bool] = False  # whether the maps serve only to simulate
     reads_H: ClassVar[bool] = False  # if not, sigma points in square roots may leave H unset
 
-    def __new__(cls, system: System, recipe: "Recipe", *rest: Any) -> "Planner":  # SHIM
-        return object.__new__(recipe.planner)
-
     def __init__(
         self, system: System, recipe: "Recipe", state: State, callbacks: Callbacks, is_opening: bool
     ) -> None:
@@ -132,7 +129,6 @@ class Planner:
         plan = Plan(belief=self.belief, given=self.given, prediction=prediction, updates=updates)
         if self.is_opening:
             opening.add_ledger(plan, self.system, self.recipe, self.state)
-        # SHIM plan.require_complete()
         self._plan = plan
         return plan
 
@@ -381,7 +377,6 @@ class Planner:
             verdict=Verdict(view.verdict),
             joint=view.joint,
             plain=view.plain,
-            unbounded=view.unbounded,  # SHIM
             elimination=Elimination(
                 flat_sources=np.zeros((len(self.state.flat), width)),
                 pivots=view.pivots,

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from statlin.backend import Stage
-from statlin.engine import free_plan  # SHIM
-from statlin.engine.plan import ComparingPlanner, Planner
+from statlin.engine.plan import Planner
 from statlin.kernels.variants.outliers import Weigher
 from statlin.rules import Rule, Taylor
 from statlin.support.checks import Array
@@ -33,22 +32,6 @@ class Recipe:
     is_guided: bool = False  # linearize about a given trajectory
     first_held: int = 0  # if not zero, the entries from here on learn nothing
     planner: type[Planner] = Planner  # the kind of run: a filter, a simulation, a free run...
-    only_compares: bool = False  # SHIM
-    draws: bool = False  # SHIM
-    is_free: bool = False  # SHIM
-    traces: bool = False  # SHIM
-
-    def __post_init__(self) -> None:  # SHIM
-        for flag, planner in (
-            ("only_compares", ComparingPlanner),
-            ("draws", free_plan.DrawingPlanner),
-            ("is_free", free_plan.FreePlanner),
-            ("traces", free_plan.TracingPlanner),
-        ):
-            if getattr(self, flag):
-                object.__setattr__(self, "planner", planner)
-        object.__setattr__(self, "only_compares", self.planner is ComparingPlanner)
-        object.__setattr__(self, "draws", self.planner is free_plan.DrawingPlanner)
 
     @property
     def is_plain(self) -> bool:

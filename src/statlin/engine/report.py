@@ -101,6 +101,3 @@ class KalmanReport(BaseReport):
             if row[j]:
                 eliminated[:, j:] -= np.outer(eliminated[:, j] / row[j], row[j:])
         return 0.0 - eliminated[:, outputs : outputs + self.size].T
-
-
-Report = KalmanReport  # SHIM

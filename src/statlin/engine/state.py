@@ -73,7 +73,6 @@ class KalmanLayout:
         self.flat = flat
         self.is_root = recipe.is_root
         self.space = system.space
-        self.angles = list(system.angles)  # SHIM
         self.origin = Origin(rule=recipe.rule, has_states=system.is_joint)
         self.shapes: dict[str, Shape] = {
             "clock": (Clock.words,),
@@ -168,6 +167,3 @@ class KalmanLayout:
     def belief(self, buffer: Array) -> Gaussian:
         """The belief in a buffer that nobody will write to."""
         return gaussian.deferred(self.parts, buffer)
-
-
-Layout = KalmanLayout  # SHIM

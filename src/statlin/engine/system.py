@@ -1,7 +1,7 @@
 """What the engine needs to know of a model."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -94,15 +94,3 @@ class System(NamedTuple):
 
 
 Part = Equation  # SHIM
-
-if TYPE_CHECKING:  # SHIM
-    from statlin.engine.recipe import Recipe as Recipe
-    from statlin.engine.recipe import Weighing as Weighing
-
-
-def __getattr__(name: str) -> Any:  # SHIM
-    if name not in ("Recipe", "Weighing"):
-        raise AttributeError(name)
-    from statlin.engine import recipe
-
-    return getattr(recipe, name)

@@ -45,6 +45,7 @@ DAMPING = 1e-4  # keeps a point to linearize about within 1e4 noise deviations o
 class OpeningPrediction(Prediction):
     """`twin` is the same step for the ledger's belief, with the same slope and noise."""
 
+    ledger: Ledger
     twin: Prediction
     is_affine: Fixed  # whether the map can be evaluated anywhere, with the same slope
 
@@ -121,9 +122,8 @@ def predict(step: OpeningPrediction) -> int:
     ledger = step.ledger
     if not ledger.progress.is_open:
         return OK
-    status = _evaluate(step.ledger, step, step.twin, step.is_affine) or run_all(
-        step.twin.propagate, step.twin
-    )
+    twin = step.twin
+    status = _evaluate(ledger, step, twin, step.is_affine) or run_all(twin.propagate, twin)
     if ledger.progress.leads:
         call(ledger.refresh, ledger)
     _turn_together(ledger)

@@ -1,9 +1,7 @@
 """A Gaussian belief, as the kernels hold it."""
 
-from typing import Any  # SHIM
-
-from statlin.backend import OPTIONAL, Fixed, Indices, Matrix, Struct, Vector, kernel
-from statlin.kernels.basics.geometry import Geometry, normalise, with_angles
+from statlin.backend import OPTIONAL, Fixed, Matrix, Struct, Vector, kernel
+from statlin.kernels.basics.geometry import Geometry, normalise
 from statlin.kernels.basics.linalg import assign, column_dot, copy, dot
 from statlin.kernels.basics.status import NOT_FINITE, OK
 
@@ -23,13 +21,6 @@ class Belief(Struct):
     spread: Matrix = OPTIONAL  # a filter of samples has none
     flat: Matrix = OPTIONAL
     geometry: Geometry
-    angles: Indices = OPTIONAL  # SHIM
-
-    def __init__(self, **fields: Any) -> None:  # SHIM
-        if "geometry" not in fields:
-            fields["geometry"] = with_angles(fields.get("angles", ()))
-        fields["angles"] = fields["geometry"].angles
-        super().__init__(**fields)
 
 
 @kernel

@@ -164,9 +164,19 @@ def _move(run: Run, gap: float) -> int:
         if status:
             return status
     run.steps = steps
-    clock.row = clock.row + 1
+    clock.row += 1
     clock.is_measured = 0
     return OK
+
+
+@kernel
+def _record_verdict(run: Run, step: Update) -> None:
+    """A row's NIS is the sum over its sensors."""
+    nis = run.nis[run.at]
+    run.nis[run.at] = step.verdict.nis + (0.0 if math.isnan(nis) else nis)
+    run.weights[run.at, run.part] = step.verdict.weight
+    for j in range(len(step.y)):
+        run.whitened[run.at, step.column + j] = step.whitened[j]
 
 
 @kernel
@@ -191,11 +201,7 @@ def _update(run: Run, part: int, y: Vector) -> int:
     status = status or run_tasks(step.after)
     run.loglik += step.verdict.loglik
     if len(run.nis):
-        nis = run.nis[run.at]
-        run.nis[run.at] = step.verdict.nis + (0.0 if math.isnan(nis) else nis)
-        run.weights[run.at, part] = step.verdict.weight
-        for j in range(len(step.y)):
-            run.whitened[run.at, step.column + j] = step.whitened[j]
+        _record_verdict(run, step)
     return status or (check_mean(plan.belief) if is_steady else _finish(run, plan.belief))
 
 
@@ -226,6 +232,7 @@ def _may_settle(run: Run, k: int, gap: float) -> bool:
 
 @kernel
 def _take_row(run: Run, k: int) -> int:
+    """Predict to row k's time, take its inputs, update with each sensor, and record."""
     clock = run.clock
     to = run.time[k]
     run.at = k
@@ -242,7 +249,7 @@ def _take_row(run: Run, k: int) -> int:
     if len(run.index):
         clock.row = run.index[k]
     elif clock.is_measured & run.reporting:  # a second report at one time starts a new row
-        clock.row = clock.row + 1
+        clock.row += 1
         clock.is_measured = 0
     status = status or run_all(run.arrive, run)
     if status:
@@ -267,6 +274,7 @@ def _take_row(run: Run, k: int) -> int:
 
 @stage
 def drive(run: Run) -> int:
+    """Take the rows from `start` to `stop`, until one fails."""
     for k in range(run.start, run.stop):
         status = _take_row(run, k)
         if status:

@@ -19,8 +19,8 @@ class Form:
     name: str
     is_root: bool  # whether the belief's spread is a factor U, or else P
     project: Stage[FilterStep]
-    propagate: tuple[Stage[Prediction], ...]
-    compare: tuple[Stage[Update], ...]
+    propagate: tuple[Stage[Prediction] | Stage[FilterStep], ...]
+    compare: tuple[Stage[Update] | Stage[FilterStep], ...]
     whiten: Stage[Update]
     condition_spread: Stage[Update]
     condition_mean: tuple[Stage[Update], ...]

@@ -25,14 +25,10 @@ from statlin.backend import (
 from statlin.kernels.basics.geometry import minus
 from statlin.kernels.basics.linalg import Covariance, assign, dot
 from statlin.kernels.basics.status import BAD_NOISE, MISSING_INPUT, OK
-from statlin.kernels.diffuse.structs import Elimination, Ledger
-from statlin.kernels.kalman.belief import OVERFLOW as OVERFLOW  # SHIM
-from statlin.kernels.kalman.belief import Belief as Belief  # SHIM
-from statlin.kernels.kalman.belief import check as check  # SHIM
-from statlin.kernels.kalman.belief import variance as variance  # SHIM
+from statlin.kernels.diffuse.structs import Elimination
+from statlin.kernels.kalman.belief import Belief
 from statlin.kernels.kalman.linear import Linear
 from statlin.kernels.kalman.tasks import Task
-from statlin.kernels.kalman.tasks import run_all as run_all  # SHIM
 from statlin.kernels.maps import Map
 
 
@@ -62,16 +58,12 @@ class FilterStep(Linear):
     work: Vector = OPTIONAL  # scratch for any one stage: as long as the belief, plus the outputs
 
 
-Step = FilterStep  # SHIM
-
-
 class Prediction(FilterStep):
     """x' = f(x) + noise for the leading entries. The rest keep their value, and may drift."""
 
     propagate: Addresses
     drifting: Indices = OPTIONAL
     drift: Vector = OPTIONAL  # variance per unit time of each drifting entry
-    ledger: Ledger = OPTIONAL  # SHIM
 
 
 class Verdict(Struct):
@@ -113,9 +105,6 @@ class Update(FilterStep):
     prior_variances: Vector = OPTIONAL  # the belief's before the update
     last_det: float  # of S½, and its logarithm, since a steady filter meets it again
     last_log: float
-    carried: Vector = OPTIONAL  # SHIM
-    solved: Vector = OPTIONAL  # SHIM
-    unbounded: Vector = OPTIONAL  # SHIM
 
 
 @kernel

@@ -59,12 +59,7 @@ def find_residual(step: Update) -> int:
 
 @stage
 def subtract(step: Update) -> int:
-    status = find_residual(step)  # SHIM
-    if len(step.carried):  # SHIM
-        fill(step.carried, 0.0)
-        for j in range(len(step.y)):
-            step.carried[j] = 0.0 if math.isnan(step.y[j]) else step.residual[j]
-    return status
+    return find_residual(step)
 
 
 @stage

@@ -14,10 +14,10 @@ from statlin.kernels.diffuse.elimination import clean_dot
 from statlin.kernels.kalman.belief import Belief
 from statlin.kernels.kalman.driver import Run, mark_flat
 from statlin.kernels.maps import spend
-from statlin.kernels.smoothers import guide
+from statlin.kernels.smoothers.guide import GuidedRun
 
 
-class Smoothing(guide.Scoring):
+class Smoothing(GuidedRun):
     """The tape has a block for each row from `tape_start`: [mean; U[:n]; A; U[n:]]."""
 
     has_sequel: int  # whether later rows have been smoothed already
@@ -29,14 +29,6 @@ class Smoothing(guide.Scoring):
     whole_flat: Matrix
     column: Vector
     roots: Matrix = OPTIONAL  # where wanted, a factor of each smoothed covariance
-    pair: Matrix = OPTIONAL  # SHIM
-    small: Matrix = OPTIONAL  # SHIM
-    least_share: float  # SHIM
-
-    def __setattr__(self, name: str, value: object) -> None:  # SHIM, and so is the base Scoring
-        if name == "whole_mean":
-            super().__setattr__("miss", value)
-        super().__setattr__(name, value)
 
 
 @kernel
@@ -152,8 +144,3 @@ def smooth_backward(run: Smoothing) -> int:
         for k in range(latent):
             absorb(run.latent_root, run.whole_sources[k][n:], run.column[:0])
     return OK
-
-
-follow_departure = guide.follow_departure  # SHIM
-follow_arrival = guide.follow_arrival  # SHIM
-pin = guide.pin  # SHIM
