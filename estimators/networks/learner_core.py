@@ -75,6 +75,11 @@ class LearnerCore:
         if trials is None and self.is_gaussian:
             targets = checks.as_vector("y", targets, len(self.trainer.R))
             count = 1.0
+        elif trials is None and self._is_class_index(targets):  # the usual case, made quick
+            index = targets
+            targets = np.zeros(self.architecture.outputs)
+            targets[index] = 1.0
+            count = 1.0
         else:
             sample = self.samples(inputs[None], [targets], trials)
             targets = sample.Y[0]
@@ -218,6 +223,11 @@ class LearnerCore:
     def __setstate__(self, state: dict[str, Any]) -> None:
         """The memory may come back as a read-only map of a file."""
         vars(self).update(state, memory=copy.deepcopy(state["memory"]))
+
+    def _is_class_index(self, y: object) -> bool:
+        if self.setup.likelihood != "categorical" or isinstance(y, bool):
+            return False
+        return isinstance(y, (int, np.integer)) and 0 <= int(y) < self.architecture.outputs
 
     def _learn(self, x: Array, y: Array, trials: float) -> Innovation:
         row = self.trainer.step(x, y, trials)

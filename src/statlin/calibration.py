@@ -8,7 +8,7 @@ probabilities, with y then holding class indices.
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -16,8 +16,9 @@ from scipy import special
 from scipy.spatial import KDTree
 
 from statlin.display import plots
-from statlin.estimators.networks.kbnn import KBNN
+from statlin.estimators.networks.kbnn import KBNN, KbnnCore
 from statlin.estimators.networks.learner import BNNLearner
+from statlin.estimators.networks.learner_core import LearnerCore
 from statlin.gaussian import Gaussian
 from statlin.models.networks import columns
 from statlin.support import checks
@@ -68,7 +69,7 @@ class Curve:
         )
         panel.set(xlabel=labels[0], ylabel=labels[1], aspect="equal")
         panel.legend()
-        return panel.figure
+        return cast("Figure", panel.figure)
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +116,7 @@ class Regions:
             xlabel=f"input {columns[0]}", ylabel="score (σ)" if is_line else f"input {columns[1]}"
         )
         panel.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False)
-        return panel.figure
+        return cast("Figure", panel.figure)
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,7 +147,7 @@ class Trace:
             panel.set_ylabel(f"weight {self.weights[k]}")
         panels[-1].set_xlabel("samples seen")
         panels[0].legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False)
-        return panels[0].figure
+        return cast("Figure", panels[0].figure)
 
 
 def _is_classes(prediction: Prediction) -> bool:
@@ -326,7 +327,7 @@ def trace_weights(
     network = inside(learner.bnn)
     shape = network.architecture
     inputs, _ = network.as_inputs(X, network.input_names)
-    core = inside(learner)
+    core = cast("LearnerCore | KbnnCore", inside(learner))
     targets = checks.as_rows("Y", columns.named("Y", Y, core.target_names)[0], None)
     if not chosen or max(chosen) >= shape.weights or len(inputs) != len(targets):
         raise ValueError(

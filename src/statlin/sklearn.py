@@ -344,7 +344,7 @@ class BNNClassifier(ClassifierMixin, _Networks):  # type: ignore[misc]
     ['down', 'up']
     """
 
-    def _begin(self, classes: ArrayLike | None, is_streaming: bool) -> None:
+    def _begin(self, classes: ArrayLike, is_streaming: bool) -> None:
         self.classes_ = np.unique(classes)
         count = len(self.classes_)
         if count < 2:
@@ -357,7 +357,7 @@ class BNNClassifier(ClassifierMixin, _Networks):  # type: ignore[misc]
         check_classification_targets(y)
         return X, y
 
-    def _indices(self, y: TableLike) -> Array:
+    def _indices(self, y: ArrayLike) -> Array:
         if len(strange := np.setdiff1d(y, self.classes_)):
             raise ValueError(
                 f"y holds {checks.listed(strange.tolist())}, which is not among the classes"
@@ -371,9 +371,9 @@ class BNNClassifier(ClassifierMixin, _Networks):  # type: ignore[misc]
         y: each row's class.
         """
         with self._all_or_nothing(starts_afresh=True):
-            X, y = self._labelled(X, y, reset=True)
-            self._begin(y, is_streaming=False)
-            self._fit_all(X, self._indices(y))
+            inputs, labelled = self._labelled(X, y, reset=True)
+            self._begin(labelled, is_streaming=False)
+            self._fit_all(inputs, self._indices(labelled))
         return self
 
     def partial_fit(self, X: TableLike, y: TableLike, classes: ArrayLike | None = None) -> Self:
@@ -386,14 +386,14 @@ class BNNClassifier(ClassifierMixin, _Networks):  # type: ignore[misc]
         is_first = not self.__sklearn_is_fitted__()
         with self._all_or_nothing(starts_afresh=is_first):
             _refuse_masked("classes", classes)
-            X, y = self._labelled(X, y, reset=is_first)
-            if is_first and classes is None:
-                raise ValueError("classes must be given on the first call to partial_fit")
+            inputs, labelled = self._labelled(X, y, reset=is_first)
             if is_first:
+                if classes is None:
+                    raise ValueError("classes must be given on the first call to partial_fit")
                 self._begin(classes, is_streaming=True)
             elif classes is not None and not np.array_equal(np.unique(classes), self.classes_):
                 raise ValueError(f"classes must stay {checks.listed(self.classes_.tolist())}")
-            self._stream(X, self._indices(y))
+            self._stream(inputs, self._indices(labelled))
         return self
 
     def predict_proba(self, X: TableLike) -> Array:
