@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 __all__ = ["load", "save"]
 
 Savable: TypeAlias = (
-    "StateSpace | sl.Gaussian | Filter | sl.Result | sl.Tuning | sl.Plant"
+    "StateSpace | sl.Gaussian | Filter[Any] | sl.Result | sl.Tuning | sl.Plant"
     " | sl.BNN | sl.BNNLearner | sl.KBNN | BaseEstimator"
 )
 

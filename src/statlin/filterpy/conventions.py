@@ -4,12 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from statlin.estimators.running import data as reading
 from statlin.models.state_space import StateSpace
 from statlin.support import axes, checks, labels
 from statlin.support.checks import Array
 from statlin.support.facade import inside
-from statlin.support.hints import CovarianceLike, RowLike
+from statlin.support.hints import CovarianceLike, RowLike, TableLike
 
 
 def flat(name: str, value: Any) -> Any:
@@ -28,8 +27,24 @@ def flat_state(model: StateSpace, name: str, x: RowLike) -> Any:
 
 
 def flat_outputs(model: StateSpace, z: RowLike | None, sensor: str | None = None) -> Any:
-    k = None if sensor is None or labels.is_plain(z) else inside(model).sensor_index(sensor)
-    return flat("z", reading.in_order(model, z, k, is_row=True))
+    return flat("z", outputs_in_order(model, z, sensor, is_row=True))
+
+
+def outputs_in_order(
+    model: StateSpace, z: RowLike | TableLike | None, sensor: str | None = None, *, is_row: bool
+) -> Any:
+    """Labelled measurements, in the order of one sensor's outputs, or of all sensors'."""
+    if labels.is_plain(z):
+        return z
+    spec = inside(model)
+    names = model.outputs
+    sensors = list(spec.sensors.values())
+    if sensor is not None:
+        k = spec.sensor_index(sensor)
+        names = names[spec.system.columns(k)]
+        sensors = [sensors[k]]
+    is_unnamed = all(each.outputs is None for each in sensors)
+    return labels.in_order("y", z, names, is_row=is_row, is_unnamed=is_unnamed)
 
 
 def square(model: StateSpace, name: str, matrix: CovarianceLike) -> Any:

@@ -17,8 +17,7 @@ from contextlib import contextmanager
 from typing import TypeAlias
 
 from statlin import gaussian
-from statlin.estimators.running import data as reading
-from statlin.filterpy.conventions import flat_outputs, like, square, step_input
+from statlin.filterpy.conventions import flat_outputs, like, outputs_in_order, square, step_input
 from statlin.filterpy.model_maps import ModelMaps, Moment, PartMap
 from statlin.gaussian import Gaussian
 from statlin.models.noise import as_matrix
@@ -185,7 +184,7 @@ class Host:
         """For `batch_filter`, which would walk along a table's columns."""
         if type(zs) in (list, tuple) or labels.as_frame("zs", zs) is None:
             return zs
-        ordered = reading.in_order(self._adapter.model, zs, None, is_row=False)
+        ordered = outputs_in_order(self._adapter.model, zs, is_row=False)
         return checks.as_array("zs", ordered, finite=False)
 
 

@@ -26,7 +26,7 @@ POINTS = 4000  # of a line, beyond which a screen shows no more
 
 
 def draw(
-    log: LogFile, found: dict[str, Smoothed], series: list[Places], labels: Sequence[str]
+    log: LogFile, found: dict[str, Smoothed], series: list[Places], labels: Sequence[str | None]
 ) -> Figure:
     """A row for each column: its values and estimate, and beside them its rate."""
     names = [name for name, column in found.items() if _varies(column.mean[:, 0])] or list(found)

@@ -103,7 +103,7 @@ def run(options: argparse.Namespace) -> None:
     by = log.name(options.by) if options.by else None
     names = _chosen(log, by, is_asked=options.columns is not None)
     ids = log.frame[by].to_numpy(object, na_value=None) if by else None
-    series = series_of(ids) if by else [np.arange(len(log.frame))]
+    series = [np.arange(len(log.frame))] if ids is None else series_of(ids)
     labels = [None if ids is None else ids[rows[0]] for rows in series]
     told = log.request.find_all(options.angles, names)
     seconds = log.seconds
