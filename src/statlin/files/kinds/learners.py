@@ -25,6 +25,7 @@ from statlin.support.checks import Array
 from statlin.support.facade import around, inside
 from statlin.support.scaling import Scaling
 
+SKLEARN = "statlin.sklearn"  # an optional extra, imported only when one of its estimators is met
 FITTED = (  # the fields of an estimator that has been fitted
     "learners",
     "feature_count",
@@ -217,10 +218,8 @@ def _read_scaling(
     return scaling
 
 
-def _write_estimator(estimator: Any) -> Fields:
-    from statlin import sklearn  # an optional extra
-
-    fields = sklearn.saved_fields(estimator)
+def _write_estimator(estimator: object) -> Fields:
+    fields: Fields = import_module(SKLEARN).saved_fields(estimator)
     for name, value in fields.items():
         if isinstance(value, np.ndarray) and value.dtype == object:
             fields[name] = {"labels": indexes.write_labels(value)}
@@ -229,7 +228,7 @@ def _write_estimator(estimator: Any) -> Fields:
 
 def _read_estimator(cls: str, /, params: Loaded, **fitted: Loaded) -> object:
     refuse_unknown(cls, fitted, FITTED)
-    module = import_module("statlin.sklearn")  # an optional extra
+    module = import_module(SKLEARN)
     kind = getattr(module, cls)
     params = {k: tuple(v) if isinstance(v, list) else v for k, v in params.items()}
     if not fitted:
@@ -265,7 +264,7 @@ def _check_learners(learners: Loaded, input_scaling: Scaling, classes: Loaded) -
 
 
 def _is_estimator(cls: str, thing: object) -> bool:
-    return (type(thing).__module__, type(thing).__name__) == ("statlin.sklearn", cls)
+    return (type(thing).__module__, type(thing).__name__) == (SKLEARN, cls)
 
 
 def _write_random_state(rng: np.random.RandomState) -> Fields:
