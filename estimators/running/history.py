@@ -7,7 +7,7 @@ from statlin.estimators.running.stepper import Event
 from statlin.support.checks import Array
 
 
-class Entry(NamedTuple):
+class PastEvent(NamedTuple):
     """An event, the time after it, and how the stream stood before it."""
 
     event: Event
@@ -26,7 +26,7 @@ class History:
 
     __slots__ = ("_entries", "_first", "_stop")
 
-    def __init__(self, entries: list[Entry], first: int = 0, stop: int | None = None) -> None:
+    def __init__(self, entries: list[PastEvent], first: int = 0, stop: int | None = None) -> None:
         self._entries = entries
         self._first = first
         self._stop = len(entries) if stop is None else stop
@@ -34,13 +34,13 @@ class History:
     def __len__(self) -> int:
         return self._stop - self._first
 
-    def __iter__(self) -> Iterator[Entry]:
+    def __iter__(self) -> Iterator[PastEvent]:
         return iter(self._entries[self._first : self._stop])
 
-    def __reduce__(self) -> tuple[type, tuple[list[Entry]]]:
+    def __reduce__(self) -> tuple[type, tuple[list[PastEvent]]]:
         return History, (list(self),)
 
-    def plus(self, entry: Entry, lag: int, horizon: float) -> "History":
+    def plus(self, entry: PastEvent, lag: int, horizon: float) -> "History":
         """With one more entry, and without those that end by `horizon` and precede the lag."""
         entries = self._entries
         first = self._first
@@ -58,12 +58,12 @@ class History:
             first += 1
         return History(entries, first, stop)
 
-    def last_steps(self, lag: int) -> list[Entry]:
+    def last_steps(self, lag: int) -> list[PastEvent]:
         """The entries from `lag` moves of the clock ago; none before there have been that many."""
         first = _lag_start(self._entries, self._first, self._stop, lag)
         return [] if first is None else self._entries[first : self._stop]
 
-    def split(self, t: float, slack: float) -> tuple["History", list[Entry]]:
+    def split(self, t: float, slack: float) -> tuple["History", list[PastEvent]]:
         """The part up to time t, and the entries after it. `slack` is that of the present time."""
         entries = self._entries
         stop = self._stop
@@ -73,7 +73,7 @@ class History:
         return History(entries, self._first, stop), entries[stop : self._stop]
 
 
-def _lag_start(entries: list[Entry], first: int, stop: int, lag: int) -> int | None:
+def _lag_start(entries: list[PastEvent], first: int, stop: int, lag: int) -> int | None:
     steps = 0
     for k in reversed(range(first, stop)):
         if entries[k].end > entries[k].start:

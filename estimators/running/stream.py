@@ -13,7 +13,7 @@ from statlin.engine.protocols import Checkpoint
 from statlin.engine.rows import Rows
 from statlin.engine.timestamps import Origin
 from statlin.estimators.running.counting import ALL_SENSORS, Arrival, RowCounter
-from statlin.estimators.running.history import Entry, History
+from statlin.estimators.running.history import History, PastEvent
 from statlin.estimators.running.innovation import Innovation
 from statlin.estimators.running.setup import FilterSetup
 from statlin.estimators.running.stepper import NAN, Event, Stepper, row_of
@@ -173,7 +173,7 @@ class Stream:
             if self.remembers:
                 # The caller may reuse its arrays.
                 event = Event._make(map(shallow_copy, (t, gap, u_before, u, y, sensor, R, number)))
-                new_history = self._with(Entry(event, t, before, start, slack, marks))
+                new_history = self._with(PastEvent(event, t, before, start, slack, marks))
 
             reports = stepper.take(t, gap, u_before, u, y, sensor, R, number)
             after = stepper.loaded = stepper.buffer.copy()
@@ -310,7 +310,7 @@ class Stream:
             return row, marks
         return row, counter.marked(marks, sensor, y)
 
-    def _with(self, entry: Entry) -> History:
+    def _with(self, entry: PastEvent) -> History:
         """The history with this entry at its end."""
         horizon = self._horizon(entry.end, entry.slack) if self.max_delay else math.inf
         return self.history.plus(entry, self.lag, horizon)
@@ -356,7 +356,7 @@ class Stream:
         self.t, self.slack, self.marks = present
         return found
 
-    def _run_again(self, entries: list[Entry], new_rows: int) -> None:
+    def _run_again(self, entries: list[PastEvent], new_rows: int) -> None:
         """Run past events from the present snapshot, after this many rows were put before them."""
         stepper = self.stepper()
         stepper.loaded = None

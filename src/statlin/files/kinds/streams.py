@@ -9,7 +9,7 @@ from statlin.engine.imm_state import ImmLayout
 from statlin.engine.protocols import StateLayout
 from statlin.estimators.running.counting import ALL_SENSORS, GIVEN, SILENT
 from statlin.estimators.running.estimator import Estimator
-from statlin.estimators.running.history import Entry, History
+from statlin.estimators.running.history import History, PastEvent
 from statlin.estimators.running.stepper import Event, row_of
 from statlin.estimators.running.stream import Stream
 from statlin.files.kinds import indexes
@@ -87,7 +87,7 @@ def _read_states(stream: Stream, states: Fields) -> list[Array]:
     return snapshots
 
 
-def _write_events(history: list[Entry]) -> Fields:
+def _write_events(history: list[PastEvent]) -> Fields:
     events = [entry.event for entry in history]
     slack = np.array([entry.slack for entry in history], dtype=np.float64)
     rounding = {"t_rounding": slack} if slack.any() else {}
@@ -133,7 +133,7 @@ def _read_events(
         # A file need not name an event's row, but the state after it always does.
         number = row_of(snapshots[k + 1])[0] if stream.counter else None
         event = Event(t, dt, u_before, u, y, sensor, R, number)
-        history.append(Entry(event, end, snapshots[k], start, rounding, marks[k]))
+        history.append(PastEvent(event, end, snapshots[k], start, rounding, marks[k]))
     return History(history)
 
 
