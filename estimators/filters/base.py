@@ -138,7 +138,8 @@ class Filter(Facade[EstimatorT], Printable):
                 y = np.full(shape, NAN)
                 arrival = NONE
             else:
-                y = checks.as_vector("y", arguments.in_order(stream, y, k), shape[0], finite=False)
+                y = arguments.in_order(stream.setup.facts, y, k)
+                y = checks.as_vector("y", y, shape[0], finite=False)
         if t is None:
             time = None
             origin = stream.origin
@@ -180,7 +181,7 @@ class Filter(Facade[EstimatorT], Printable):
                 return stream.change(update, candidate)
 
         k, (size,) = stream.slots.get(sensor) or arguments.refuse_sensor(stream, sensor)
-        y = arguments.in_order(stream, y, k, is_row=False)
+        y = arguments.in_order(stream.setup.facts, y, k, is_row=False)
         if y is None or checks.as_array("y", y, finite=False).ndim < 2:
             return score(y)
         candidates = checks.as_rows("y", y, size, finite=False)

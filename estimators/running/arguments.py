@@ -9,6 +9,7 @@ from statlin.engine import rows
 from statlin.engine.timestamps import Origin
 from statlin.estimators.running import data as reading
 from statlin.estimators.running.counting import ALL_SENSORS
+from statlin.estimators.running.filter_model import ModelFacts
 from statlin.estimators.running.stream import Stream
 from statlin.models.noise import as_matrix
 from statlin.support import axes, checks, labels
@@ -33,12 +34,11 @@ def as_time(stream: Stream, name: str, t: TimeLike) -> tuple[float, Origin]:
 
 
 def in_order(
-    stream: Stream, y: RowLike | None, sensor: int, *, is_row: bool = True
+    facts: ModelFacts, y: RowLike | None, sensor: int, *, is_row: bool = True
 ) -> RowLike | None:
     """A labelled measurement, in the order of this sensor's outputs, or of all sensors'."""
     if labels.is_plain(y):
         return y
-    facts = stream.setup.facts
     names = facts.outputs
     sensors = list(facts.sensors.values())
     if sensor != ALL_SENSORS:
