@@ -41,8 +41,6 @@ def learn(
     progress: Progress | None,
 ) -> Result:
     """See `DualFilter.learn`. `fresh` is an estimator that has seen nothing yet."""
-    if not isinstance(fresh, KalmanEstimator):  # SHIM
-        fresh = inside(fresh)
     setup = fresh.setup
     prior = setup.model.prior
     passes, polish = _as_counts(setup, passes, polish)

@@ -74,7 +74,3 @@ class Plant(Facade[Simulator], Immutable, Printable):
         inner = self._inner
         sizes = f"inputs={len(inner.inputs.mean)}, outputs={len(inner.outputs.mean)}"
         return f"Plant({sizes}, order={len(inner.at_rest[0])}, members={len(inner.members)})"
-
-    _inputs = property(lambda self: self._inner.inputs)  # SHIM
-    _outputs = property(lambda self: self._inner.outputs)  # SHIM
-    _period = property(lambda self: vars(self).get("_period", self._inner.period))  # SHIM

@@ -1,7 +1,7 @@
 """The records that `identify` learns from: checking them, their units, and cutting them up."""
 
 from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -87,7 +87,7 @@ def as_columns(
                 f"{checks.listed(names)}, in that order; rename them, or pass an array"
             )
     elif names and is_frame:
-        value = labels.in_order(name, value, names)
+        value = labels.in_order(name, value, cast(Sequence[str], names))
     _check_spacing(name, value)
     rows = checks.as_rows(name, value, width, finite=not gaps)
     checks.refuse_where(name, np.isinf(rows), rows, "must be finite, or NaN where missing")

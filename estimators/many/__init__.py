@@ -1,21 +1,21 @@
 """Many series in one call of `filter` or `smooth`. The work is imported on first use."""
 
 import sys
-from typing import Any
 
-from statlin.estimators.many.call import Call
+from statlin.estimators.many.call import By, Call, ManyData
 from statlin.estimators.results.result import Result
+from statlin.estimators.running.data import Inputs, RowTimes
 from statlin.estimators.running.records import are_tables
 
 __all__ = ["Call", "is_many", "run"]
 
 
-def is_many(data: Any, by: Any) -> bool:
+def is_many(data: ManyData, by: By) -> bool:
     """Whether these arguments are for `run`."""
     return by is not None or _is_dask(data) or are_tables(data)
 
 
-def run(call: Call, data: Any, time: Any, u: Any, by: Any) -> Result:
+def run(call: Call, data: ManyData, time: RowTimes, u: Inputs, by: By) -> Result:
     """Make the call on each series of the data."""
     from statlin.estimators.many import local
 
@@ -26,6 +26,6 @@ def run(call: Call, data: Any, time: Any, u: Any, by: Any) -> Result:
     return local.run(call, data, time, u, by)
 
 
-def _is_dask(data: Any) -> bool:
+def _is_dask(data: object) -> bool:
     frames = sys.modules.get("dask.dataframe")
     return frames is not None and isinstance(data, frames.DataFrame)

@@ -1,14 +1,19 @@
 """What was asked for, apart from the data."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 from statlin.estimators.results.result import Result
+from statlin.estimators.running.data import Inputs, RecordLike, RowTimes
 from statlin.estimators.running.estimator import Estimator
 from statlin.models.state_space import StateSpace
 from statlin.support import checks
-from statlin.support.facade import inside
+
+# All the series: an array (N, T, m), a list of records, or one frame with `by`.
+ManyData: TypeAlias = RecordLike | Sequence[RecordLike]
+# The column or index level that holds each row's id, or a list of them.
+By: TypeAlias = Hashable | list[Hashable]
 
 
 @dataclass(frozen=True)
@@ -22,8 +27,6 @@ class Call:
     n_jobs: int | None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.estimator, Estimator):  # SHIM
-            object.__setattr__(self, "estimator", inside(self.estimator))
         if self.errors not in ("raise", "skip"):
             raise ValueError(f'errors must be "raise" or "skip", got {checks.brief(self.errors)}')
         if self.n_jobs is not None and not checks.is_whole(self.n_jobs):
@@ -40,7 +43,7 @@ class Call:
     def smooths(self) -> bool:
         return self.method == "smooth"
 
-    def alone(self, data: Any, time: Any, u: Any) -> Result:
+    def alone(self, data: RecordLike, time: RowTimes, u: Inputs) -> Result:
         """The result for one series, as its user would get it."""
         method = self.estimator.smooth if self.smooths else self.estimator.filter
         return method(data, time, u, self.steps)

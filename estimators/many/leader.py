@@ -53,11 +53,8 @@ def lead(setup: KalmanSetup, t0: float, rows: Rows, inputs: int, smooths: bool) 
         # A ledger closes early as a rule. If it fills the script, the leader's run fails.
         script = _new_script(rows, length, inputs, min(length * most_steps, MOST_STEPS))
         height = script.mean_at + layout.total * length
-        fields = engine.run_fields()
-        fields |= {"has_opening": bool(layout.flat), "settle": engine.planners[-1].settle}  # SHIM
-        fields |= {"scales": engine.state.scales, "changed_at": engine.state.changed_at}  # SHIM
-        run = shared_covariance.Leading(
-            **fields, script=script, most_steps=most_steps, smooths=smooths
+        run = engine.switch_run(
+            shared_covariance.Leading, script=script, most_steps=most_steps, smooths=smooths
         )
         if layout.flat:
             run.has_ledger = True
@@ -74,8 +71,6 @@ def lead(setup: KalmanSetup, t0: float, rows: Rows, inputs: int, smooths: bool) 
 
 
 def _drive(engine: KalmanEngine, run: shared_covariance.Leading, rows: Rows) -> Records:
-    own = engine.run
-    engine.run = run
     records = engine.load(rows._replace(y=rows.y.copy()), engine.layout.size)
     run.arrive = addresses([shared_covariance.arrive])
     if run.smooths:
@@ -85,7 +80,6 @@ def _drive(engine: KalmanEngine, run: shared_covariance.Leading, rows: Rows) -> 
         run.depart = addresses([shared_covariance.depart])
         engine.record_with([shared_covariance.conclude, driver.record])
     engine.drive(0, len(rows.time))
-    engine.run = own  # an engine that fails is not lent again
     return records
 
 

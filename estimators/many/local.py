@@ -1,22 +1,21 @@
 """Runs many series on this machine, each by the quickest way that is open to it."""
 
 from collections.abc import Hashable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
 from statlin.estimators.filters.kalman import KalmanEstimator
 from statlin.estimators.many import looping, replay, series_table, threads
-from statlin.estimators.many.call import Call
+from statlin.estimators.many.call import By, Call, ManyData
 from statlin.estimators.many.many_result import ManyResult
 from statlin.estimators.many.outcomes import ResultOrError, SeriesResults, blank, place
 from statlin.estimators.many.series_table import SeriesEstimates, SeriesTable
 from statlin.estimators.many.splits import Grouped, Split, stacked
-from statlin.estimators.running.data import warn_of_unused_times
+from statlin.estimators.running.data import Inputs, RowTimes, warn_of_unused_times
 from statlin.support.facade import inside
 
 
-def run(call: Call, data: Any, time: Any, u: Any, by: Any) -> ManyResult:
+def run(call: Call, data: ManyData, time: RowTimes, u: Inputs, by: By) -> ManyResult:
     if time is None:
         warn_of_unused_times(call.model, data)
     split = stacked(call.model, data, time, u) if by is None else Grouped(data, time, u, by)

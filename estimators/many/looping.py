@@ -19,6 +19,7 @@ from statlin.kernels.maps import Given
 from statlin.kernels.runs import series_loop
 from statlin.kernels.runs.series_loop import Reset, SeriesLoop
 from statlin.kernels.smoothers import rts
+from statlin.support.checks import Array
 
 NOT_RUN = -1  # in place of a series' status
 
@@ -58,11 +59,7 @@ def run(
             with borrow() as engine:
                 engine.load(rows, into=records)
                 engine.begin(setup.model.prior, t0)
-                loop = _new_loop(engine, lengths, smooths)
-                loop.chosen = chosen
-                loop.bounds = table.split.bounds
-                loop.logliks = logliks
-                loop.statuses = statuses
+                loop = _new_loop(engine, table, chosen, smooths, logliks, statuses)
                 warnings.extend(_serve(engine, loop, pieces))
 
         if len(chosen):
@@ -95,8 +92,16 @@ def _row_cost(engine: KalmanEngine) -> int:
     return 100 + (total**3 if engine.recipe.is_root else 4 * total**2)
 
 
-def _new_loop(engine: KalmanEngine, lengths: Indices, smooths: bool) -> SeriesLoop:
+def _new_loop(
+    engine: KalmanEngine,
+    table: SeriesTable,
+    chosen: Indices,
+    smooths: bool,
+    logliks: Array,
+    statuses: Indices,
+) -> SeriesLoop:
     """The loop for an engine that stands at the prior. The engine keeps the entries alive."""
+    lengths = table.split.lengths[chosen]
     engine.count_rows(int(lengths.sum()))
     changing = [engine.buffer]
     backward = 0
@@ -105,6 +110,10 @@ def _new_loop(engine: KalmanEngine, lengths: Indices, smooths: bool) -> SeriesLo
         backward = engine.entry(rts.smooth_backward).address
     words = [array.reshape(-1).view(np.int64) for array in changing]
     return SeriesLoop(
+        chosen=chosen,
+        bounds=table.split.bounds,
+        logliks=logliks,
+        statuses=statuses,
         run=engine.run,
         forward=engine.entry(driver.drive).address,
         backward=backward,

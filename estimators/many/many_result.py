@@ -5,7 +5,6 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from statlin import gaussian
 from statlin.engine.timestamps import as_times
@@ -26,6 +25,7 @@ from statlin.support import checks, labels
 from statlin.support.caching import cached_property
 from statlin.support.checks import Array
 from statlin.support.facade import inside
+from statlin.support.hints import TableLike
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -56,7 +56,7 @@ class BaseManyResult(Result):
     def __len__(self) -> int:
         return len(self.ids)
 
-    def diagnose(self, truth: ArrayLike | None = None) -> NoReturn:
+    def diagnose(self, truth: object = None) -> NoReturn:
         raise TypeError("diagnose takes one series; choose it first, as in result[id].diagnose()")
 
     def plot(self, *arguments: object, **options: object) -> NoReturn:
@@ -193,7 +193,7 @@ class ManyResult(BaseManyResult):
         values = np.stack([self.mean, self.std], axis=-1).reshape(-1, len(names))
         return pd.DataFrame(values, index=index, columns=names, copy=False)
 
-    def forecast(self, time: Any, *, u: ArrayLike | None = None) -> "ManyResult":
+    def forecast(self, time: Any, *, u: TableLike | None = None) -> "ManyResult":
         """Each series' own forecast, with a first axis of N in the order of `ids`.
 
         time: a number of steps, or times of shape (H,) or (N, H).

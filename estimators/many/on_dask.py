@@ -19,10 +19,11 @@ import pandas as pd
 from dask.dataframe.utils import make_meta
 
 from statlin.estimators.many import local, splits
-from statlin.estimators.many.call import Call, named
+from statlin.estimators.many.call import By, Call, named
 from statlin.estimators.many.many_result import BaseManyResult, series_of
 from statlin.estimators.results.result import Result, frame_columns
 from statlin.estimators.running import data as reading
+from statlin.estimators.running.data import Inputs, RowTimes
 from statlin.support import checks
 from statlin.support.caching import cached_property
 from statlin.support.checks import Array
@@ -38,11 +39,11 @@ _LOADING = threading.Lock()
 class PartitionSpec(NamedTuple):
     """How to read a partition."""
 
-    time: Any
-    u: Any
+    time: RowTimes
+    u: Inputs
     by: list[Hashable]
     columns: list[Hashable]
-    index: Hashable  # its name
+    index_name: Hashable
     results: list[str]
 
 
@@ -59,7 +60,7 @@ class LazyResult(BaseManyResult):
     _frames: list[Any]
     _summaries: list[Any]
 
-    def __init__(self, call: Call, data: Any, time: Any, u: Any, by: Any) -> None:
+    def __init__(self, call: Call, data: Any, time: RowTimes, u: Inputs, by: By) -> None:
         how = _check(call, make_meta(data), time, u, by)
         # The workers' own threads fill the cores.
         sent = dask.delayed(cloudpickle.dumps(dataclasses.replace(call, n_jobs=call.n_jobs or 1)))
@@ -92,7 +93,7 @@ class LazyResult(BaseManyResult):
             raise named(name, error) from error
 
     @cached_property
-    def _summary(self) -> Any:
+    def _summary(self) -> pd.DataFrame:
         parts = [part for part in dask.compute(*self._summaries) if part is not None]
         if not parts:
             raise ValueError("data must have at least one row")
@@ -114,7 +115,7 @@ class LazyResult(BaseManyResult):
     def failures(self) -> Mapping[Hashable, Exception]:
         return MappingProxyType(dict(self._summary["error"].dropna().items()))
 
-    def forecast(self, time: Any, *, u: Any = None) -> NoReturn:
+    def forecast(self, time: object, *, u: object = None) -> NoReturn:
         raise TypeError("on Dask data, forecast takes one series, as in result[id].forecast(…)")
 
     def __bool__(self) -> bool:
@@ -124,7 +125,7 @@ class LazyResult(BaseManyResult):
         return f"Result(lazy, {len(self._frames)} partitions, by={checks.listed(self._spec.by)})"
 
 
-def _check(call: Call, meta: Any, time: Any, u: Any, by: Any) -> PartitionSpec:
+def _check(call: Call, meta: pd.DataFrame, time: RowTimes, u: Inputs, by: By) -> PartitionSpec:
     """Refuse at once whatever the columns alone show to be wrong."""
     if by is None:
         raise TypeError(
@@ -144,12 +145,12 @@ def _check(call: Call, meta: Any, time: Any, u: Any, by: Any) -> PartitionSpec:
     return PartitionSpec(time, u, names, columns, meta.index.name, frame_columns(model.states))
 
 
-def _from_parts(parts: list[Any], meta: Any, divisions: Any = None) -> Any:
+def _from_parts(parts: list[Any], meta: pd.DataFrame, divisions: Any = None) -> Any:
     with dask.config.set({"dataframe.convert-string": False}):  # ids and index stay as they are
         return dd.from_delayed(parts, meta=meta, divisions=divisions, verify_meta=False)
 
 
-def _tag(part: Any, number: int, how: PartitionSpec) -> Any:
+def _tag(part: pd.DataFrame, number: int, how: PartitionSpec) -> pd.DataFrame:
     ids = splits.take_ids(part, how.by)[0]  # a missing id is refused here, where its row is known
     tagged = part[how.columns].reset_index(drop=True)
     for name in how.by:  # each partition may have categories of its own
@@ -181,19 +182,21 @@ def _hashed(ids: Any) -> Any:
     return pd.util.hash_pandas_object(pd.DataFrame(levels), index=False).to_numpy()
 
 
-def _untag(part: Any, how: PartitionSpec) -> Any:
+def _untag(part: pd.DataFrame, how: PartitionSpec) -> pd.DataFrame:
     ordered = part.sort_values(ROW)
-    return ordered[how.results].set_axis(pd.Index(ordered[INDEX]).rename(how.index))
+    return ordered[how.results].set_axis(pd.Index(ordered[INDEX]).rename(how.index_name))
 
 
-def _run(sent: bytes, part: Any, how: PartitionSpec) -> tuple[Any, Any]:
+def _run(
+    sent: bytes, part: pd.DataFrame, how: PartitionSpec
+) -> tuple[pd.DataFrame, pd.DataFrame | None]:
     """The tagged results of whole series, and a line about each series."""
     part = part.sort_values([PART, ROW], ignore_index=True)
     tags = part[[INDEX, PART, ROW]]
     values = np.empty((0, len(how.results)))
     summary = None
     if len(part):
-        data = part[how.columns].set_axis(pd.Index(part[INDEX]).rename(how.index))
+        data = part[how.columns].set_axis(pd.Index(part[INDEX]).rename(how.index_name))
         with _LOADING:
             call = _load(sent)
         result = local.run(call, data, how.time, how.u, how.by)
@@ -214,6 +217,6 @@ def _load(sent: bytes) -> Call:
     return call
 
 
-def _select(part: Any, name: Hashable, how: PartitionSpec) -> Any:
+def _select(part: pd.DataFrame, name: Hashable, how: PartitionSpec) -> pd.DataFrame:
     ids, rest = splits.take_ids(part, how.by)
     return rest[ids.isin([name])]

@@ -128,6 +128,7 @@ def _follow(
 
     def work(pieces: Iterator[tuple[int, int]]) -> None:
         job = followers.Following(work=_aligned(led.height, lanes), **fields)
+        job.require_complete()
         job.work[: script.nis_at] = 1.0  # ONES, and nothing subnormal past a short series' end
         job.work[ZEROS] = 0.0
         for first, last in pieces:

@@ -78,10 +78,12 @@ def read(split: Split, model: StateSpace, t0: float, origin: Any) -> SeriesTable
             f"u must be given: the model has the inputs {checks.listed(system.inputs)}"
         )
     suspects = np.zeros(len(firsts), dtype=bool)
-    offset = timestamps.as_given(0.0, origin)
+    offset: float | Array = timestamps.as_given(0.0, origin)
     if time is None:
         numbers = np.arange(split.shape[1]) if split.is_stacked else split.numbers
-        seconds = (0.0 if math.isnan(t0) else t0) + (system.period or 1.0) * numbers
+        start = 0.0 if math.isnan(t0) else t0
+        step = system.period or 1.0
+        seconds = start + step * numbers
     elif len(time) < len(y):
         seconds, origin = reading.as_seconds(model, "time", time, origin, t0)
         offset = timestamps.as_given(0.0, origin)
@@ -115,6 +117,7 @@ def _as_seconds(
     import pandas as pd
 
     index = pd.Index(time)
+    offset: float | Array
     if index.dtype.kind == "f":
         offset = timestamps.as_given(0.0, origin)
         return index.to_numpy(dtype=np.float64, na_value=np.nan) - offset, offset

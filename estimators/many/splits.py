@@ -1,22 +1,27 @@
 """Tells the series in an array or a DataFrame apart."""
 
 import copy
-from typing import Any, TypeVar
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from statlin.backend import Indices
 from statlin.engine import timestamps
-from statlin.estimators.many.call import named
+from statlin.estimators.many.call import By, ManyData, named
 from statlin.estimators.running import data as reading
 from statlin.estimators.running import records as several
+from statlin.estimators.running.data import Inputs, RecordLike, RowTimes
 from statlin.models.state_space import StateSpace
 from statlin.support import checks, labels
 from statlin.support.caching import cached_property
 from statlin.support.checks import Array
 from statlin.support.facade import inside
 from statlin.support.labels import copied, is_pandas
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Number = TypeVar("Number", bound=np.generic)
 
@@ -66,11 +71,11 @@ class Split:
         placed[self.order] = values
         return placed
 
-    def labels(self, t: Array) -> Any:
+    def labels(self, t: Array) -> "pd.Index":
         """The time of each row, as an Index for a frame that has no other."""
         raise NotImplementedError
 
-    def one(self, k: int) -> tuple[Any, Any, Any]:
+    def one(self, k: int) -> tuple[RecordLike, RowTimes, Inputs]:
         """The data, time and u of series k, as a user would pass them."""
         raise NotImplementedError
 
@@ -85,7 +90,7 @@ class Split:
 class Stacked(Split):
     """An array (N, T, m)."""
 
-    def __init__(self, data: Any, time: Any, u: Any) -> None:
+    def __init__(self, data: ManyData, time: RowTimes, u: Inputs) -> None:
         is_ready = type(data) is np.ndarray and data.dtype == np.float64 and data.flags.carray
         self.y = data if is_ready else checks.as_array("data", data, finite=False)
         if not self.y.size:
@@ -109,14 +114,14 @@ class Stacked(Split):
                 f"got shape {self.u.shape}"
             )
 
-    def labels(self, t: Array) -> Any:
+    def labels(self, t: Array) -> "pd.Index":
         import pandas as pd
 
         given = t if self.time is None else np.asarray(self.time)
         is_dated = given.dtype.kind in "MO" or timestamps.large_origin("time", given) is not None
         return pd.Index(np.broadcast_to(given if is_dated else t, self.shape).ravel(), name="t")
 
-    def one(self, k: int) -> tuple[Any, Any, Any]:
+    def one(self, k: int) -> tuple[RecordLike, RowTimes, Inputs]:
         time = np.asarray(self.time)[k] if np.ndim(self.time) == 2 else self.time
         return self.y[k], time, self.u[k] if np.ndim(self.u) == 3 else self.u
 
@@ -189,7 +194,7 @@ def _from_tables(model: StateSpace, records: list[tuple[Any, Any, Any]]) -> list
 class Grouped(Split):
     """A DataFrame, with its series in the order of their first rows."""
 
-    def __init__(self, frame: Any, time: Any, u: Any, by: Any) -> None:
+    def __init__(self, frame: Any, time: RowTimes, u: Inputs, by: By) -> None:
         frame = labels.as_pandas("data", frame)
         if not is_pandas(frame, "DataFrame"):
             raise TypeError(
@@ -217,7 +222,7 @@ class Grouped(Split):
                     f"got shape {value.shape}"
                 )
 
-    def one(self, k: int) -> tuple[Any, Any, Any]:
+    def one(self, k: int) -> tuple[RecordLike, RowTimes, Inputs]:
         rows = self.rows(k) if self.order is None else self.order[self.rows(k)]
         time = _taken(self.time, rows) if self.by_row["time"] else self.time
         return self.frame.iloc[rows], time, _taken(self.u, rows) if self.by_row["u"] else self.u
@@ -244,7 +249,7 @@ class Grouped(Split):
         return split
 
 
-def take_ids(frame: Any, by: Any) -> tuple[Any, Any]:
+def take_ids(frame: Any, by: By) -> tuple[Any, Any]:
     """Each row's id as an Index, and the frame without the columns or levels that gave it."""
     import pandas as pd
 
@@ -253,7 +258,7 @@ def take_ids(frame: Any, by: Any) -> tuple[Any, Any]:
     keys = [
         frame.index.get_level_values(name)
         if name in levels and name not in frame.columns
-        else pd.Index(reading._column(frame, name, "by"))
+        else pd.Index(reading.column(frame, name, "by"))
         for name in names
     ]
     for name, key in zip(names, keys, strict=True):
@@ -266,14 +271,14 @@ def take_ids(frame: Any, by: Any) -> tuple[Any, Any]:
     return keys[0] if len(keys) == 1 else pd.MultiIndex.from_arrays(keys), rest
 
 
-def id_names(by: Any) -> list[Any]:
+def id_names(by: By) -> list[Hashable]:
     names = by if isinstance(by, list) else [by]
     if not names or any(np.ndim(name) and not isinstance(name, tuple) for name in names):
         raise TypeError(f"by must be a column's name or a list of them, got {checks.brief(by)}")
     return names
 
 
-def _as_inputs(u: Any, model: StateSpace) -> Array | None:
+def _as_inputs(u: Inputs, model: StateSpace) -> Array | None:
     if u is None:
         return None
     if not model.inputs:
@@ -283,7 +288,7 @@ def _as_inputs(u: Any, model: StateSpace) -> Array | None:
     )
 
 
-def _own_times(time: Any) -> Any:
+def _own_times(time: RowTimes) -> Any:
     return None if time is None else copied(timestamps.as_times("time", time))
 
 

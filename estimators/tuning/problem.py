@@ -100,7 +100,7 @@ class TuningProblem:
     def model_at(self, point: Array) -> StateSpace:
         values = self._by_slot(point).items()
         noises = {slot: np.asarray(value) for slot, value in values if isinstance(slot, int)}
-        params = {slot: value for slot, value in values if isinstance(slot, str)}
+        params = {slot: float(value) for slot, value in values if isinstance(slot, str)}
         return with_noises(self.model, noises, params)
 
     def _try(self, model: StateSpace) -> float:

@@ -179,16 +179,18 @@ def test_two_worker_processes_go_from_parquet_to_parquet(client, log, tmp_path):
     model = sl.augment(plain, {drag: sl.UnknownFunction([v], hidden=2, scale=0.1, seed=0)})
 
     def count_engines():
-        from statlin.estimators.running.setup import Core
+        from statlin.estimators.running.kalman_setup import KalmanSetup
 
-        build, Core.built = Core.build, []
-        Core.build = lambda *given, **named: Core.built.append(1) or build(*given, **named)
+        build, KalmanSetup.built = KalmanSetup.build, []
+        KalmanSetup.build = lambda *given, **named: (
+            KalmanSetup.built.append(1) or build(*given, **named)
+        )
 
     client.run(count_engines)
     write, check = parquet_to_parquet(sl.EKF(model), log, tmp_path)
     write.compute()
     check()
-    built = client.run(lambda: len(sl.estimators.core.Core.built))
+    built = client.run(lambda: len(sl.estimators.running.kalman_setup.KalmanSetup.built))
     assert set(built.values()) <= {0, 1}
     assert any(built.values())
 

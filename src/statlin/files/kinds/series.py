@@ -70,7 +70,7 @@ def _read_split(
 
 
 def _read(
-    filter: Filter,
+    filter: Loaded,
     method: Literal["filter", "smooth"],
     steps: bool,
     ids: Loaded,
