@@ -125,7 +125,7 @@ class LazyResult(BaseManyResult):
         return f"Result(lazy, {len(self._frames)} partitions, by={checks.listed(self._spec.by)})"
 
 
-def _check(call: Call, meta: pd.DataFrame, time: RowTimes, u: Inputs, by: By) -> PartitionSpec:
+def _check(call: Call, meta: pd.DataFrame, time: Any, u: Inputs, by: By) -> PartitionSpec:
     """Refuse at once whatever the columns alone show to be wrong."""
     if by is None:
         raise TypeError(

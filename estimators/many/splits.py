@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from statlin.backend import Indices
 from statlin.engine import timestamps
-from statlin.estimators.many.call import By, ManyData, named
+from statlin.estimators.many.call import By, named
 from statlin.estimators.running import data as reading
 from statlin.estimators.running import records as several
 from statlin.estimators.running.data import Inputs, RecordLike, RowTimes
@@ -90,7 +90,7 @@ class Split:
 class Stacked(Split):
     """An array (N, T, m)."""
 
-    def __init__(self, data: ManyData, time: RowTimes, u: Inputs) -> None:
+    def __init__(self, data: Any, time: Any, u: Any) -> None:
         is_ready = type(data) is np.ndarray and data.dtype == np.float64 and data.flags.carray
         self.y = data if is_ready else checks.as_array("data", data, finite=False)
         if not self.y.size:
@@ -194,7 +194,7 @@ def _from_tables(model: StateSpace, records: list[tuple[Any, Any, Any]]) -> list
 class Grouped(Split):
     """A DataFrame, with its series in the order of their first rows."""
 
-    def __init__(self, frame: Any, time: RowTimes, u: Inputs, by: By) -> None:
+    def __init__(self, frame: Any, time: Any, u: Any, by: By) -> None:
         frame = labels.as_pandas("data", frame)
         if not is_pandas(frame, "DataFrame"):
             raise TypeError(
@@ -272,7 +272,7 @@ def take_ids(frame: Any, by: By) -> tuple[Any, Any]:
 
 
 def id_names(by: By) -> list[Hashable]:
-    names = by if isinstance(by, list) else [by]
+    names: list[Any] = by if isinstance(by, list) else [by]
     if not names or any(np.ndim(name) and not isinstance(name, tuple) for name in names):
         raise TypeError(f"by must be a column's name or a list of them, got {checks.brief(by)}")
     return names
