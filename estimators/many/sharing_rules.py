@@ -8,6 +8,7 @@ feature or kind of map goes through the ordinary driver until it is added here.
 import dataclasses
 from collections.abc import Collection, Iterator, Sized
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from statlin.engine.kalman_engine import KalmanEngine
 from statlin.estimators.running.kalman_setup import KalmanSetup
@@ -56,9 +57,19 @@ MAPS = (
     moments.WeightMap,
 )
 
+# A setup never changes, and judging it would be a fifth of a small fleet's cost.
+_VERDICTS: WeakKeyDictionary[KalmanSetup, dict[bool, bool]] = WeakKeyDictionary()
+
 
 def allows_setup(setup: KalmanSetup, has_own_inputs: bool) -> bool:
     """Whether the options and the model may share, as far as shows before an engine is built."""
+    verdicts = _VERDICTS.setdefault(setup, {})
+    if has_own_inputs not in verdicts:
+        verdicts[has_own_inputs] = _judge(setup, has_own_inputs)
+    return verdicts[has_own_inputs]
+
+
+def _judge(setup: KalmanSetup, has_own_inputs: bool) -> bool:
     spec = inside(setup.model)
     system = spec.system
     equations = spec.parts_in_inputs if has_own_inputs else spec.parts

@@ -80,19 +80,19 @@ def test_a_start_that_fills_the_script_goes_through_the_driver(monkeypatch):
     ("default", "used"), [((), (0,)), (None, np.ones(2)), (False, True), (1.0, 0.0), ("a", "")]
 )
 def test_a_new_option_is_not_shared_until_it_is_allowed(default, used, monkeypatch):
-    f = sl.KF(sl.random_walk("x", Qc=1, R=2))
-    y = noise(3, 5, 1)
-    setup = inside(f).setup
-    recipe = setup.recipe
-    extended = dataclasses.make_dataclass(
-        "Extended", [("bounds", object, default)], bases=(type(recipe),), frozen=True
-    )
-    setup.recipe = extended(**vars(recipe))
-    assert is_shared(f.filter(y))
-    setup.recipe = extended(**vars(recipe), bounds=used)
-    assert not is_shared(f.filter(y))
+    def shares_with(bounds):
+        f = sl.KF(sl.random_walk("x", Qc=1, R=2))
+        setup = inside(f).setup
+        extended = dataclasses.make_dataclass(
+            "Extended", [("bounds", object, default)], bases=(type(setup.recipe),), frozen=True
+        )
+        setup.recipe = extended(**vars(setup.recipe), bounds=bounds)
+        return is_shared(f.filter(noise(3, 5, 1)))
+
+    assert shares_with(default)
+    assert not shares_with(used)
     monkeypatch.setattr(sharing_rules, "RECIPE_FIELDS", {*sharing_rules.RECIPE_FIELDS, "bounds"})
-    assert is_shared(f.filter(y))
+    assert shares_with(used)
 
 
 def test_a_new_feature_of_a_model_counts_once_it_is_used():
@@ -108,7 +108,7 @@ def test_a_new_feature_of_a_model_counts_once_it_is_used():
 
 @pytest.mark.parametrize("allowed", ["SYSTEM_FIELDS", "EQUATION_FIELDS", "MAPS"])
 def test_a_model_is_shared_only_by_what_is_listed(allowed, monkeypatch):
-    f = sl.KF(sl.random_walk("x", Qc=1, R=2))
-    assert is_shared(f.filter(noise(3, 5, 1)))
+    model = sl.random_walk("x", Qc=1, R=2)
+    assert is_shared(sl.KF(model).filter(noise(3, 5, 1)))
     monkeypatch.setattr(sharing_rules, allowed, ())
-    assert not is_shared(f.filter(noise(3, 5, 1)))
+    assert not is_shared(sl.KF(model).filter(noise(3, 5, 1)))
