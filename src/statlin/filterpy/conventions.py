@@ -4,11 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from statlin.estimators.running import arguments
+from statlin.estimators.running.counting import ALL_SENSORS
 from statlin.models.state_space import StateSpace
 from statlin.support import axes, checks, labels
 from statlin.support.checks import Array
 from statlin.support.facade import inside
-from statlin.support.hints import CovarianceLike, RowLike, TableLike
+from statlin.support.hints import CovarianceLike, RowLike
 
 
 def flat(name: str, value: Any) -> Any:
@@ -30,21 +32,11 @@ def flat_outputs(model: StateSpace, z: RowLike | None, sensor: str | None = None
     return flat("z", outputs_in_order(model, z, sensor, is_row=True))
 
 
-def outputs_in_order(
-    model: StateSpace, z: RowLike | TableLike | None, sensor: str | None = None, *, is_row: bool
-) -> Any:
+def outputs_in_order(model: StateSpace, z: Any, sensor: str | None = None, *, is_row: bool) -> Any:
     """Labelled measurements, in the order of one sensor's outputs, or of all sensors'."""
-    if labels.is_plain(z):
-        return z
     spec = inside(model)
-    names = model.outputs
-    sensors = list(spec.sensors.values())
-    if sensor is not None:
-        k = spec.sensor_index(sensor)
-        names = names[spec.system.columns(k)]
-        sensors = [sensors[k]]
-    is_unnamed = all(each.outputs is None for each in sensors)
-    return labels.in_order("y", z, names, is_row=is_row, is_unnamed=is_unnamed)
+    k = ALL_SENSORS if sensor is None or labels.is_plain(z) else spec.sensor_index(sensor)
+    return arguments.in_order(spec, z, k, is_row=is_row)
 
 
 def square(model: StateSpace, name: str, matrix: CovarianceLike) -> Any:
