@@ -173,9 +173,6 @@ def column(frame: Any, name: Any, role: str) -> Any:
     return frame[name]
 
 
-_column = column  # SHIM
-
-
 def columns(frame: Any, names: Any, role: str, word: float | None = None) -> Array:
     values = np.empty((len(frame), len(names)))
     for k, name in enumerate(names):
