@@ -175,11 +175,6 @@ class Modes(Facade[ModeSet]):
         """The mean and covariance of the modes' priors together."""
         return self._inner.prior
 
-    def __getattr__(self, name: str) -> object:  # SHIM
-        if name in ("_system", "_sensors", "_names", "_angles", "_steps_vary_by_row"):
-            return getattr(self._inner, name[1:])
-        raise AttributeError(name)
-
     def __repr__(self) -> str:
         return f"Modes({len(self._inner.setups)}, states={checks.listed(self.states)})"
 

@@ -66,7 +66,6 @@ class ImmEngine(BaseEngine[ImmLayout, modes.ImmRun]):
             prediction=modes.ImmPrediction(bank=self.bank, propagate=addresses([modes.switch])),
             updates=[self._update(k, report) for k, report in enumerate(reports)],
         )
-        # SHIM plan.require_complete()
         self.adopt(plan, reports)
 
     def _update(self, sensor: int, report: ImmReport) -> modes.ImmUpdate:

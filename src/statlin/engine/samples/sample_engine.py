@@ -54,7 +54,6 @@ class SampleEngine(BaseEngine[SampleLayout, cloud.SampleRun], Generic[MethodT]):
         plan = Plan(
             belief=builder.belief, given=builder.given, prediction=self.move, updates=self.updates
         )
-        plan.require_complete()
         self.adopt(plan, builder.reports)
         # A callable that is called for each sample hears Ctrl-C by itself.
         calls_often = self.callbacks.count > self.calls_for_all

@@ -173,7 +173,8 @@ def _diagonal(variances: Array) -> linalg.Covariance:
 
 def _thinned(f: maps.Map) -> maps.Map:
     """A large constant matrix that is mostly zeros, such as an identity, need not be read whole."""
-    if not isinstance(f, maps.Affine) or {"slopes", "Bs"} & vars(f).keys():
+    varies_by_row = "slopes" in vars(f) or "Bs" in vars(f)
+    if not isinstance(f, maps.Affine) or varies_by_row:
         return f
     if len(f.x) < linalg.LONG or np.count_nonzero(f.slope) > f.slope.size / 8:
         return f
