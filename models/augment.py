@@ -8,74 +8,120 @@ import numpy as np
 
 from statlin import gaussian, rules
 from statlin.gaussian import Gaussian
-from statlin.models.functions import ByName, Formulas
-from statlin.models.state_space import StateSpace
-from statlin.models.unknowns import FunctionBelief, Group, Term, Unknown, UnknownFunction, names_of
+from statlin.models.functions import Formulas
+from statlin.models.model_spec import ModelSpec
+from statlin.models.names import ByName
+from statlin.models.state_space import StateSpace, with_components
+from statlin.models.terms import BNNTerm, FunctionTerm, NetworkTerm
+from statlin.models.unknown_function import (
+    FunctionBelief,
+    FunctionPosterior,
+    FunctionPrior,
+    UnknownFunction,
+)
+from statlin.models.unknowns import Group, Unknown, names_of
 from statlin.support import checks
 from statlin.support.checks import Array
+from statlin.support.facade import Facade, around, inside
 
-REOPENED = 0.1  # the share of its prior variance that an unknown regains when the plant changes
+# Their keys are a parameter's name or symbol, or a tuple of those.
+UnknownPriors = Mapping[Any, Gaussian | UnknownFunction | FunctionBelief]
+Drift = float | Mapping[Any, float]
 
 
 class JointModel(StateSpace):
-    """What `augment` returns. Its state is [states; constants; weights]."""
+    """What `augment` returns: a model whose state is [states; constants; weights].
 
-    def _reopening(self) -> Array:
-        reopening = REOPENED * self.prior.std**2
-        reopening[: len(self._names.states)] = 0.0
-        return reopening
+    >>> sensor = sl.Sensor(lambda x, p: x + p["bias"], R=1)
+    >>> known = sl.Gaussian([0], 0)
+    >>> model = sl.StateSpace(sl.Discrete([[1]], Q=0), sensor, prior=known, params={"bias": 0})
+    >>> joint = sl.augment(model, {"bias": sl.Gaussian([0], 1)})
+    >>> final = sl.EKF(joint).filter([4, 4, 4]).final
+    >>> joint.posterior(final)["bias"].mean.round(2).tolist()
+    [3.0]
+    >>> round(joint.freeze(final).params["bias"], 2)
+    3.0
+    """
 
-    def _group(self, at: Gaussian) -> tuple[Group, rules.Rule]:
+    def _learned_at(self, at: Gaussian) -> tuple[Group, rules.Rule]:
+        """The learned unknowns under a joint belief, and the rule that it was found with."""
         at = gaussian.as_belief("at (a result's .final)", at, len(self.prior.mean))
-        return self._hidden.learned._replace(belief=at), rules.learned_with(at, rules.Moments())
+        learned = self._inner.unknowns.learned
+        return learned._replace(belief=at), rules.learned_with(at, rules.Moments())
 
     def posterior(self, at: Gaussian) -> Mapping[Any, Any]:
-        """What the joint belief `at` says of each unknown, by name.
+        """What a joint belief says of each unknown, by name.
 
         A constant gives a Gaussian, and a function something with `predict(X)`. Unknowns given
         as a tuple are also found, together, under that tuple. A BNN comes back with its new
         weights under "dynamics" or its sensor's name.
+
+        at: a belief about the whole joint state, such as a result's `final`.
+
+        >>> sensor = sl.Sensor(lambda x, p: p["gain"] * x, R=1)
+        >>> known = sl.Gaussian([1], 0)
+        >>> model = sl.StateSpace(sl.Discrete([[1]], Q=0), sensor, prior=known, params={"gain": 1})
+        >>> joint = sl.augment(model, {"gain": sl.Gaussian([1], 4)})
+        >>> joint.posterior(joint.prior)["gain"].std.tolist()
+        [2.0]
         """
-        (group, rule), found = self._group(at), Posterior()
+        group, rule = self._learned_at(at)
+        found = Posterior()
+        found.group = group
         for unknown in group.unknowns:
             belief = group.about(unknown)
             if isinstance(unknown, str):
                 found[unknown] = belief
-            elif unknown.bnn:
-                found[unknown.names[0]] = unknown.bnn.with_weights(belief)
-            else:
+            elif isinstance(unknown, BNNTerm):
+                found[unknown.names[0]] = unknown.source.with_weights(belief)
+            elif isinstance(unknown, FunctionTerm):
                 nominal = np.array([self.params[name] for name in unknown.names])
                 for k, name in enumerate(unknown.names):
-                    found[name] = FunctionBelief(unknown, belief, rule, nominal, [k])
-        found.group = group
+                    learned = FunctionPosterior(unknown, belief, rule, nominal, (k,))
+                    found[name] = around(FunctionBelief, learned)
         return found
 
     def freeze(self, at: Gaussian, *, uncertainty: bool = True) -> StateSpace:
-        """The plain model, with the unknowns fixed at the joint belief `at`.
+        """The plain model, with its unknowns fixed. It keeps this model's prior for the states.
 
-        What is still uncertain about them enters each step as Omega, unless `uncertainty` is
-        false. The prior stays this model's own prior for the states.
+        at: a belief about the whole joint state, such as a result's `final`.
+        uncertainty: whether what is still uncertain about the unknowns enters each step as Omega.
+
+        >>> sensor = sl.Sensor(lambda x, p: p["gain"] * x, R=1)
+        >>> known = sl.Gaussian([1], 0)
+        >>> model = sl.StateSpace(sl.Discrete([[1]], Q=0), sensor, prior=known, params={"gain": 1})
+        >>> joint = sl.augment(model, {"gain": sl.Gaussian([1], 4)})
+        >>> frozen = joint.freeze(sl.Gaussian([1, 2.5], 0.01))
+        >>> frozen.states, frozen.params["gain"]
+        (('x0',), 2.5)
         """
-        (group, rule), old = self._group(at), self._hidden
-        group = group.only(lambda _: True, with_start=False)
+        group, rule = self._learned_at(at)
+        group = group.without_start()
         if not np.isfinite(group.belief.std).all():
             raise ValueError("cannot freeze unknowns that the data have not resolved")
-        pieces, unknowns = self._pieces, list(group.unknowns)
-        for k, term in enumerate(unknowns):
-            if isinstance(term, Term) and term.bnn and term.part is not None:
-                bnn = term.bnn.with_weights(group.about(term))
-                unknowns[k] = dataclasses.replace(term, bnn=bnn)
-                pieces[term.part] = pieces[term.part]._with_network(bnn)
+        spec = self._inner
+        old = spec.unknowns
+        components = list(spec.components)
+        fixed = list(group.unknowns)
+        for k, term in enumerate(group.unknowns):
+            if isinstance(term, BNNTerm):
+                bnn = term.source.with_weights(group.about(term))
+                fixed[k] = dataclasses.replace(term, source=bnn)
+                components[term.part] = components[term.part].with_network(bnn)
         values = {name: group.about(name).mean[0] for name in group.constants}
-        group = group._replace(unknowns=tuple(unknowns))
+        group = group._replace(unknowns=tuple(fixed))
+
         states_only = old._replace(learned=old.learned.only(lambda _: False))
-        plain = self._with(StateSpace, states_only)._with_pieces(pieces, values)
-        hidden = plain._hidden._replace(
-            frozen=old.frozen.plus(group.only(lambda u: uncertainty or isinstance(u, Term))),
+        bare = around(StateSpace, spec.with_unknowns(states_only, is_augmented=False))
+        plain = inside(with_components(bare, components, values))
+        # A constant whose uncertainty is ignored is just a parameter again.
+        kept = group.only(lambda unknown: uncertainty or isinstance(unknown, NetworkTerm))
+        unknowns = plain.unknowns._replace(
+            frozen=old.frozen.plus(kept),
             rules={**old.rules, **dict.fromkeys(group.terms, rule)},
             is_uncertain=bool(uncertainty),
         )
-        return plain._with(StateSpace, hidden)
+        return around(StateSpace, plain.with_unknowns(unknowns, is_augmented=False))
 
 
 class Posterior(ByName):
@@ -83,63 +129,89 @@ class Posterior(ByName):
 
     group: Group
 
-    def __missing__(self, key: Any) -> Any:
+    def __missing__(self, key: object) -> Any:
         if not isinstance(key, tuple):
             return super().__missing__(key)
-        names, parts = checks.as_names("the key", key), [self[name] for name in key]
+        names = checks.as_names("the key", key)
+        beliefs = [self[name] for name in key]
         if set(names) <= set(self.group.constants):
-            entries = [self.group.start + self.group.constants.index(name) for name in names]
+            entries = [self.group.places[name].start for name in names]
             return gaussian.marginal(self.group.belief, entries)
-        first = parts[0]
-        if not all(isinstance(p, FunctionBelief) and p._term is first._term for p in parts):
+        functions = [inside(belief) for belief in beliefs if isinstance(belief, FunctionBelief)]
+        if len(functions) < len(beliefs) or len({each.term for each in functions}) > 1:
             raise KeyError(f"{names} are neither all constants nor all outputs of one function")
-        outputs = [part._outputs[0] for part in parts]
-        return FunctionBelief(first._term, first._weights, first._rule, first._nominal, outputs)
+        outputs = tuple(each.outputs[0] for each in functions)
+        return around(FunctionBelief, functions[0].with_outputs(outputs))
 
 
 def augment(
-    model: StateSpace, unknowns: Mapping[Any, Any] | None = None, *, drift: Any = 0
+    model: StateSpace, unknowns: UnknownPriors | None = None, *, drift: Drift = 0
 ) -> JointModel:
     """Make a model's unknowns part of its state, so that any filter learns them while it tracks.
 
+    For constants this is the joint filter of Ljung (1979), "Asymptotic behavior of the extended
+    Kalman filter as a parameter estimator for linear systems", IEEE Transactions on Automatic
+    Control 24.
+
+    model: the nominal model. The weights of a BNN used as its f or h are always added.
     unknowns: maps a parameter, or a tuple of them, to a `Gaussian` (unknown constants) or to an
         `UnknownFunction`. A function from an earlier `posterior` carries on from what it has
-        learned. The weights of a BNN used as f or h are always added.
+        learned.
     drift: a variance per unit time, or a dict of them by unknown. It is absolute for constants,
         and relative to the prior variance for weights.
+
+    >>> import sympy
+    >>> x, a = sympy.symbols("x a")
+    >>> model = sl.StateSpace(
+    ...     sl.Discrete({x: a * x}, Q=1e-6),
+    ...     sl.Sensor({"y": x}, R=1e-4),
+    ...     prior=sl.Gaussian([1], 1),
+    ...     params={a: 0.5},
+    ... )
+    >>> joint = sl.augment(model, {a: sl.Gaussian([0.5], 1)})
+    >>> joint.states
+    ('x', 'a')
+    >>> result = sl.EKF(joint).filter(0.9 ** np.arange(20))
+    >>> joint.posterior(result.final)[a].mean.round(2).tolist()
+    [0.9]
     """
     checks.check_type("model", model, StateSpace)
-    checks.check_type("unknowns", {} if unknowns is None else unknowns, Mapping)
-    old = model._hidden
-    networks = old.frozen.only(lambda u: isinstance(u, Term) and u.bnn is not None)
-    groups = [_as_group(model, key, value) for key, value in (unknowns or {}).items()]
-    groups += [networks] * bool(networks.unknowns)
+    unknowns = {} if unknowns is None else unknowns
+    checks.check_type("unknowns", unknowns, Mapping)
+    old = inside(model).unknowns
+    networks = old.frozen.only(lambda unknown: isinstance(unknown, BNNTerm))
+    groups = [_as_group(model, key, value) for key, value in unknowns.items()]
+    if networks.unknowns:
+        groups.append(networks)
     if not groups:
         raise ValueError("there is nothing to learn: give unknowns, or a model with a BNN in it")
-    learned, added = old.learned.plus(*groups), [u for group in groups for u in group.unknowns]
-    frozen = old.frozen.only(lambda u: u not in added)
-    every = [*learned.unknowns, *frozen.unknowns]
-    params = [name for u in every if not getattr(u, "bnn", None) for name in names_of(u)]
-    checks.refuse_repeats("the model's unknowns", params)
+    added = [unknown for group in groups for unknown in group.unknowns]
+    learned = old.learned.plus(*groups)
+    frozen = old.frozen.only(lambda unknown: unknown not in added)
+    in_params = [u for u in learned.unknowns + frozen.unknowns if not isinstance(u, BNNTerm)]
+    checks.refuse_repeats("the model's unknowns", [name for u in in_params for name in names_of(u)])
     drifts = {**old.drift, **_drifts(drift, learned, added)}
-    if carried := _nominal_values(unknowns or {}):
+    if carried := _nominal_values(unknowns):
         model = model.replace(params=carried)
-    joint = model._with(JointModel, old._replace(learned=learned, frozen=frozen, drift=drifts))
+    new = old._replace(learned=learned, frozen=frozen, drift=drifts)
+    joint = inside(model).with_unknowns(new, is_augmented=True)
     _check_use(joint, added)
-    return joint
+    return around(JointModel, joint)
 
 
-def _nominal_values(unknowns: Mapping[Any, Any]) -> dict[str, float]:
+def _nominal_values(unknowns: UnknownPriors) -> dict[str, float]:
     """A learned function includes the nominal value that it was learned on top of."""
-    return {
-        name: float(nominal)
-        for key, value in unknowns.items()
-        if isinstance(value, FunctionBelief)
-        for name, nominal in zip(checks.as_names("unknowns", key), value._nominal, strict=True)
-    }
+    values: dict[str, float] = {}
+    for key, value in unknowns.items():
+        if isinstance(value, FunctionBelief):
+            names = checks.as_names("unknowns", key)
+            values.update(zip(names, map(float, inside(value).nominal), strict=True))
+    return values
 
 
-def _as_group(model: StateSpace, key: Any, value: Any) -> Group:
+def _as_group(
+    model: StateSpace, key: object, value: Gaussian | UnknownFunction | FunctionBelief
+) -> Group:
     names = checks.as_names("the keys of unknowns", key)
     for name in names:
         if name not in model.params:
@@ -151,45 +223,54 @@ def _as_group(model: StateSpace, key: Any, value: Any) -> Group:
     checks.check_type(label, value, Gaussian, UnknownFunction, FunctionBelief)
     if isinstance(value, Gaussian):
         return Group(names, gaussian.as_belief(label, value, len(names)))
-    term, prior = value._as_term(names)
+    function: Facade[FunctionPrior | FunctionPosterior] = value
+    term, prior = inside(function).as_term(names)
     return Group((term,), prior)
 
 
-def _drifts(drift: Any, learned: Group, added: list[Unknown]) -> dict[Unknown, Array]:
-    rates = dict.fromkeys(added, 0.0 if isinstance(drift, Mapping) else drift)
-    named: dict[Unknown, str] = {}
-    for key, rate in drift.items() if isinstance(drift, Mapping) else ():
+def _drifts(drift: Drift, learned: Group, added: list[Unknown]) -> dict[Unknown, Array]:
+    """The variance per unit time of each entry of each added unknown."""
+    if isinstance(drift, Mapping):
+        rates = _rates_by_name(drift, added)
+    else:
+        rates = dict.fromkeys(added, drift)
+    drifts = {}
+    for unknown, rate in rates.items():
+        unit = np.ones(1) if isinstance(unknown, str) else learned.about(unknown).std ** 2
+        drifts[unknown] = checks.as_number("drift", rate, least=0) * unit
+    return drifts
+
+
+def _rates_by_name(drift: Mapping[Any, float], added: list[Unknown]) -> dict[Unknown, float]:
+    rates = dict.fromkeys(added, 0.0)
+    first_names: dict[Unknown, str] = {}
+    for key, rate in drift.items():
         for name in checks.as_names("the keys of drift", key):
-            owners = [unknown for unknown in added if name in names_of(unknown)]
-            if not owners:
+            owner = next((unknown for unknown in added if name in names_of(unknown)), None)
+            if owner is None:
                 known = checks.listed(name for unknown in added for name in names_of(unknown))
                 raise ValueError(f"drift names {name!r}, which is not among the unknowns {known}")
-            if (other := named.setdefault(owners[0], name)) != name and rates[owners[0]] != rate:
+            first = first_names.setdefault(owner, name)
+            if first != name and rates[owner] != rate:
                 raise ValueError(
-                    f"{other!r} and {name!r} share one network, so drift must be the same for both"
+                    f"{first!r} and {name!r} share one network, so drift must be the same for both"
                 )
-            rates[owners[0]] = rate
-    return {
-        u: checks.as_number("drift", rate, least=0)
-        * (np.ones(1) if isinstance(u, str) else learned.about(u).std ** 2)
-        for u, rate in rates.items()
-    }
+            rates[owner] = rate
+    return rates
 
 
-def _check_use(joint: JointModel, added: list[Unknown]) -> None:
+def _check_use(joint: ModelSpec, added: list[Unknown]) -> None:
     """Refuse unknowns that could never be learned, or whose place the engine would ignore."""
-    hidden = joint._hidden
-    terms = [term for term in (*hidden.learned.terms, *hidden.frozen.terms) if not term.bnn]
-    functions = {name for term in terms for name in term.names}
-    outside = [piece._noise.writing for piece in joint._pieces] + [term.arguments for term in terms]
-    for writing in outside:
-        if isinstance(writing, Formulas) and (misplaced := sorted(writing.symbols & functions)):
+    noises = [component.noise.function for component in joint.components]
+    arguments = [term.arguments for term in joint.unknowns.functions]
+    for function in (*noises, *arguments):
+        misplaced = sorted(function.symbols & joint.unknowns.function_params)
+        if isinstance(function, Formulas) and misplaced:
             raise ValueError(f"the unknown function {misplaced[0]!r} may appear only in f and h")
-    assemblies = [joint._assembly(k) for k in range(len(joint._pieces))]
     for unknown in added:
-        is_used = any(a.uses(name) for a in assemblies for name in names_of(unknown))
-        if not is_used and not getattr(unknown, "bnn", None):
+        names = names_of(unknown)
+        if not isinstance(unknown, BNNTerm) and not any(map(joint.function_uses, names)):
             raise ValueError(
-                f"the unknown {checks.listed(names_of(unknown))} appears in no f or h, so no "
+                f"the unknown {checks.listed(names)} appears in no f or h, so no "
                 "filter can learn it; for a parameter of the noise, use tune"
             )

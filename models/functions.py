@@ -1,97 +1,126 @@
-"""The ways to write a function of the state: a matrix, SymPy expressions or a Python callable."""
+"""The ways to write a function of the state: a matrix, SymPy expressions or a Python callable.
 
+Each is one subclass of `FunctionSpec`, which states all that the library asks of it.
+"""
+
+import copy
 import inspect
 import sys
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, Union
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from statlin.callables import map_functions
 from statlin.engine.system import Scope
 from statlin.kernels import maps
+from statlin.models.names import RESERVED, ByName, ModelNames
 from statlin.support import checks
 from statlin.support.checks import Array
 
-CONTEXT = ("u", "t", "dt", "p")
-RESERVED = ("t", "dt")
+if TYPE_CHECKING:
+    import sympy
+
+CONTEXT = ("u", "t", "dt", "p")  # what a callable may ask for, after x
+
+UserFunction = Callable[..., ArrayLike]
 
 
-class Names(NamedTuple):
-    """What a function's symbols mean. Its variables are the states and then `extras`.
+class LinearRow(NamedTuple):
+    """The sum of each coefficient times the variable of that name."""
 
-    An extra is a parameter or an input that is to be differentiated, and so arrives with x.
+    coefficients: Array
+    names: tuple[str, ...]
+
+
+class Call(NamedTuple):
+    """A function that is shown only by its name and arguments."""
+
+    name: str
+    arguments: tuple[str, ...]
+
+
+RightSide = Union[LinearRow, "sympy.Expr", float]
+
+
+class FunctionSpec:
+    """One way to write a function of (x, u, t, dt, p). An instance may be passed as f or h.
+
+    A subclass sets `size`, names what it reads in `symbols` or `takes`, and writes `build`. The
+    other methods have defaults that are safe but make no use of its structure. To be saved, it
+    writes `saved_fields` and `from_saved`, and is listed in `files.kinds.models` by
+    `register_function`.
     """
-
-    states: tuple[str, ...]
-    extras: tuple[str, ...]
-    inputs: tuple[str, ...]
-    params: Mapping[str, Any]
-    outputs: tuple[str, ...] = ()  # what it returns, where that has names
-
-    @property
-    def variables(self) -> tuple[str, ...]:
-        return self.states + self.extras
-
-
-class ByName(dict[Any, Any]):
-    """A dict by name that also answers to SymPy symbols."""
-
-    def __contains__(self, key: object) -> bool:
-        return super().__contains__(getattr(key, "name", key))
-
-    def get(self, key: Any, default: Any = None) -> Any:
-        return self[key] if key in self else default  # noqa: SIM401
-
-    def __missing__(self, key: Any) -> Any:
-        if getattr(key, "is_Symbol", False):
-            return self[key.name]
-        raise KeyError(f"{key!r} is not among {checks.listed(self)}")
-
-
-class Writing:
-    """A function of (x, u, t, dt, p)."""
 
     size: int | None = None  # of its output, where that shows
     symbols: frozenset[str] = frozenset()  # the names that it mentions
     takes: frozenset[str] = frozenset()  # which of u, t, dt and p it takes whole
     varies_by_row = False
-    may_be_random = False  # true for the step of samples, which can carry its noise
-    has_slope = True  # false for samples, which need none
     holds_weights = False  # whether the state is a network's weights
 
-    def check(self, name: str, names: Names) -> None:
+    def check(self, name: str, names: ModelNames) -> None:
         """Refuse a function that does not fit the model."""
 
     def needs(self, inputs: tuple[str, ...]) -> set[int]:
+        """The places of the inputs that it is known to read."""
         return {k for k, name in enumerate(inputs) if name in self.symbols}
 
     def uses(self, name: str) -> bool:
-        """Whether it depends on t, dt or a parameter."""
-        return name in self.symbols or (name if name in RESERVED else "p") in self.takes
+        """Whether it may depend on t, dt or the parameter of this name."""
+        argument = name if name in RESERVED else "p"
+        return name in self.symbols or argument in self.takes
 
     def is_affine(self, variables: tuple[str, ...]) -> bool:
+        """Whether it is known to be a matrix times these variables, plus something else."""
         return False
 
-    def build(self, name: str, names: Names, size: int, scope: Scope) -> maps.Map:
+    def build(self, name: str, names: ModelNames, size: int, scope: Scope) -> maps.Map:
+        """A new map from `names.variables` to `size` outputs. Messages call it `name`."""
         raise NotImplementedError
 
+    def for_samples(self, *, may_be_random: bool) -> Self:
+        """The same function for a filter that needs no slope, and may let it draw its own noise."""
+        return self
 
-class Matrices(Writing):
-    """A x + B u. Each of A and B has one leading entry, or one for each row of data."""
+    def equations(self, names: ModelNames) -> Sequence[RightSide] | None:
+        """What each output equals, if that can be written out."""
+        return None
+
+    def summary(self, names: ModelNames) -> Call | str:
+        """The whole function in a few words, for when its equations are absent or too many."""
+        if self.holds_weights:
+            return Call("network", names.inputs)
+        return Call(type(self).__name__, names.states + names.inputs)
+
+    def saved_fields(self) -> Mapping[str, object]:
+        """The numbers, text, arrays and expressions from which `from_saved` makes it again."""
+        raise NotImplementedError
+
+    @classmethod
+    def from_saved(cls, **fields: Any) -> Self:
+        return cls(**fields)
+
+
+class Matrices(FunctionSpec):
+    """A x + B u. Each of A and B is a matrix, or a stack with one for each row of data."""
+
+    size: int
 
     def __init__(self, A: Array, B: Array | None) -> None:
-        self.A, self.B, self.size = A, B, A.shape[-2]
+        self.A = A
+        self.B = B
+        self.size = A.shape[-2]
         self.varies_by_row = A.ndim == 3 or (B is not None and B.ndim == 3)
 
-    def check(self, name: str, names: Names) -> None:
+    def check(self, name: str, names: ModelNames) -> None:
         if self.A.shape[-1] != len(names.states):
             raise ValueError(
                 f"{name} must have a column for each of the {len(names.states)} states in the "
                 f"prior, got shape {self.A.shape}"
             )
-        if self.B is not None and self.B.shape[-2:] != (self.size, len(names.inputs)):
-            expected = (self.size, len(names.inputs))
+        expected = (self.size, len(names.inputs))
+        if self.B is not None and self.B.shape[-2:] != expected:
             raise ValueError(f"B must have shape {expected}, got shape {self.B.shape}")
 
     def needs(self, inputs: tuple[str, ...]) -> set[int]:
@@ -100,47 +129,87 @@ class Matrices(Writing):
     def is_affine(self, variables: tuple[str, ...]) -> bool:
         return True
 
-    def build(self, name: str, names: Names, size: int, scope: Scope) -> maps.Map:
-        A, B = self.A, np.zeros((size, 0)) if self.B is None else self.B
+    def build(self, name: str, names: ModelNames, size: int, scope: Scope) -> maps.Map:
+        A = self.A
+        B = np.zeros((size, 0)) if self.B is None else self.B
         slope = np.zeros((*A.shape[:-1], len(names.variables)))
         slope[..., : A.shape[-1]] = A
         if self.B is not None and set(names.inputs) <= set(names.extras):
-            slope[:, [names.variables.index(name) for name in names.inputs]], B = B, B[:, :0]
-        f = maps.Affine(given=scope.given, **maps.buffers(slope.shape[-1], size))
-        f.evaluate = f.expand = maps.affine.address
-        f.B = np.zeros(B.shape[-2:])
-        for matrix, target, table in ((slope, f.slope, "slopes"), (B, f.B, "Bs")):
-            if matrix.ndim == 3:
-                setattr(f, table, matrix.reshape(len(matrix) * size, -1))
-            else:
-                target[:] = matrix
+            # The inputs are variables too, so B is part of the slope.
+            slope[:, [names.variables.index(name) for name in names.inputs]] = B
+            B = B[:, :0]
+        f = maps.Affine(
+            evaluate=maps.affine.address,
+            expand=maps.affine.address,
+            given=scope.given,
+            B=np.zeros(B.shape[-2:]),
+            **maps.buffers(slope.shape[-1], size),
+        )
+        if slope.ndim == 3:
+            f.slopes = slope.reshape(len(slope) * size, -1)
+        else:
+            f.slope[:] = slope
+        if B.ndim == 3:
+            f.Bs = B.reshape(len(B) * size, -1)
+        else:
+            f.B[:] = B
         return f
 
+    def equations(self, names: ModelNames) -> Sequence[RightSide] | None:
+        if self.varies_by_row:
+            return None
+        matrix = self.A if self.B is None else np.hstack([self.A, self.B])
+        return [LinearRow(row, names.states + names.inputs) for row in matrix]
 
-class Formulas(Writing):
-    """SymPy expressions."""
+    def summary(self, names: ModelNames) -> Call | str:
+        matrix = f"a {self.size} by {self.A.shape[-1]} matrix"
+        return f"{matrix} for each row" if self.varies_by_row else matrix
 
-    def __init__(self, name: str, expressions: list[Any], has_slope: bool = True) -> None:
+
+class Formulas(FunctionSpec):
+    """SymPy expressions, one for each output.
+
+    has_slope: false if only their values will be asked for, which compiles faster.
+    shows_as_given: whether `equations` are as the user wrote them, or in their normal form.
+    """
+
+    size: int
+
+    def __init__(
+        self,
+        name: str,
+        expressions: Iterable[object],
+        has_slope: bool = True,
+        *,
+        shows_as_given: bool = False,
+    ) -> None:
         import sympy
 
         from statlin.kernels.maps import formulas
 
-        for item in expressions:
-            if not isinstance(item, (sympy.Expr, int, float, np.number)) or item in (
-                sympy.nan,
-                sympy.zoo,
-            ):
+        given = tuple(expressions)
+        for item in given:
+            is_expression = isinstance(item, (sympy.Expr, int, float, np.number))
+            if not is_expression or item in (sympy.nan, sympy.zoo):
                 raise TypeError(
                     f"{name} takes SymPy expressions and numbers, got {checks.brief(item)}"
                 )
-        self.expressions = tuple(formulas.normalise(item) for item in expressions)
+        self.expressions = tuple(formulas.normalise(item) for item in given)
         self.symbols = frozenset(s.name for item in self.expressions for s in item.free_symbols)
-        self.size, self.has_slope = len(expressions), has_slope
+        self.size = len(given)
+        self.has_slope = has_slope
+        self._shown = given if shows_as_given else None
 
-    def check(self, name: str, names: Names) -> None:
-        if unknown := sorted(
-            self.symbols - {*names.states, *names.inputs, *names.params, *RESERVED}
-        ):
+    @classmethod
+    def from_normal_form(cls, name: str, expressions: Sequence["sympy.Expr"]) -> Self:
+        """From the `expressions` of another. Working them out again might reorder a sum."""
+        formulas = cls(name, expressions)
+        formulas.expressions = tuple(expressions)
+        return formulas
+
+    def check(self, name: str, names: ModelNames) -> None:
+        known = {*names.states, *names.inputs, *names.params, *RESERVED}
+        if unknown := sorted(self.symbols - known):
             raise ValueError(
                 f"{name} mentions {checks.listed(unknown)}, which is not among the states "
                 f"{checks.listed(names.states)}, inputs or params"
@@ -153,54 +222,82 @@ class Formulas(Writing):
 
         return all(formulas.is_affine(item, variables) for item in self.expressions)
 
-    def build(self, name: str, names: Names, size: int, scope: Scope) -> maps.Map:
+    def build(self, name: str, names: ModelNames, size: int, scope: Scope) -> maps.Map:
         from statlin.kernels.maps import formulas, precise
 
         params = tuple(sorted(self.symbols & names.params.keys()))
         symbols = names.variables, names.inputs, params
         code = formulas.compile_formulas(self.expressions, symbols, self.has_slope)
-        arrays = maps.buffers(len(names.variables), size, has_slope=self.has_slope)
-        f = formulas.Rescued(given=scope.given, **arrays)
-        f.params = np.array([names.params[param] for param in params], dtype=np.float64)
-        f.evaluate, f.expand = (
-            code.address("evaluate"),
-            code.address("expand") if self.has_slope else 0,
+        read = [k for k, name in enumerate(names.variables, 1) if name in self.symbols]
+        f = formulas.Rescued(
+            evaluate=code.address("evaluate"),
+            expand=code.address("expand") if self.has_slope else 0,
+            given=scope.given,
+            params=np.array([names.params[param] for param in params], dtype=np.float64),
+            unread=len(names.variables) - max(read, default=0),
+            **maps.buffers(len(names.variables), size, has_slope=self.has_slope),
         )
         rescue = precise.Rescue(f, self.expressions, symbols)
         f.rescue_evaluate = scope.callbacks.rare_stage(rescue.values)
         f.rescue_expand = scope.callbacks.rare_stage(rescue.slopes)
-        read = [k for k, name in enumerate(names.variables, 1) if name in self.symbols]
-        f.unread = len(names.variables) - max(read, default=0)
         f.keep(code, scope.callbacks)
         return f
 
+    def for_samples(self, *, may_be_random: bool) -> Self:
+        twin = copy.copy(self)
+        twin.has_slope = False
+        return twin
 
-class Python(Writing):
+    def equations(self, names: ModelNames) -> Sequence[RightSide] | None:
+        return self._shown or self.expressions
+
+    def summary(self, names: ModelNames) -> Call | str:
+        return Call("expressions", tuple(sorted(self.symbols)))
+
+
+class Python(FunctionSpec):
     """A callable that takes x first, and any of u, t, dt and p by name."""
 
-    def __init__(self, name: str, function: Any, jacobian: Any = None) -> None:
-        self.function, self.jacobian = function, jacobian
-        self.asks = _asked_for(name, function)
-        self.jacobian_asks = () if jacobian is None else _asked_for("jacobian", jacobian)
+    def __init__(
+        self, name: str, function: UserFunction, jacobian: UserFunction | None = None
+    ) -> None:
+        self.function = function
+        self.jacobian = jacobian
+        self.asks = asked_for(name, function)
+        self.jacobian_asks = () if jacobian is None else asked_for("jacobian", jacobian)
         self.takes = frozenset(self.asks + self.jacobian_asks)
+        self.has_slope = True
+        self.may_be_random = False
 
-    def check(self, name: str, names: Names) -> None:
+    def check(self, name: str, names: ModelNames) -> None:
         if "u" in self.takes and not names.inputs:
             raise ValueError(f"{name} takes u, but the model names no inputs; pass inputs=[...]")
 
+    def defaulted(self) -> set[str]:
+        """Its arguments after x that have a default, other than those that `partial` bound."""
+        try:
+            _, *rest = inspect.signature(self.function).parameters.values()
+        except ValueError:  # a built-in with no signature
+            return set()
+        bound = getattr(self.function, "keywords", ())
+        return {p.name for p in rest if p.default is not p.empty and p.name not in bound}
+
     def bind(
-        self, names: Names, given: maps.Given, of_jacobian: bool = False
-    ) -> Callable[[Array], Any]:
+        self, names: ModelNames, given: maps.Given, of_jacobian: bool = False
+    ) -> Callable[[Array], ArrayLike]:
         """A function of the variables. Every call gets arrays of its own."""
         function = self.jacobian if of_jacobian else self.function
-        asks, n, held = self.jacobian_asks if of_jacobian else self.asks, len(names.states), given.u
+        assert function is not None
+        asks = self.jacobian_asks if of_jacobian else self.asks
+        n = len(names.states)
         if not asks:
             return lambda x: function(x[:n].copy())
+        u = given.u
         moved = [(name, names.variables.index(name)) for name in names.extras]
         params = [(name, k) for name, k in moved if name in names.params]
         inputs = [k for name, k in moved if name in names.inputs]
-        readers: dict[str, Callable[[Array], Any]] = {
-            "u": (lambda x: x[inputs]) if inputs else lambda x: held.copy(),
+        readers: dict[str, Callable[[Array], object]] = {
+            "u": (lambda x: x[inputs]) if inputs else lambda x: u.copy(),
             "t": lambda x: given.t,
             "dt": lambda x: given.dt,
             "p": lambda x: ByName(names.params, **{name: float(x[k]) for name, k in params}),
@@ -208,18 +305,16 @@ class Python(Writing):
         chosen = [(name, readers[name]) for name in asks]
         return lambda x: function(x[:n].copy(), **{name: read(x) for name, read in chosen})
 
-    def build(self, name: str, names: Names, size: int, scope: Scope) -> maps.Map:
+    def build(self, name: str, names: ModelNames, size: int, scope: Scope) -> maps.Map:
         scope.wants_std = True
-        function = self.bind(names, scope.given)
-        jacobian = (
-            None if self.jacobian is None else self.bind(names, scope.given, of_jacobian=True)
-        )
-        sizes = len(names.variables), len(names.states), size
+        jacobian = None
+        if self.jacobian is not None:
+            jacobian = self.bind(names, scope.given, of_jacobian=True)
         return map_functions.callable_map(
             name,
-            function,
+            self.bind(names, scope.given),
             jacobian,
-            sizes,
+            (len(names.variables), len(names.states), size),
             scope.given,
             scope.callbacks,
             self.has_slope,
@@ -227,8 +322,25 @@ class Python(Writing):
             may_be_random=self.may_be_random or scope.draws,
         )
 
+    def for_samples(self, *, may_be_random: bool) -> Self:
+        twin = copy.copy(self)
+        twin.has_slope = False
+        twin.may_be_random = may_be_random
+        return twin
 
-def _asked_for(name: str, function: Any) -> tuple[str, ...]:
+    def summary(self, names: ModelNames) -> Call:
+        return self.call
+
+    @property
+    def call(self) -> Call:
+        name = str(getattr(self.function, "__name__", "<lambda>"))
+        return Call("callable" if name == "<lambda>" else name, ("x", *self.asks))
+
+
+def asked_for(
+    name: str, function: object, offered: Sequence[str] = CONTEXT, first: str = "the state x"
+) -> tuple[str, ...]:
+    """Which of the `offered` arguments a callable takes after its first."""
     if not callable(function):
         raise TypeError(f"{name} must be callable, got {checks.brief(function)}")
     try:
@@ -236,18 +348,17 @@ def _asked_for(name: str, function: Any) -> tuple[str, ...]:
     except ValueError:  # a built-in with no signature, such as a NumPy ufunc
         return ()
     if not parameters or parameters[0].kind is inspect.Parameter.KEYWORD_ONLY:
-        raise TypeError(f"{name} must take the state x as its first argument")
+        raise TypeError(f"{name} must take {first} as its first argument")
     for extra in parameters[1:]:
         is_optional = extra.default is not extra.empty or extra.kind.name.startswith("VAR")
-        if extra.name not in CONTEXT and not is_optional:
-            raise TypeError(
-                f"{name} asks for {extra.name!r}; after x it may ask for u, t, dt and p"
-            )
+        if extra.name not in offered and not is_optional:
+            choices = f"{', '.join(offered[:-1])} and {offered[-1]}"
+            raise TypeError(f"{name} asks for {extra.name!r}; after x it may ask for {choices}")
     bound = getattr(function, "keywords", ())  # by functools.partial
-    return tuple(p.name for p in parameters[1:] if p.name in CONTEXT and p.name not in bound)
+    return tuple(p.name for p in parameters[1:] if p.name in offered and p.name not in bound)
 
 
-def symbolic_array(value: Any) -> Any:
+def symbolic_array(value: object) -> NDArray[np.object_] | None:
     """`value` as an array of objects if it holds any SymPy symbol, else None."""
     if "sympy" not in sys.modules or (isinstance(value, np.ndarray) and value.dtype != object):
         return None
@@ -255,10 +366,6 @@ def symbolic_array(value: Any) -> Any:
     return array if any(getattr(item, "free_symbols", None) for item in array.flat) else None
 
 
-def is_callable(value: Any) -> bool:
+def is_callable(value: object) -> bool:
     """SymPy symbols can be called too, but are not meant to be."""
     return callable(value) and not hasattr(value, "free_symbols")
-
-
-FunctionSpec = Writing
-ModelNames = Names

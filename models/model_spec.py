@@ -1,37 +1,405 @@
-"""What a `StateSpace` holds, under the names by which the rest of the library asks for it."""
+"""What a `StateSpace` holds, and what the rest of the library may ask of it.
 
-from typing import Any
+A model's parts are numbered: 0 is the dynamics, and the sensors follow.
+"""
 
-RENAMED = {"components": "_pieces", "unknowns": "_hidden", "functions": "_writings"}
-RENAMED |= {"describe": "_assembly", "angles_of": "_check_size", "outputs_of": "_outputs"}
-PUBLIC = ("dynamics", "prior", "states", "inputs", "outputs", "params")
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from statlin import gaussian
+from statlin.engine.samples.method import SampledEquation
+from statlin.engine.system import Equation, System
+from statlin.gaussian import Gaussian
+from statlin.kernels import maps
+from statlin.models import naming
+from statlin.models.building import builder, description
+from statlin.models.building.description import PartDescription
+from statlin.models.component_specs import ComponentSpec, PythonArgument
+from statlin.models.components import Continuous, Discrete, Sensor, with_spec
+from statlin.models.functions import FunctionSpec, Python
+from statlin.models.names import ModelNames
+from statlin.models.terms import BNNTerm, NetworkTerm
+from statlin.models.unknowns import Group, Unknown, Unknowns
+from statlin.rules import Rule
+from statlin.support import checks
+from statlin.support.caching import cached_property
+from statlin.support.checks import Array
+from statlin.support.facade import inside
+
+REOPENED = 0.1  # the share of its prior variance that an unknown regains when the plant changes
 
 
-class ModelSpec:  # SHIM
-    def __init__(self, model: Any) -> None:
-        self.model = model
+@dataclass(frozen=True, eq=False)
+class ModelSpec:
+    dynamics: Discrete | Continuous
+    sensors: Mapping[str, Sensor]
+    is_lone: bool  # whether the one sensor came without a name
+    names: ModelNames  # its states are the plain ones, without unknown constants
+    angles: tuple[int, ...]
+    functions: tuple[FunctionSpec, ...]  # of each part
+    unknowns: Unknowns
+    labels: tuple[str, ...] = ()  # what labelled arrays call states that have no other names
+    is_augmented: bool = False  # whether it belongs to a JointModel
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.model, name if name in PUBLIC else RENAMED.get(name, "_" + name))
+    @classmethod
+    def read(
+        cls,
+        dynamics: Discrete | Continuous,
+        sensors: Sensor | Mapping[str, Sensor],
+        prior: Gaussian,
+        states: object,
+        inputs: object,
+        params: object,
+        angles: object,
+    ) -> Self:
+        """From the arguments of `StateSpace`, which it checks against each other."""
+        checks.check_type("dynamics", dynamics, Discrete, Continuous)
+        prior = gaussian.as_belief("prior", prior)
+        size = len(prior.mean)
+        names = naming.resolve_names(inside(dynamics).function, size, states, inputs, params)
+        named = naming.as_sensors(sensors)
+        is_lone = isinstance(sensors, Sensor)
+
+        is_unnamed = gaussian.are_made_up(names.states)
+        given = [inside(dynamics), *map(inside, named.values())]
+        labels = _labels(given, prior, names.states) if is_unnamed else ()
+        order = labels or names.states
+        specs = [
+            spec.in_order(order, names.inputs, is_unnamed) if spec.has_labels else spec
+            for spec in given
+        ]
+        prior = gaussian.with_names("prior", prior, order, is_unnamed)
+        checks.warn_of_values("angles", angles)
+        wrapping = checks.as_indices("angles", checks.as_items(angles), names.states)
+
+        functions = []
+        for spec, label in zip(specs, _part_labels(named, is_lone), strict=True):
+            function = spec.function.spec_for(label, names)
+            function.check(label, names)
+            functions.append(function)
+        model = cls(
+            dynamics=with_spec(dynamics, specs[0]),
+            sensors={name: with_spec(named[name], specs[k]) for k, name in enumerate(named, 1)},
+            is_lone=is_lone,
+            names=names,
+            angles=wrapping,
+            functions=tuple(functions),
+            unknowns=_given_networks(prior, specs, ("dynamics", *named)),
+            labels=labels,
+        )
+        model.check_parts()
+        return model
+
+    def check_parts(self) -> None:
+        """Check each part as far as is possible without calling it."""
+        self._warn_of_defaults()
+        for k in range(len(self.functions)):
+            if (size := self.declared_size(k)) is not None:
+                self.angles_of(k, size)
+
+    def _warn_of_defaults(self) -> None:
+        """A callable's own argument is never filled in, whatever its name."""
+        known = {*self.names.params, *self.names.inputs}
+        for k, component in enumerate(self.components):
+            for function in (self.functions[k], component.noise.function):
+                if not isinstance(function, Python) or function.takes & {"p", "u"}:
+                    continue
+                if shadowed := sorted(known & function.defaulted()):
+                    checks.warn(
+                        f"a callable in {self.label(k)} keeps its own default for "
+                        f"{checks.listed(shadowed)}; ask for p to read params, or u for inputs"
+                    )
+
+    def with_unknowns(self, unknowns: Unknowns, *, is_augmented: bool) -> Self:
+        """The same physics, with other unknowns."""
+        for term in unknowns.functions:
+            term.arguments.check(f"the unknown function {checks.listed(term.names)}", self.names)
+        return dataclasses.replace(self, unknowns=unknowns, is_augmented=is_augmented)
+
+    def inheriting(self, old: Unknowns, changed: set[str], *, is_augmented: bool) -> Self:
+        """This new model, with those of an older one's unknowns that still belong in it."""
+        networks = {k: component.function.bnn for k, component in enumerate(self.components)}
+
+        def belongs(unknown: Unknown) -> bool:
+            if isinstance(unknown, BNNTerm):
+                return networks.get(unknown.part) is unknown.source
+            return unknown not in changed
+
+        learned = old.learned.only(belongs)
+        frozen = old.frozen.only(belongs)
+        served = {term.part for term in learned.terms + frozen.terms if isinstance(term, BNNTerm)}
+        fresh = self.unknowns.frozen.only(lambda u: isinstance(u, BNNTerm) and u.part not in served)
+        unknowns = old._replace(
+            learned=learned, frozen=frozen.plus(fresh), rules={**self.unknowns.rules, **old.rules}
+        )
+        return self.with_unknowns(unknowns, is_augmented=is_augmented)
+
+    def __getstate__(self) -> dict[str, object]:
+        """Without what is cached."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def saved_fields(self) -> dict[str, object]:
+        """The dynamics and sensors are public objects, which export their own."""
+        unknowns = self.unknowns
+        learned = unknowns.learned
+        frozen = unknowns.frozen
+        params = self.names.params
+        return {
+            "states": self.names.states,
+            "inputs": self.inputs,
+            "sensor_names": None if self.is_lone else list(self.sensors),
+            "angles": self.angle_names,
+            "params": {"keys": list(params), "values": list(params.values())},
+            "dynamics": self.dynamics,
+            "sensors": list(self.sensors.values()),
+            "learned": learned.saved_unknowns(),
+            "drift": [unknowns.drift[unknown] for unknown in learned.unknowns],
+            "prior": self.prior,
+            "frozen": frozen.saved_unknowns(),
+            "frozen_belief": frozen.belief if frozen.unknowns else None,
+            "frozen_rules": [unknowns.rules[term] for term in frozen.terms],
+            "uncertainty": unknowns.is_uncertain,
+        }
+
+    # Names and sizes
+
+    @cached_property
+    def components(self) -> tuple[ComponentSpec, ...]:
+        return (inside(self.dynamics), *map(inside, self.sensors.values()))
 
     @property
-    def components(self) -> Any:
-        return [piece._inner for piece in self.model._pieces]
+    def prior(self) -> Gaussian:
+        return self.unknowns.learned.belief
 
-    def noise_uses(self, name: str) -> bool:
-        return any(c.noise.function.uses(name) for c in self.components)
+    @property
+    def states(self) -> tuple[str, ...]:
+        """The plain states, then any unknown constants."""
+        return self.names.states + self.unknowns.learned.constants
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return self.names.inputs
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        sizes = enumerate(self.sizes[1:], 1)
+        return tuple(name for k, size in sizes for name in self.outputs_of(k, size))
+
+    @property
+    def angle_names(self) -> tuple[str, ...]:
+        return tuple(self.names.states[k] for k in self.angles)
+
+    def label(self, k: int) -> str:
+        """What messages call part k."""
+        return _part_labels(self.sensors, self.is_lone)[k]
+
+    def sensor_index(self, name: object) -> int:
+        """Its place among the sensors, which is one less than its part's number."""
+        if name not in self.sensors:
+            raise ValueError(f"sensor must be one of {checks.listed(self.sensors)}, got {name!r}")
+        return list(self.sensors).index(str(name))
+
+    def as_belief(self, name: str, value: object) -> Gaussian:
+        """A belief about this model's whole state, read by name if it came with names."""
+        belief = gaussian.as_belief(name, value, len(self.prior.mean))
+        if not self.labels:
+            return gaussian.in_order(name, belief, self.states)
+        states = self.labels + self.unknowns.learned.constants
+        return gaussian.with_names(name, belief, states, is_unnamed=True)
+
+    def declared_size(self, k: int) -> int | None:
+        """The size of a part's output. Only a callable sensor may leave it to be found."""
+        component = self.components[k]
+        bnn = component.function.bnn
+        size = self.functions[k].size if bnn is None else inside(bnn).architecture.outputs
+        if k == 0:
+            expected = len(self.names.states)
+            source = "states in the prior"
+        elif component.outputs is not None:
+            expected = len(component.outputs)
+            source = "names in outputs"
+        else:
+            return size or component.noise.size
+        if size not in (None, expected):
+            raise ValueError(
+                f"{self.label(k)} has {size} outputs, but there are {expected} {source}"
+            )
+        return expected
+
+    @cached_property
+    def sizes(self) -> list[int]:
+        """The size of each part's output. A callable is called if nothing else tells."""
+        return [self.declared_size(k) or self._probed_size(k) for k in range(len(self.functions))]
+
+    def _probed_size(self, k: int) -> int:
+        python = self.functions[k]
+        assert isinstance(python, Python)
+        function = python.bind(self.names, maps.Given(u=np.zeros(len(self.inputs)), dt=1.0))
+        try:
+            with np.errstate(all="ignore"):
+                return max(int(np.size(function(self.prior.mean))), 1)
+        except Exception as error:
+            error.add_note(
+                f"while counting the outputs of {self.label(k)}; outputs= avoids this call"
+            )
+            raise
+
+    def outputs_of(self, k: int, size: int) -> tuple[str, ...]:
+        """The names of the outputs of part k, a sensor that has this many."""
+        if given := self.components[k].outputs:
+            return given
+        stem = "y" if self.is_lone else list(self.sensors)[k - 1]
+        return (stem,) if size == 1 else tuple(f"{stem}{j}" for j in range(size))
+
+    def angles_of(self, k: int, size: int) -> tuple[int, ...]:
+        """The outputs of part k that wrap. It also checks that the noise suits this size."""
+        component = self.components[k]
+        component.noise.check(self.names, size)
+        if k == 0:
+            return self.angles
+        what = f"the angles of {self.label(k)}"
+        return checks.as_indices(what, component.angles, self.outputs_of(k, size))
+
+    # What it depends on
 
     def function_uses(self, name: str) -> bool:
-        return any(self.describe(k).uses(name) for k in range(len(self.components)))
+        """Whether any f or h may depend on t, dt or the parameter of this name."""
+        return any(part.uses(name) for part in self.descriptions)
 
-    def part_for_samples(self, k: int) -> Any:
-        import copy
+    def noise_uses(self, name: str) -> bool:
+        return any(component.noise.function.uses(name) for component in self.components)
 
-        whole, assembly = self.parts[k], self.describe(k)
-        if type(assembly.writing).__name__ in ("Formulas", "Python") and not assembly.is_held:
-            assembly.writing = copy.copy(assembly.writing)
-            assembly.writing.has_slope = False
-            assembly.writing.may_be_random = k == 0 and not assembly.is_flow
-        assembly.is_flow, size = False, whole.noise_size
-        angles = self.angles_of(k, size) if k else ()
-        return whole._replace(build=lambda scope, Q: assembly._build(scope, Q, size, angles))
+    @property
+    def uses_time(self) -> bool:
+        """Whether it matters to the model where time starts."""
+        return self.function_uses("t") or self.noise_uses("t")
+
+    def _varies_by_row(self, k: int) -> bool:
+        return self.functions[k].varies_by_row or self.components[k].noise.varies_by_row
+
+    @property
+    def steps_vary_by_row(self) -> bool:
+        return self._varies_by_row(0)
+
+    @property
+    def holds_weights(self) -> bool:
+        return bool(self.unknowns.learned.terms) or any(f.holds_weights for f in self.functions)
+
+    def nonlinear_part(self) -> str | None:
+        """The label of the first part that is not known to be linear."""
+        parts = enumerate(self.descriptions)
+        return next((self.label(k) for k, part in parts if not part.is_linear), None)
+
+    def callables(self) -> Iterator[tuple[int, PythonArgument]]:
+        """Each Python callable, with its part's number."""
+        for k, component in enumerate(self.components):
+            for argument in component.callables():
+                yield k, argument
+
+    # What it computes
+
+    @cached_property
+    def descriptions(self) -> list[PartDescription]:
+        """What each part computes, as data. No callable is called."""
+        return [self._describe(k, self.declared_size(k)) for k in range(len(self.functions))]
+
+    def describe(self, k: int) -> PartDescription:
+        return self.descriptions[k]
+
+    def _describe(self, k: int, size: int | None, in_inputs: bool = False) -> PartDescription:
+        return description.describe(
+            k,
+            self.components[k],
+            self.functions[k],
+            self.names,
+            self.unknowns,
+            size=size,
+            angles=() if size is None else self.angles_of(k, size),
+            in_inputs=in_inputs,
+        )
+
+    def _with_size(self, k: int) -> PartDescription:
+        known = self.descriptions[k]
+        return self._describe(k, self.sizes[k]) if known.size is None else known
+
+    @cached_property
+    def parts(self) -> list[Equation]:
+        return [builder.as_part(self.label(k), self._with_size(k)) for k in range(len(self.sizes))]
+
+    @cached_property
+    def parts_in_inputs(self) -> list[Equation]:
+        """The parts, with a slope in the inputs too."""
+        return [
+            builder.as_part(self.label(k), self._describe(k, size, in_inputs=True))
+            for k, size in enumerate(self.sizes)
+        ]
+
+    def sampled_parts(self) -> list[SampledEquation]:
+        """The parts, for filters whose belief is samples."""
+        parts = enumerate(self.parts)
+        return [builder.as_sampled_part(part, self._with_size(k)) for k, part in parts]
+
+    @cached_property
+    def system(self) -> System:
+        """The whole model, as the engine sees it."""
+        moving, *sensors = self.parts
+        dynamics = self.components[0]
+        drift = np.zeros(len(self.prior.mean))
+        for unknown, where in self.unknowns.learned.places.items():
+            drift[where] = self.unknowns.drift[unknown]
+        drift[: moving.size] = 0.0  # a flow integrates the drift of the constants that it moves
+        uses_dt = self.descriptions[0].uses("dt") or dynamics.noise.function.uses("dt")
+        return System(
+            size=len(drift),
+            states=self.states,
+            inputs=self.inputs,
+            angles=self.angles,
+            drift=drift,
+            is_joint=bool(self.unknowns.learned.terms),
+            varies_by_row=any(map(self._varies_by_row, range(len(self.functions)))),
+            period=dynamics.dt or 0.0,
+            needs_even_times=not (dynamics.is_continuous or uses_dt or self.steps_vary_by_row),
+            dynamics=moving,
+            sensors=tuple(sensors),
+            reopening=self._reopening(),
+        )
+
+    def _reopening(self) -> Array:
+        if not self.is_augmented:
+            return np.zeros(0)
+        reopening = REOPENED * self.prior.std**2
+        reopening[: len(self.names.states)] = 0.0
+        return reopening
+
+
+def _part_labels(sensors: Mapping[str, Sensor], is_lone: bool) -> list[str]:
+    if is_lone:
+        return ["the dynamics f", "the sensor h"]
+    return ["the dynamics f", *(f"the sensor {name!r}" for name in sensors)]
+
+
+def _labels(
+    components: Sequence[ComponentSpec], prior: Gaussian, states: tuple[str, ...]
+) -> tuple[str, ...]:
+    """The first names that any labelled array gives the states, if they are not the states'."""
+    given = [*(component.state_labels() for component in components), gaussian.names_of(prior)]
+    first = next(filter(None, given), ())
+    return () if set(first) == set(states) else first
+
+
+def _given_networks(
+    prior: Gaussian, components: Sequence[ComponentSpec], names: Sequence[str]
+) -> Unknowns:
+    """The unknowns of a new model: the weights of any BNN that is an f or h, frozen."""
+    groups = []
+    rules: dict[NetworkTerm, Rule] = {}
+    for k, component in enumerate(components):
+        if (bnn := component.function.bnn) is not None:
+            term = BNNTerm.of(bnn, names[k], k)
+            groups.append(Group((term,), bnn.weights))
+            rules[term] = term.rule
+    return Unknowns(Group((), prior, len(prior.mean)), {}, Group().plus(*groups), rules)

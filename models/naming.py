@@ -1,17 +1,17 @@
 """Works out the names of a model's states, inputs, parameters and sensors."""
 
 from collections.abc import Mapping
-from typing import Any
 
-from statlin.models.components import Piece, Sensor
-from statlin.models.functions import RESERVED, Names
-from statlin.models.networks.bnn import BNN
+from statlin.models.component_specs import GivenFunction
+from statlin.models.components import Sensor
+from statlin.models.names import RESERVED, ModelNames, ParamValue, made_up_inputs
 from statlin.support import checks
+from statlin.support.facade import inside
 
 LONE_SENSOR = "sensor"
 
 
-def as_sensors(sensors: Any) -> dict[str, Sensor]:
+def as_sensors(sensors: object) -> dict[str, Sensor]:
     if isinstance(sensors, Sensor):
         return {LONE_SENSOR: sensors}
     if not isinstance(sensors, Mapping) or not sensors:
@@ -20,40 +20,50 @@ def as_sensors(sensors: Any) -> dict[str, Sensor]:
         )
     for name, sensor in sensors.items():
         checks.check_type(f"the sensor {name!r}", sensor, Sensor)
-    return dict(
-        zip(checks.as_names("the keys of sensors", sensors.keys()), sensors.values(), strict=True)
-    )
+    names = checks.as_names("the keys of sensors", sensors.keys())
+    return dict(zip(names, sensors.values(), strict=True))
 
 
-def as_params(params: Any) -> dict[str, Any]:
+def as_params(params: object) -> dict[str, ParamValue]:
     if params is None:
         return {}
     checks.check_type("params", params, Mapping)
-    values = {}
+    assert isinstance(params, Mapping)
+    values: dict[str, ParamValue] = {}
     for name, value in zip(checks.as_names("params", params.keys()), params.values(), strict=True):
         array = checks.as_array(f"the parameter {name!r}", value)
         values[name] = checks.read_only(array) if array.ndim else float(array)
     return values
 
 
-def resolve_names(dynamics: Piece, size: int, states: Any, inputs: Any, params: Any) -> Names:
-    keys, function, B = dynamics._keys, dynamics._function, dynamics._B
-    named = keys if states is None else checks.as_names("states", states)
-    if keys not in (None, named):
-        raise ValueError(f"states must match the keys of the dynamics, {keys}, got {named}")
-    named = tuple(f"x{k}" for k in range(size)) if named is None else named
-    if len(named) != size:
-        raise ValueError(
-            f"prior must have one entry for each state {checks.listed(named)}, got {size}"
-        )
-    implied = (
-        function.sizes[0] - size if isinstance(function, BNN) else 0 if B is None else B.shape[-1]
-    )
-    inputs = checks.as_names("inputs", inputs) or (
-        ("u",) if implied == 1 else tuple(f"u{k}" for k in range(implied))
-    )
-    names = Names(named, (), inputs, as_params(params))
-    checks.refuse_repeats("states, inputs and params", [*named, *inputs, *names.params])
-    if reserved := [name for name in (*named, *inputs, *names.params) if name in RESERVED]:
+def resolve_names(
+    f: GivenFunction, size: int, states: object, inputs: object, params: object
+) -> ModelNames:
+    """The names in a model with the dynamics `f` and a prior of this size."""
+    state_names = _state_names(f.keys, size, states)
+    input_names = checks.as_names("inputs", inputs) or made_up_inputs(_implied_inputs(f, size))
+    names = ModelNames(state_names, (), input_names, as_params(params))
+    every = [*state_names, *input_names, *names.params]
+    checks.refuse_repeats("states, inputs and params", every)
+    if reserved := [name for name in every if name in RESERVED]:
         raise ValueError(f"the name {reserved[0]!r} is reserved for time; choose another")
     return names
+
+
+def _state_names(keys: tuple[str, ...] | None, size: int, states: object) -> tuple[str, ...]:
+    names = keys if states is None else checks.as_names("states", states)
+    if keys not in (None, names):
+        raise ValueError(f"states must match the keys of the dynamics, {keys}, got {names}")
+    if names is None:
+        return tuple(f"x{k}" for k in range(size))
+    if len(names) != size:
+        raise ValueError(
+            f"prior must have one entry for each state {checks.listed(names)}, got {size}"
+        )
+    return names
+
+
+def _implied_inputs(f: GivenFunction, states: int) -> int:
+    if f.bnn is not None:
+        return inside(f.bnn).architecture.inputs - states
+    return 0 if f.B is None else f.B.shape[-1]

@@ -12,8 +12,8 @@ from statlin.engine.state import KalmanLayout
 from statlin.engine.system import Equation, System
 from statlin.estimators.running.kalman_setup import KalmanSetup
 from statlin.gaussian import Gaussian
-from statlin.models.functions import ModelNames
 from statlin.models.model_spec import ModelSpec
+from statlin.models.names import ModelNames
 from statlin.support import checks
 from statlin.support.caching import cached_property
 from statlin.support.checks import Array

@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 from statlin.callables import returns
 from statlin.kernels.basics.geometry import Space
 from statlin.kernels.samples.particles import ParticleUpdate
-from statlin.models.functions import ByName
+from statlin.models.functions import asked_for
+from statlin.models.names import ByName
 from statlin.models.state_space import StateSpace
 from statlin.support import checks
 from statlin.support.checks import Array
@@ -22,26 +23,12 @@ OFFERED = ("y", "residual", "u", "t", "p")
 LogLikelihood: TypeAlias = Callable[..., ArrayLike]
 
 
-def asked_for(name: str, function: object, offered: tuple[str, ...], x: str) -> list[str]:  # SHIM
-    if not callable(function):
-        raise TypeError(f"{name} must be callable, got {checks.brief(function)}")
-    first, *rest = [*inspect.signature(function).parameters.values()] or [None]
-    if not first or first.name in offered or first.kind is inspect.Parameter.KEYWORD_ONLY:
-        raise TypeError(f"{name} must take {x} as its first argument")
-    for extra in rest:
-        is_optional = extra.default is not extra.empty or extra.kind.name.startswith("VAR")
-        if extra.name not in offered and not is_optional:
-            raise TypeError(
-                f"{name} asks for {extra.name!r}; after x it may ask for y, residual, u, t and p"
-            )
-    bound = getattr(function, "keywords", ())
-    return [p.name for p in rest if p.name in offered and p.name not in bound]
-
-
 class ParticleLikelihood:
     """A user's function, checked. Calling this binds it to a sensor's step."""
 
     def __init__(self, function: LogLikelihood, model: StateSpace) -> None:
+        if callable(function) and next(iter(inspect.signature(function).parameters), "") in OFFERED:
+            raise TypeError("log_likelihood must take the particles x as its first argument")
         self.asks = asked_for("log_likelihood", function, OFFERED, "the particles x")
         if not {"y", "residual"} & set(self.asks):
             raise TypeError("log_likelihood must ask for y or residual, by name, after x")
@@ -93,8 +80,7 @@ def _parameter_reader(model: StateSpace, samples: Array) -> Callable[[], ByName]
     """Makes `p`: the model's parameters, with a value for each particle of an unknown constant."""
     spec = inside(model)
     constants = list(enumerate(spec.states))[len(spec.names.states) :]
-    terms = (*spec.unknowns.learned.terms, *spec.unknowns.frozen.terms)
-    functions = {name for term in terms if not term.bnn for name in term.names}
+    functions = spec.unknowns.function_params
     known = {name: value for name, value in model.params.items() if name not in functions}
 
     class Parameters(ByName):

@@ -6,16 +6,13 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from statlin.engine import sizes
-from statlin.engine.samples.method import SampledEquation, SampleMethod
+from statlin.engine.samples.method import SampleMethod
 from statlin.engine.samples.sample_engine import SampleEngine
-from statlin.engine.samples.sample_state import LARGE, SampleLayout, SampleState, refuse_diffuse
-from statlin.engine.system import Equation
+from statlin.engine.samples.sample_state import SampleLayout, SampleState, refuse_diffuse
 from statlin.estimators.results.result import ResultData
 from statlin.estimators.running.estimator import Estimator
 from statlin.estimators.running.setup import PLAIN, FilterSetup, Variant
 from statlin.gaussian import Gaussian
-from statlin.models.functions import Python
-from statlin.models.model_spec import ModelSpec
 from statlin.models.state_space import StateSpace
 from statlin.support import checks
 from statlin.support.checks import Array
@@ -41,8 +38,7 @@ class SampleSetup(FilterSetup[StateSpace, EngineT], Generic[MethodT, EngineT]):
         return SampleLayout(self.system, self.method)
 
     def build(self, flat: int, variant: Variant = PLAIN) -> EngineT:
-        spec = inside(self.model)
-        equations = [_sampled(spec, k) for k in range(len(spec.components))]
+        equations = inside(self.model).sampled_parts()
         return self._engine(self.system, variant.applied_to(self.recipe), equations, self.method)
 
     def restore(self, *, key: int) -> None:
@@ -74,30 +70,3 @@ class SampleEstimator(Estimator[SampleSetup[MethodT, EngineT]]):
                 sources = np.asarray(layout.parts(state).sources)[:, :kept]
                 covs[k] = sources.T @ sources
         return covs
-
-
-def _sampled(spec: ModelSpec, k: int) -> SampledEquation:
-    """The dynamics (k = 0) or a sensor, in the form that is cheapest to sample."""
-    component = spec.components[k]
-    whole = spec.parts[k]
-    function = spec.describe(k)
-    noise = component.noise.function
-    follows = isinstance(noise, Python) or not noise.symbols.isdisjoint(spec.states)
-    is_rate = component.is_continuous
-    max_step = component.max_step or 0.0
-    is_exact = function.is_direct and function.is_linear and not function.uses("t")
-    if is_rate and is_exact and function.width <= LARGE and not (follows and max_step):
-        return SampledEquation(whole, follows, None)  # a linear flow is sampled in one jump
-    constants = spec.states[whole.noise_size : whole.size] if is_rate else ()
-    wander = tuple(spec.unknowns.drift[name][0] for name in constants)
-    bare = spec.part_for_samples(k)
-    return SampledEquation(bare, follows, _variances(whole), is_rate, max_step, wander)
-
-
-def _variances(equation: Equation) -> Array | None:
-    """Those of a noise that is constant and diagonal."""
-    noise = equation.noise
-    if callable(noise):
-        return None
-    variances = noise if noise.ndim == 1 else np.diagonal(noise)
-    return variances if np.count_nonzero(noise) == np.count_nonzero(variances) else None

@@ -18,7 +18,7 @@ from statlin.gaussian import Gaussian
 from statlin.models.augment import JointModel, augment
 from statlin.models.components import Discrete, Sensor
 from statlin.models.state_space import StateSpace
-from statlin.models.unknowns import UnknownFunction
+from statlin.models.unknown_function import UnknownFunction
 from statlin.support import checks
 from statlin.support.caching import cached_property
 from statlin.support.checks import Array, StepError

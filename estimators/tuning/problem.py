@@ -14,7 +14,7 @@ from statlin.estimators.tuning.coordinates import (
     split,
 )
 from statlin.models.components import Continuous
-from statlin.models.functions import ByName
+from statlin.models.names import ByName
 from statlin.models.state_space import StateSpace, with_noises
 from statlin.rules import Rule
 from statlin.support import checks

@@ -11,7 +11,7 @@ from statlin.estimators.filters.kalman import GaussianFilter
 from statlin.estimators.running.records import read_each
 from statlin.estimators.tuning import em, maximise
 from statlin.estimators.tuning.problem import TuningProblem, loglik_of
-from statlin.models.functions import ByName
+from statlin.models.names import ByName
 from statlin.models.state_space import StateSpace
 from statlin.rules import Rule, Taylor
 from statlin.support import checks

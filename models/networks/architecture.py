@@ -1,7 +1,7 @@
 """The shape of a network: its layers, and where their weights lie in one vector."""
 
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar, Union
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypeVar, Union
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -91,24 +91,6 @@ class Architecture(NamedTuple):
         parts = np.split(vector, np.cumsum([s.weights for s in self.layers])[:-1])
         return [p.reshape(s.neurons, s.fan_in) for p, s in zip(parts, self.layers, strict=True)]
 
-    def build(self, w: Array, P: Any, *, is_correlated: bool = False) -> Any:  # SHIM
-        from statlin.models.networks.runner import LayeredNetwork
-
-        return LayeredNetwork(self).build(w, P, is_correlated=is_correlated)
-
-    def neuron_blocks(self, belief: Any) -> Any:  # SHIM
-        from statlin.models.networks.covariances import PerNeuron
-
-        return [part.for_gaussian() for part in PerNeuron.of(self, belief).parts]
-
-    def at(self, weights: Any, rule: Any, *, is_correlated: bool) -> Any:  # SHIM
-        from statlin.models.networks.runner import at_belief
-
-        return at_belief(self, weights, rule, is_correlated=is_correlated)
-
-    def predict(self, weights: Any, rule: Any, X: Array) -> Any:  # SHIM
-        return self.at(weights, rule, is_correlated=True).predict(X)
-
     def as_inputs(self, X: ArrayLike) -> Array:
         """X as (N, inputs). An X in the shape of one input is one sample."""
         array = checks.as_array("X", X, finite=False)
@@ -120,10 +102,3 @@ class Architecture(NamedTuple):
         ):
             array = array.reshape(-1, self.inputs)
         return checks.as_rows("X", np.atleast_1d(array), self.inputs)
-
-
-Shape = LayerShape  # SHIM
-
-
-def predict(runner: Any, X: Array) -> Any:  # SHIM
-    return runner.predict(X)

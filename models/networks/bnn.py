@@ -9,7 +9,7 @@ import numpy as np
 from statlin import gaussian, rules
 from statlin.gaussian import Gaussian
 from statlin.models.networks import convolution, priors
-from statlin.models.networks.architecture import ActivationLike, Architecture
+from statlin.models.networks.architecture import ActivationLike
 from statlin.models.networks.blueprint import LayerLike, lay_out
 from statlin.models.networks.network_belief import NetworkBelief
 from statlin.rules import Linearization, Moments, Rule
@@ -147,18 +147,6 @@ class BNN(Facade[NetworkBelief], Immutable, Printable):
         from statlin.models.networks.weight_space import weight_space
 
         return weight_space(self._inner, R, checks.as_number("drift", drift, least=0))
-
-    @property
-    def _architecture(self) -> Architecture:  # SHIM
-        return self._inner.architecture
-
-    @property
-    def _rule(self) -> Rule:  # SHIM
-        return self._inner.rule
-
-    @property
-    def _is_joint(self) -> bool:  # SHIM
-        return self._inner.is_joint
 
     def __repr__(self) -> str:
         return f"BNN({list(self.sizes)}, {self._inner.architecture.weights} weights)"

@@ -10,7 +10,8 @@ from statlin.kernels.maps.callbacks import Callbacks
 from statlin.kernels.networks import activations, layers, moments
 from statlin.kernels.networks.layers import Layer
 from statlin.kernels.networks.moments import Network
-from statlin.models.functions import Formulas, Names
+from statlin.models.functions import Formulas
+from statlin.models.names import ModelNames
 from statlin.models.networks.architecture import Architecture, LayerShape
 from statlin.models.networks.covariances import Dense, WeightCovariance
 from statlin.support import checks
@@ -177,7 +178,7 @@ def _activate(layer: Layer, shape: LayerShape) -> None:
     if shape.activation is None:
         return
     if isinstance(shape.activation, Formulas):
-        names = Names(tuple(shape.activation.symbols), (), (), {})
+        names = ModelNames(tuple(shape.activation.symbols), (), (), {})
         scope = Scope(maps.Given(u=np.zeros(0)), Callbacks(), np.zeros((0, 0)))
         layer.formula = shape.activation.build("activation", names, 1, scope)
         layer.activate = activations.by_quadrature.address

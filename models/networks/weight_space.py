@@ -7,7 +7,8 @@ from statlin.kernels import maps
 from statlin.kernels.basics import linalg
 from statlin.kernels.networks import moments
 from statlin.models.components import Discrete, Sensor
-from statlin.models.functions import Names, Writing
+from statlin.models.functions import FunctionSpec
+from statlin.models.names import ModelNames
 from statlin.models.networks import structs
 from statlin.models.networks.blueprint import Blueprint
 from statlin.models.networks.covariances import Dense
@@ -17,7 +18,7 @@ from statlin.support import checks
 from statlin.support.hints import NoiseLike
 
 
-class InWeights(Writing):
+class InWeights(FunctionSpec):
     """The network's output at the input u, as a function of the state."""
 
     takes = frozenset({"u"})
@@ -31,7 +32,7 @@ class InWeights(Writing):
     def needs(self, inputs: tuple[str, ...]) -> set[int]:
         return set(range(len(inputs)))
 
-    def check(self, name: str, names: Names) -> None:
+    def check(self, name: str, names: ModelNames) -> None:
         shape = self.architecture
         if (len(names.states), len(names.inputs)) != (shape.weights, shape.inputs):
             raise ValueError(f"{name} needs {shape.weights} states and {shape.inputs} inputs")
@@ -41,7 +42,7 @@ class InWeights(Writing):
         size = self.architecture.weights
         return len(layers) == 1 and layers[0].activation is None and len(variables) == size
 
-    def build(self, name: str, names: Names, size: int, scope: Scope) -> maps.Map:
+    def build(self, name: str, names: ModelNames, size: int, scope: Scope) -> maps.Map:
         shape = self.architecture
         has_spread = len(scope.cov) > 0
         if names.extras:  # a slope in the inputs, which only `StateSpace.linearize` asks for

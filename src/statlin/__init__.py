@@ -30,7 +30,7 @@ from statlin.models.ready import (
     seasonal_trend,
 )
 from statlin.models.state_space import StateSpace
-from statlin.models.unknowns import UnknownFunction
+from statlin.models.unknown_function import UnknownFunction
 from statlin.rules import GaussHermite, Linearization, Moments, Taylor, Unscented
 
 if TYPE_CHECKING:

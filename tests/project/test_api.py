@@ -10,7 +10,7 @@ from support import ROOT
 import statlin
 from statlin import calibration, filterpy, sklearn
 from statlin.models.augment import JointModel
-from statlin.models.unknowns import FunctionBelief
+from statlin.models.unknown_function import FunctionBelief
 
 RETURNED = (
     statlin.Innovation,

@@ -1,30 +1,30 @@
 """A model's dynamics, sensors and noise in words and equations. None of its callables is called."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 
 from statlin.display import notation
 from statlin.display.notation import MOST, Math, name
-from statlin.models.components import Continuous
-from statlin.models.functions import Formulas, Matrices, Python
-from statlin.models.networks.bnn import BNN
+from statlin.models.functions import Call, LinearRow, Python, RightSide
 from statlin.models.noise import Noise
 from statlin.models.state_space import StateSpace
+from statlin.support.facade import inside
 
 
 def of_part(model: StateSpace, k: int) -> list[Math]:
     """Part 0 is the dynamics, and the sensors follow."""
-    states = model._names.states
+    spec = inside(model)
     if k == 0:
-        is_flow = isinstance(model.dynamics, Continuous)
-        left = [_rate(state) if is_flow else _next(state) for state in states]
+        change = _rate if spec.components[0].is_continuous else _next
+        left = [change(state) for state in spec.names.states]
     else:
-        left = [name(output) for output in model._outputs(k, model._declared_size(k) or 1)]
-    right = _right_sides(model, k) if len(left) <= MOST else None
-    if right is None:
-        left, right = [notation.joined(left)], [_summary(model, k)]
+        left = [name(output) for output in spec.outputs_of(k, spec.declared_size(k) or 1)]
+    function = spec.functions[k]
+    sides = function.equations(spec.names) if len(left) <= MOST else None
+    if sides is None:
+        left = [notation.joined(left)]
+        right = [_summary(function.summary(spec.names))]
+    else:
+        right = [_right_side(side) for side in sides]
     lead = notation.words("measured ") if k else Math("", "")
     return [
         Math(f"{lead.text}{a.text} = {b.text}", f"{lead.latex}{a.latex} &= {b.latex}")
@@ -40,54 +40,38 @@ def _next(state: str) -> Math:
     return Math(f"next {state}", f"{{{name(state).latex}}}^{{+}}")
 
 
-def _right_sides(model: StateSpace, k: int) -> list[Math] | None:
-    function, writing = model._pieces[k]._function, model._writings[k]
-    if isinstance(writing, Formulas):
-        written = function.values() if isinstance(function, Mapping) else writing.expressions
-        return [notation.expression(item) for item in written]
-    if isinstance(writing, Matrices) and not (writing.varies_by_row or isinstance(function, BNN)):
-        matrix = writing.A if writing.B is None else np.hstack([writing.A, writing.B])
-        return [notation.combination(row, model._names.states + model.inputs) for row in matrix]
-    return None
+def _right_side(side: RightSide) -> Math:
+    if isinstance(side, LinearRow):
+        return notation.combination(side.coefficients, side.names)
+    return notation.expression(side)
 
 
-def _summary(model: StateSpace, k: int) -> Math:
-    function, writing = model._pieces[k]._function, model._writings[k]
-    if isinstance(writing, Python):
-        return notation.call(_label(writing), ("x", *writing.asks))
-    if isinstance(function, BNN):
-        return notation.call(f"BNN{list(function.sizes)}", model._names.states + model.inputs)
-    if writing.holds_weights:
-        return notation.call("network", model.inputs)
-    if isinstance(writing, Matrices):
-        varying = " for each row" * writing.varies_by_row
-        return notation.words(f"a {writing.size} by {writing.A.shape[-1]} matrix{varying}")
-    return notation.call("expressions", sorted(writing.symbols))
-
-
-def _label(writing: Python) -> str:
-    label = str(getattr(writing.function, "__name__", "<lambda>"))
-    return "callable" if label == "<lambda>" else label
+def _summary(summary: Call | str) -> Math:
+    if isinstance(summary, Call):
+        return notation.call(summary.name, summary.arguments)
+    return notation.words(summary)
 
 
 def of_noise(noise: Noise) -> str:
-    writing = noise.writing
-    if isinstance(writing, Python):
-        return notation.call(_label(writing), ("x", *writing.asks)).text
+    if isinstance(noise.function, Python):
+        return _summary(noise.function.call).text
     if noise.varies_by_row:
         return f"a {noise.size} by {noise.size} matrix for each row"
-    entries: Any = noise.numbers
-    show: Any = notation.number
-    if isinstance(writing, Formulas):
-        entries = np.array(writing.expressions, dtype=object).reshape(noise.shape)
-        show = lambda item: notation.expression(item).text  # noqa: E731
+    entries = noise.entries
+    assert entries is not None
+
+    def show(entry: float) -> str:
+        is_number = noise.numbers is not None
+        return notation.number(entry) if is_number else notation.expression(entry).text
+
     if entries.ndim == 2 and np.count_nonzero(entries) == np.count_nonzero(np.diagonal(entries)):
         entries = np.diagonal(entries)
     if entries.size == 1:
-        return str(show(entries.item()))
+        return show(entries.item())
     if entries.ndim == 1:
         return f"diag({notation.listing([show(item) for item in entries])})"
     if entries.size > MOST:
         diagonal = notation.listing([show(item) for item in np.diagonal(entries)])
         return f"a full matrix with the diagonal {diagonal}"
-    return f"[{', '.join('[' + ', '.join(map(show, row)) + ']' for row in entries)}]"
+    rows = [f"[{', '.join(map(show, row))}]" for row in entries]
+    return f"[{', '.join(rows)}]"

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from statlin.cli.demo.pendulum import Swing
-    from statlin.models.unknowns import FunctionBelief
+    from statlin.models.unknown_function import FunctionBelief
 
 SHOWN = 160  # the last steps, for the track
 

@@ -1,15 +1,15 @@
 """Python callables. A file holds a few of their answers, by which `load` knows them again."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from statlin.files.limits import Refusal
-from statlin.files.objects import Fields, register, shaped
+from statlin.files.objects import Fields, Loaded, register, shaped
 from statlin.kernels import maps
-from statlin.models.functions import Python
-from statlin.models.state_space import StateSpace
+from statlin.models.component_specs import PythonArgument
+from statlin.models.model_spec import ModelSpec
 from statlin.support import checks
 from statlin.support.checks import Array
 
@@ -25,64 +25,62 @@ class LeftOut(NamedTuple):
     """Stands where a callable was."""
 
 
-class Found(NamedTuple):
-    function: Callable[..., Any]
-    writing: Python
-    label: str
-
-
-def in_model(model: StateSpace) -> Iterator[tuple[tuple[int, str], Found]]:
+def in_model(model: ModelSpec) -> Mapping[tuple[int, str], PythonArgument]:
     """Each callable, by its part (0 for the dynamics, then the sensors) and its argument's name."""
-    for k, piece in enumerate(model._pieces):
-        label, noise = model._label(k), piece._noise
-        if isinstance(writing := piece._writing, Python):
-            yield (k, "h" if k else "f"), Found(writing.function, writing, label)
-            if writing.jacobian is not None:
-                yield (k, "jacobian"), Found(writing.jacobian, writing, f"the jacobian of {label}")
-        if isinstance(writing := noise.writing, Python):
-            yield (k, noise.name), Found(writing.function, writing, f"{noise.name} of {label}")
+    return {(part, argument.name): argument for part, argument in model.callables()}
 
 
-def probes(model: StateSpace) -> list[Fields]:
+def probes(model: ModelSpec) -> list[Fields]:
     """What each callable returns at two points near the prior, where it answers repeatably."""
-    size, width = len(model._names.states), len(model.inputs)
-    mean, std = model.prior.mean[:size], model.prior.std[:size]
-    reach, found = np.where(np.isfinite(std) & (std > 0), std, 1.0), []
-    for (part, argument), held in in_model(model):
+    size = len(model.names.states)
+    mean = model.prior.mean[:size]
+    std = model.prior.std[:size]
+    reach = np.where(np.isfinite(std) & (std > 0), std, 1.0)
+    found = []
+    for part, argument in model.callables():
         for step in (0.013, 0.7):
             at: Fields = {
                 "x": mean + step * reach * np.cos(np.arange(size)),
-                "u": step * (1.5 + np.sin(np.arange(width))),
+                "u": step * (1.5 + np.sin(np.arange(len(model.inputs)))),
                 "t": step,
-                "dt": getattr(model.dynamics, "dt", None) or step / 8,
+                "dt": model.components[0].dt or step / 8,
             }
-            value, again = (_answer(model, held, argument, **at) for _ in range(2))
+            value = _answer(model, argument, **at)
+            again = _answer(model, argument, **at)
             if value is not None and _agree(again, value):
-                found.append({"part": part, "argument": argument, "at": at, "value": value})
+                found.append({"part": part, "argument": argument.name, "at": at, "value": value})
     return found
 
 
-def check(model: StateSpace, saved: list[Fields]) -> None:
-    held = dict(in_model(model))
+def check(model: ModelSpec, saved: list[Fields]) -> None:
+    """Refuse a model whose callables do not answer as the saved ones did."""
+    held = in_model(model)
     for probe in saved:
-        found, argument = held[probe["part"], probe["argument"]], probe["argument"]
-        value = _answer(model, found, argument, **probe["at"])
+        argument = held[probe["part"], probe["argument"]]
+        value = _answer(model, argument, **probe["at"])
         if not _agree(value, shaped("value", probe["value"], None)):
+            label = _label(model.label(probe["part"]), argument.name)
             answer = "fails" if value is None else f"returns {checks.brief(value.tolist())}"
             raise Mismatch(
-                f"at x = {checks.brief(probe['at']['x'].tolist())}, {found.label} {answer}, but "
+                f"at x = {checks.brief(probe['at']['x'].tolist())}, {label} {answer}, but "
                 f"the saved one returned {checks.brief(probe['value'].tolist())}"
             )
 
 
+def _label(part: str, argument: str) -> str:
+    if argument in ("f", "h"):
+        return part
+    return f"the jacobian of {part}" if argument == "jacobian" else f"{argument} of {part}"
+
+
 def _answer(
-    model: StateSpace, found: Found, argument: str, x: Any, u: Any, t: float, dt: float
+    model: ModelSpec, argument: PythonArgument, x: Loaded, u: Loaded, t: float, dt: float
 ) -> Array | None:
     given = maps.Given(u=shaped("u", u, len(model.inputs)), t=t, dt=dt)
-    function = found.writing.bind(model._names, given, of_jacobian=argument == "jacobian")
+    function = argument.spec.bind(model.names, given, of_jacobian=argument.name == "jacobian")
     try:
         with np.errstate(all="ignore"):
-            return checks.as_array(argument, function(x), finite=False).ravel()
+            return checks.as_array(argument.name, function(x), finite=False).ravel()
     except Exception:  # the point is ours, and may lie outside the function's domain
         return None
 

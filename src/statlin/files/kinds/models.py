@@ -1,29 +1,35 @@
 """State-space models, as their constructors' arguments and the unknowns that `augment` added."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from statlin import gaussian, rules
-from statlin.files.kinds import callables, networks
+from statlin.files.kinds import callables, networks  # noqa
 from statlin.files.kinds.callables import LeftOut, Mismatch
-from statlin.files.kinds.expressions import as_entry
+from statlin.files.kinds.expressions import as_entry, is_expression
 from statlin.files.limits import Refusal
-from statlin.files.objects import LOADING, Fields, kind_of, refuse_unknown, register, shaped
+from statlin.files.objects import LOADING, Fields, Loaded, kind_of, refuse_unknown, register, shaped
 from statlin.models.augment import JointModel
-from statlin.models.building.assembly import Hidden
-from statlin.models.components import Continuous, Discrete, Piece, Sensor
-from statlin.models.functions import is_callable
+from statlin.models.component_specs import PythonArgument
+from statlin.models.components import Component, Continuous, Discrete, Sensor
+from statlin.models.functions import Formulas, FunctionSpec, is_callable
+from statlin.models.model_spec import ModelSpec
+from statlin.models.names import ByName
 from statlin.models.naming import LONE_SENSOR
+from statlin.models.networks.architecture import as_activation
 from statlin.models.networks.bnn import BNN
 from statlin.models.state_space import StateSpace
-from statlin.models.unknowns import Group, Term, Unknown, places
+from statlin.models.terms import BNNTerm, FunctionTerm, OneHiddenLayer
+from statlin.models.unknown_function import as_scales
+from statlin.models.unknowns import Group, Unknown, Unknowns
 from statlin.support import checks
+from statlin.support.facade import around, inside
 
-PIECES: dict[str, tuple[Any, tuple[str, ...]]] = {
+# By the name in a file: the class, and the arguments that a file may give it.
+COMPONENTS: dict[str, tuple[type[Component], tuple[str, ...]]] = {
     "Discrete": (Discrete, ("f", "Q", "B", "jacobian", "dt")),
     "Continuous": (Continuous, ("f", "Qc", "B", "jacobian", "max_step")),
     "Sensor": (Sensor, ("h", "R", "outputs", "angles", "jacobian")),
@@ -31,29 +37,35 @@ PIECES: dict[str, tuple[Any, tuple[str, ...]]] = {
 ROUNDING = 1e-12  # by which a model that was built again, perhaps elsewhere, may differ
 
 
+def register_function(name: str, kind: type[FunctionSpec]) -> None:
+    """Let files hold an f or h of this class, under a name that must never change."""
+    register(name, kind, lambda spec: dict(spec.saved_fields()), kind.from_saved, is_part=True)
+
+
 def lends(model: StateSpace) -> bool:
-    return any(callables.in_model(model))
+    """Whether it has callables, which `load` must be given again."""
+    return bool(callables.in_model(inside(model)))
 
 
-def _write_piece(piece: Piece) -> Fields:
-    name = next((name for name, (cls, _) in PIECES.items() if type(piece) is cls), None)
+def _write_component(component: Component) -> Fields:
+    name = next((name for name, (cls, _) in COMPONENTS.items() if type(component) is cls), None)
     if name is None:
-        raise TypeError(f"cannot save a model with a {type(piece).__name__} in it")
+        raise TypeError(f"cannot save a model with a {type(component).__name__} in it")
     fields: Fields = {"type": name}
-    for argument in PIECES[name][1]:
-        value = getattr(piece, argument)
-        if argument == piece._noise.name and piece._symbolic_noise is not None:
-            value = piece._symbolic_noise
+    for argument, value in inside(component).saved_fields().items():
         if isinstance(value, Mapping):
             value = {"keys": list(value), "values": list(value.values())}
         fields[argument] = LeftOut() if is_callable(value) else value
     return fields
 
 
-def _read_piece(fields: Fields, part: int, lent: Mapping[tuple[int, str], Any]) -> Any:
+def _read_component(
+    fields: Fields, part: int, lent: Mapping[tuple[int, str], PythonArgument]
+) -> Loaded:
     arguments = dict(fields)
-    cls, known = PIECES[arguments.pop("type")]
-    refuse_unknown(cls.__name__, arguments, known)
+    kind = arguments.pop("type")
+    cls, known = COMPONENTS[kind]
+    refuse_unknown(kind, arguments, known)
     for name, value in arguments.items():
         if isinstance(value, LeftOut):
             arguments[name] = lent[part, name].function
@@ -62,87 +74,112 @@ def _read_piece(fields: Fields, part: int, lent: Mapping[tuple[int, str], Any]) 
     return cls(**arguments)
 
 
-def _write_unknown(unknown: Unknown) -> Fields:
-    if isinstance(unknown, str):
-        return {"names": [unknown]}
-    if unknown.bnn:
-        return {"names": unknown.names, "part": unknown.part}
-    return {"names": unknown.names, "function": networks.write_function(unknown)}
-
-
 def _read_unknown(
-    model: StateSpace, room: int, names: Any, part: Any = None, function: Any = None
+    model: ModelSpec, room: int, names: Loaded, part: Loaded = None, function: Loaded = None
 ) -> Unknown:
+    """`room` is the size of the belief that holds it."""
     names = checks.as_names("names", names)
     if part is not None:
-        bnn = model._pieces[checks.as_count("part", part, least=0)]._function
+        bnn = model.components[checks.as_count("part", part, least=0)].function.value
         checks.check_type("the network of an unknown", bnn, BNN)
-        return Term.of(bnn, names[0], part)
+        return BNNTerm.of(bnn, names[0], part)
     for name in names:
-        checks.as_number(f"the parameter {name!r}", model.params[name])
-    return names[0] if function is None else networks.read_function(names, room, **function)
+        checks.as_number(f"the parameter {name!r}", ByName(model.names.params)[name])
+    return str(names[0]) if function is None else _read_function(names, room, **function)
 
 
-def _describe(model: StateSpace) -> Fields:
-    hidden, names = model._hidden, model._names
-    learned, frozen = hidden.learned, hidden.frozen
-    return {
-        "states": names.states,
-        "inputs": names.inputs,
-        "sensor_names": None if model._is_lone else list(model._sensors),
-        "angles": model.angles,
-        "params": {"keys": list(names.params), "values": list(names.params.values())},
-        "dynamics": _write_piece(model.dynamics),
-        "sensors": [_write_piece(sensor) for sensor in model._sensors.values()],
-        "learned": [_write_unknown(unknown) for unknown in learned.unknowns],
-        "drift": [hidden.drift[unknown] for unknown in learned.unknowns],
-        "prior": model.prior,
-        "frozen": [_write_unknown(unknown) for unknown in frozen.unknowns],
-        "frozen_belief": frozen.belief if frozen.unknowns else None,
-        "frozen_rules": [hidden.rules[term] for term in frozen.terms],
-        "uncertainty": hidden.is_uncertain,
+def _read_function(
+    names: tuple[str, ...],
+    room: int,
+    scaled_arguments: Loaded,
+    input_scale: Loaded,
+    scale: Loaded,
+    hidden: Loaded,
+    activation: Loaded,
+) -> FunctionTerm:
+    label = f"the function {checks.listed(names)}"
+    arguments = tuple(scaled_arguments)
+    if not arguments or not all(map(is_expression, arguments)):
+        raise ValueError(f"the arguments of {label} must be expressions")
+    hidden = checks.as_count("hidden", hidden)
+    if hidden * (len(arguments) + len(names)) > room:
+        raise ValueError(f"{label} has more weights than its belief")
+    curve = as_activation("activation", activation)
+    if isinstance(curve, Formulas):
+        curve = Formulas.from_normal_form("activation", [activation])
+    return FunctionTerm.from_saved(
+        names,
+        OneHiddenLayer(len(arguments), hidden, len(names), curve),
+        arguments,
+        shaped("input_scale", input_scale, len(arguments)),
+        as_scales("scale", scale, len(names)),
+    )
+
+
+def _read_group(model: ModelSpec, entries: list[Fields], belief: Loaded, start: int) -> Group:
+    room = len(gaussian.as_belief("the belief about the unknowns", belief).mean)
+    group = Group(tuple(_read_unknown(model, room, **entry) for entry in entries), belief, start)
+    if group.unknowns != (*group.constants, *group.terms):
+        raise ValueError("unknown constants must come before networks")
+    checks.refuse_repeats("the unknowns", group.constants)
+    size = start + len(group.constants) + sum(term.network.weights for term in group.terms)
+    gaussian.as_belief("the belief about the unknowns", belief, size)
+    return group
+
+
+def _fields(model: StateSpace) -> Fields:
+    spec = inside(model)
+    return spec.saved_fields() | {
+        "dynamics": _write_component(spec.dynamics),
+        "sensors": [_write_component(sensor) for sensor in spec.sensors.values()],
     }
 
 
 def _read(
     cls: type[StateSpace],
     /,
-    states: Any,
-    inputs: Any,
-    sensor_names: Any,
-    angles: Any,
-    params: Any,
+    states: Loaded,
+    inputs: Loaded,
+    sensor_names: Loaded,
+    angles: Loaded,
+    params: Loaded,
     dynamics: Fields,
     sensors: list[Fields],
     learned: list[Fields],
-    drift: Any,
-    prior: Any,
+    drift: Loaded,
+    prior: Loaded,
     frozen: list[Fields],
-    frozen_belief: Any,
-    frozen_rules: Any,
+    frozen_belief: Loaded,
+    frozen_rules: Loaded,
     uncertainty: bool,
     probes: list[Fields],
 ) -> StateSpace:
-    loading, pieces, n = LOADING.get(), [dynamics, *sensors], len(states)
+    loading = LOADING.get()
     loading.has_model = True
+    components = [dynamics, *sensors]
+    n = len(states)
     checks.check_size(f"a model with {n} states", n**2, "no filter could run it")
     needed = {
         (k, name)
-        for k, piece in enumerate(pieces)
-        for name, value in piece.items()
+        for k, component in enumerate(components)
+        for name, value in component.items()
         if isinstance(value, LeftOut)
     }
 
-    def build(given: StateSpace | None) -> StateSpace:
-        lent = {} if given is None else dict(callables.in_model(given))
-        if given is not None:
-            _check_names(given, states, inputs, sensor_names or [LONE_SENSOR])
+    def borrow(given: ModelSpec) -> Mapping[tuple[int, str], PythonArgument]:
+        """The callables of a model that the caller gave, if they are those that the file lacks."""
+        _check_names(given, states, inputs, sensor_names or [LONE_SENSOR])
+        lent = callables.in_model(given)
         if odd := sorted(needed ^ lent.keys()):
-            assert given is not None
-            (k, name), verb = odd[0], "is not" if odd[0] in needed else "was not"
-            raise Mismatch(f"in {given._label(k)}, {name} {verb} a Python callable")
-        moving, *sensing = (_read_piece(piece, k, lent) for k, piece in enumerate(pieces))
-        plain = StateSpace(
+            k, name = odd[0]
+            verb = "is not" if (k, name) in needed else "was not"
+            raise Mismatch(f"in {given.label(k)}, {name} {verb} a Python callable")
+        return lent
+
+    def build(given: StateSpace | None) -> StateSpace:
+        lent = {} if given is None else borrow(inside(given))
+        moving, *sensing = (_read_component(each, k, lent) for k, each in enumerate(components))
+        plain = ModelSpec.read(
             moving,
             dict(zip(sensor_names, sensing, strict=True)) if sensor_names else sensing[0],
             prior=gaussian.marginal(prior, slice(n)) if learned else prior,
@@ -151,16 +188,17 @@ def _read(
             params=dict(zip(params["keys"], params["values"], strict=True)),
             angles=angles,
         )
-        moved = _group(plain, learned, prior, n)
-        held = _group(plain, frozen, frozen_belief, 0) if frozen else Group()
+        moved = _read_group(plain, learned, prior, n)
+        held = _read_group(plain, frozen, frozen_belief, 0) if frozen else Group()
         rates = {
             unknown: checks.as_covariance("drift", shaped("drift", rate, where.stop - where.start))
-            for (unknown, where), rate in zip(places(moved.unknowns, 0).items(), drift, strict=True)
+            for (unknown, where), rate in zip(moved.places.items(), drift, strict=True)
         }
         trained = dict(zip(held.terms, map(rules.as_rule, frozen_rules), strict=True))
-        model = plain._with(cls, Hidden(moved, rates, held, trained, bool(uncertainty)))
+        unknowns = Unknowns(moved, rates, held, trained, bool(uncertainty))
+        model = plain.with_unknowns(unknowns, is_augmented=cls is JointModel)
         callables.check(model, probes)
-        return model
+        return around(cls, model)
 
     if loading.models:
         return _first(build, loading.models)
@@ -172,25 +210,16 @@ def _read(
     return build(None)
 
 
-def _check_names(given: StateSpace, *saved: Any) -> None:
-    found = {"states": given._names.states, "inputs": given.inputs, "sensors": given._sensors}
+def _check_names(given: ModelSpec, *saved: Loaded) -> None:
+    found = {"states": given.names.states, "inputs": given.inputs, "sensors": given.sensors}
     for (what, names), expected in zip(found.items(), saved, strict=True):
         if list(names) != list(expected):
             raise Mismatch(f"its {what} are {checks.listed(names)}, not {checks.listed(expected)}")
 
 
-def _group(model: StateSpace, entries: list[Fields], belief: Any, start: int) -> Group:
-    room = len(gaussian.as_belief("the belief about the unknowns", belief).mean)
-    group = Group(tuple(_read_unknown(model, room, **entry) for entry in entries), belief, start)
-    if group.unknowns != (*group.constants, *group.terms):
-        raise ValueError("unknown constants must come before networks")
-    checks.refuse_repeats("the unknowns", group.constants)
-    size = start + len(group.constants) + sum(term.architecture.weights for term in group.terms)
-    gaussian.as_belief("the belief about the unknowns", belief, size)
-    return group
-
-
-def _first(attempt: Callable[[StateSpace], StateSpace], candidates: Any) -> StateSpace:
+def _first(
+    attempt: Callable[[StateSpace], StateSpace], candidates: Sequence[StateSpace]
+) -> StateSpace:
     """A thing with several models has a candidate for each, in no set order."""
     failures = []
     for candidate in candidates:
@@ -201,25 +230,26 @@ def _first(attempt: Callable[[StateSpace], StateSpace], candidates: Any) -> Stat
     raise failures[0]
 
 
-def confirmed(saved: Any) -> StateSpace:
+def confirmed(saved: Loaded) -> StateSpace:
     """The model for a filter. Its state belongs to the saved one, so a given one must be equal."""
     checks.check_type("model", saved, StateSpace)
+    model: StateSpace = saved
 
     def confirm(given: StateSpace) -> StateSpace:
-        fields = _describe(saved), _describe(given)
+        fields = _fields(model), _fields(given)
         if where := _difference(*fields, "model", ROUNDING):
             raise Mismatch(f"{where} differs")
-        pairs = zip(callables.in_model(saved), callables.in_model(given), strict=True)
+        pairs = zip(inside(model).callables(), inside(given).callables(), strict=True)
         if any(a.function is not b.function for (_, a), (_, b) in pairs):
             raise Mismatch("its callables differ")
-        is_exact = type(given) is type(saved) and not _difference(*fields, "model", 0.0)
+        is_exact = type(given) is type(model) and not _difference(*fields, "model", 0.0)
         return given if is_exact else model
 
-    model: StateSpace = saved
-    return _first(confirm, candidates) if (candidates := LOADING.get().models) else model
+    candidates = LOADING.get().models
+    return _first(confirm, candidates) if candidates else model
 
 
-def _difference(a: Any, b: Any, where: str, tolerance: float) -> str | None:
+def _difference(a: Loaded, b: Loaded, where: str, tolerance: float) -> str | None:
     """The path to the first field that differs."""
     if isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and object not in (a.dtype, b.dtype):
         is_same = a.shape == b.shape and np.allclose(a, b, rtol=tolerance, atol=0)
@@ -242,7 +272,7 @@ def _difference(a: Any, b: Any, where: str, tolerance: float) -> str | None:
 
 
 def _write(model: StateSpace) -> Fields:
-    return _describe(model) | {"probes": callables.probes(model)}
+    return _fields(model) | {"probes": callables.probes(inside(model))}
 
 
 register("StateSpace", StateSpace, _write, partial(_read, StateSpace))

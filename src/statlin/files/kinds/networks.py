@@ -1,22 +1,18 @@
-"""Networks: a BNN, its layers, and the unknown functions inside a model."""
+"""Networks: a BNN and its layers."""
 
-import dataclasses
 import math
 
 import numpy as np
 
 from statlin import gaussian, rules
 from statlin.files import limits
-from statlin.files.kinds.expressions import is_expression
-from statlin.files.objects import Fields, Loaded, register, shaped, spend
-from statlin.models.functions import Formulas
+from statlin.files.objects import Loaded, register, spend
 from statlin.models.networks import convolution
 from statlin.models.networks.blueprint import Blueprint, lay_out
 from statlin.models.networks.bnn import BNN
 from statlin.models.networks.convolution import AvgPool, Conv
 from statlin.models.networks.network_belief import NetworkBelief
 from statlin.models.networks.weight_space import InWeights
-from statlin.models.unknowns import Term, UnknownFunction
 from statlin.support import checks
 from statlin.support.facade import around, inside
 
@@ -70,46 +66,6 @@ def read_names(name: str, value: Loaded, count: int) -> tuple[str, ...]:
     if len(names) not in (0, count):
         raise ValueError(f"{name} must be {count} names or none")
     return names
-
-
-def write_function(term: Term) -> Fields:
-    assert term.arguments is not None
-    inner, outer = term.architecture.layers
-    curve = inner.activation
-    return {
-        "scaled_arguments": term.arguments.expressions,
-        "input_scale": term.input_scale,
-        "scale": term.scale,
-        "hidden": outer.fan_in,
-        "activation": curve.expressions[0] if isinstance(curve, Formulas) else curve,
-    }
-
-
-def read_function(
-    names: tuple[str, ...],
-    room: int,
-    scaled_arguments: Loaded,
-    input_scale: Loaded,
-    scale: Loaded,
-    hidden: int,
-    activation: Loaded,
-) -> Term:
-    """`room` is the size of the belief that holds its weights."""
-    arguments = tuple(scaled_arguments)
-    if not all(map(is_expression, arguments)):
-        raise ValueError(
-            f"the arguments of the function {checks.listed(names)} must be expressions"
-        )
-    if checks.as_count("hidden", hidden) * (len(arguments) + len(names)) > room:
-        raise ValueError(f"the function {checks.listed(names)} has more weights than its belief")
-    function = UnknownFunction(arguments, scale=scale, hidden=hidden, activation=activation, seed=0)
-    term, _ = function._as_term(names)
-    assert term.arguments is not None
-    # These were saved as SymPy had left them. Working them out again might reorder a sum.
-    term.arguments.expressions = arguments
-    if isinstance(curve := term.architecture.layers[0].activation, Formulas):
-        curve.expressions = (activation,)
-    return dataclasses.replace(term, input_scale=shaped("input_scale", input_scale, len(arguments)))
 
 
 def _as_extent(value: Loaded) -> Loaded:

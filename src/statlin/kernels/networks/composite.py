@@ -35,11 +35,6 @@ class NetworkTerm(Struct):
     omega: Covariance
 
 
-class Term(NetworkTerm):  # SHIM
-    moments: Address
-    at_mean: Address
-
-
 class Composite(Map):
     """physics(x[plain], terms). The physics is differentiated in the terms, never in weights."""
 

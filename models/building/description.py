@@ -1,0 +1,226 @@
+"""What each part of a model computes, as a tree of plain data.
+
+A part is the dynamics or one sensor. From the inside out, its map is:
+
+    physics    a `FunctionSpec` of the variables, and of the outputs of any
+    terms      networks, each of which has its weights among the variables;
+    flow       in continuous time, all that integrated over a step;
+    held       and all that at fixed values of the frozen unknowns.
+
+Nothing here builds or calls anything. `builder` turns the tree into maps for the kernels, and
+other code may walk it to the same end.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+from statlin.gaussian import Gaussian
+from statlin.models.component_specs import ComponentSpec
+from statlin.models.functions import Formulas, FunctionSpec
+from statlin.models.names import ModelNames
+from statlin.models.noise import Noise
+from statlin.models.terms import BNNTerm, FunctionTerm, NetworkTerm
+from statlin.models.unknowns import Unknowns, places
+from statlin.rules import Rule
+
+
+@dataclass(frozen=True, eq=False)
+class Variables:
+    """The vector that a part reads: [states; learned unknowns; inputs; frozen unknowns].
+
+    The inputs are there only if a slope in them is wanted.
+    """
+
+    names: ModelNames  # its `variables` are the entries that the physics reads
+    places: tuple[int, ...]  # where each of those lies in the vector
+    width: int  # how many leading entries the filter supplies
+
+
+@dataclass(frozen=True, eq=False)
+class TermDescription:
+    """nominal + scale·network(arguments), where the term has the scale and the network."""
+
+    term: NetworkTerm
+    arguments: FunctionSpec
+    nominal: tuple[float, ...]
+    weights: slice  # of the variables
+    frozen_rule: Rule | None  # the rule that fitted its weights, or None while they are learned
+
+    @property
+    def is_frozen(self) -> bool:
+        return self.frozen_rule is not None
+
+
+@dataclass(frozen=True)
+class FlowDescription:
+    """The physics is a rate of change, to be integrated over each step."""
+
+    is_exact: bool  # by a matrix exponential
+    max_step: float | None
+    drift: tuple[float, ...]  # of the constants that are integrated too, as states with no rate
+
+
+@dataclass(frozen=True, eq=False)
+class HeldDescription:
+    """The frozen unknowns, which follow the first `width` variables."""
+
+    belief: Gaussian
+    is_uncertain: bool  # whether its covariance adds to Omega
+
+
+@dataclass(frozen=True, eq=False)
+class NoiseDescription:
+    stated: Noise
+    names: ModelNames  # its variables are the states and the learned constants
+
+    @property
+    def depends_only_on_dt(self) -> bool:
+        if self.stated.numbers is not None:
+            return not self.stated.varies_by_row
+        function = self.stated.function
+        fixed = {"dt", *self.names.params} - set(self.names.extras)
+        return isinstance(function, Formulas) and function.symbols <= fixed
+
+
+@dataclass(frozen=True, eq=False)
+class PartDescription:
+    """The dynamics, or one sensor."""
+
+    name: str  # "f" or "h"
+    size: int | None  # of the physics' output; None if only calling a callable would tell
+    angles: tuple[int, ...]  # the outputs that wrap
+    variables: Variables
+    physics: FunctionSpec | None  # None if the one term, a BNN, is the whole function
+    terms: tuple[TermDescription, ...]
+    flow: FlowDescription | None
+    held: HeldDescription | None
+    noise: NoiseDescription
+    is_linear: bool  # in the variables that the filter supplies
+
+    @property
+    def functions(self) -> list[FunctionSpec]:
+        """The physics, and the arguments of the terms."""
+        arguments = [term.arguments for term in self.terms]
+        return arguments if self.physics is None else [self.physics, *arguments]
+
+    @property
+    def width(self) -> int:
+        return self.variables.width
+
+    @property
+    def is_held(self) -> bool:
+        return self.held is not None
+
+    @property
+    def is_direct(self) -> bool:
+        """Whether the physics reads the filter's leading entries just as they lie."""
+        places = self.variables.places
+        return not self.terms and self.held is None and places[-1] == len(places) - 1
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether it is linear, with a slope and a noise that depend on nothing but dt."""
+        physics = self.physics
+        if physics is None or not self.is_linear or self.is_held or physics.varies_by_row:
+            return False
+        names = self.variables.names
+        varying = (*names.variables, *names.inputs, "t")
+        return self.noise.depends_only_on_dt and physics.is_affine(varying)
+
+    def uses(self, name: str) -> bool:
+        """Whether anything but its noise may depend on t, dt or the parameter of this name."""
+        return any(function.uses(name) for function in self.functions)
+
+    def for_samples(self) -> Self:
+        """Without what samples do not need: slopes, and the flow around a rate."""
+        is_dynamics = self.name == "f"
+        physics = self.physics
+        if physics is not None and not self.is_held:
+            physics = physics.for_samples(may_be_random=is_dynamics and self.flow is None)
+        return replace(self, physics=physics, flow=None, angles=() if is_dynamics else self.angles)
+
+
+def describe(
+    position: int,
+    component: ComponentSpec,
+    function: FunctionSpec,
+    names: ModelNames,
+    unknowns: Unknowns,
+    *,
+    size: int | None,
+    angles: tuple[int, ...],
+    in_inputs: bool,
+) -> PartDescription:
+    """Part `position` of a model, which is 0 for the dynamics and counts the sensors from 1.
+
+    With `in_inputs`, the inputs are variables too, so that its map has a slope in them.
+    """
+    learned = unknowns.learned
+    frozen = unknowns.frozen
+    names = names._replace(outputs=(component.outputs or ()) if position else names.states)
+    inputs = names.inputs if in_inputs else ()
+    state_size = len(learned.belief.mean)
+    supplied = state_size + len(inputs)
+    where = learned.places | places(frozen.unknowns, supplied)
+    terms = tuple(
+        _describe_term(term, function, names, unknowns, where[term])
+        for term in unknowns.terms
+        if _is_in_part(term, position, function)
+    )
+
+    def uses(name: str) -> bool:
+        return function.uses(name) or any(term.arguments.uses(name) for term in terms)
+
+    drift = tuple(float(unknowns.drift[name][0]) for name in learned.constants)
+    if not (component.is_continuous and any(drift)):
+        drift = ()
+    constants = learned.constants if drift or any(map(uses, learned.constants)) else ()
+    held_constants = tuple(filter(uses, frozen.constants))
+    read = (
+        *range(len(names.states) + len(constants)),
+        *range(state_size, supplied),
+        *(where[name].start for name in held_constants),
+    )
+    is_direct = not terms and not held_constants and read[-1] == len(read) - 1
+    variables = Variables(
+        names._replace(extras=constants + inputs + held_constants),
+        read,
+        len(read) if is_direct else supplied,
+    )
+
+    flow = None
+    if component.is_continuous:
+        is_small = is_direct or not unknowns.terms  # or the exponential would span the weights
+        is_affine = not terms and function.is_affine(variables.names.variables)
+        flow = FlowDescription(is_small and is_affine and not uses("t"), component.max_step, drift)
+    held = None
+    if held_constants or any(term.is_frozen for term in terms):
+        held = HeldDescription(frozen.belief, unknowns.is_uncertain)
+    return PartDescription(
+        name=component.function.name,
+        size=size,
+        angles=angles,
+        variables=variables,
+        physics=function if component.function.bnn is None else None,
+        terms=terms,
+        flow=flow,
+        held=held,
+        noise=NoiseDescription(component.noise, names._replace(extras=learned.constants)),
+        is_linear=not terms and function.is_affine(names.states + constants + inputs),
+    )
+
+
+def _is_in_part(term: NetworkTerm, position: int, function: FunctionSpec) -> bool:
+    if isinstance(term, BNNTerm):
+        return term.part == position
+    return any(function.uses(name) for name in term.names)
+
+
+def _describe_term(
+    term: NetworkTerm, function: FunctionSpec, names: ModelNames, unknowns: Unknowns, weights: slice
+) -> TermDescription:
+    rule = unknowns.rules[term] if term in unknowns.frozen.terms else None
+    if isinstance(term, FunctionTerm):
+        nominal = tuple(float(names.params[name]) for name in term.names)
+        return TermDescription(term, term.arguments, nominal, weights, rule)
+    return TermDescription(term, function, (0.0,) * term.network.outputs, weights, rule)

@@ -1,0 +1,169 @@
+"""Networks inside a model, and all that a model asks of them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from statlin.gaussian import Gaussian
+from statlin.kernels.networks.approximator import Approximator
+from statlin.models.functions import Formulas
+from statlin.models.networks.architecture import Activation, Architecture, LayerShape
+from statlin.models.networks.bnn import BNN
+from statlin.models.networks.covariances import PerNeuron
+from statlin.models.networks.runner import LayeredNetwork
+from statlin.rules import Rule
+from statlin.support.checks import Array
+from statlin.support.facade import inside
+
+if TYPE_CHECKING:
+    import sympy
+
+
+class TermNetwork(Protocol):
+    """The shape of a term's network, without its weights."""
+
+    @property
+    def inputs(self) -> int: ...
+
+    @property
+    def outputs(self) -> int: ...
+
+    @property
+    def weights(self) -> int:
+        """How many entries it adds to the state."""
+
+    def build(self, w: Array, P: Array | None, *, is_correlated: bool) -> Approximator:
+        """Its struct, which shares the weights w and their covariance. Without P it has none."""
+
+
+class FunctionNetwork(TermNetwork, Protocol):
+    """The network of an unknown function, which users also question and save."""
+
+    def as_inputs(self, X: ArrayLike) -> Array:
+        """A user's X as (N, inputs)."""
+
+    def predict(self, weights: Gaussian, rule: Rule, X: Array) -> Gaussian:
+        """A belief about its outputs for each row of X."""
+
+    def saved_fields(self) -> Mapping[str, object]:
+        """What a file needs to make it again, besides its counts of inputs and outputs."""
+
+
+class OneHiddenLayer:
+    """V φ(W z) + L z, where z is the inputs and then a 1. Its weights are [W; L; V]."""
+
+    def __init__(self, inputs: int, hidden: int, outputs: int, activation: Activation) -> None:
+        self.inputs = inputs
+        self.hidden = hidden
+        self.outputs = outputs
+        self.activation = activation
+        # L z is the first layer's last units, which skip both φ and V.
+        first = LayerShape(hidden + outputs, inputs + 1, activation, passed=outputs)
+        second = LayerShape(outputs, hidden, None, bypass=True)
+        self._layers = LayeredNetwork(Architecture(inputs, (first, second)))
+        self.weights = self._layers.weights
+
+    def prior(self, W: Array) -> Gaussian:
+        """The belief about its weights that is centred on W, and on zero for L and V."""
+        fan_in = self.inputs + 1
+        counts = [W.size, self.outputs * fan_in, self.outputs * self.hidden]
+        variances = np.repeat([1 / fan_in, 1, 1 / self.hidden], counts)
+        return Gaussian(np.append(W, np.zeros(self.weights - W.size)), variances)
+
+    def build(self, w: Array, P: Array | None, *, is_correlated: bool) -> Approximator:
+        return self._layers.build(w, P, is_correlated=is_correlated)
+
+    def as_inputs(self, X: ArrayLike) -> Array:
+        return self._layers.as_inputs(X)
+
+    def predict(self, weights: Gaussian, rule: Rule, X: Array) -> Gaussian:
+        return self._layers.predict(weights, rule, X)
+
+    def saved_fields(self) -> Mapping[str, object]:
+        curve = self.activation
+        return {
+            "hidden": self.hidden,
+            "activation": curve.expressions[0] if isinstance(curve, Formulas) else curve,
+        }
+
+
+@dataclass(frozen=True, eq=False)
+class NetworkTerm:
+    """A network inside a model. Two terms are the same unknown only if they are one object."""
+
+    names: tuple[str, ...]
+    network: TermNetwork
+    scale: Array  # of each output
+
+    def saved_fields(self) -> dict[str, object]:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False)
+class FunctionTerm(NetworkTerm):
+    """An unknown function: scale·network(arguments) is added to the parameters in `names`."""
+
+    network: FunctionNetwork
+    arguments: Formulas  # already divided by input_scale
+    input_scale: Array
+
+    def argument_names(self) -> list[str]:
+        """The arguments as the user wrote them."""
+        import sympy
+
+        scaled = zip(self.arguments.expressions, self.input_scale, strict=True)
+        return [str(sympy.nsimplify(item * float(scale), rational=True)) for item, scale in scaled]
+
+    def saved_fields(self) -> dict[str, object]:
+        function = {
+            "scaled_arguments": self.arguments.expressions,
+            "input_scale": self.input_scale,
+            "scale": self.scale,
+            **self.network.saved_fields(),
+        }
+        return {"names": self.names, "function": function}
+
+    @classmethod
+    def from_saved(
+        cls,
+        names: tuple[str, ...],
+        network: FunctionNetwork,
+        scaled_arguments: Sequence["sympy.Expr"],
+        input_scale: Array,
+        scale: Array,
+    ) -> Self:
+        arguments = Formulas.from_normal_form("arguments", scaled_arguments)
+        return cls(names, network, scale, arguments, input_scale)
+
+
+@dataclass(frozen=True, eq=False)
+class BNNTerm(NetworkTerm):
+    """A BNN that is a whole f or h. Its one name is "dynamics", or its sensor's."""
+
+    source: BNN
+    part: int  # 0 for the dynamics, then the sensors
+
+    @classmethod
+    def of(cls, bnn: BNN, name: str, part: int) -> Self:
+        network = LayeredNetwork(inside(bnn).architecture)
+        return cls((name,), network, np.ones(network.outputs), bnn, part)
+
+    @property
+    def rule(self) -> Rule:
+        """The rule that its weights were fitted under."""
+        return inside(self.source).rule
+
+    @property
+    def has_independent_neurons(self) -> bool:
+        """Whether, on its own, it predicts from each neuron's block of the covariance alone."""
+        return not inside(self.source).is_joint
+
+    def by_neuron(self, weights: Gaussian) -> Gaussian:
+        """This belief without the correlations between neurons."""
+        return PerNeuron.of(inside(self.source).architecture, weights).belief(weights.mean)
+
+    def saved_fields(self) -> dict[str, object]:
+        return {"names": self.names, "part": self.part}

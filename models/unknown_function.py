@@ -1,0 +1,195 @@
+"""A function that a model leaves to be learned: its prior, and what a filter has found out."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self, Union
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from statlin import gaussian
+from statlin.gaussian import Contents, Gaussian
+from statlin.models.functions import Formulas
+from statlin.models.networks.architecture import Activation, as_activation
+from statlin.models.terms import FunctionTerm, OneHiddenLayer
+from statlin.rules import Rule
+from statlin.support import checks, labels
+from statlin.support.checks import Array, Immutable
+from statlin.support.facade import Facade
+from statlin.support.hints import Expression, Names, RowLike, Seed, TableLike
+
+if TYPE_CHECKING:
+    import sympy
+
+
+@dataclass(frozen=True, eq=False)
+class FunctionPrior(Immutable):
+    """What an `UnknownFunction` holds. Its count of outputs is left to `augment`."""
+
+    arguments: tuple[Any, ...]  # names and expressions
+    input_scale: Array
+    scale: Array
+    activation: Activation
+    W: Array  # the prior mean of the hidden layer's weights
+
+    def __post_init__(self) -> None:
+        self._set(input_scale=self.input_scale, scale=self.scale)  # which makes them read-only
+
+    def as_term(self, names: tuple[str, ...]) -> tuple[FunctionTerm, Gaussian]:
+        """The term for these parameters, and the prior of its weights."""
+        from statlin.kernels.maps.formulas import real_symbol
+
+        symbols = [real_symbol(item) if isinstance(item, str) else item for item in self.arguments]
+        scaled = zip(Formulas("arguments", symbols).expressions, self.input_scale, strict=True)
+        arguments = Formulas("arguments", [item / float(scale) for item, scale in scaled])
+        network = OneHiddenLayer(len(symbols), len(self.W), len(names), self.activation)
+        scale = as_scales("scale", self.scale, len(names))
+        term = FunctionTerm(names, network, scale, arguments, self.input_scale)
+        return term, network.prior(self.W)
+
+
+def as_scales(name: str, value: ArrayLike, size: int) -> Array:
+    """`size` positive numbers, from that many or from one."""
+    scales = checks.as_vector(name, value, size if np.ndim(value) else 1)
+    checks.refuse_where(name, scales <= 0, scales, "must be positive")
+    return np.broadcast_to(scales, size).copy()
+
+
+class UnknownFunction(Facade[FunctionPrior], Immutable):
+    """A small network that is added to a parameter's value, for `augment` to learn.
+
+    It is scale·(V φ(W z) + L z), where z is arguments/input_scale and then a 1. V and L start at
+    zero, and so the model starts as its nominal self.
+
+    arguments: names or SymPy expressions of states and inputs.
+    input_scale: the typical size of each argument, or one number for all.
+    scale: the typical size of each output, or one number for all. Too small does little harm;
+        ten times too large makes the filter overconfident.
+    hidden: the number of units in φ.
+    activation: φ, as for `BNN`.
+    seed: for the draw of W's prior mean.
+
+    >>> import sympy
+    >>> v, drag = sympy.symbols("v drag")
+    >>> model = sl.StateSpace(
+    ...     sl.Continuous({v: -drag}, Qc=0.01),
+    ...     sl.Sensor({"speed": v}, R=0.01),
+    ...     prior=sl.Gaussian([1], 1),
+    ...     params={drag: 0},
+    ... )
+    >>> sl.augment(model, {drag: sl.UnknownFunction(v, hidden=4, seed=0)})
+    StateSpace(Continuous, states=['v'], sensors=['sensor'], weights=14)
+    """
+
+    def __init__(
+        self,
+        arguments: Names | Expression,
+        *,
+        input_scale: ArrayLike = 1,
+        scale: ArrayLike = 1,
+        hidden: int = 16,
+        activation: Union[str, "sympy.Expr", None] = "erf",
+        seed: Seed = None,
+    ) -> None:
+        listed = tuple(checks.as_items(arguments))
+        if not listed:
+            raise ValueError("arguments must not be empty; for an unknown constant give a Gaussian")
+        hidden = checks.as_count("hidden", hidden)
+        fan_in = len(listed) + 1
+        checks.check_size(f"a function of {hidden} units", 4 * hidden * fan_in, "lower hidden")
+        W = np.random.default_rng(seed).standard_normal((hidden, fan_in))
+        W[:, :-1] /= np.sqrt(fan_in)
+        prior = FunctionPrior(
+            arguments=listed,
+            input_scale=as_scales("input_scale", input_scale, len(listed)),
+            scale=as_scales("scale", scale, np.size(scale)).reshape(np.shape(scale)),
+            activation=as_activation("activation", activation),
+            W=W,
+        )
+        self._set(_inner=prior)
+
+    @property
+    def arguments(self) -> tuple[Any, ...]:
+        """The names and expressions that it is a function of."""
+        return self._inner.arguments
+
+    @property
+    def input_scale(self) -> Array:
+        """The typical size of each argument."""
+        return self._inner.input_scale
+
+    @property
+    def scale(self) -> Array:
+        """The typical size of each output, or one number for all."""
+        return self._inner.scale
+
+    @property
+    def hidden(self) -> int:
+        """The number of hidden units."""
+        return len(self._inner.W)
+
+
+@dataclass(frozen=True, eq=False)
+class FunctionPosterior:
+    """What a `FunctionBelief` holds: a term, a belief about its weights, and some outputs."""
+
+    term: FunctionTerm
+    weights: Gaussian
+    rule: Rule
+    nominal: Array  # of each of the term's parameters
+    outputs: tuple[int, ...]  # those that it speaks of
+
+    def with_outputs(self, outputs: tuple[int, ...]) -> Self:
+        return replace(self, outputs=outputs)
+
+    def as_term(self, names: tuple[str, ...]) -> tuple[FunctionTerm, Gaussian]:
+        """The same network for these parameters, with what it has learned as its prior."""
+        old = self.term.names
+        if self.outputs != tuple(range(len(old))) or len(names) != len(old):
+            raise ValueError(
+                f"the function learned for {checks.listed(old)} can only be carried on whole, "
+                "with one parameter for each of its outputs, in that order"
+            )
+        return replace(self.term, names=names), self.weights
+
+    def predict(self, X: Any) -> Gaussian:
+        term = self.term
+        if not labels.is_plain(X):
+            is_row = labels.as_frame("X", X) is None
+            X = labels.in_order("X", X, term.argument_names(), is_row=is_row)
+        scaled = term.network.as_inputs(X) / term.input_scale
+        raw = term.network.predict(self.weights, self.rule, scaled)
+        mean = self.nominal + term.scale * raw.mean
+        cov = np.outer(term.scale, term.scale) * raw.cov
+        chosen = list(self.outputs)
+        return gaussian.assemble(Contents(mean[:, chosen], cov=cov[:, chosen][:, :, chosen]))
+
+
+class FunctionBelief(Facade[FunctionPosterior], Immutable):
+    """What has been learned about an unknown function. `JointModel.posterior` gives it.
+
+    Passed to `augment` in place of an `UnknownFunction`, it carries on from what it has learned.
+
+    >>> import sympy
+    >>> x, u, g = sympy.symbols("x u g")
+    >>> model = sl.StateSpace(
+    ...     sl.Discrete({x: x}, Q=0),
+    ...     sl.Sensor({"y": g}, R=0.01),
+    ...     prior=sl.Gaussian([0], 1),
+    ...     inputs=[u],
+    ...     params={g: 0},
+    ... )
+    >>> joint = sl.augment(model, {g: sl.UnknownFunction(u, hidden=4, seed=0)})
+    >>> inputs = np.random.default_rng(0).uniform(-1, 1, 50)
+    >>> result = sl.DualFilter(joint).filter(1 + inputs / 2, u=inputs)
+    >>> learned = joint.posterior(result.final)[g]
+    >>> learned.predict([[-0.8], [0.8]]).mean.round(1).tolist()
+    [[0.6], [1.4]]
+    """
+
+    def predict(self, X: TableLike | RowLike) -> Gaussian:
+        """N beliefs about the parameter, nominal value included.
+
+        X: N rows with a column for each argument. Columns that have names must have the
+            arguments' names.
+        """
+        return self._inner.predict(X)
