@@ -76,10 +76,6 @@ class Contents(NamedTuple):
         return cls(mean, variances, cov, factor, diffuse, rule, joint, blocks)
 
 
-Parts = Contents  # SHIM
-Block = DiagonalBlocks  # SHIM
-
-
 class Gaussian(Facade[Contents], Immutable, Printable):
     """An immutable belief N(mean, cov).
 
@@ -156,10 +152,6 @@ class Gaussian(Facade[Contents], Immutable, Printable):
         if factor.ndim != 2 or len(factor) != len(centre):
             raise ValueError(f"L must have shape ({len(centre)}, r), got shape {factor.shape}")
         return assemble(Contents(centre, sources=np.ascontiguousarray(factor.T), names=names))
-
-    @property
-    def _parts(self) -> Contents:  # SHIM
-        return self._inner
 
     @cached_property
     def _inner(self) -> Contents:
@@ -278,13 +270,6 @@ def flat_rows(belief: Gaussian) -> Array:
 
 def without_flat(belief: Gaussian) -> Gaussian:
     return assemble(inside(belief)._replace(flat=None, names=None))
-
-
-def wrap(angles: Array) -> Array:  # SHIM
-    """The same angles in [−π, π)."""
-    outside = (angles < -np.pi) | (angles >= np.pi)
-    turned = np.where(outside, (angles + np.pi) % (2 * np.pi) - np.pi, angles)
-    return np.where(turned >= np.pi, -np.pi, turned)
 
 
 def finite_cov(belief: Gaussian) -> Array:

@@ -109,9 +109,6 @@ class CompiledRule(ABC):
         H = function.finite(linear.H, size)
         return Linearization(H, linear.value - H @ at.mean, linear.omega @ linear.omega.T)
 
-    def _check(self, size: int, width: int) -> None:  # SHIM
-        self.check_size(size, width)
-
 
 class FirstOrder(CompiledRule):
     """Expands the map at the mean, and takes the map's own arrays for the answer."""
@@ -183,7 +180,6 @@ class SigmaRule(CompiledRule):
             stages = [stage]
         points.stages = np.array([each.address for each in stages], dtype=np.int64)
         linear.rule_work = points
-        vars(linear)["changes"] = getattr(points, "changes", ())  # SHIM
         if is_flow or maps.noise_columns(f):  # a flow's Q, or a map's own Omega, needs expanding
             return [linearize.expand.address, linearize.keep_omega.address, run_rule.address]
         return [run_rule.address]

@@ -7,7 +7,6 @@ import numpy as np
 from statlin.backend import (
     OPTIONAL,
     Address,
-    Indices,
     Matrix,
     Struct,
     Vector,
@@ -170,21 +169,6 @@ def solve_lower(U: Matrix, x: Vector) -> None:
     for i in range(len(x)):
         x[i] = x[i] / U[i, i] if U[i, i] != 0.0 else 0.0
         add(x[i + 1 :], -x[i], U[i][i + 1 :])
-
-
-@kernel
-def wrapped(angle: float) -> float:  # SHIM
-    """The same angle in [−π, π). One that is already there keeps every bit."""
-    if -math.pi <= angle < math.pi:
-        return angle
-    angle = (angle + math.pi) % (2 * math.pi) - math.pi
-    return -math.pi if angle >= math.pi else angle
-
-
-@kernel
-def wrap(x: Vector, angles: Indices) -> None:  # SHIM
-    for k in range(len(angles)):
-        x[angles[k]] = wrapped(x[angles[k]])
 
 
 class Covariance(Struct):

@@ -1,14 +1,11 @@
 """What a model computes. Every way of writing one becomes a `Map`, and the simplest are here."""
 
-from typing import Any
-
 import numpy as np
 
 from statlin.backend import (
     OPTIONAL,
     Address,
     Fixed,
-    Indices,
     Matrix,
     Struct,
     Vector,
@@ -53,15 +50,7 @@ class Map(Struct):
     value: Vector
     slope: Matrix
     geometry: Geometry  # of the outputs
-    angles: Indices  # SHIM
     unread: Fixed  # how many entries at the end of x it is known not to depend on
-
-    def __setattr__(self, name: str, value: Any) -> None:  # SHIM
-        if name == "angles":
-            Struct.__setattr__(self, "geometry", Geometry(angles=value))
-        if name == "geometry":
-            Struct.__setattr__(self, "angles", value.angles)
-        Struct.__setattr__(self, name, value)
 
 
 class Affine(Map):
@@ -125,10 +114,6 @@ def by_row(f: ByRow) -> int:
         return OUT_OF_ROWS
     assign(f.value, 1.0, f.values[f.given.row])
     return OK
-
-
-Table = ByRow  # SHIM
-table = by_row  # SHIM
 
 
 @kernel
