@@ -1,7 +1,8 @@
 """Models that most projects need, ready to use."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 import numpy as np
 
@@ -12,6 +13,12 @@ from statlin.models.state_space import StateSpace
 from statlin.support import checks, labels
 from statlin.support.axes import read as read_labelled
 from statlin.support.axes import square_in_order
+from statlin.support.hints import CovarianceLike, Name, Names, NoiseLike, RowLike
+
+if TYPE_CHECKING:
+    import sympy
+
+Density: TypeAlias = Union[CovarianceLike, "sympy.Expr"]
 
 SUFFIXES = ("", "_rate", "_acceleration")
 
@@ -20,12 +27,15 @@ def _diffuse(size: int, prior: Gaussian | None) -> Gaussian:
     return Gaussian(np.zeros(size), np.inf) if prior is None else prior
 
 
-def _kinematic(axes: Any, order: int, Qc: Any, R: Any, prior: Gaussian | None) -> StateSpace:
+def _kinematic(
+    axes: Names, order: int, Qc: Density, R: NoiseLike, prior: Gaussian | None
+) -> StateSpace:
     """A chain of integrators on each axis, driven by white noise, with the positions measured."""
     names = checks.as_names("axes", axes)
     if not names:
         raise ValueError("axes must name at least one axis")
-    d, n = len(names), len(names) * order
+    d = len(names)
+    n = d * order
     sizes.check_squares(f"a model of {n:,} states", n)
     Qc = square_in_order("Qc", Qc, names)
     given = np.asarray(Qc if hasattr(Qc, "free_symbols") else checks.as_array("Qc", Qc))
@@ -40,34 +50,83 @@ def _kinematic(axes: Any, order: int, Qc: Any, R: Any, prior: Gaussian | None) -
     )
 
 
-def random_walk(axes: Any, *, Qc: Any, R: Any, prior: Gaussian | None = None) -> StateSpace:
-    """A level on each axis, whose variance grows by Qc per unit time. Diffuse by default."""
+def random_walk(
+    axes: Names, *, Qc: Density, R: NoiseLike, prior: Gaussian | None = None
+) -> StateSpace:
+    """A measured level on each axis, whose variance grows by Qc per unit time.
+
+    axes: the names of the levels, which are both the states and the outputs.
+    Qc: one number, one for each axis, or a matrix over the axes.
+    R: the noise of a measurement: one variance, one for each axis, or a matrix over the axes.
+    prior: the belief at the first row. By default nothing is known.
+
+    >>> model = sl.random_walk("level", Qc=1, R=1)
+    >>> sl.KF(model).filter([0, 3]).mean.round(2).tolist()
+    [[0.0], [2.0]]
+    """
     return _kinematic(axes, 1, Qc, R, prior)
 
 
-def constant_velocity(axes: Any, *, Qc: Any, R: Any, prior: Gaussian | None = None) -> StateSpace:
-    """Measured positions under white acceleration of density Qc, in length²/time³.
+def constant_velocity(
+    axes: Names, *, Qc: Density, R: NoiseLike, prior: Gaussian | None = None
+) -> StateSpace:
+    """Measured positions under white acceleration. The states are those, then "<axis>_rate".
 
-    The states are the positions, then "<axis>_rate". Qc and R are one number, one for each axis,
-    or a matrix over the axes. The default prior is diffuse.
+    See Bar-Shalom, Li and Kirubarajan (2001), "Estimation with Applications to Tracking and
+    Navigation", Wiley.
+
+    axes: the names of the positions.
+    Qc: the acceleration's density, in length²/time³, written as R is.
+    R: the noise of a measurement: one variance, one for each axis, or a matrix over the axes.
+    prior: the belief at the first row. By default nothing is known.
+
+    >>> model = sl.constant_velocity("x", Qc=0.1, R=1)
+    >>> model.states
+    ('x', 'x_rate')
+    >>> sl.KF(model).filter([1, 3, 5]).final.mean.round(2).tolist()
+    [5.0, 2.0]
     """
     return _kinematic(axes, 2, Qc, R, prior)
 
 
 def constant_acceleration(
-    axes: Any, *, Qc: Any, R: Any, prior: Gaussian | None = None
+    axes: Names, *, Qc: Density, R: NoiseLike, prior: Gaussian | None = None
 ) -> StateSpace:
-    """As `constant_velocity`, followed by "<axis>_acceleration", under white jerk of density Qc."""
+    """As `constant_velocity`, with the states "<axis>_acceleration" too, under white jerk.
+
+    axes: the names of the positions.
+    Qc: the jerk's density, in length²/time⁵, written as R is.
+    R: the noise of a measurement: one variance, one for each axis, or a matrix over the axes.
+    prior: the belief at the first row. By default nothing is known.
+
+    >>> model = sl.constant_acceleration("x", Qc=0.1, R=1)
+    >>> sl.KF(model).filter([0, 1, 4, 9]).final.mean.round(2).tolist()
+    [9.0, 6.0, 2.0]
+    """
     return _kinematic(axes, 3, Qc, R, prior)
 
 
-def coordinated_turn(axes: Any, *, Qc: Any, turn_Qc: float, R: Any, prior: Gaussian) -> StateSpace:
+def coordinated_turn(
+    axes: Names, *, Qc: float, turn_Qc: float, R: NoiseLike, prior: Gaussian
+) -> StateSpace:
     """Constant speed along a circle in the plane of two axes, with the positions measured.
 
     The states are the positions, "<axis>_rate" and "turn_rate" (rad per unit time, anticlockwise).
-    A step follows the exact arc, which becomes a straight line at zero turn rate. The noise is
-    that of `constant_velocity` with density Qc, and a random walk of density turn_Qc on the turn
-    rate. They are the parameters "Qc" and "turn_Qc", for `tune`.
+    A step follows the exact arc, which becomes a straight line at zero turn rate. The two
+    densities are the parameters "Qc" and "turn_Qc", for `tune`.
+
+    See Bar-Shalom, Li and Kirubarajan (2001), "Estimation with Applications to Tracking and
+    Navigation", Wiley.
+
+    axes: the names of the two positions.
+    Qc: the density of white acceleration, as for `constant_velocity`.
+    turn_Qc: the density of a random walk of the turn rate.
+    R: the noise of a measurement: one variance, one for each axis, or a matrix over the axes.
+    prior: the belief at the first row.
+
+    >>> prior = sl.Gaussian([0, 0, 1, 0, 0.1], 1)
+    >>> sl.coordinated_turn(["x", "y"], Qc=0.1, turn_Qc=0.01, R=1, prior=prior).states
+    ('x', 'y', 'x_rate', 'y_rate', 'turn_rate')
     """
     import sympy
 
@@ -79,11 +138,12 @@ def coordinated_turn(axes: Any, *, Qc: Any, turn_Qc: float, R: Any, prior: Gauss
     a = w * dt
 
     # sin(a)/a by its series near zero, where the quotient's slope would lose every digit.
-    def sinc(z: Any) -> Any:
+    def sinc(z: sympy.Expr) -> sympy.Expr:
         series = 1 - z**2 / 6 + z**4 / 120 - z**6 / 5040
         return sympy.Piecewise((series, z**2 < 1e-3), (sympy.sin(z) / z, True))
 
-    along, across = dt * sinc(a), dt * sinc(a / 2) * sympy.sin(a / 2)
+    along = dt * sinc(a)
+    across = dt * sinc(a / 2) * sympy.sin(a / 2)
     step = {
         x: x + along * vx - across * vy,
         y: y + across * vx + along * vy,
@@ -102,26 +162,35 @@ def coordinated_turn(axes: Any, *, Qc: Any, turn_Qc: float, R: Any, prior: Gauss
 
 
 def seasonal_trend(
-    output: Any,
+    output: Name,
     *,
     period: float,
     harmonics: int = 1,
-    Qc: Any,
-    R: Any,
+    Qc: CovarianceLike,
+    R: NoiseLike,
     prior: Gaussian | None = None,
 ) -> StateSpace:
     """A level with a slope, plus a season made of sinusoids, all of which may wander.
 
-    period: in units of time: rows if the data have no times, and seconds if they have dates.
-    Qc: the densities of the level, the slope and the seasonal states, or one for every state.
-
     The states are "level", "slope", and "season<k>" and "season<k>_quadrature" for each harmonic.
-    The output is the level plus every "season<k>". The default prior is diffuse.
+    The output is the level plus every "season<k>". See Harvey (1989), "Forecasting, Structural Time
+    Series Models and the Kalman Filter", Cambridge University Press.
+
+    output: the name of what is measured.
+    period: in units of time: rows if the data have no times, and seconds if they have dates.
+    harmonics: how many sinusoids there are. The k-th repeats k times in a period.
+    Qc: the densities of the level, the slope and the seasonal states, or one for every state.
+    R: the variance of a measurement.
+    prior: the belief at the first row. By default nothing is known.
+
+    >>> model = sl.seasonal_trend("sales", period=12, Qc=1e-4, R=0.01)
+    >>> months = np.arange(25)
+    >>> sales = 10 + 0.5 * months + 3 * np.cos(2 * np.pi * months / 12)
+    >>> sl.KF(model).filter(sales).final.mean[:3].round(2).tolist()  # level, slope and season
+    [22.0, 0.5, 3.0]
     """
-    period, harmonics = (
-        checks.as_number("period", period, above=0),
-        checks.as_count("harmonics", harmonics),
-    )
+    period = checks.as_number("period", period, above=0)
+    harmonics = checks.as_count("harmonics", harmonics)
     size = 2 + 2 * harmonics
     sizes.check_squares(f"a model of {size:,} states", size)
     labelled = read_labelled("Qc", Qc)
@@ -131,41 +200,48 @@ def seasonal_trend(
     density: Any = checks.as_array("Qc", Qc) if labelled is None else labelled
     if labelled is None and density.shape == (3,):
         density = np.repeat(density, [1, 1, 2 * harmonics])
-    A, H, states = np.zeros((size, size)), np.zeros(size), ["level", "slope"]
-    A[0, 1], H[::2] = 1.0, 1.0
+    states = ["level", "slope"]
+    A = np.zeros((size, size))
+    A[0, 1] = 1.0
+    H = np.zeros(size)
+    H[::2] = 1.0
     for k in range(1, harmonics + 1):
-        A[2 * k, 2 * k + 1], A[2 * k + 1, 2 * k] = (
-            2 * math.pi * k / period,
-            -2 * math.pi * k / period,
-        )
+        frequency = 2 * math.pi * k / period
+        A[2 * k, 2 * k + 1] = frequency
+        A[2 * k + 1, 2 * k] = -frequency
         states += [f"season{k}", f"season{k}_quadrature"]
     sensor = Sensor(H, R=R, outputs=[checks.as_name("output", output)])
     return StateSpace(Continuous(A, Qc=density), sensor, prior=_diffuse(size, prior), states=states)
 
 
 def range_bearing(
-    position: Any,
+    position: Names,
     *,
-    R: Any,
-    target: Any = (0, 0),
-    heading: Any = None,
-    outputs: Any = ("range", "bearing"),
+    R: NoiseLike,
+    target: RowLike | Sequence[Name | float] = (0, 0),
+    heading: Name | float | None = None,
+    outputs: Names = ("range", "bearing"),
 ) -> Sensor:
     """The distance and direction between a fixed or given point and the model's position.
 
     position: the names of the two position states.
+    R: the noise of the distance and the direction, which is in radians.
     target: the other point, as two numbers or names of inputs, parameters or states.
     heading: without it, the sensor stands at `target` and sees the position, with bearings from
         the first axis. With the name of a heading state, it rides at the position and sees
         `target`, with bearings from that heading.
+    outputs: the names of the distance and the direction.
+
+    >>> radar = sl.range_bearing(["x", "y"], R=[1, 0.01])
+    >>> sl.constant_velocity(["x", "y"], Qc=1, R=1).replace(sensors=radar).outputs
+    ('range', 'bearing')
     """
     import sympy
 
-    def symbolic(name: str, value: Any) -> Any:
-        is_named = isinstance(value, str) or hasattr(value, "free_symbols")
-        return (
-            sympy.Symbol(checks.as_name(name, value)) if is_named else checks.as_number(name, value)
-        )
+    def symbolic(name: str, value: object) -> "sympy.Symbol | float":
+        if isinstance(value, str) or hasattr(value, "free_symbols"):
+            return sympy.Symbol(checks.as_name(name, value))
+        return checks.as_number(name, value)
 
     pairs = {"position": position, "target": target, "outputs": outputs}
     for name, pair in pairs.items():
@@ -174,20 +250,18 @@ def range_bearing(
         if isinstance(pair, (set, frozenset)):
             raise TypeError(f"{name} needs an order, so it cannot be a set")
     checks.warn_of_values("position", position)
+    point: Any = target
     if labels.as_pairs(target) is not None:
-        target = labels.in_order(
-            "target", target, checks.as_names("position", list(position)), is_row=True
-        )
+        axes = checks.as_names("position", list(position))
+        point = labels.in_order("target", target, axes, is_row=True)
     dx, dy = (
-        symbolic("position", p) - symbolic("target", o)
-        for p, o in zip(position, target, strict=True)
+        symbolic("position", here) - symbolic("target", there)
+        for here, there in zip(position, point, strict=True)
     )
-    bearing = (
-        sympy.atan2(dy, dx)
-        if heading is None
-        else sympy.atan2(-dy, -dx) - symbolic("heading", heading)
-    )
-    h = dict(
-        zip(checks.as_names("outputs", outputs), (sympy.sqrt(dx**2 + dy**2), bearing), strict=True)
-    )
+    distance = sympy.sqrt(dx**2 + dy**2)
+    if heading is None:
+        bearing = sympy.atan2(dy, dx)
+    else:
+        bearing = sympy.atan2(-dy, -dx) - symbolic("heading", heading)
+    h = dict(zip(checks.as_names("outputs", outputs), (distance, bearing), strict=True))
     return Sensor(h, R=R, angles=[1])
