@@ -12,7 +12,7 @@ from statlin.models.functions import Formulas
 from statlin.models.model_spec import ModelSpec
 from statlin.models.names import ByName
 from statlin.models.state_space import StateSpace, with_components
-from statlin.models.terms import BNNTerm, FunctionTerm, NetworkTerm
+from statlin.models.terms import BNNTerm, FunctionTerm, ModelTerm
 from statlin.models.unknown_function import (
     FunctionBelief,
     FunctionPosterior,
@@ -115,7 +115,7 @@ class JointModel(StateSpace):
         bare = around(StateSpace, spec.with_unknowns(states_only, is_augmented=False))
         plain = inside(with_components(bare, components, values))
         # A constant whose uncertainty is ignored is just a parameter again.
-        kept = group.only(lambda unknown: uncertainty or isinstance(unknown, NetworkTerm))
+        kept = group.only(lambda unknown: uncertainty or isinstance(unknown, ModelTerm))
         unknowns = plain.unknowns._replace(
             frozen=old.frozen.plus(kept),
             rules={**old.rules, **dict.fromkeys(group.terms, rule)},

@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from statlin.models.functions import (
-    Call,
     Formulas,
     FunctionSpec,
     Matrices,
     Python,
+    ShownCall,
     UserFunction,
     is_callable,
     symbolic_array,
@@ -48,8 +48,8 @@ class NetworkInput(Matrices):
     def equations(self, names: ModelNames) -> None:
         return None
 
-    def summary(self, names: ModelNames) -> Call:
-        return Call(f"BNN{list(self.sizes)}", names.states + names.inputs)
+    def summary(self, names: ModelNames) -> ShownCall:
+        return ShownCall(f"BNN{list(self.sizes)}", names.states + names.inputs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -200,12 +200,14 @@ class ComponentSpec:
         return replace(self, function=GivenFunction(self.function.name, bnn))
 
     def callables(self) -> Iterator[PythonArgument]:
-        if isinstance(spec := self.function.spec, Python):
+        spec = self.function.spec
+        if isinstance(spec, Python):
             yield PythonArgument(self.function.name, spec.function, spec)
             if spec.jacobian is not None:
                 yield PythonArgument("jacobian", spec.jacobian, spec)
-        if isinstance(spec := self.noise.function, Python):
-            yield PythonArgument(self.noise.name, spec.function, spec)
+        noise = self.noise.function
+        if isinstance(noise, Python):
+            yield PythonArgument(self.noise.name, noise.function, noise)
 
 
 class DynamicsSpec(ComponentSpec):

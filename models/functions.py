@@ -34,7 +34,7 @@ class LinearRow(NamedTuple):
     names: tuple[str, ...]
 
 
-class Call(NamedTuple):
+class ShownCall(NamedTuple):
     """A function that is shown only by its name and arguments."""
 
     name: str
@@ -87,11 +87,11 @@ class FunctionSpec:
         """What each output equals, if that can be written out."""
         return None
 
-    def summary(self, names: ModelNames) -> Call | str:
+    def summary(self, names: ModelNames) -> ShownCall | str:
         """The whole function in a few words, for when its equations are absent or too many."""
         if self.holds_weights:
-            return Call("network", names.inputs)
-        return Call(type(self).__name__, names.states + names.inputs)
+            return ShownCall("network", names.inputs)
+        return ShownCall(type(self).__name__, names.states + names.inputs)
 
     def saved_fields(self) -> Mapping[str, object]:
         """The numbers, text, arrays and expressions from which `from_saved` makes it again."""
@@ -161,7 +161,7 @@ class Matrices(FunctionSpec):
         matrix = self.A if self.B is None else np.hstack([self.A, self.B])
         return [LinearRow(row, names.states + names.inputs) for row in matrix]
 
-    def summary(self, names: ModelNames) -> Call | str:
+    def summary(self, names: ModelNames) -> ShownCall | str:
         matrix = f"a {self.size} by {self.A.shape[-1]} matrix"
         return f"{matrix} for each row" if self.varies_by_row else matrix
 
@@ -251,8 +251,8 @@ class Formulas(FunctionSpec):
     def equations(self, names: ModelNames) -> Sequence[RightSide] | None:
         return self._shown or self.expressions
 
-    def summary(self, names: ModelNames) -> Call | str:
-        return Call("expressions", tuple(sorted(self.symbols)))
+    def summary(self, names: ModelNames) -> ShownCall | str:
+        return ShownCall("expressions", tuple(sorted(self.symbols)))
 
 
 class Python(FunctionSpec):
@@ -328,13 +328,13 @@ class Python(FunctionSpec):
         twin.may_be_random = may_be_random
         return twin
 
-    def summary(self, names: ModelNames) -> Call:
+    def summary(self, names: ModelNames) -> ShownCall:
         return self.call
 
     @property
-    def call(self) -> Call:
+    def call(self) -> ShownCall:
         name = str(getattr(self.function, "__name__", "<lambda>"))
-        return Call("callable" if name == "<lambda>" else name, ("x", *self.asks))
+        return ShownCall("callable" if name == "<lambda>" else name, ("x", *self.asks))
 
 
 def asked_for(

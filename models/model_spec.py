@@ -22,7 +22,7 @@ from statlin.models.component_specs import ComponentSpec, PythonArgument
 from statlin.models.components import Continuous, Discrete, Sensor, with_spec
 from statlin.models.functions import FunctionSpec, Python
 from statlin.models.names import ModelNames
-from statlin.models.terms import BNNTerm, NetworkTerm
+from statlin.models.terms import BNNTerm, ModelTerm
 from statlin.models.unknowns import Group, Unknown, Unknowns
 from statlin.rules import Rule
 from statlin.support import checks
@@ -98,7 +98,8 @@ class ModelSpec:
         """Check each part as far as is possible without calling it."""
         self._warn_of_defaults()
         for k in range(len(self.functions)):
-            if (size := self.declared_size(k)) is not None:
+            size = self.declared_size(k)
+            if size is not None:
                 self.angles_of(k, size)
 
     def _warn_of_defaults(self) -> None:
@@ -396,7 +397,7 @@ def _given_networks(
 ) -> Unknowns:
     """The unknowns of a new model: the weights of any BNN that is an f or h, frozen."""
     groups = []
-    rules: dict[NetworkTerm, Rule] = {}
+    rules: dict[ModelTerm, Rule] = {}
     for k, component in enumerate(components):
         if (bnn := component.function.bnn) is not None:
             term = BNNTerm.of(bnn, names[k], k)

@@ -71,15 +71,15 @@ class Noise(Immutable):
         self.function.check(self.name, names)
         checks.check_covariance_shape(self.name, self.shape, size)
 
-    def resolve(self, names: ModelNames, size: int) -> "Array | NoiseBuilder":
+    def resolve(self, names: ModelNames, size: int) -> "Array | NoiseMapBuilder":
         """The variances or the matrix if they never change, and otherwise what computes them."""
         if self.numbers is not None and not self.varies_by_row:
             return self.numbers if self.numbers.ndim else np.full(size, self.numbers)
-        return NoiseBuilder(self, names, size)
+        return NoiseMapBuilder(self, names, size)
 
 
 @dataclass(frozen=True, eq=False)
-class NoiseBuilder:
+class NoiseMapBuilder:
     """Builds maps whose value is a noise's matrix, flattened."""
 
     noise: Noise

@@ -91,7 +91,7 @@ class OneHiddenLayer:
 
 
 @dataclass(frozen=True, eq=False)
-class NetworkTerm:
+class ModelTerm:
     """A network inside a model. Two terms are the same unknown only if they are one object."""
 
     names: tuple[str, ...]
@@ -103,7 +103,7 @@ class NetworkTerm:
 
 
 @dataclass(frozen=True, eq=False)
-class FunctionTerm(NetworkTerm):
+class FunctionTerm(ModelTerm):
     """An unknown function: scale·network(arguments) is added to the parameters in `names`."""
 
     network: FunctionNetwork
@@ -140,7 +140,7 @@ class FunctionTerm(NetworkTerm):
 
 
 @dataclass(frozen=True, eq=False)
-class BNNTerm(NetworkTerm):
+class BNNTerm(ModelTerm):
     """A BNN that is a whole f or h. Its one name is "dynamics", or its sensor's."""
 
     source: BNN

@@ -7,12 +7,12 @@ import numpy as np
 
 from statlin import gaussian
 from statlin.gaussian import Contents, Gaussian
-from statlin.models.terms import FunctionTerm, NetworkTerm
+from statlin.models.terms import FunctionTerm, ModelTerm
 from statlin.rules import Rule
 from statlin.support.checks import Array
 from statlin.support.facade import inside
 
-Unknown = str | NetworkTerm  # a string names a constant
+Unknown = str | ModelTerm  # a string names a constant
 
 
 def names_of(unknown: Unknown) -> tuple[str, ...]:
@@ -41,8 +41,8 @@ class Group(NamedTuple):
         return tuple(unknown for unknown in self.unknowns if isinstance(unknown, str))
 
     @property
-    def terms(self) -> tuple[NetworkTerm, ...]:
-        return tuple(unknown for unknown in self.unknowns if isinstance(unknown, NetworkTerm))
+    def terms(self) -> tuple[ModelTerm, ...]:
+        return tuple(unknown for unknown in self.unknowns if isinstance(unknown, ModelTerm))
 
     @property
     def places(self) -> dict[Unknown, slice]:
@@ -80,7 +80,7 @@ class Group(NamedTuple):
         ]
 
     def _select(self, unknowns: Iterable[Unknown], start: int) -> "Group":
-        chosen = sorted(unknowns, key=lambda unknown: isinstance(unknown, NetworkTerm))
+        chosen = sorted(unknowns, key=lambda unknown: isinstance(unknown, ModelTerm))
         where = self.places
         entries = list(range(start))
         for unknown in chosen:
@@ -94,11 +94,11 @@ class Unknowns(NamedTuple):
     learned: Group  # it starts with the plain states, so its belief is the model's prior
     drift: Mapping[Unknown, Array]  # of the learned ones, as variances per unit time
     frozen: Group
-    rules: Mapping[NetworkTerm, Rule]  # of the frozen networks
+    rules: Mapping[ModelTerm, Rule]  # of the frozen networks
     is_uncertain: bool = True  # whether what is frozen adds to Omega
 
     @property
-    def terms(self) -> tuple[NetworkTerm, ...]:
+    def terms(self) -> tuple[ModelTerm, ...]:
         return self.learned.terms + self.frozen.terms
 
     @property

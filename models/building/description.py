@@ -19,7 +19,7 @@ from statlin.models.component_specs import ComponentSpec
 from statlin.models.functions import Formulas, FunctionSpec
 from statlin.models.names import ModelNames
 from statlin.models.noise import Noise
-from statlin.models.terms import BNNTerm, FunctionTerm, NetworkTerm
+from statlin.models.terms import BNNTerm, FunctionTerm, ModelTerm
 from statlin.models.unknowns import Unknowns, places
 from statlin.rules import Rule
 
@@ -40,7 +40,7 @@ class Variables:
 class TermDescription:
     """nominal + scale·network(arguments), where the term has the scale and the network."""
 
-    term: NetworkTerm
+    term: ModelTerm
     arguments: FunctionSpec
     nominal: tuple[float, ...]
     weights: slice  # of the variables
@@ -210,14 +210,14 @@ def describe(
     )
 
 
-def _is_in_part(term: NetworkTerm, position: int, function: FunctionSpec) -> bool:
+def _is_in_part(term: ModelTerm, position: int, function: FunctionSpec) -> bool:
     if isinstance(term, BNNTerm):
         return term.part == position
     return any(function.uses(name) for name in term.names)
 
 
 def _describe_term(
-    term: NetworkTerm, function: FunctionSpec, names: ModelNames, unknowns: Unknowns, weights: slice
+    term: ModelTerm, function: FunctionSpec, names: ModelNames, unknowns: Unknowns, weights: slice
 ) -> TermDescription:
     rule = unknowns.rules[term] if term in unknowns.frozen.terms else None
     if isinstance(term, FunctionTerm):

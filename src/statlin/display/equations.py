@@ -4,7 +4,7 @@ import numpy as np
 
 from statlin.display import notation
 from statlin.display.notation import MOST, Math, name
-from statlin.models.functions import Call, LinearRow, Python, RightSide
+from statlin.models.functions import LinearRow, Python, RightSide, ShownCall
 from statlin.models.noise import Noise
 from statlin.models.state_space import StateSpace
 from statlin.support.facade import inside
@@ -46,8 +46,8 @@ def _right_side(side: RightSide) -> Math:
     return notation.expression(side)
 
 
-def _summary(summary: Call | str) -> Math:
-    if isinstance(summary, Call):
+def _summary(summary: ShownCall | str) -> Math:
+    if isinstance(summary, ShownCall):
         return notation.call(summary.name, summary.arguments)
     return notation.words(summary)
 

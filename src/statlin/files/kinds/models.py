@@ -254,7 +254,8 @@ def _difference(a: Loaded, b: Loaded, where: str, tolerance: float) -> str | Non
     if isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and object not in (a.dtype, b.dtype):
         is_same = a.shape == b.shape and np.allclose(a, b, rtol=tolerance, atol=0)
         return None if is_same else where
-    if (kind := kind_of(a)) is not kind_of(b):
+    kind = kind_of(a)
+    if kind is not kind_of(b):
         return where
     if kind is not None:
         inner = _difference(kind.write(a), kind.write(b), where, tolerance)
