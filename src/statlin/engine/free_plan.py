@@ -24,9 +24,8 @@ class DrawingPlanner(Planner):
         self, step: FilterStep, equation: Equation, scope: Scope, is_elsewhere: bool
     ) -> None:
         super().choose_linearizing(step, equation, scope, is_elsewhere)
-        is_flow = equation.is_flow or step.noise is not step.scaled  # SHIM
         # A flow's Q, and a map's own Omega, come only from expanding it.
-        if not (is_flow or maps.noise_columns(step.map)):
+        if not (equation.is_flow or maps.noise_columns(step.map)):
             step.linearize = addresses([linearize.evaluate])
             step.project = addresses([])
 

@@ -99,9 +99,7 @@ class Planner:
 
     @property
     def is_flow(self) -> bool:
-        return self.system.dynamics.is_flow or self._was_flow  # SHIM
-
-    _was_flow = False  # SHIM
+        return self.system.dynamics.is_flow
 
     @property
     def can_settle(self) -> bool:
@@ -157,8 +155,6 @@ class Planner:
     ) -> None:
         """Set `linearize` and `project`. The step's `at` may be elsewhere than the belief."""
         rule = rules.FIRST_ORDER if equation.is_linear else rules.compiled(self.rule)
-        is_flow = equation.is_flow or step.noise is not step.scaled  # SHIM
-        self._was_flow |= is_flow  # SHIM
         is_exact = not callable(equation.noise) and not np.diagonal(step.stated.root).all()
         wants_H = (
             not (self.form.is_root and rule and rule.finds_UH)
@@ -169,13 +165,13 @@ class Planner:
         )
         linearizing: Stages = []
         if rule is None:
-            linearizing.append(self._python_rule(step, equation, scope, is_flow))
+            linearizing.append(self._python_rule(step, equation, scope))
         else:
             if scope.wants_std:
                 linearizing.append(linearize.describe)
             if scope.wants_cov and self.form.is_root:
                 linearizing.append(linearize.square_belief)
-            linearizing += rule.wire(step, wants_H=wants_H, is_flow=is_flow)
+            linearizing += rule.wire(step, wants_H=wants_H, is_flow=equation.is_flow)
         step.linearize = addresses(linearizing)
         projecting: Stages = [steps.recentre] if is_elsewhere else []
         if wants_H:
@@ -266,9 +262,7 @@ class Planner:
         step.prepare = addresses(self.choose_preparing(step, equation, is_scaled))
         self.choose_linearizing(step, equation, scope, is_elsewhere=elsewhere is not None)
 
-    def _python_rule(
-        self, step: FilterStep, equation: Equation, scope: Scope, is_flow: bool
-    ) -> Address:
+    def _python_rule(self, step: FilterStep, equation: Equation, scope: Scope) -> Address:
         """A stage that calls back a rule that is not compiled."""
         size = self.system.size
         rule = self.rule
@@ -289,7 +283,7 @@ class Planner:
             H[:], b, Omega = rules.apply(rule, function, at)
             value[:] = H @ at.mean + b
             omega[:] = gaussian.factorised(Omega).root.T
-            if is_flow:
+            if equation.is_flow:
                 function.jacobian(at.mean)  # which leaves the step's Q in place
 
         return self.callbacks.stage(apply_rule)

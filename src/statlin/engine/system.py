@@ -91,6 +91,3 @@ class System(NamedTuple):
     def columns(self, sensor: int) -> slice:
         start = sum(earlier.size for earlier in self.sensors[:sensor])
         return slice(start, start + self.sensors[sensor].size)
-
-
-Part = Equation  # SHIM
