@@ -38,7 +38,7 @@ def read(file: IO[bytes], request: Request) -> RawTable:
 
     with closing(book):
         # openpyxl would round times to milliseconds, and has no public way to hand over numbers.
-        book._date_formats = set()
+        book._date_formats = set()  # noqa: SLF001
         name = request.choose_sheet("sheet", [sheet.title for sheet in book.worksheets], size)
         rows = _rows(book[name], request)
     request.note(f"sheet {name!r} of a workbook")

@@ -18,7 +18,7 @@ class Facade(Generic[Inner]):
 
 
 def inside(thing: Facade[Inner]) -> Inner:
-    return thing._inner
+    return thing._inner  # noqa: SLF001
 
 
 def around(kind: type[Outer], inner: object) -> Outer:
