@@ -55,7 +55,7 @@ def update(mean: Array, P: Array, sensor: Line, R: Array, y: Array) -> tuple[Arr
     H, b, Omega = sensor
     residual = y - (H @ mean + b)
     S = H @ P @ H.T + Omega + R
-    K: Array = np.linalg.solve(S, H @ P).T  # P Hᵀ S⁻¹
+    K = P @ H.T @ np.linalg.inv(S)
     return mean + K @ residual, P - K @ S @ K.T, K
 
 
