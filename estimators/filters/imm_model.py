@@ -38,6 +38,7 @@ class ModeSet:
         plain = _union(spec.names.states for spec in specs)  # a truth may leave out the rest
         is_leading = plain == self.states[: len(plain)]
         self.names = ModelNames(plain if is_leading else self.states, (), self.inputs, {})
+        self.labels: tuple[str, ...] = ()
         place = {name: k for k, name in enumerate(self.states)}
         self.places = [[place[name] for name in spec.states] for spec in specs]
         self.steps_vary_by_row = any(spec.steps_vary_by_row for spec in specs)

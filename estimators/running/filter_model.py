@@ -46,6 +46,10 @@ class ModelFacts(Protocol):
     def names(self) -> NameFacts: ...
 
     @property
+    def labels(self) -> tuple[str, ...]:
+        """The labels that the plain states came with, if they were given no names."""
+
+    @property
     def uses_time(self) -> bool:
         """Whether a function or a noise reads t, so that the clock's zero matters."""
 

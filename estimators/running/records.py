@@ -5,8 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from statlin import gaussian
+from statlin.estimators.running import priors
 from statlin.estimators.running.data import Data, are_names
 from statlin.estimators.running.filter_model import FilterModel
+from statlin.gaussian import Gaussian
 from statlin.support import checks, labels
 from statlin.support.facade import inside
 from statlin.support.labels import is_pandas
@@ -132,3 +135,24 @@ def read_each(estimator: "Estimator[Any]", data: Any, time: Any, u: Any) -> list
         except (TypeError, ValueError) as error:
             raise type(error)(f"in record {k}, {error}") from None
     return reads
+
+
+def priors_for(model: FilterModel, prior: priors.Priors, count: int) -> list[Gaussian]:
+    """A belief about the plain states for each record: the model's own where none is given."""
+    facts = inside(model)
+    size = len(facts.names.states)
+    if prior is None:
+        return [gaussian.marginal(facts.prior, slice(size))] * count
+
+    def as_plain(name: str, value: object) -> Gaussian:
+        belief = priors.as_start(model, name, value)
+        if len(belief.mean) > size:
+            raise ValueError(
+                f"{name} must cover only the states {checks.listed(facts.names.states)}, since all "
+                "records share the unknowns; their prior is the model's"
+            )
+        return belief
+
+    if priors.is_shared(prior):
+        return [as_plain("prior", prior)] * count
+    return [as_plain(name, value) for name, value in priors.one_each(prior, count).items()]
