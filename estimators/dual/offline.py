@@ -17,7 +17,8 @@ from statlin.estimators.filters.kalman import KalmanEstimator
 from statlin.estimators.results.result import Result, ResultData
 from statlin.estimators.running.data import Data
 from statlin.estimators.running.kalman_setup import KalmanSetup
-from statlin.estimators.running.records import read_each
+from statlin.estimators.running.priors import Priors, is_shared
+from statlin.estimators.running.records import priors_for, read_each
 from statlin.estimators.running.setup import Variant
 from statlin.gaussian import Contents, Gaussian
 from statlin.rules import Taylor
@@ -39,15 +40,23 @@ def learn(
     passes: int | None,
     polish: int,
     progress: Progress | None,
+    prior: Priors = None,
 ) -> Result:
     """See `DualFilter.learn`. `fresh` is an estimator that has seen nothing yet."""
-    setup = fresh.setup
-    prior = setup.model.prior
-    passes, polish = _as_counts(setup, passes, polish)
+    passes, polish = _as_counts(fresh.setup, passes, polish)
+    if is_shared(prior):
+        fresh = fresh.for_one_record(prior)
+        prior = None
     reads = read_each(fresh, data, time, u)
-    start = gaussian.marginal(prior, slice(state_count(setup)))
-    records = [TrainingRecord(read.rows, start, fresh.t0) for read in reads]
-    unknowns = unknowns_in(prior, setup)
+    starts = priors_for(fresh.model, prior, len(reads))
+    if prior is not None:
+        fresh = fresh.with_prior(starts[0])  # a result begins at its filter's prior
+    setup = fresh.setup
+    records = [
+        TrainingRecord(read.rows, start, fresh.t0)
+        for read, start in zip(reads, starts, strict=True)
+    ]
+    unknowns = unknowns_in(setup.model.prior, setup)
     done = itertools.count(1)
 
     def tick() -> None:
@@ -71,7 +80,7 @@ def learn(
         else:
             unknowns = polisher.belief()
             fresh = fresh.with_setup(setup.with_(rule=Taylor()))
-    result = _report(fresh, reads, records, unknowns, is_held)
+    result = report(fresh, reads, records, unknowns, is_held)
     if progress:
         progress(1.0)
     return result
@@ -108,7 +117,7 @@ def _as_counts(setup: KalmanSetup, passes: int | None, polish: int) -> tuple[int
     return passes, polish
 
 
-def _report(
+def report(
     fresh: KalmanEstimator,
     reads: list[Data],
     records: list[TrainingRecord],

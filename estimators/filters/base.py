@@ -15,6 +15,7 @@ from statlin.estimators.running.counting import ALL_SENSORS, Arrival
 from statlin.estimators.running.data import Inputs, RecordLike, RowTimes
 from statlin.estimators.running.estimator import Estimator
 from statlin.estimators.running.innovation import Innovation, of_candidates
+from statlin.estimators.running.priors import PriorsById
 from statlin.estimators.running.stream import USUAL_GAP, Stream
 from statlin.gaussian import Gaussian
 from statlin.models.state_space import StateSpace
@@ -196,6 +197,7 @@ class Filter(Facade[EstimatorT], Printable):
         *,
         time: RowTimes = None,
         u: Inputs = None,
+        prior: PriorsById = None,
         by: Columns = None,
         steps: bool = False,
         errors: OnError = "raise",
@@ -209,6 +211,9 @@ class Filter(Facade[EstimatorT], Printable):
         time: T times, or a column's name. A DatetimeIndex serves without it; failing both, rows
             are one step apart.
         u: shape (T, inputs). u[k] is held from row k to row k + 1.
+        prior: a `Gaussian` to start from, in place of the model's. Or a list with one for each
+            series, or with `by`, a dict of them by id. It may leave out a joint model's unknowns,
+            which then keep the model's prior.
         by: the column that tells the series of a table apart.
         steps: whether to keep every prediction and innovation, in `Result.steps`.
         errors: "skip" leaves a series that fails as NaN, and keeps the others.
@@ -221,8 +226,9 @@ class Filter(Facade[EstimatorT], Printable):
         """
         call = many.Call(self._inner, "filter", steps, errors, n_jobs)
         if many.is_many(data, by):
-            return many.run(call, data, time, u, by)
-        return self._inner.filter(data, time, u, steps)
+            return many.run(call, data, time, u, by, prior)
+        estimator = self._inner if prior is None else self._inner.for_one_record(prior)
+        return estimator.filter(data, time, u, steps)
 
     def smooth(
         self,
@@ -230,6 +236,7 @@ class Filter(Facade[EstimatorT], Printable):
         *,
         time: RowTimes = None,
         u: Inputs = None,
+        prior: PriorsById = None,
         by: Columns = None,
         steps: bool = False,
         errors: OnError = "raise",
@@ -237,7 +244,7 @@ class Filter(Facade[EstimatorT], Printable):
     ) -> Result:
         """Estimate each row's state from all the data.
 
-        data, time, u, by, steps, errors, n_jobs: as for `filter`.
+        data, time, u, prior, by, steps, errors, n_jobs: as for `filter`.
 
         `nis`, `loglik` and `steps` describe the forward pass. A Gaussian filter's estimates are
         those of Rauch, Tung and Striebel (1965), "Maximum likelihood estimates of linear dynamic
@@ -250,8 +257,9 @@ class Filter(Facade[EstimatorT], Printable):
         """
         call = many.Call(self._inner, "smooth", steps, errors, n_jobs)
         if many.is_many(data, by):
-            return many.run(call, data, time, u, by)
-        return self._inner.smooth(data, time, u, steps)
+            return many.run(call, data, time, u, by, prior)
+        estimator = self._inner if prior is None else self._inner.for_one_record(prior)
+        return estimator.smooth(data, time, u, steps)
 
     def advance(
         self, data: RecordLike, *, time: RowTimes = None, u: Inputs = None, steps: bool = False

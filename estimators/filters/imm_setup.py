@@ -1,6 +1,6 @@
 """What stands behind an IMM: its setup, and the estimator that hands state to and from filters."""
 
-from typing import cast
+from typing import Self, cast
 
 from statlin import gaussian
 from statlin.engine.imm_engine import ImmEngine
@@ -32,6 +32,20 @@ class ImmSetup(FilterSetup[Modes, ImmEngine]):
             for prior, places in zip(priors, self.modes.places, strict=True)
         ]
         return self.modes.starting_from(beliefs)
+
+    def with_prior(self, prior: Gaussian) -> Self:
+        """Each mode takes its own states, and keeps its prior for what this one leaves out."""
+        covers_constants = len(prior.mean) == len(self.modes.states)
+        setups = []
+        for setup, places in zip(self.modes.setups, self.modes.places, strict=True):
+            plain = len(setup.facts.names.states)
+            if covers_constants and len(places) > plain:
+                named = gaussian.marginal(prior, places)
+                own = with_weights(named, len(places), setup.model.prior)
+            else:
+                own = gaussian.marginal(prior, places[:plain])
+            setups.append(setup.with_prior(own))
+        return type(self)(ModeSet(setups, self.modes.probabilities), self.transition)
 
     def build(self, flat: tuple[int, ...], variant: Variant = PLAIN) -> ImmEngine:
         if variant.purpose == "compare":
@@ -69,6 +83,12 @@ class ImmEstimator(Estimator[ImmSetup]):
         self.templates = [each.fresh() for each in given]
         if any(each.has_stream for each in given):
             self._start_from(given)
+
+    def with_prior(self, prior: Gaussian) -> Self:
+        other = super().with_prior(prior)
+        pairs = zip(self.templates, other.setup.modes.setups, strict=True)
+        other.templates = [template.with_setup(setup) for template, setup in pairs]
+        return other
 
     @property
     def layout(self) -> ImmLayout:

@@ -10,6 +10,7 @@ from statlin.estimators.filters.kalman import GaussianFilter, KalmanEstimator, w
 from statlin.estimators.results.result import Result
 from statlin.estimators.running.data import Inputs, RecordLike, RowTimes
 from statlin.estimators.running.outlier_rules import OutlierChoice
+from statlin.estimators.running.priors import Priors
 from statlin.models.state_space import StateSpace
 from statlin.rules import Moments, Rule, Taylor, Unscented
 from statlin.support import checks
@@ -157,6 +158,7 @@ class DualFilter(GaussianFilter):
         *,
         time: RowTimes = None,
         u: Inputs = None,
+        prior: Priors = None,
         passes: int | None = None,
         polish: int = 0,
         progress: Progress | None = None,
@@ -165,6 +167,8 @@ class DualFilter(GaussianFilter):
 
         data, time, u: as for `filter`, or lists of them with an entry for each record. The states
             start afresh in every record.
+        prior: a `Gaussian` to start from, in place of the model's, or a list with one of the plain
+            states for each record. Unknowns that it leaves out keep the model's prior.
         passes: 20 by default, or 1 if anything drifts or adapts.
         polish: how many Levenberg-Marquardt steps to take on the free-run error afterward. That
             ignores Q and R, and suits long, clean records of a plant with no disturbances.
@@ -182,4 +186,4 @@ class DualFilter(GaussianFilter):
         >>> joint.posterior(result.final)["a"].mean.round(2)
         array([0.8])
         """
-        return learn(self._inner.fresh(), data, time, u, passes, polish, progress)
+        return learn(self._inner.fresh(), data, time, u, passes, polish, progress, prior)

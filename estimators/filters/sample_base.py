@@ -1,7 +1,7 @@
 """What the particle and ensemble filters share: a belief that is held as samples."""
 
 import dataclasses
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
@@ -40,6 +40,10 @@ class SampleSetup(FilterSetup[StateSpace, EngineT], Generic[MethodT, EngineT]):
     def build(self, flat: int, variant: Variant = PLAIN) -> EngineT:
         equations = inside(self.model).sampled_parts()
         return self._engine(self.system, variant.applied_to(self.recipe), equations, self.method)
+
+    def with_prior(self, prior: Gaussian) -> Self:
+        refuse_diffuse("prior", prior)
+        return super().with_prior(prior)
 
     def restore(self, *, key: int) -> None:
         """Take up the random numbers of a saved filter, before anything is drawn."""

@@ -1,12 +1,13 @@
 """What was asked for, apart from the data."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
 from statlin.estimators.results.result import Result
 from statlin.estimators.running.data import Inputs, RecordLike, RowTimes
 from statlin.estimators.running.estimator import Estimator
+from statlin.gaussian import Gaussian
 from statlin.models.state_space import StateSpace
 from statlin.support import checks
 
@@ -25,6 +26,7 @@ class Call:
     steps: bool
     errors: Literal["raise", "skip"]
     n_jobs: int | None
+    priors: Sequence[Gaussian] = ()  # checked, one for each series; none if they share the model's
 
     def __post_init__(self) -> None:
         if self.errors not in ("raise", "skip"):
@@ -42,6 +44,12 @@ class Call:
     @property
     def smooths(self) -> bool:
         return self.method == "smooth"
+
+    def of_series(self, k: int) -> "Call":
+        """The call whose model has the prior of the series at this place."""
+        if not self.priors:
+            return self
+        return replace(self, estimator=self.estimator.with_prior(self.priors[k]), priors=())
 
     def alone(self, data: RecordLike, time: RowTimes, u: Inputs) -> Result:
         """The result for one series, as its user would get it."""

@@ -1,9 +1,11 @@
 """Runs many series on this machine, each by the quickest way that is open to it."""
 
-from collections.abc import Hashable, Iterator, Sequence
+import dataclasses
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from statlin import gaussian
 from statlin.estimators.filters.kalman import KalmanEstimator
 from statlin.estimators.many import looping, replay, series_table, threads
 from statlin.estimators.many.call import By, Call, ManyData
@@ -11,14 +13,21 @@ from statlin.estimators.many.many_result import ManyResult
 from statlin.estimators.many.outcomes import ResultOrError, SeriesResults, blank, place
 from statlin.estimators.many.series_table import SeriesEstimates, SeriesTable
 from statlin.estimators.many.splits import Grouped, Split, stacked
+from statlin.estimators.running import priors
 from statlin.estimators.running.data import Inputs, RowTimes, warn_of_unused_times
+from statlin.gaussian import Gaussian
 from statlin.support.facade import inside
 
 
-def run(call: Call, data: ManyData, time: RowTimes, u: Inputs, by: By) -> ManyResult:
+def run(
+    call: Call, data: ManyData, time: RowTimes, u: Inputs, by: By, prior: priors.PriorsById = None
+) -> ManyResult:
+    """`prior`, if given, has a belief for each series."""
     if time is None:
         warn_of_unused_times(call.model, data)
     split = stacked(call.model, data, time, u) if by is None else Grouped(data, time, u, by)
+    if prior is not None:
+        call = dataclasses.replace(call, priors=_priors(call, split, by, prior))
     # Another core copies the data while this one reads them and works out shared covariances.
     with threads.meanwhile(split.detach, split.borrowed, threads.count(call.n_jobs)):
         found = _compiled(call, split)
@@ -36,6 +45,18 @@ def run(call: Call, data: ManyData, time: RowTimes, u: Inputs, by: By) -> ManyRe
     return ManyResult(SeriesResults(call, split, found, outcomes))
 
 
+def _priors(call: Call, split: Split, by: By, prior: priors.PriorsById) -> list[Gaussian]:
+    if by is not None and isinstance(prior, Gaussian):
+        raise TypeError(
+            "prior holds several beliefs but not their ids; with by=, give a dict of Gaussians"
+        )
+    if by is not None and isinstance(prior, Mapping):
+        entries = priors.by_id(prior, split.ids)
+    else:
+        entries = priors.one_each(prior, len(split.ids), "series")
+    return [priors.as_start(call.model, *entry) for entry in entries]
+
+
 def _names(split: Split, places: list[int]) -> list[Hashable]:
     return list(places) if isinstance(split.ids, range) else list(split.ids[places])
 
@@ -50,7 +71,9 @@ def _compiled(call: Call, split: Split) -> SeriesEstimates | None:
     is_iterated = estimator.setup.recipe.iterations > 1 and spec.nonlinear_part()
     if call.smooths and (is_iterated or spec.system.is_joint):
         return None  # Python steers these smoothers, and is a small part of their cost
-    found = _run_table(call, table)
+    if call.priors and spec.unknowns.learned.unknowns:
+        return None  # each series' prior is joined to that of the unknowns, and may alter them
+    found = _run_from_priors(call, table) if call.priors else _run_table(call, table)
     if np.any(table.offset):
         found.time = found.time + table.offset
     return found
@@ -80,6 +103,15 @@ def _run_table(call: Call, table: SeriesTable) -> SeriesEstimates:
     return found
 
 
+def _run_from_priors(call: Call, table: SeriesTable) -> SeriesEstimates:
+    """Covariances differ, so none are shared. An engine serves one number of diffuse directions."""
+    flats = np.array([len(gaussian.flat_rows(prior)) for prior in call.priors])
+    is_usual = flats == np.bincount(flats).argmax()
+    usual = call.of_series(int(is_usual.argmax())).estimator
+    chosen = np.flatnonzero(is_usual & ~table.suspects)
+    return looping.run(usual.setup, usual.t0, table, chosen, call.smooths, call.n_jobs, call.priors)
+
+
 def _each_alone(call: Call, split: Split, places: Sequence[int]) -> dict[int, ResultOrError]:
     """The plain way, which any estimator has. It also puts a failure into words."""
     outcomes: dict[int, ResultOrError] = {}
@@ -90,7 +122,7 @@ def _each_alone(call: Call, split: Split, places: Sequence[int]) -> dict[int, Re
             if failed and call.errors == "raise" and k > min(failed):
                 return
             try:
-                outcomes[k] = call.alone(*split.one(k))
+                outcomes[k] = call.of_series(k).alone(*split.one(k))
             except Exception as error:
                 outcomes[k] = error
                 failed.append(k)

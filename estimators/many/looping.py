@@ -1,6 +1,6 @@
 """Takes each series through the ordinary drivers, in a compiled loop on every thread."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 
 import numpy as np
@@ -13,6 +13,7 @@ from statlin.estimators.filters import smoothing
 from statlin.estimators.many import threads
 from statlin.estimators.many.series_table import SeriesEstimates, SeriesTable
 from statlin.estimators.running.kalman_setup import KalmanSetup
+from statlin.gaussian import Gaussian
 from statlin.kernels.basics import status
 from statlin.kernels.kalman import driver
 from statlin.kernels.maps import Given
@@ -37,8 +38,12 @@ def run(
     chosen: Indices,
     smooths: bool,
     n_jobs: int | None,
+    priors: Sequence[Gaussian] = (),
 ) -> SeriesEstimates:
-    """Results for the chosen series. Those that fail or are too long are left not done."""
+    """Results for the chosen series. Those that fail or are too long are left not done.
+
+    priors: each series' own, if not the model's. The chosen have as many diffuse directions as it.
+    """
     rows = table.rows()
     logliks = np.empty(len(table.suspects))
     statuses = np.full(len(table.suspects), NOT_RUN)
@@ -60,6 +65,8 @@ def run(
                 engine.load(rows, into=records)
                 engine.begin(setup.model.prior, t0)
                 loop = _new_loop(engine, table, chosen, smooths, logliks, statuses)
+                if priors:
+                    pieces = _from_own_priors(engine, loop, pieces, priors, t0)
                 warnings.extend(_serve(engine, loop, pieces))
 
         if len(chosen):
@@ -119,6 +126,21 @@ def _new_loop(
         backward=backward,
         resets=[Reset(live=live, fresh=live.copy()) for live in words],
     )
+
+
+def _from_own_priors(
+    engine: KalmanEngine,
+    loop: SeriesLoop,
+    pieces: Iterator[tuple[int, int]],
+    priors: Sequence[Gaussian],
+    t0: float,
+) -> Iterator[tuple[int, int]]:
+    """Pieces of one series each. The loop resets the state to that series' prior."""
+    state = loop.resets[0].fresh.view(np.float64)
+    for start, stop in pieces:
+        for place in range(start, stop):
+            state[:] = engine.layout.fresh(priors[loop.chosen[place]], t0)
+            yield place, place + 1
 
 
 def _serve(engine: KalmanEngine, loop: SeriesLoop, pieces: Iterator[tuple[int, int]]) -> list[int]:

@@ -12,6 +12,7 @@ from statlin.estimators.many.series_table import SeriesEstimates
 from statlin.estimators.many.splits import Split
 from statlin.estimators.results.result import Result
 from statlin.estimators.running.estimator import Estimator
+from statlin.gaussian import Gaussian
 from statlin.support import checks
 from statlin.support.checks import Array, read_only
 
@@ -33,7 +34,7 @@ class SeriesResults:
         if k in self.outcomes:
             return self.outcomes[k]
         with checks.quietly():
-            return self.call.alone(*self.split.one(k))
+            return self.call.of_series(k).alone(*self.split.one(k))
 
     def failures(self) -> dict[Hashable, Exception]:
         failed = {k: error for k, error in self.outcomes.items() if isinstance(error, Exception)}
@@ -80,7 +81,7 @@ class SeriesResults:
             "nis": found.nis,
             "logliks": found.logliks,
             "weights": found.weights,
-        }
+        } | ({"priors": list(self.call.priors)} if self.call.priors else {})
 
     @classmethod
     def from_saved(
@@ -97,10 +98,11 @@ class SeriesResults:
         nis: Array,
         logliks: Array,
         weights: Array | None,
+        priors: Sequence[Gaussian],
     ) -> "SeriesResults":
         is_done = np.ones(len(logliks), dtype=bool)
         found = SeriesEstimates(t, mean, cov, nis, logliks, is_done, weights)
-        return cls(Call(estimator, method, steps, "skip", None), split, found, outcomes)
+        return cls(Call(estimator, method, steps, "skip", None, priors), split, found, outcomes)
 
 
 class Forecasts(Split):

@@ -19,12 +19,14 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast
 import numpy as np
 
 from statlin.engine import sizes, timestamps
+from statlin.engine.protocols import Checkpoint
 from statlin.engine.records import Records
 from statlin.engine.rows import Rows
 from statlin.engine.timestamps import Origin
 from statlin.estimators.results.predicted_outputs import replayed_outputs
 from statlin.estimators.results.result import Result, ResultData, Step
 from statlin.estimators.running import data as reading
+from statlin.estimators.running import priors
 from statlin.estimators.running.data import Data, Inputs, RecordLike, RowTimes
 from statlin.estimators.running.innovation import by_sensor
 from statlin.estimators.running.setup import FilterSetup
@@ -146,6 +148,15 @@ class Estimator(Generic[SetupT]):
         other.setup = cast(SetupT, setup)
         return other
 
+    def with_prior(self, prior: Gaussian) -> Self:
+        """A fresh copy whose model has this prior, as `priors.as_start` returns it."""
+        return self.with_setup(self.setup.with_prior(prior))
+
+    def for_one_record(self, prior: object) -> Self:
+        """As `with_prior`, from a user's argument: a belief, or a list of one."""
+        entry = ("prior", prior) if priors.is_shared(prior) else priors.one_each(prior, 1)[0]
+        return self.with_prior(priors.as_start(self.model, *entry))
+
     def _detached(self) -> Self:
         """A copy with no history, for a result to keep."""
         other = self.copy()
@@ -215,12 +226,17 @@ class Estimator(Generic[SetupT]):
         kept = before.steps(read.rows) if steps else None
         return self.review(Result(ResultData(records, loglik, read, before, after, kept)))
 
-    def loglik(self, records: Sequence[Rows]) -> float:
-        """The likelihood of records that each start from the present state. Stores nothing."""
-        start = self.stream.checkpoint()
+    def loglik(self, records: Sequence[Rows], beliefs: Sequence[Gaussian] = ()) -> float:
+        """The likelihood of records. Stores nothing.
+
+        beliefs: about the whole state, for each record to start from, if not the present state.
+        """
+        starts: Sequence[Gaussian | Checkpoint] = beliefs or [self.stream.checkpoint()] * len(
+            records
+        )
         total = 0.0
-        for rows in records:
-            total += self.setup.run(rows, start).loglik
+        for rows, start in zip(records, starts, strict=True):
+            total += self.setup.run(rows, start, t0=self.t0).loglik
         return total
 
     def steps(self, rows: Rows) -> tuple[Step, ...]:

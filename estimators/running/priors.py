@@ -1,7 +1,7 @@
 """Reads the argument `prior`: one belief for all records, or one for each."""
 
-from collections.abc import Mapping, Sequence
-from typing import TypeAlias
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 from statlin import gaussian
 from statlin.estimators.running.filter_model import FilterModel
@@ -10,6 +10,8 @@ from statlin.support import checks
 from statlin.support.facade import inside
 
 Priors: TypeAlias = Gaussian | Sequence[Gaussian] | None
+PriorsById: TypeAlias = Priors | Mapping[Any, Gaussian]
+Entry: TypeAlias = tuple[str, object]  # what messages call a belief, and the belief, unchecked
 
 
 def is_shared(prior: object) -> bool:
@@ -17,8 +19,8 @@ def is_shared(prior: object) -> bool:
     return isinstance(prior, Gaussian) and prior.mean.ndim == 1
 
 
-def one_each(prior: object, count: int, what: str = "records") -> dict[str, object]:
-    """An entry for each record, in turn, under what messages call it."""
+def one_each(prior: object, count: int, what: str = "records") -> list[Entry]:
+    """An entry for each record, in turn."""
     if isinstance(prior, Gaussian):
         entries: Sequence[object] = _unstacked(prior)
     elif isinstance(prior, (list, tuple)):
@@ -30,7 +32,17 @@ def one_each(prior: object, count: int, what: str = "records") -> dict[str, obje
     if len(entries) != count:
         whole = "the data are one record" if count == 1 else f"there are {count} {what}"
         raise ValueError(f"prior holds {len(entries)} beliefs, but {whole}")
-    return {f"prior[{k}]": entry for k, entry in enumerate(entries)}
+    return [(f"prior[{k}]", entry) for k, entry in enumerate(entries)]
+
+
+def by_id(prior: Mapping[Any, Gaussian], ids: Collection[Hashable]) -> list[Entry]:
+    """As `one_each`, for series that have ids. Beliefs about other series are left out."""
+    if missing := [name for name in ids if name not in prior]:
+        raise ValueError(
+            f"prior has no belief for the series {checks.listed(missing)}; "
+            f"its keys are {checks.listed(prior)}"
+        )
+    return [(f"prior[{name!r}]", prior[name]) for name in ids]
 
 
 def _unstacked(beliefs: Gaussian) -> list[Gaussian]:

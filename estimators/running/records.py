@@ -155,4 +155,4 @@ def priors_for(model: FilterModel, prior: priors.Priors, count: int) -> list[Gau
 
     if priors.is_shared(prior):
         return [as_plain("prior", prior)] * count
-    return [as_plain(name, value) for name, value in priors.one_each(prior, count).items()]
+    return [as_plain(name, value) for name, value in priors.one_each(prior, count)]

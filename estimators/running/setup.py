@@ -1,11 +1,12 @@
 """A model with a choice of method: the part of a filter that all its copies share."""
 
+import copy
 import dataclasses
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
-from typing import Any, Generic, Literal, NamedTuple, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar, cast
 
 from statlin.engine.base_engine import BaseEngine
 from statlin.engine.free_plan import FreePlanner, TracingPlanner
@@ -18,6 +19,7 @@ from statlin.engine.system import System
 from statlin.estimators.running.counting import ALL_SENSORS
 from statlin.estimators.running.filter_model import FilterModel, ModelFacts
 from statlin.gaussian import Gaussian
+from statlin.models.state_space import StateSpace
 from statlin.rules import Rule
 from statlin.support.caching import cached_property
 from statlin.support.facade import inside
@@ -116,6 +118,14 @@ class FilterSetup(ABC, Generic[ModelT, EngineT]):
             layout = self.layout(prior)
             self._starts[key] = Checkpoint(layout, layout.fresh(prior, t0))
         return self._starts[key]
+
+    def with_prior(self, prior: Gaussian) -> Self:
+        """A copy whose model has this checked prior, of the whole state or the plain states."""
+        other = copy.copy(self)
+        other.model = cast(ModelT, cast(StateSpace, self.model).replace(prior=prior))
+        if len(prior.mean) == len(self.facts.names.states):
+            vars(other).update(_idle=self._idle)  # only the unknowns' prior shapes an engine
+        return other
 
     def forget_starts(self) -> None:
         """For a setup that has been altered since `start` was called."""

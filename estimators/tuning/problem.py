@@ -1,6 +1,7 @@
 """The likelihood that `tune` maximises, as a function of unconstrained coordinates."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from statlin.estimators.tuning.coordinates import (
     ParameterCoordinate,
     split,
 )
+from statlin.gaussian import Gaussian
 from statlin.models.components import Continuous
 from statlin.models.names import ByName
 from statlin.models.state_space import StateSpace, with_noises
@@ -25,21 +27,30 @@ Slot = str | int  # a parameter's name, or the number of a part whose noise is f
 DYNAMICS = 0  # the sensors are the parts from 1 on
 
 
-def loglik_of(model: StateSpace, rule: Rule, records: list[Rows]) -> float:
-    return inside(GaussianFilter(model, rule=rule)).loglik(records)
+def loglik_of(
+    model: StateSpace, rule: Rule, records: list[Rows], starts: Sequence[Gaussian] = ()
+) -> float:
+    """`starts` has a belief about the whole state for each record, if not the model's prior."""
+    return inside(GaussianFilter(model, rule=rule)).loglik(records, starts)
 
 
 class TuningProblem:
     """The names in `free` fill slots, and each slot owns some coordinates of a point."""
 
     def __init__(
-        self, model: StateSpace, records: list[Rows], rule: Rule, free: tuple[str, ...]
+        self,
+        model: StateSpace,
+        records: list[Rows],
+        rule: Rule,
+        free: tuple[str, ...],
+        starts: Sequence[Gaussian] = (),
     ) -> None:
         if not free:
             raise ValueError("free must name something to tune")
         self.model = model
         self.spec = inside(model)
         self.records = records
+        self.starts = starts
         self.rule = rule
         self.slots = {name: self._slots_of(name) for name in free}
         slots = [slot for each in self.slots.values() for slot in each]
@@ -106,7 +117,7 @@ class TuningProblem:
     def _try(self, model: StateSpace) -> float:
         try:
             with checks.quietly():
-                return loglik_of(model, self.rule, self.records)
+                return loglik_of(model, self.rule, self.records, self.starts)
         except (ValueError, ArithmeticError):  # math.sqrt(-1) in a callable raises ValueError too
             return -math.inf
 

@@ -8,9 +8,11 @@ from typing import Any, Literal
 import numpy as np
 
 from statlin.estimators.filters.kalman import GaussianFilter
+from statlin.estimators.running import priors
 from statlin.estimators.running.records import read_each
 from statlin.estimators.tuning import em, maximise
 from statlin.estimators.tuning.problem import TuningProblem, loglik_of
+from statlin.gaussian import Gaussian
 from statlin.models.names import ByName
 from statlin.models.state_space import StateSpace
 from statlin.rules import Rule, Taylor
@@ -29,7 +31,7 @@ class Tuning(Printable):
     values, stderr: by the names in `free`. Q and R are matrices, and R has all sensors side by
         side. A standard error is zero for what was held fixed, and `inf` for what the data leave
         open, which includes a variance that has gone to zero.
-    loglik: the log-likelihood of the data under `model`.
+    loglik: the log-likelihood of the data under `model`, from any `prior` that was given.
     converged: whether the values are a confirmed maximum.
 
     Where the state is known to be zero, R is the mean square of the data:
@@ -72,6 +74,19 @@ def from_saved(
     return Tuning(model, found, errors, float(loglik), bool(converged))
 
 
+def _starts(model: StateSpace, prior: priors.Priors, count: int) -> list[Gaussian]:
+    """A belief about the whole state for each record, or none if the model's prior serves."""
+
+    def whole(name: str, value: object) -> Gaussian:
+        return model.replace(prior=priors.as_start(model, name, value)).prior
+
+    if prior is None:
+        return []
+    if priors.is_shared(prior):
+        return [whole("prior", prior)] * count
+    return [whole(*entry) for entry in priors.one_each(prior, count)]
+
+
 def tune(
     model: StateSpace,
     data: TableLike | Sequence[TableLike],
@@ -80,14 +95,17 @@ def tune(
     method: Literal["mle", "em"] = "mle",
     time: Name | Times | Sequence[Times] | None = None,
     u: Names | TableLike | Sequence[TableLike] | None = None,
+    prior: priors.Priors = None,
     rule: Rule | None = None,
     max_iterations: int = 500,
 ) -> Tuning:
     """Fit a model's noise and parameters by maximising the likelihood of the data.
 
     model: gives the starting values, which may be poor.
-    data, time, u: as for `filter`, or lists of them for several records, which share the prior.
-        One time or u may serve them all.
+    data, time, u: as for `filter`, or lists of them for several records. One time or u may serve
+        them all.
+    prior: a `Gaussian` to start from, in place of the model's, or a list with one for each record.
+        The fitted model keeps its own.
     free: any of "Q" (or "Qc"), "R", a sensor's name for its R alone, and the names of params.
         Entries of Q and R that start at zero stay zero. To tie entries together, write them as
         expressions of a parameter, and free that.
@@ -114,11 +132,12 @@ def tune(
     rule = rule or Taylor()
     reads = read_each(inside(GaussianFilter(model, rule=rule)), data, time, u)
     records = [read.rows for read in reads]
+    starts = _starts(model, prior, len(records))
     if all(np.isnan(rows.y).all() for rows in records):
         raise ValueError("data must hold at least one measurement")
     with suppress(StepError), checks.quietly():  # any other fault would spoil every trial
-        loglik_of(model, rule, records)
-    problem = TuningProblem(model, records, rule, checks.as_names("free", free))
+        loglik_of(model, rule, records, starts)
+    problem = TuningProblem(model, records, rule, checks.as_names("free", free), starts)
     with checks.quietly(), np.errstate(all="ignore"):
         if method == "em":
             blocks, draws = problem.em_blocks()
@@ -127,7 +146,7 @@ def tune(
             start = np.zeros(len(problem.is_log))
             optimum = maximise.maximise(problem.loglik, start, problem.is_log, limit)
     fitted = problem.model_at(optimum.point)
-    loglik = loglik_of(fitted, rule, records)  # raises if nothing ever worked
+    loglik = loglik_of(fitted, rule, records, starts)  # raises if nothing ever worked
     if not optimum.converged:
         checks.warn(
             "tune has not converged: its values are the best found, but no confirmed maximum"

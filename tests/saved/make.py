@@ -131,6 +131,11 @@ def things():
         "BNNClassifier": BNNClassifier((2,), passes=2, random_state=0).fit(X, Y > -0.5),
         "Result": sl.KF(sl.random_walk("x", Qc=1e-6, R=0.5)).smooth(pd.Series(Y, days), steps=True),
         "ManyResult": sl.KF(track).smooth(pd.DataFrame({"x": Y, "id": list("abb") * 4}), by="id"),
+        "ManyResult-priors": sl.KF(track).filter(
+            pd.DataFrame({"x": Y, "id": list("abb") * 4}),
+            by="id",
+            prior={"a": track.prior, "b": sl.Gaussian([5, -1], 0.01)},
+        ),
         "Plant": sl.identify(frame.p.iloc[TWICE], Y[TWICE], order=1, members=1),
         "Tuning": sl.tune(sl.random_walk("x", Qc=0.01, R=1), Y, free=["R"]),
     }

@@ -9,6 +9,7 @@ from statlin.estimators.many.many_result import ManyResult, series_of
 from statlin.estimators.many.outcomes import Forecasts, ResultOrError, SeriesResults
 from statlin.estimators.many.splits import Grouped, Split, Stacked
 from statlin.estimators.results.result import Result
+from statlin.estimators.running.priors import as_start, one_each
 from statlin.files.kinds import indexes as calendar
 from statlin.files.objects import Fields, Loaded, register, shaped
 from statlin.support import checks
@@ -83,6 +84,7 @@ def _read(
     nis: Loaded,
     logliks: Loaded,
     weights: Loaded,
+    priors: Loaded = None,
 ) -> ManyResult:
     checks.check_type("filter", filter, Filter)
     if method not in ("filter", "smooth"):
@@ -99,6 +101,7 @@ def _read(
     split.ids = names
     rows = int(split.bounds[-1])
     n = len(filter.model.states)
+    entries = [] if priors is None else one_each(priors, count, "series")
     series = SeriesResults.from_saved(
         estimator=inside(filter),
         method=method,
@@ -111,6 +114,7 @@ def _read(
         nis=shaped("nis", nis, rows),
         logliks=logliks,
         weights=None if weights is None else shaped("weights", weights, rows, None),
+        priors=[as_start(filter.model, *entry) for entry in entries],
     )
     return ManyResult(series)
 
