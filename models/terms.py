@@ -35,6 +35,10 @@ class TermNetwork(Protocol):
     def weights(self) -> int:
         """How many entries it adds to the state."""
 
+    @property
+    def keeps_omega(self) -> bool:
+        """Whether it has an Omega under every rule, which no omega_scale changes."""
+
     def build(self, w: Array, P: Array | None, *, is_correlated: bool) -> Approximator:
         """Its struct, which shares the weights w and their covariance. Without P it has none."""
 
@@ -54,6 +58,8 @@ class FunctionNetwork(TermNetwork, Protocol):
 
 class OneHiddenLayer:
     """V φ(W z) + L z, where z is the inputs and then a 1. Its weights are [W; L; V]."""
+
+    keeps_omega = False
 
     def __init__(self, inputs: int, hidden: int, outputs: int, activation: Activation) -> None:
         self.inputs = inputs

@@ -157,6 +157,8 @@ class PartBuilder:
         return spread, omega_scale if held.is_uncertain else 0.0
 
     def _has_omega(self, term: TermDescription, scope: Scope) -> bool:
+        if term.term.network.keeps_omega:
+            return True
         return len(scope.cov) > 0 or all(self._frozen_settings(term))
 
     def _weights_cov(self, term: TermDescription, scope: Scope) -> tuple[Array, bool]:
@@ -178,6 +180,11 @@ class PartBuilder:
     ) -> composite.NetworkTerm:
         network = term.term.network
         spread, omega_scale = self._frozen_settings(term)
+        held = self.description.held
+        if network.keeps_omega:
+            spread = 0.0  # it is linear in its weights, whose uncertainty `Held` counts
+            is_certain = term.is_frozen and held is not None and not held.is_uncertain
+            omega_scale = 0.0 if is_certain else 1.0
         P, is_correlated = self._weights_cov(term, scope)
         has_spread = spread or len(scope.cov)
         net = network.build(x[term.weights], P if has_spread else None, is_correlated=is_correlated)
@@ -190,6 +197,7 @@ class PartBuilder:
             first_output=first_output,
             first_column=first_column,
             is_held=term.is_frozen,
+            keeps_omega=network.keeps_omega,
             omega_scale=omega_scale,
             nominal=np.array(term.nominal, dtype=np.float64),
             scale=term.term.scale,

@@ -93,6 +93,10 @@ class LayeredNetwork(NamedTuple):
     architecture: Architecture
 
     @property
+    def keeps_omega(self) -> bool:
+        return False
+
+    @property
     def inputs(self) -> int:
         return self.architecture.inputs
 

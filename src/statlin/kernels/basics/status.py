@@ -50,8 +50,13 @@ IMPOVERISHED = 64
 FEW_PATHS = 128
 UNMIXED = 256
 NOISY_START = 512
+OUTSIDE_DATA = 1024
 
 WARNINGS = {
+    OUTSIDE_DATA: (
+        "a learned function is being used well outside its data, where it falls back on its "
+        "nominal value with a wide band; has_data tells where, and learning from such data mends it"
+    ),
     WIDE_ANGLE: (
         "a sigma point lies more than π from the mean in an angle, so it wraps and the variance "
         "comes out too small; use a smaller alpha, a narrower belief or the Taylor rule"

@@ -30,6 +30,7 @@ class Given(Struct):
     spread: float  # networks take moments under spread·P; zero evaluates them at the mean
     omega_scale: float
     surplus: float  # the Omega of frozen unknowns counts this many more times
+    leeway: float  # an integrator may err by this many more times its usual tolerance
     warnings: int
     credit: float  # how much more work may be done before a pause
     pause: Address  # into Python, which renews the credit

@@ -137,7 +137,7 @@ def _relative_error(f: Integrated, h: float) -> float:
             worst = max(worst, _ratio(error[i, 1 + j], leeway * size))
         size = 1e-4 * _unit(f, i) ** 2 + abs(Z[i, first_Q + i])
         worst = max(worst, _ratio(error[i, first_Q + i], leeway * size))
-    return worst
+    return worst / (1.0 + f.given.leeway)
 
 
 @kernel

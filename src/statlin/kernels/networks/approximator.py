@@ -23,3 +23,4 @@ class Approximator(Struct):
     H: Matrix
     J: Matrix
     omega: Matrix
+    strays: int  # how many calls in a row were far from its data, if it knows where those lie

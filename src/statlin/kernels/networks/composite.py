@@ -15,9 +15,11 @@ from statlin.backend import (
     stage,
 )
 from statlin.kernels.basics.linalg import Covariance, add, assign, clear, copy, dot, fill
-from statlin.kernels.basics.status import OK
+from statlin.kernels.basics.status import OK, OUTSIDE_DATA
 from statlin.kernels.maps import Map
 from statlin.kernels.networks.approximator import Approximator
+
+MANY_STRAYS = 10  # fewer may be only a vague prior, or a sigma point
 
 
 class NetworkTerm(Struct):
@@ -29,6 +31,7 @@ class NetworkTerm(Struct):
     first_output: Fixed  # in the physics' variables
     first_column: Fixed  # of the slope, for this term's factor of Omega; zero if it has none
     is_held: Fixed  # then the network has its own covariance, spread and omega_scale
+    keeps_omega: Fixed  # then omega_scale is its own too, whatever the rule
     omega_scale: float
     nominal: Vector
     scale: Vector
@@ -97,12 +100,15 @@ def _forward(f: Composite, expanding: bool) -> int:
         assign(net.inputs, 1.0, arguments.value)
         if not term.is_held:
             net.spread = spread
-            term.omega_scale = f.given.omega_scale
+            if not term.keeps_omega:
+                term.omega_scale = f.given.omega_scale
         if net.spread > 0.0 or spread > 0.0:
             _spread_arguments(f, term, spread)
             call(net.forward, net)
         else:
             call(net.at_mean, net)
+        if net.strays >= MANY_STRAYS:
+            f.given.warnings |= OUTSIDE_DATA
         for i in range(len(term.scale)):
             physics.x[term.first_output + i] = term.nominal[i] + term.scale[i] * net.value[i]
     return OK

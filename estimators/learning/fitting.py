@@ -1,0 +1,260 @@
+"""A pilot run, and then rounds that improve the unknowns, their prior and the noise together."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from statlin import interrupts
+from statlin.estimators.learning import evidence, noise
+from statlin.estimators.learning.evidence import Information, Prior, Weights
+from statlin.estimators.learning.layers import Layout, lay_out
+from statlin.estimators.learning.passes import HeldModel, Pass, Passes
+from statlin.estimators.learning.problem import Problem
+from statlin.support.checks import Array, StepError
+from statlin.support.facade import inside
+
+MOST_ROUNDS = 30
+WARMING = (1.0, 1 / 30, 1 / 900, 0.0)  # of the pilot's white noise, in the first rounds
+SETTLING = 5  # rows at a record's start whose states are still mostly the prior's
+TOLERATED_RISE = 5.0  # of the cost in a step, since the slopes leave out the gain's own change
+NEGLIGIBLE = 0.003  # a level's prior variance, as a share of the function's posterior variance
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """Where the rounds have got to."""
+
+    passes: Passes
+    layouts: tuple[Layout, ...]
+    prior: Prior
+    weights: Weights
+    scales: Array  # factors on the variances of Q, and then of each R
+    run: Pass  # the last, near the weights' mean
+    temper: float = 1.0  # the data count so many times less than they claim to
+
+    @property
+    def held(self) -> HeldModel:
+        return self.passes.held
+
+    @property
+    def problem(self) -> Problem:
+        return self.held.problem
+
+    @property
+    def log_evidence(self) -> float:
+        """Of all the data, for comparing fits to one problem."""
+        run = self.run
+        at_zero = run.residuals + run.E @ run.w
+        cost_at_zero = run.cost + (at_zero @ at_zero - run.residuals @ run.residuals) / 2
+        return float(self.weights.log_evidence - cost_at_zero)
+
+
+@dataclass(frozen=True, eq=False)
+class Pilot:
+    """What a filter shows when white noise stands in for each function."""
+
+    white: list[Array]  # its variance, by function and output
+    scales: Array
+    visited: list[Array]
+
+
+def settled(passes: Passes, function: int) -> Array:
+    """A function's arguments in the latest run, but for each record's first rows."""
+    arguments, rows = passes.visited(function)
+    starts = np.cumsum([0, *(len(record.rows.time) for record in passes.held.problem.records)])
+    is_settled = rows - starts[np.searchsorted(starts, rows, side="right") - 1] >= SETTLING
+    return arguments[is_settled] if is_settled.sum() > 1 else arguments
+
+
+def unit_scales(problem: Problem) -> Array:
+    return np.ones(sum(inside(problem.model).sizes))
+
+
+def fly_pilot(problem: Problem) -> Pilot:
+    layers = [function.bare_layer() for function in problem.functions]
+    passes = Passes(HeldModel(problem, layers), takes_moments=False)
+    w = np.zeros(passes.held.size)
+    scales = unit_scales(problem)
+    ends = np.cumsum([layer.outputs for layer in layers])[:-1]
+
+    def fly(variances: Array) -> Pass:
+        return passes.run(w, scales, np.split(variances, ends))
+
+    def cost(variances: Array) -> float:
+        try:
+            return fly(variances).cost
+        except StepError:
+            return np.inf
+
+    def balance(variances: Array) -> noise.Balance:
+        run = fly(variances)
+        passes.look_back(run.residuals, run.E[:, :0])
+        return noise.white_balance(passes)
+
+    # Units are unknown, so first find any variance that the filter survives.
+    white = np.ones(sum(layer.outputs for layer in layers))
+    white *= next((s for s in (1e-30, 1e-12, 1e-6, 1.0, 1e6) if np.isfinite(cost(s * white))), 0.0)
+    expected = balance(white).expected
+    _refuse_unseen(problem, expected)
+    faint = problem.rows / expected  # the variances at which each would just be noticed
+    white = min((faint * 100.0**k for k in range(-1, 6)), key=cost)
+    for _ in range(5):
+        found, expected = balance(white)
+        scales = noise.rescaled(passes, scales, tuple(set(problem.free) - {"Q"}))[0]
+        white = white * np.clip(found / expected, 1e-2, 1e2)
+    fly(white)
+    visited = [settled(passes, function) for function in range(len(layers))]
+    return Pilot(np.split(white, ends), scales, visited)
+
+
+def _refuse_unseen(problem: Problem, information: Array) -> None:
+    names = [name for function in problem.functions for name in function.names]
+    for name, amount in zip(names, information, strict=True):
+        if not amount > 0:
+            raise ValueError(
+                f"the unknown {name!r} has no effect on any measurement in these data, so it "
+                "cannot be learned from them"
+            )
+
+
+def fit_physics(problem: Problem) -> Fit:
+    """The noise, and any unknowns with a stated prior, with every function at its nominal value."""
+    held = HeldModel(problem.without_functions(), [])
+    passes = Passes(held, takes_moments=False)
+    return improve(_begun(passes, (), Prior.of(held.stated, [], []), unit_scales(problem)))
+
+
+def fit_functions(problem: Problem, pilot: Pilot, takes_moments: bool, seed: int) -> Fit:
+    fit = _warmed(problem, pilot, pilot.visited, takes_moments, seed)
+    visited = [settled(fit.passes, function) for function in range(len(fit.layouts))]
+    if any(map(_is_misplaced, fit.layouts, visited)):
+        fit = _warmed(problem, pilot, visited, takes_moments, seed)
+    fit = improve(fit, rounds=4)
+    return pruned(improve(pruned(fit)))
+
+
+def _is_misplaced(layout: Layout, visited: Array) -> bool:
+    """Whether the states, now better known, span quite another range than the pilot's did."""
+    z = layout.layer.scaled(visited)
+    is_moving = np.ptp(z, axis=0) > 0
+    ends = np.concatenate([-z.min(axis=0)[is_moving], z.max(axis=0)[is_moving]])
+    return bool(np.any((ends > 1.25) | (ends < 0.6)))
+
+
+def _begun(
+    passes: Passes,
+    layouts: Sequence[Layout],
+    prior: Prior,
+    scales: Array,
+    white: Sequence[Array] = (),
+) -> Fit:
+    w = np.zeros(passes.held.size)
+    weights = Weights(w, np.diag(np.sqrt(prior.variances)), 0.0)
+    return Fit(passes, tuple(layouts), prior, weights, scales, passes.run(w, scales, white))
+
+
+def _warmed(
+    problem: Problem, pilot: Pilot, visited: list[Array], takes_moments: bool, seed: int
+) -> Fit:
+    """The first rounds, in which the pilot's white noise fades out and the noise stays."""
+    layouts = [
+        lay_out(points, len(function.names), seed)
+        for function, points in zip(problem.functions, visited, strict=True)
+    ]
+    held = HeldModel(problem, [layout.layer for layout in layouts])
+    prior = Prior.of(held.stated, layouts, pilot.white)
+    fit = _begun(Passes(held, takes_moments), layouts, prior, pilot.scales, pilot.white)
+    for k, share in enumerate(WARMING[1:]):
+        prior, weights = fit.prior.improved(Information.of(fit.run), steps=3 if k else 10)
+        fit = _stepped(fit, prior, weights, fit.scales, [share * each for each in pilot.white])
+    return fit
+
+
+def improve(fit: Fit, rounds: int = MOST_ROUNDS, free: tuple[str, ...] | None = None) -> Fit:
+    """Go round until neither the unknowns nor the noise move by much of a standard error.
+
+    The fit's `run` must be the latest of its passes.
+    """
+    free = fit.problem.free if free is None else free
+    for _ in range(rounds):
+        interrupts.heed()
+        run = fit.run
+        data = Information.of(run).over(fit.temper)
+        prior, weights = fit.prior.improved(data, steps=3)
+        change = weights.mean - run.w
+        scales = fit.scales
+        moved = 0.0
+        if free:
+            fit.passes.look_back(run.residuals - run.E @ change, run.E @ weights.root)
+            scales, moved = noise.rescaled(fit.passes, scales, free)
+        if change @ data.J @ change < 0.1 and moved < 0.05:
+            return replace(fit, prior=prior, weights=weights)
+        fit = _stepped(fit, prior, weights, scales)
+    # The last step may have been cut short, so the mean is where it ended.
+    return replace(fit, weights=fit.weights._replace(mean=fit.run.w))
+
+
+def _stepped(
+    fit: Fit, prior: Prior, weights: Weights, scales: Array, white: Sequence[Array] = ()
+) -> Fit:
+    """Move toward the weights' mean, as far as the cost allows.
+
+    Both ends are judged under the new noise. A step that had to gain on the old noise's cost
+    would stall when R starts too small.
+    """
+    passes = fit.passes
+    start = fit.run.w
+
+    def cost(run: Pass) -> float:
+        return run.cost / fit.temper + float(run.w @ (run.w / prior.variances)) / 2
+
+    def tried(w: Array) -> Pass | None:
+        try:
+            return passes.run(w, scales, white)
+        except StepError:
+            return None
+
+    # A whole step that gains on the old cost too needs no second pass to judge it by.
+    run = tried(weights.mean)
+    if run is None or len(white) or cost(run) > cost(fit.run) + TOLERATED_RISE:
+        staying = tried(start)
+        limit = np.inf if staying is None else cost(staying) + TOLERATED_RISE
+        for share in (1.0, 0.5, 0.25, 0.12, 0.06, 0.03):
+            run = tried(start + share * (weights.mean - start))
+            if run is not None and cost(run) <= limit:
+                break
+        else:
+            run = passes.run(start, scales, white)
+    return replace(fit, prior=prior, weights=weights, scales=scales, run=run)
+
+
+def pruned(fit: Fit) -> Fit:
+    """Without the levels that add next to nothing to the function or to its band."""
+    held = fit.held
+    variances = fit.prior.variances
+    layouts = []
+    kept = [np.arange(held.stated)]
+    for layout, place, visited in zip(fit.layouts, held.places, fit.run.visited, strict=True):
+        features = layout.layer.features(visited[:: 1 + len(visited) // 200])
+        entries = np.arange(place.start, place.stop).reshape(layout.layer.outputs, -1)
+        is_kept = np.arange(features.shape[1]) <= layout.layer.inputs
+        for output in entries:
+            band = np.median(np.sum((features @ fit.weights.root[output]) ** 2, axis=1))
+            is_kept |= variances[output] * layout.counts > NEGLIGIBLE * band
+        layouts.append(layout.only(is_kept))
+        kept.append(entries[:, is_kept].ravel())
+    keep = np.concatenate(kept)
+    if len(keep) > 0.9 * held.size:
+        return fit
+    passes = Passes(
+        HeldModel(fit.problem, [layout.layer for layout in layouts]), fit.passes.takes_moments
+    )
+    prior = fit.prior.only(keep)
+    data = Information.of(fit.run).over(fit.temper)
+    weights = evidence.solve(Information(data.J[np.ix_(keep, keep)], data.b[keep]), prior.variances)
+    try:
+        run = passes.run(weights.mean, fit.scales)
+    except StepError:
+        return fit
+    return Fit(passes, tuple(layouts), prior, weights, fit.scales, run, fit.temper)

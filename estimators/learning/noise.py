@@ -1,0 +1,147 @@
+"""The factors on Q and R that the data favour.
+
+Looking back over a pass gives, for each source of noise, how much of it the data `found`, and how
+much was `expected`. At the likelihood's maximum the two are equal, and their ratio is the factor
+that leads there. The user's own values count as a guess that is good to a factor of ten.
+"""
+
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import optimize
+from scipy.sparse import csgraph
+
+from statlin.estimators.learning.passes import Passes
+from statlin.models.noise import Noise, as_matrix
+from statlin.models.state_space import StateSpace, with_noises
+from statlin.support import checks
+from statlin.support.checks import Array
+from statlin.support.facade import inside
+
+TRUST = 2 / np.log(10) ** 2  # twice the precision of the guess, in log variance
+LONGEST_STEP = 5.0
+
+
+class Balance(NamedTuple):
+    found: Array
+    expected: Array
+
+
+class _Adjoints(NamedTuple):
+    """Of one part's steps, in its own outputs."""
+
+    pulls: Array  # (steps, size)
+    spreads: Array  # (steps, size, size)
+
+
+def _adjoints(passes: Passes) -> Iterator[_Adjoints]:
+    for part, (tape, steps) in enumerate(zip(passes.tapes, passes.taken, strict=True)):
+        pulls = tape.pulls.reshape(-1, tape.size)[:steps]
+        spreads = _by_step(tape.spreads, tape.size, steps)
+        if part:
+            yield _turned(_Adjoints(pulls, spreads), _by_step(tape.whiteners, tape.size, steps))
+        else:
+            yield _Adjoints(pulls, spreads)
+
+
+def _by_step(lines: Array, size: int, steps: int) -> Array:
+    return lines[: steps * size].reshape(steps, size, lines.shape[1])
+
+
+def _turned(adjoints: _Adjoints, M: Array) -> _Adjoints:
+    pulls = np.einsum("kij,kj->ki", M, adjoints.pulls)
+    return _Adjoints(pulls, M @ adjoints.spreads @ M.transpose(0, 2, 1))
+
+
+def white_balance(passes: Passes) -> Balance:
+    """For white noise of unit variance in place of each function's each output."""
+    found = np.zeros(passes.tapes[0].levers.shape[1])
+    expected = np.zeros(len(found))
+    for tape, steps, adjoints in zip(passes.tapes, passes.taken, _adjoints(passes), strict=True):
+        levers = _by_step(tape.levers, tape.size, steps)
+        pulls, spreads = _turned(adjoints, levers.transpose(0, 2, 1))
+        found += np.sum(pulls**2, axis=0)
+        expected += np.einsum("kii->i", spreads)
+    return Balance(found, expected)
+
+
+def rescaled(passes: Passes, scales: Array, free: tuple[str, ...]) -> tuple[Array, float]:
+    """Better factors after a look back, and how far that move was, in squared standard errors."""
+    better = scales.copy()
+    moved = 0.0
+    first = 0
+    for part, adjoints in enumerate(_adjoints(passes)):
+        tape = passes.tapes[part]
+        steps = passes.taken[part]
+        entries = first + np.arange(tape.size)
+        first += tape.size
+        if ("R" if part else "Q") not in free or steps == 0:
+            continue
+        noises = _by_step(tape.noises, tape.size, steps)
+        if passes.system.equations[part].is_flow:
+            # The noise of a step enters half way through it, on average.
+            halfway = (np.eye(tape.size) + _by_step(tape.slopes, tape.size, steps)) / 2
+            adjoints = _turned(adjoints, halfway.transpose(0, 2, 1))
+            noises = noises * tape.durations[:steps, None, None]
+        found = np.einsum("ki,kij,kj->i", adjoints.pulls, noises, adjoints.pulls)
+        expected = np.einsum("kij,kji->i", noises, adjoints.spreads)
+        # Correlated entries share a factor, so that their noise keeps its directions.
+        count, groups = csgraph.connected_components(noises.any(axis=0))
+        for group in range(count):
+            members = groups == group
+            balance = Balance(found[members].sum(), expected[members].sum())
+            if balance.expected > 0:
+                step = _step(balance, np.log(scales[entries[members]][0]))
+                better[entries[members]] *= np.exp(step)
+                moved += float(balance.expected) * step**2
+    return better, moved
+
+
+def _step(balance: Balance, so_far: float) -> float:
+    """In log variance. Newton's method can run away here, so the root is bracketed."""
+
+    def slope(step: float) -> float:
+        return float(balance.found * np.exp(-step) - balance.expected - TRUST * (so_far + step))
+
+    if slope(LONGEST_STEP) > 0:
+        return LONGEST_STEP
+    if slope(-LONGEST_STEP) < 0:
+        return -LONGEST_STEP
+    return float(optimize.brentq(slope, -LONGEST_STEP, LONGEST_STEP, xtol=1e-6))
+
+
+def with_scales(model: StateSpace, scales: Array) -> StateSpace:
+    """The model with each variance of Q, and then of each R, multiplied by its factor."""
+    spec = inside(model)
+    factors = np.split(scales, np.cumsum(spec.sizes)[:-1])
+    noises = {
+        k: _scaled(component.noise, own)
+        for k, (component, own) in enumerate(zip(spec.components, factors, strict=True))
+        if (own != 1).any()
+    }
+    return with_noises(model, noises, {}) if noises else model
+
+
+def _scaled(noise: Noise, factors: Array) -> object:
+    entries = noise.entries
+    if entries is None:
+        return ScaledNoise(noise.name, noise.given, factors)
+    if entries.ndim >= 2:
+        return entries * np.sqrt(np.outer(factors, factors))
+    return entries * factors
+
+
+class ScaledNoise:
+    """A user's function for Q or R, times factors on its variances. It takes the same arguments."""
+
+    def __init__(self, name: str, function: Callable[..., Any], factors: Array) -> None:
+        self.name = name
+        self.function = function
+        self.factors = checks.read_only(np.sqrt(np.outer(factors, factors)))
+        self.__signature__ = inspect.signature(function)
+
+    def __call__(self, *arguments: object, **named: object) -> Array:
+        value = self.function(*arguments, **named)
+        return as_matrix(self.name, value, len(self.factors)) * self.factors

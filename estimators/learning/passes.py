@@ -1,0 +1,345 @@
+"""One run of the filter with the unknowns held still, and how its residuals depend on them.
+
+It is the ordinary square-root filter on the states alone, with `kernels.runs.sensitivity` added.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from statlin import gaussian
+from statlin.backend import Indices
+from statlin.engine.kalman_engine import KalmanEngine
+from statlin.engine.plan import Planner, indices
+from statlin.engine.recipe import Recipe
+from statlin.estimators.learning.problem import Problem, has_networks
+from statlin.estimators.running.outlier_rules import Gate, Huber, weighing
+from statlin.gaussian import Contents, Gaussian
+from statlin.kernels.kalman.steps import FilterStep
+from statlin.kernels.maps import Map
+from statlin.kernels.maps.linear_ode import Flow
+from statlin.kernels.networks.composite import Composite, Held, NetworkTerm
+from statlin.kernels.networks.fixed_units import FixedUnits
+from statlin.kernels.runs import sensitivity
+from statlin.kernels.runs.sensitivity import Carried, PartTape
+from statlin.models.fixed_layer import FixedLayer
+from statlin.models.state_space import StateSpace, without_uncertainty
+from statlin.models.unknowns import names_of
+from statlin.rules import Moments, Taylor
+from statlin.support import checks
+from statlin.support.checks import Array, StepError
+from statlin.support.facade import inside
+
+LEEWAY = 1e4  # an integrator's error is then still 1e-4 of the state's deviation
+WIDE = 1e6  # deviations for an unknown constant whose prior is diffuse
+
+
+class _EveryStepPlanner(Planner):
+    """An ordinary filter, except that it never coasts: each of its steps is to be taped."""
+
+
+class HeldModel:
+    """A problem's model with its unknowns frozen, so that they can be set between runs.
+
+    The unknowns are a vector w: first coordinates in which those with a stated prior are white,
+    and then the weights of each layer.
+    """
+
+    def __init__(self, problem: Problem, layers: Sequence[FixedLayer]) -> None:
+        self.problem = problem
+        self.layers = tuple(layers)
+        self.model: StateSpace = problem.model
+        self.names: list[tuple[str, ...]] = []  # of the unknowns, in the order of w
+        self.stated_mean = np.zeros(0)
+        self.stated_root = np.zeros((0, 0))
+        if problem.stated or layers or has_networks(problem.model):
+            self._freeze()
+        frozen = inside(self.model).unknowns.frozen
+        where = {names_of(unknown): place for unknown, place in frozen.places.items()}
+        self.columns = indices(
+            k for names in self.names for k in range(where[names].start, where[names].stop)
+        )  # of w, among the frozen unknowns
+        self.stated = len(self.stated_mean)
+        ends = np.cumsum([self.stated, *(layer.weights for layer in layers)])
+        self.places = [slice(a, b) for a, b in zip(ends[:-1], ends[1:], strict=True)]
+        self.size = int(ends[-1])
+
+    def _freeze(self) -> None:
+        joint = self.problem.joint(self.layers)
+        learned = inside(joint).unknowns.learned
+        open_names = [function.names for function in self.problem.functions]
+        stated = learned.only(lambda unknown: names_of(unknown) not in open_names).without_start()
+        self.names = [*map(names_of, stated.unknowns), *open_names]
+        if stated.unknowns:
+            self.stated_mean = stated.belief.mean
+            flat = gaussian.flat_rows(stated.belief) * WIDE
+            sources = np.vstack([gaussian.upper_root(stated.belief), flat])
+            self.stated_root = np.linalg.qr(sources, mode="r").T
+        # Differences take their steps from these deviations.
+        variances = np.nan_to_num(joint.prior.std, posinf=1.0) ** 2
+        at = gaussian.assemble(Contents(joint.prior.mean, variances, rule=Taylor()))
+        self.model = without_uncertainty(joint.freeze(at))
+
+    def values(self, w: Array) -> Array:
+        """The unknowns themselves."""
+        return np.append(self.stated_mean + self.stated_root @ w[: self.stated], w[self.stated :])
+
+    def engine(self, recipe: Recipe) -> "HeldEngine":
+        return HeldEngine(self, KalmanEngine(inside(self.model).system, recipe, flat=0))
+
+    def filter_recipe(self, takes_moments: bool) -> Recipe:
+        """A gate would lock out the very rows that show what the model lacks."""
+        sensors = inside(self.model).system.sensors
+        outliers = {
+            k: weighing(Huber(rule.probability) if isinstance(rule, Gate) else rule, sensors[k].size)
+            for k, rule in self.problem.outliers.items()
+        }
+        rule = Moments() if takes_moments else Taylor()
+        return Recipe(rule, outliers=outliers, is_scaled=True, planner=_EveryStepPlanner)
+
+
+def _terms_in(f: Map) -> list[NetworkTerm]:
+    if isinstance(f, Held):
+        return _terms_in(f.inner)
+    if isinstance(f, Flow):
+        return _terms_in(f.rate)
+    return f.terms if isinstance(f, Composite) else []
+
+
+class HeldEngine:
+    """An engine on a `HeldModel`, and the places in it where the unknowns lie."""
+
+    def __init__(self, held: HeldModel, engine: KalmanEngine) -> None:
+        self.held = held
+        self.engine = engine
+        plan = engine.plans[0]
+        plan.given.leeway = LEEWAY
+        self.steps: list[FilterStep] = [plan.prediction, *plan.updates]
+        self.networks: list[dict[int, FixedUnits]] = []  # of each part, by function
+        starts = {int(held.columns[place.start]): k for k, place in enumerate(held.places)}
+        for step in self.steps:
+            found = {}
+            for term in _terms_in(step.map):
+                function = starts.get(term.first_weight - len(step.map.x))
+                if function is not None and isinstance(term.network, FixedUnits):
+                    term.omega_scale = 1.0
+                    found[function] = term.network
+            self.networks.append(found)
+
+    def hold(self, w: Array) -> None:
+        values = self.held.values(w)
+        for step in self.steps:
+            if isinstance(step.map, Held):
+                step.map.inner.x[len(step.map.x) + self.held.columns] = values
+
+    def each_network(self) -> Iterator[tuple[int, FixedUnits]]:
+        for part in self.networks:
+            yield from part.items()
+
+    def begin(self, start: Gaussian, t0: float, scales: Array) -> None:
+        self.engine.begin(start, t0)
+        self.engine.state.scales[:] = scales
+
+
+@dataclass(frozen=True, eq=False)
+class Pass:
+    """What a run at w showed. A line is one output of one update."""
+
+    w: Array
+    cost: float  # minus the log likelihood, less a constant
+    residuals: Array  # whitened, by line
+    E: Array  # a change δ of w changes them by −E δ
+    visited: list[Array]  # each function's arguments, at each step that used it
+    weights: Array  # that the outlier rules gave, by row and sensor
+    final: Gaussian  # of the states, after the last row
+    X: Array  # its mean's slope in w
+
+
+class Passes:
+    """Runs a `HeldModel` over the records. The tapes are those of the latest run."""
+
+    def __init__(self, held: HeldModel, takes_moments: bool) -> None:
+        self.held = held
+        self.takes_moments = takes_moments
+        self.run_on = held.engine(held.filter_recipe(takes_moments))
+        self.system = system = self.run_on.engine.system
+        records = held.problem.records
+        y = held.problem.y
+        # The rows, counted through all the records, at which each part takes a step.
+        self.step_rows: list[Indices] = [self._prediction_rows()]
+        for sensor in range(len(system.sensors)):
+            is_seen = ~np.isnan(y[:, system.columns(sensor)]).all(axis=1)
+            self.step_rows.append(np.flatnonzero(is_seen))
+        sizes = [equation.size for equation in system.equations]
+        lines = [len(rows) * size for rows, size in zip(self.step_rows, sizes, strict=True)]
+        self.width = len(inside(held.model).unknowns.frozen.belief.mean)
+        numbers = 3 * sum(lines[1:]) * (self.width + 1) + sum(lines) * 5 * (system.size + max(sizes))
+        what = f"learning {held.size:,} unknowns from {len(y):,} rows"
+        checks.check_size(what, numbers, "use fewer rows, or a DualFilter's stream")
+
+        self._E = np.zeros((sum(lines[1:]), self.width))
+        self._residuals = np.zeros(len(self._E))
+        ends = np.cumsum([0, *lines[1:]])
+        self.lines = [slice(0, 0), *map(slice, ends[:-1], ends[1:])]  # of each part
+        # For each line, its row and its output:
+        self.line_rows = np.concatenate(list(map(np.repeat, self.step_rows[1:], sizes[1:])))
+        self.line_outputs = np.concatenate(
+            [
+                np.tile(np.arange(system.outputs)[system.columns(k)], len(rows))
+                for k, rows in enumerate(self.step_rows[1:])
+            ]
+        )
+        self.carried = Carried(
+            X=np.zeros((system.size, self.width)),
+            moved=np.zeros((system.size, self.width)),
+            order=np.zeros(sum(map(len, self.step_rows)) + len(records), dtype=np.int64),
+        )
+        self.tapes = [self._tape(part) for part in range(len(sizes))]
+        self.taken = [0] * len(sizes)  # how many steps each part took
+        self.run_on.engine.run.require_complete()
+
+    def _prediction_rows(self) -> Indices:
+        """One for each prediction, where a period may fit many into a gap."""
+        period = self.system.period
+        counts = []
+        for record in self.held.problem.records:
+            gaps = np.nan_to_num(np.diff(record.rows.time, prepend=record.t0))
+            # Stamps may miss the grid, so a gap that rounds either way counts as the larger.
+            counts.append(np.floor(gaps / period + 0.51) if period else gaps > 0)
+        steps = np.concatenate(counts).astype(float)
+        checks.check_size(f"learning over {steps.sum():.3g} steps", 10 * steps.sum(), "cut the gaps")
+        return np.repeat(np.arange(len(steps)), steps.astype(np.int64))
+
+    def _tape(self, part: int) -> PartTape:
+        """Make a part's tape, and give its step the task that writes it."""
+        step = self.run_on.steps[part]
+        networks = self.run_on.networks[part]
+        held = self.held
+        size = self.system.equations[part].size
+        steps = len(self.step_rows[part])
+        lines = steps * size
+        sensed = lines if part else 0
+        levers = [
+            held.columns[place.start + output * layer.feature_count]  # the constant's weight
+            for layer, place in zip(held.layers, held.places, strict=True)
+            for output in range(layer.outputs)
+        ]
+        tape = PartTape(
+            size=size,
+            slopes=np.zeros((lines, self.system.size)),
+            noises=np.zeros((lines, size)),
+            levers=np.zeros((lines, len(levers))),
+            durations=np.zeros(steps),
+            arguments=np.zeros((steps, sum(len(net.inputs) for net in networks.values()))),
+            gains=np.zeros((sensed, self.system.size)),
+            whiteners=np.zeros((sensed, size)),
+            residuals=self._residuals[self.lines[part]],
+            E=self._E[self.lines[part]],
+            drives=np.zeros((0, 0)),
+            pulls=np.zeros(lines),
+            spreads=np.zeros((lines, size)),
+        )
+        in_unknowns = np.zeros((0, 0))
+        if isinstance(step.map, Held):
+            in_unknowns = step.map.inner.slope[:, len(step.map.x) : len(step.map.inner.x)]
+        kind = sensitivity.UpdateTaper if part else sensitivity.PredictionTaper
+        stage = sensitivity.after_update if part else sensitivity.after_prediction
+        taper = kind(
+            stage=stage.address,
+            step=step,
+            carried=self.carried,
+            tape=tape,
+            part=part,
+            in_unknowns=in_unknowns,
+            lever_columns=indices(levers),
+            networks=list(networks.values()),
+        )
+        step.after = [taper]
+        return tape
+
+    def run(self, w: Array, scales: Array, white: Sequence[Array] = ()) -> Pass:
+        """white: for each function, the variance of white noise that stands in for it."""
+        self.run_on.hold(w)
+        for function, network in self.run_on.each_network():
+            network.white[:] = white[function] if len(white) else 0.0
+        carried = self.carried
+        carried.steps = 0
+        for tape in self.tapes:
+            tape.steps = 0
+        weights = []
+        for record in self.held.problem.records:
+            carried.X[:] = 0.0
+            carried.order[carried.steps] = sensitivity.NEW_RECORD
+            carried.steps += 1
+            self.run_on.begin(record.start, record.t0, scales)
+            with checks.quietly():  # the result's own run warns
+                outcome = self.run_on.engine.run_rows(record.rows, only_residuals=True)
+            weights.append(outcome.records.weights)
+        self.taken = [tape.steps for tape in self.tapes]
+
+        cost = self._residuals @ self._residuals / 2
+        for tape in self.tapes[1:]:
+            pivots = np.diagonal(tape.whiteners.reshape(-1, tape.size, tape.size), 0, 1, 2)
+            cost -= np.log(np.abs(pivots[pivots != 0])).sum()
+        E = self._in_coordinates(self._E)
+        with np.errstate(over="ignore"):
+            if not math.isfinite(cost + np.vdot(E, E)):
+                raise StepError("the filter's slope in the unknowns is NaN or infinite")
+        return Pass(
+            w=w,
+            cost=float(cost),
+            residuals=self._residuals.copy(),
+            E=E,
+            visited=[self.visited(function)[0] for function in range(len(self.held.layers))],
+            weights=np.concatenate(weights),
+            final=outcome.final.belief,
+            X=self._in_coordinates(carried.X),
+        )
+
+    def _in_coordinates(self, slopes: Array) -> Array:
+        """From slopes in all the frozen unknowns, those in w."""
+        held = self.held
+        found = slopes.take(held.columns, axis=1)
+        found[:, : held.stated] = found[:, : held.stated] @ held.stated_root
+        return found
+
+    def visited(self, function: int) -> tuple[Array, Indices]:
+        """A function's arguments at each step that used it, and the rows of those steps."""
+        arguments = []
+        rows = []
+        for part, networks in enumerate(self.run_on.networks):
+            column = 0
+            for k, network in networks.items():
+                if k == function:
+                    taken = self.taken[part]
+                    columns = slice(column, column + len(network.inputs))
+                    arguments.append(self.tapes[part].arguments[:taken, columns])
+                    rows.append(self.step_rows[part][:taken])
+                column += len(network.inputs)
+        return np.concatenate(arguments), np.concatenate(rows)
+
+    def look_back(self, residuals: Array, spread: Array) -> None:
+        """Fill in the tapes' `pulls` and `spreads`.
+
+        residuals: by line, at the best unknowns.
+        spread: E times a root of their covariance.
+        """
+        drives = np.column_stack([residuals, spread])
+        for tape, lines, taken in zip(self.tapes, self.lines, self.taken, strict=True):
+            tape.drives = drives[lines]
+            tape.steps = taken
+        n = self.system.size
+        columns = drives.shape[1]
+        back = sensitivity.LookBack(
+            order=self.carried.order[: self.carried.steps],
+            tapes=self.tapes,
+            Y=np.zeros((n, columns)),
+            L=np.zeros((n, n)),
+            new_Y=np.zeros((n, columns)),
+            through=np.zeros((n, n)),
+            product=np.zeros((n, n)),
+            U=np.zeros((max(tape.size for tape in self.tapes), columns)),
+        )
+        sensitivity.look_back(back)

@@ -1,0 +1,101 @@
+"""What is to be learned, and from what."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from statlin import gaussian
+from statlin.engine.rows import Rows
+from statlin.estimators.dual.tempering import TrainingRecord
+from statlin.estimators.filters import smoothing
+from statlin.estimators.running.kalman_setup import KalmanOptions, KalmanSetup
+from statlin.estimators.running.outlier_rules import OutlierRule
+from statlin.gaussian import Gaussian
+from statlin.models.augment import JointModel, augment
+from statlin.models.fixed_layer import FixedLayer
+from statlin.models.open_functions import OpenFunction
+from statlin.models.state_space import StateSpace
+from statlin.support import checks
+from statlin.support.checks import Array, StepError
+from statlin.support.facade import inside
+
+OPENING = 200  # rows from which a diffuse first state is guessed
+VAGUE = 30.0  # how many of that guess's deviations the prior then spans
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """model: the physics, with every unknown at its nominal value.
+    stated: the unknowns that came with a prior of their own, as `augment` takes them.
+    """
+
+    model: StateSpace
+    stated: Mapping[Any, Any]
+    functions: tuple[OpenFunction, ...]
+    records: tuple[TrainingRecord, ...]
+    free: tuple[str, ...]  # of "Q" and "R"
+    outliers: Mapping[int, OutlierRule]  # by sensor
+
+    @property
+    def rows(self) -> int:
+        return sum(len(record.rows.time) for record in self.records)
+
+    @property
+    def y(self) -> Array:
+        """All records' measurements, end to end."""
+        return np.concatenate([record.rows.y for record in self.records])
+
+    def joint(self, layers: Sequence[FixedLayer]) -> JointModel:
+        """The model with these layers for its functions. Their weights' prior is a stand-in."""
+        unknowns = dict(self.stated)
+        for function, layer in zip(self.functions, layers, strict=True):
+            weights = Gaussian(np.zeros(layer.weights), 1.0)
+            unknowns[function.names] = function.belief(self.model, layer, weights)
+        return augment(self.model, unknowns)
+
+    def without_functions(self) -> Self:
+        return replace(self, functions=())
+
+    def without_unknowns(self) -> Self:
+        return replace(self, functions=(), stated={})
+
+    def without(self, dropped: Array) -> Self:
+        """With some entries of `y` missing."""
+        y = np.where(dropped, np.nan, self.y)
+        ends = np.cumsum([len(record.rows.time) for record in self.records])
+        records = [
+            record._replace(rows=record.rows._replace(y=own))
+            for record, own in zip(self.records, np.split(y, ends[:-1]), strict=True)
+        ]
+        return replace(self, records=tuple(records))
+
+
+def with_finite_start(model: StateSpace, record: TrainingRecord) -> TrainingRecord:
+    """Put a vague guess in place of what the record's prior leaves diffuse."""
+    start = record.start
+    is_flat = ~np.isfinite(start.std)
+    if not is_flat.any():
+        return record
+    mean = np.array(start.mean)
+    std = 1e3 * np.maximum(np.abs(mean), 1.0)  # for a state that the opening rows do not show
+    setup = KalmanSetup(model.replace(prior=start), KalmanOptions())
+    with suppress(StepError), checks.quietly():
+        opening = Rows._make(part[:OPENING] for part in record.rows)
+        found = smoothing.smooth(setup, record.t0, opening).records
+        seen = np.sqrt(np.diagonal(found.covs[0]))
+        is_seen = is_flat & np.isfinite(seen)
+        mean[is_seen] = found.means[0][is_seen]
+        std[is_seen] = VAGUE * seen[is_seen]
+    cov = np.array(gaussian.finite_cov(start))
+    cov[is_flat] = 0.0
+    cov[:, is_flat] = 0.0
+    cov[is_flat, is_flat] = std[is_flat] ** 2
+    return record._replace(start=Gaussian(mean, cov))
+
+
+def has_networks(model: StateSpace) -> bool:
+    """Whether it has weights of its own, which `augment` always makes learnable."""
+    return any(part.function.bnn is not None for part in inside(model).components)
