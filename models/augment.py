@@ -1,7 +1,7 @@
 """Dual estimation: append a model's unknowns to its state, and read them back out."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ from statlin.support.checks import Array
 from statlin.support.facade import Facade, around, inside
 
 # Their keys are a parameter's name or symbol, or a tuple of those.
-UnknownPriors = Mapping[Any, Gaussian | UnknownFunction | FunctionBelief]
+UnknownPriors = Mapping[Any, Gaussian | UnknownFunction | FunctionBelief | Sequence[Any]]
 Drift = float | Mapping[Any, float]
 
 

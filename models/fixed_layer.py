@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from statlin import gaussian
 from statlin.gaussian import Contents, Gaussian
@@ -61,7 +61,7 @@ class FixedLayer:
         z = self.scaled(X)
         return np.column_stack([np.ones(len(z)), z, erf(z @ self.A.T + self.c)])
 
-    def has_data(self, X: Array) -> Array:
+    def has_data(self, X: Array) -> NDArray[np.bool_]:
         assert self.region is not None
         return self.region.distance(self.scaled(X)) <= self.region.radius
 

@@ -372,7 +372,7 @@ class ModelSpec:
     def _reopening(self) -> Array:
         if not self.is_augmented:
             return np.zeros(0)
-        reopening = REOPENED * self.prior.std**2
+        reopening = REOPENED * self.unknowns.variances_to_reopen
         reopening[: len(self.names.states)] = 0.0
         return reopening
 

@@ -4,10 +4,11 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self, Union
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from statlin import gaussian
 from statlin.gaussian import Contents, Gaussian
+from statlin.models.fixed_layer import FixedLayer
 from statlin.models.functions import Formulas
 from statlin.models.networks.architecture import Activation, as_activation
 from statlin.models.terms import FunctionTerm, OneHiddenLayer
@@ -151,13 +152,26 @@ class FunctionPosterior:
             )
         return replace(self.term, names=names), self.weights
 
-    def predict(self, X: Any) -> Gaussian:
+    def as_inputs(self, X: TableLike | RowLike) -> Array:
+        """The network's inputs, from a user's rows of arguments."""
         term = self.term
         if not labels.is_plain(X):
             is_row = labels.as_frame("X", X) is None
             X = labels.in_order("X", X, term.argument_names(), is_row=is_row)
-        scaled = term.network.as_inputs(X) / term.input_scale
-        raw = term.network.predict(self.weights, self.rule, scaled)
+        return term.network.as_inputs(X) / term.input_scale
+
+    def has_data(self, X: TableLike | RowLike) -> NDArray[np.bool_]:
+        network = self.term.network
+        if not isinstance(network, FixedLayer):
+            raise TypeError(
+                "an UnknownFunction does not record where its data lay; give the unknown as a list "
+                "of its arguments"
+            )
+        return network.has_data(self.as_inputs(X))
+
+    def predict(self, X: Any) -> Gaussian:
+        term = self.term
+        raw = term.network.predict(self.weights, self.rule, self.as_inputs(X))
         mean = self.nominal + term.scale * raw.mean
         cov = np.outer(term.scale, term.scale) * raw.cov
         chosen = list(self.outputs)
@@ -193,3 +207,12 @@ class FunctionBelief(Facade[FunctionPosterior], Immutable):
             arguments' names.
         """
         return self._inner.predict(X)
+
+    def has_data(self, X: TableLike | RowLike) -> NDArray[np.bool_]:
+        """For each row, whether the data came near those values of all the arguments together.
+
+        Elsewhere the function fades to its nominal value, and its band opens.
+
+        X: as for `predict`.
+        """
+        return self._inner.has_data(X)

@@ -96,6 +96,14 @@ class Unknowns(NamedTuple):
     frozen: Group
     rules: Mapping[ModelTerm, Rule]  # of the frozen networks
     is_uncertain: bool = True  # whether what is frozen adds to Omega
+    first_variances: Array | None = None  # of the learned group, if its prior has seen data since
+
+    @property
+    def variances_to_reopen(self) -> Array:
+        """Those of the learned group, of which a change in the plant brings back a share."""
+        variances = self.learned.belief.std**2
+        first = self.first_variances
+        return first if first is not None and len(first) == len(variances) else variances
 
     @property
     def terms(self) -> tuple[ModelTerm, ...]:

@@ -11,10 +11,14 @@ from statlin.estimators.learning.evidence import Information, Prior, Weights
 from statlin.estimators.learning.layers import Layout, lay_out
 from statlin.estimators.learning.passes import HeldModel, Pass, Passes
 from statlin.estimators.learning.problem import Problem
+from statlin.support.caching import cached_property
 from statlin.support.checks import Array, StepError
 from statlin.support.facade import inside
 
 MOST_ROUNDS = 30
+SAMPLE = 300  # of the visited places, at which a function is sized up
+SETTLED_WEIGHTS = 0.1  # a round that moves less than this, in squared standard errors, is the last
+SETTLED_NOISE = 0.05
 WARMING = (1.0, 1 / 30, 1 / 900, 0.0)  # of the pilot's white noise, in the first rounds
 SETTLING = 5  # rows at a record's start whose states are still mostly the prior's
 TOLERATED_RISE = 5.0  # of the cost in a step, since the slopes leave out the gain's own change
@@ -40,6 +44,27 @@ class Fit:
     @property
     def problem(self) -> Problem:
         return self.held.problem
+
+    @cached_property
+    def features(self) -> list[Array]:
+        """For each output of each function, its slope in w at a sample of the visited places."""
+        found = []
+        held = self.held
+        for layer, place, visited in zip(held.layers, held.places, self.run.visited, strict=True):
+            own = layer.features(visited[:: 1 + len(visited) // SAMPLE])
+            for first in range(place.start, place.stop, layer.feature_count):
+                slopes = np.zeros((len(own), held.size))
+                slopes[:, first : first + layer.feature_count] = own
+                found.append(slopes)
+        return found
+
+    @cached_property
+    def mean_squares(self) -> list[Array]:
+        """By function and output: the expected square of what was learned, where it was."""
+        sources = np.column_stack([self.weights.mean, self.weights.root])
+        squares = [np.sum((slopes @ sources) ** 2) / len(slopes) for slopes in self.features]
+        ends = np.cumsum([layer.outputs for layer in self.held.layers], dtype=int)
+        return np.split(np.array(squares), ends)[:-1]
 
     @property
     def log_evidence(self) -> float:
@@ -142,6 +167,11 @@ def _is_misplaced(layout: Layout, visited: Array) -> bool:
     return bool(np.any((ends > 1.25) | (ends < 0.6)))
 
 
+def has_escaped(layout: Layout, visited: Array) -> bool:
+    """Whether a run has gone far beyond the range that a layer was made for."""
+    return bool(np.mean(np.abs(layout.layer.scaled(visited)) > 2) > 0.05)
+
+
 def _begun(
     passes: Passes,
     layouts: Sequence[Layout],
@@ -188,11 +218,22 @@ def improve(fit: Fit, rounds: int = MOST_ROUNDS, free: tuple[str, ...] | None = 
         if free:
             fit.passes.look_back(run.residuals - run.E @ change, run.E @ weights.root)
             scales, moved = noise.rescaled(fit.passes, scales, free)
-        if change @ data.J @ change < 0.1 and moved < 0.05:
+        if change @ data.J @ change < SETTLED_WEIGHTS and moved < SETTLED_NOISE:
             return replace(fit, prior=prior, weights=weights)
         fit = _stepped(fit, prior, weights, scales)
     # The last step may have been cut short, so the mean is where it ended.
     return replace(fit, weights=fit.weights._replace(mean=fit.run.w))
+
+
+def noise_at(fit: Fit, scales: Array) -> Array:
+    """The factors on the noise that suit the fit's unknowns as they are, starting from these."""
+    for _ in range(MOST_ROUNDS):
+        run = fit.passes.run(fit.weights.mean, scales)
+        fit.passes.look_back(run.residuals, run.E[:, :0])
+        scales, moved = noise.rescaled(fit.passes, scales, fit.problem.free)
+        if moved < SETTLED_NOISE:
+            break
+    return scales
 
 
 def _stepped(

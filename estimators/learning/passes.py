@@ -3,6 +3,7 @@
 It is the ordinary square-root filter on the states alone, with `kernels.runs.sensitivity` added.
 """
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ from statlin.kernels.networks.composite import Composite, Held, NetworkTerm
 from statlin.kernels.networks.fixed_units import FixedUnits
 from statlin.kernels.runs import sensitivity
 from statlin.kernels.runs.sensitivity import Carried, PartTape
+from statlin.models.augment import JointModel
 from statlin.models.fixed_layer import FixedLayer
 from statlin.models.state_space import StateSpace, without_uncertainty
 from statlin.models.unknowns import names_of
@@ -38,6 +40,14 @@ WIDE = 1e6  # deviations for an unknown constant whose prior is diffuse
 
 class _EveryStepPlanner(Planner):
     """An ordinary filter, except that it never coasts: each of its steps is to be taped."""
+
+
+class _GeneralEngine(KalmanEngine):
+    """Its passes are too few to repay compiling them again for their sizes."""
+
+    @property
+    def gains_by_specialising(self) -> bool:
+        return False
 
 
 class HeldModel:
@@ -63,7 +73,7 @@ class HeldModel:
         )  # of w, among the frozen unknowns
         self.stated = len(self.stated_mean)
         ends = np.cumsum([self.stated, *(layer.weights for layer in layers)])
-        self.places = [slice(a, b) for a, b in zip(ends[:-1], ends[1:], strict=True)]
+        self.places = [slice(a, b) for a, b in itertools.pairwise(ends)]
         self.size = int(ends[-1])
 
     def _freeze(self) -> None:
@@ -86,14 +96,34 @@ class HeldModel:
         """The unknowns themselves."""
         return np.append(self.stated_mean + self.stated_root @ w[: self.stated], w[self.stated :])
 
+    def joint_at(self, w: Array, root: Array) -> tuple[JointModel, Gaussian]:
+        """The joint model, and its belief about the unknowns if w has that mean and root."""
+        joint = self.problem.joint(self.layers)
+        order = self.order_in(joint)
+        sources = self.spread_of(root)[order].T
+        return joint, gaussian.assemble(Contents(self.values(w)[order], sources=sources))
+
+    def spread_of(self, root: Array) -> Array:
+        """A root of the unknowns' own covariance, from one of w's."""
+        return np.vstack([self.stated_root @ root[: self.stated], root[self.stated :]])
+
+    def order_in(self, joint: JointModel) -> Indices:
+        """Which entry of w each of a joint model's unknowns is."""
+        learned = inside(joint).unknowns.learned
+        where = {names_of(unknown): place for unknown, place in learned.places.items()}
+        entries = [np.arange(where[names].start, where[names].stop) for names in self.names]
+        return np.argsort(np.concatenate(entries))
+
     def engine(self, recipe: Recipe) -> "HeldEngine":
-        return HeldEngine(self, KalmanEngine(inside(self.model).system, recipe, flat=0))
+        return HeldEngine(self, _GeneralEngine(inside(self.model).system, recipe, flat=0))
 
     def filter_recipe(self, takes_moments: bool) -> Recipe:
         """A gate would lock out the very rows that show what the model lacks."""
         sensors = inside(self.model).system.sensors
         outliers = {
-            k: weighing(Huber(rule.probability) if isinstance(rule, Gate) else rule, sensors[k].size)
+            k: weighing(
+                Huber(rule.probability) if isinstance(rule, Gate) else rule, sensors[k].size
+            )
             for k, rule in self.problem.outliers.items()
         }
         rule = Moments() if takes_moments else Taylor()
@@ -175,7 +205,9 @@ class Passes:
         sizes = [equation.size for equation in system.equations]
         lines = [len(rows) * size for rows, size in zip(self.step_rows, sizes, strict=True)]
         self.width = len(inside(held.model).unknowns.frozen.belief.mean)
-        numbers = 3 * sum(lines[1:]) * (self.width + 1) + sum(lines) * 5 * (system.size + max(sizes))
+        numbers = 3 * sum(lines[1:]) * (self.width + 1) + sum(lines) * 5 * (
+            system.size + max(sizes)
+        )
         what = f"learning {held.size:,} unknowns from {len(y):,} rows"
         checks.check_size(what, numbers, "use fewer rows, or a DualFilter's stream")
 
@@ -209,7 +241,9 @@ class Passes:
             # Stamps may miss the grid, so a gap that rounds either way counts as the larger.
             counts.append(np.floor(gaps / period + 0.51) if period else gaps > 0)
         steps = np.concatenate(counts).astype(float)
-        checks.check_size(f"learning over {steps.sum():.3g} steps", 10 * steps.sum(), "cut the gaps")
+        checks.check_size(
+            f"learning over {steps.sum():.3g} steps", 10 * steps.sum(), "cut the gaps"
+        )
         return np.repeat(np.arange(len(steps)), steps.astype(np.int64))
 
     def _tape(self, part: int) -> PartTape:

@@ -14,7 +14,7 @@ from statlin.estimators.filters import smoothing
 from statlin.estimators.running.kalman_setup import KalmanOptions, KalmanSetup
 from statlin.estimators.running.outlier_rules import OutlierRule
 from statlin.gaussian import Gaussian
-from statlin.models.augment import JointModel, augment
+from statlin.models.augment import Drift, JointModel, augment
 from statlin.models.fixed_layer import FixedLayer
 from statlin.models.open_functions import OpenFunction
 from statlin.models.state_space import StateSpace
@@ -48,13 +48,15 @@ class Problem:
         """All records' measurements, end to end."""
         return np.concatenate([record.rows.y for record in self.records])
 
-    def joint(self, layers: Sequence[FixedLayer]) -> JointModel:
-        """The model with these layers for its functions. Their weights' prior is a stand-in."""
+    def joint(
+        self, layers: Sequence[FixedLayer], variances: Sequence[Array] = (), drift: Drift = 0
+    ) -> JointModel:
+        """The model with these layers for its functions, and these variances or 1 on each."""
         unknowns = dict(self.stated)
-        for function, layer in zip(self.functions, layers, strict=True):
-            weights = Gaussian(np.zeros(layer.weights), 1.0)
+        for k, (function, layer) in enumerate(zip(self.functions, layers, strict=True)):
+            weights = Gaussian(np.zeros(layer.weights), variances[k] if variances else 1.0)
             unknowns[function.names] = function.belief(self.model, layer, weights)
-        return augment(self.model, unknowns)
+        return augment(self.model, unknowns, drift=drift)
 
     def without_functions(self) -> Self:
         return replace(self, functions=())

@@ -17,7 +17,7 @@ from statlin.estimators.running.outlier_rules import Gate, Huber, OutlierRule, S
 from statlin.gaussian import Gaussian
 from statlin.models.networks.architecture import Architecture
 from statlin.models.networks.bnn import BNN
-from statlin.models.networks.covariances import Dense, Form, choose_form
+from statlin.models.networks.covariances import Dense, WeightForm, choose_form
 from statlin.rules import Rule
 from statlin.support import checks
 from statlin.support.checks import Array
@@ -183,7 +183,9 @@ class BNNLearner(Facade[LearnerCore], Printable):
         return around(type(self), copy.copy(self._inner))
 
 
-def _form_for(name: str | None, shape: Architecture, drift: float | None, rule: Rule) -> type[Form]:
+def _form_for(
+    name: str | None, shape: Architecture, drift: float | None, rule: Rule
+) -> type[WeightForm]:
     needs_dense = drift is None or not rules.has_closed_form(rule)
     if needs_dense and name is None:
         name = Dense.name

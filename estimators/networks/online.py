@@ -17,7 +17,7 @@ from statlin.gaussian import Contents, Gaussian
 from statlin.kernels.networks import likelihoods, training
 from statlin.models.networks.architecture import Architecture
 from statlin.models.networks.bnn import BNN
-from statlin.models.networks.covariances import Dense, Form
+from statlin.models.networks.covariances import Dense, WeightForm
 from statlin.models.networks.network_belief import NetworkBelief
 from statlin.models.networks.runner import NetworkRunner, brief_pieces
 from statlin.rules import Moments, Rule
@@ -38,7 +38,7 @@ _SETTLING = threading.Lock()  # threads may predict side by side
 
 class TrainerSetup(NamedTuple):
     likelihood: Likelihood
-    form: type[Form]
+    form: type[WeightForm]
     R: Array | None  # None if it is learned
     noise_prior: BNN | None  # of log(R(x)/R), if the noise depends on the input
     drift: float | None  # None if it tunes itself

@@ -13,7 +13,7 @@ from statlin.kernels.networks.conditioning import LayerStep, Learner
 from statlin.kernels.networks.likelihoods import Site
 from statlin.kernels.networks.moments import Network
 from statlin.models.networks import structs
-from statlin.models.networks.covariances import Form
+from statlin.models.networks.covariances import WeightForm
 from statlin.models.networks.network_belief import NetworkBelief
 from statlin.models.networks.runner import NetworkRunner
 from statlin.rules import Rule
@@ -74,7 +74,7 @@ class SavedWeights(TypedDict):
 class Weights:
     """The arrays alone, so that it copies and pickles. `runner` and `learner` build on them."""
 
-    def __init__(self, start: NetworkBelief, form: type[Form]) -> None:
+    def __init__(self, start: NetworkBelief, form: type[WeightForm]) -> None:
         self.start = start
         self.mean = np.array(start.weights.mean)
         self.prior = np.array(start.weights.std**2)

@@ -63,7 +63,7 @@ class WeightCovariance(ABC):
         return []
 
 
-class Form(WeightCovariance):
+class WeightForm(WeightCovariance):
     """A covariance that training can keep up to date."""
 
     name: ClassVar[WeightFormName]
@@ -85,7 +85,7 @@ class Form(WeightCovariance):
         return cls.cost(architecture)
 
 
-class Dense(Form):
+class Dense(WeightForm):
     """The whole matrix."""
 
     name = "dense"
@@ -161,7 +161,7 @@ class Layered(WeightCovariance):
         return gaussian.assemble(Contents(mean.copy(), blocks=blocks))
 
 
-class PerNeuron(Layered, Form):
+class PerNeuron(Layered, WeightForm):
     """A block for each neuron."""
 
     name = "neuron"
@@ -178,7 +178,7 @@ class PerNeuron(Layered, Form):
         return sum(layer.neurons * layer.fan_in**2 for layer in architecture.layers)
 
 
-class _Factorised(Layered, Form):
+class _Factorised(Layered, WeightForm):
     """A form that cuts down only the fully connected layers. A filter keeps its block."""
 
     @staticmethod
@@ -240,12 +240,14 @@ class Diagonal(_Factorised):
         return gaussian.assemble(Contents(mean.copy(), variances))
 
 
-FORMS: dict[str, type[Form]] = {form.name: form for form in (Dense, PerNeuron, Kronecker, Diagonal)}
+FORMS: dict[str, type[WeightForm]] = {
+    form.name: form for form in (Dense, PerNeuron, Kronecker, Diagonal)
+}
 
 
-def choose_form(name: str | None, architecture: Architecture, *, drifts: bool) -> type[Form]:
+def choose_form(name: str | None, architecture: Architecture, *, drifts: bool) -> type[WeightForm]:
     """The form of this name, if there is room for it; or else the fullest that stays fast."""
-    lighter: type[Form] = PerNeuron
+    lighter: type[WeightForm] = PerNeuron
     if PerNeuron.cost(architecture) > LARGEST_BLOCKS:
         lighter = Diagonal if drifts else Kronecker
     if name is None:

@@ -10,6 +10,7 @@ from statlin.estimators.filters.kalman import GaussianFilter
 from statlin.estimators.filters.presets import EKF, KF, UKF, DualFilter
 from statlin.estimators.identification.identify import identify
 from statlin.estimators.identification.plant import Plant
+from statlin.estimators.learning.learned import Learned, learn
 from statlin.estimators.networks.kbnn import KBNN
 from statlin.estimators.networks.learner import BNNLearner
 from statlin.estimators.results.result import Result
@@ -85,6 +86,7 @@ __all__ = [
     "GaussianFilter",
     "Huber",
     "Innovation",
+    "Learned",
     "Linearization",
     "Moments",
     "ParticleFilter",
@@ -102,6 +104,7 @@ __all__ = [
     "constant_velocity",
     "coordinated_turn",
     "identify",
+    "learn",
     "load",
     "random_walk",
     "range_bearing",

@@ -14,6 +14,7 @@ from statlin.models.unknown_function import FunctionBelief
 
 RETURNED = (
     statlin.Innovation,
+    statlin.Learned,
     statlin.Plant,
     statlin.Result,
     JointModel,

@@ -1,0 +1,234 @@
+"""Which fit to keep. The physics alone is always a candidate.
+
+The first candidate maximises the evidence. If its residuals are white and its folds agree, the
+model is sound, and only the physics can beat it. Otherwise the model is wrong elsewhere too, and
+more cautious fits join in: with the data counted less, and with a filter that trusts its model
+over longer spans, so that slow errors weigh more.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from statlin.estimators.learning import band, fitting, validation
+from statlin.estimators.learning.evidence import Information, Weights
+from statlin.estimators.learning.fitting import Fit
+from statlin.estimators.learning.passes import HeldModel, Passes
+from statlin.estimators.learning.problem import Problem, has_networks
+from statlin.estimators.learning.validation import Folds, Judge
+from statlin.estimators.running.autocorrelation import persistence
+from statlin.gaussian import Gaussian
+from statlin.support.checks import Array, StepError
+
+WHITE = 1.6  # the longest that residuals may persist, in rows, in a sound model
+AGREEING = 4.0  # and the most that its folds may scatter
+PLAIN_EVIDENCE = 5.0  # log odds that a sound model's unknowns must have over the physics
+CLEAR_GAIN = 0.02  # in log RMS error, beyond a standard error, which any other fit must have
+CALMING = (1e-2, 1e-4, 1e-6)  # factors on Q
+TEMPERS = (1.0, 6.0, 36.0)  # on top of the residuals' persistence
+SET_ASIDE = 0.5  # an outlier rule's weight below which a measurement is left out
+WILD = 8.0  # a whitened residual that calls for such a rule
+
+
+class Candidate(NamedTuple):
+    fit: Fit
+    errors: Array  # see `Judge.errors`
+    scatter: float  # see `band.scatter`
+    calming: float = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    """What was kept, and why."""
+
+    fit: Fit  # of all the unknowns; its root includes any widening of the band
+    keeps_functions: bool
+    keeps_stated: bool
+    gain: float
+    best_gain: float  # of the unknowns, whether or not they were kept
+    folds: Folds
+    leads: Array  # by range and output: whether it counted
+    is_sound: bool
+    calming: float
+    widening: float
+    is_bootstrapped: bool
+    set_aside: int  # measurements that the outlier rule left out
+    wild: int  # measurements that one would have
+
+
+def choose(problem: Problem, seed: int, progress: Callable[[float], None]) -> Choice:
+    first = _first_fit(problem, seed)
+    seen = np.count_nonzero(~np.isnan(problem.y))
+    problem = first.problem
+    progress(0.5)
+    folds = validation.cut(first)
+    judge = Judge(first.held, first.passes.takes_moments, folds)
+    candidates = [_judged(first, judge, first.scales)]
+    is_sound = _persistence(first) < WHITE and candidates[0].scatter < AGREEING
+
+    # With both constants and functions, the constants alone stand between the two.
+    baselines = [_baseline(problem.without_unknowns(), folds)]
+    if problem.functions and (problem.stated or has_networks(problem.model)):
+        baselines.append(_baseline(problem.without_functions(), folds))
+    progress(0.6)
+    if problem.functions and not is_sound:
+        scales = first.scales if baselines[-1] is None else baselines[-1].fit.scales
+        for k, candidate in enumerate(_cautious(first, judge, scales)):
+            candidates.append(candidate)
+            progress(0.6 + 0.3 * (k + 1) / (len(TEMPERS) * (1 + len(CALMING))))
+
+    every = [each.errors for each in (*candidates, *baselines) if each is not None]
+    leads = validation.ranges_that_count(every, problem.y)
+    best = _best(candidates, leads)
+    lost = np.broadcast_to(judge.worst, best.errors.shape)
+    physics = lost if baselines[0] is None else baselines[0].errors
+    kept = baselines[0]
+    for contender in (*baselines[1:], best):
+        if contender is not None and (kept is None or _beats(contender, kept, leads, is_sound)):
+            kept = contender
+    assert kept is not None
+
+    def gain(candidate: Candidate) -> float:
+        gains = validation.log_gains(physics, candidate.errors, leads)
+        return float(np.exp(gains.mean())) if len(gains) else 1.0
+
+    fit = best.fit
+    widening = band.widening(best.scatter)
+    root = fit.weights.root * np.sqrt(widening)
+    is_bootstrapped = kept is best and best is candidates[0] and band.are_arguments_noisy(fit)
+    if is_bootstrapped:
+        root = np.hstack([root, band.replica_errors(fit, seed)])
+    fit = replace(fit, weights=fit.weights._replace(root=root))
+    if kept is not best:
+        fit = _fallen_back(fit, baselines[-1], kept.fit.scales)
+    elif best is not candidates[0]:
+        fit = replace(fit, scales=fitting.noise_at(fit, first.scales))
+    fit = replace(fit, run=fit.passes.run(fit.weights.mean, fit.scales))
+    return Choice(
+        fit=fit,
+        keeps_functions=kept is best and bool(problem.functions),
+        keeps_stated=kept is not baselines[0],
+        gain=gain(kept),
+        best_gain=gain(best),
+        folds=folds,
+        leads=leads,
+        is_sound=is_sound,
+        calming=best.calming,
+        widening=widening,
+        is_bootstrapped=is_bootstrapped,
+        set_aside=seen - np.count_nonzero(~np.isnan(problem.y)),
+        wild=0 if problem.outliers else int(np.sum(np.abs(first.run.residuals) > WILD)),
+    )
+
+
+def _first_fit(problem: Problem, seed: int) -> Fit:
+    """By the evidence. What an outlier rule all but rejects is then left out altogether."""
+    if problem.functions:
+        # Weights inside a hidden layer are fitted at their mean, which only Taylor's rule matches.
+        is_linear = all(isinstance(prior, Gaussian) for prior in problem.stated.values())
+        takes_moments = is_linear and not has_networks(problem.model)
+        fit = fitting.fit_functions(problem, fitting.fly_pilot(problem), takes_moments, seed)
+    else:
+        fit = fitting.fit_physics(problem)
+    sizes = [sensor.size for sensor in fit.passes.system.sensors]
+    is_outlier = np.repeat(fit.run.weights < SET_ASIDE, sizes, axis=1)
+    if not is_outlier.any():
+        return fit
+    passes = Passes(
+        HeldModel(problem.without(is_outlier), fit.held.layers), fit.passes.takes_moments
+    )
+    return fitting.improve(replace(fit, passes=passes, run=passes.run(fit.run.w, fit.scales)))
+
+
+def _baseline(problem: Problem, folds: Folds) -> Candidate | None:
+    """None if no filter survives on it."""
+    try:
+        fit = fitting.fit_physics(problem)
+        return _judged(fit, Judge(fit.held, False, folds), fit.scales)
+    except StepError:
+        return None
+
+
+def _judged(fit: Fit, judge: Judge, scales: Array, calming: float = 1.0) -> Candidate:
+    left_out = validation.without_each(fit, validation.by_fold(fit, judge.folds))
+    return Candidate(fit, judge.errors(fit, left_out, scales), band.scatter(fit, left_out), calming)
+
+
+def _persistence(fit: Fit) -> float:
+    """How many rows the residuals take to forget, in the output where that is longest."""
+    outputs = fit.passes.line_outputs
+    run = fit.run
+    residuals = run.residuals - run.E @ (fit.weights.mean - run.w)
+    each = [residuals[(outputs == k) & (run.residuals != 0)] for k in np.unique(outputs)]
+    return max([1.0, *(persistence(own) for own in each if len(own) > 2)])
+
+
+def _cautious(first: Fit, judge: Judge, scales: Array) -> Iterator[Candidate]:
+    """`scales` is the noise of the filter from which their predictions start."""
+    fit = first
+    for calming in (1.0, *CALMING):
+        with suppress(StepError):
+            if calming < 1:
+                fit = _calmed(fit, first, calming)
+            data = Information.of(fit.run)
+            least = _persistence(fit) if calming < 1 else TEMPERS[1]
+            prior = fit.prior
+            for temper in TEMPERS:
+                prior, weights = prior.improved(data.over(least * temper), steps=6)
+                tempered = replace(fit, prior=prior, weights=weights, temper=least * temper)
+                yield _judged(tempered, judge, scales if calming < 1 else first.scales, calming)
+            continue
+        return  # a filter that fails with this much Q fails with less
+
+
+def _calmed(fit: Fit, first: Fit, calming: float) -> Fit:
+    """Fitted again with less Q, and with an R that takes up what is then left over."""
+    scales = fit.scales.copy()
+    process = slice(fit.passes.system.dynamics.noise_size)
+    scales[process] = calming * first.scales[process]
+    fit = replace(fit, scales=scales, run=fit.passes.run(fit.weights.mean, scales))
+    for _ in range(2):
+        fit = fitting.improve(replace(fit, temper=_persistence(fit)), rounds=2, free=("R",))
+    return fit
+
+
+def _margin(worse: Candidate, better: Candidate, leads: Array) -> tuple[float, float]:
+    """The mean log gain over the folds, and its standard error."""
+    gains = validation.log_gains(worse.errors, better.errors, leads)
+    if len(gains) < 2:
+        return 0.0, np.inf
+    return float(gains.mean()), float(gains.std(ddof=1) / np.sqrt(len(gains)))
+
+
+def _best(candidates: list[Candidate], leads: Array) -> Candidate:
+    """The first, unless another is clearly better."""
+    margins = [_margin(candidates[0], each, leads) for each in candidates]
+    clear = [k for k, (gain, error) in enumerate(margins) if gain - error > CLEAR_GAIN]
+    return candidates[max(clear, key=lambda k: margins[k][0], default=0)]
+
+
+def _beats(contender: Candidate, holder: Candidate, leads: Array, is_sound: bool) -> bool:
+    """A few folds see small gains poorly, so in a sound model the evidence may speak too."""
+    gain, error = _margin(holder, contender, leads)
+    odds = contender.fit.log_evidence - holder.fit.log_evidence
+    if is_sound and odds > PLAIN_EVIDENCE and gain + error > 0:
+        return True
+    return gain - error > CLEAR_GAIN and (odds > 0 or not is_sound)
+
+
+def _fallen_back(fit: Fit, plain: Candidate | None, scales: Array) -> Fit:
+    """With the functions at their nominal values, and a band that reaches what was found.
+
+    plain: the fit without functions, from which any other unknowns come.
+    """
+    if not fit.layouts or plain is None:
+        return replace(fit, scales=scales)
+    stated = plain.fit.weights
+    found = np.column_stack([fit.weights.root, fit.weights.mean])[fit.held.stated :]
+    mean = np.append(stated.mean, np.zeros(len(found)))
+    weights = Weights(mean, block_diag(stated.root, found), 0.0)
+    return replace(fit, weights=weights, scales=scales, temper=1.0)

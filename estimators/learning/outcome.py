@@ -1,0 +1,133 @@
+"""From a choice to the models and beliefs that users get."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from statlin import gaussian
+from statlin.estimators.learning import fitting, noise, validation
+from statlin.estimators.learning.choice import Choice
+from statlin.estimators.learning.findings import Findings
+from statlin.estimators.learning.fitting import Fit
+from statlin.gaussian import Contents, Gaussian
+from statlin.models.augment import Drift, JointModel
+from statlin.models.data_region import DataRegion
+from statlin.models.fixed_layer import FixedLayer
+from statlin.models.state_space import StateSpace
+from statlin.rules import Moments, Rule, Taylor
+from statlin.support.facade import around, inside
+
+
+def finished_layers(fit: Fit, warns: bool) -> list[FixedLayer]:
+    """The fit's layers, which now know where their data lie."""
+    layers = []
+    for function, layer in enumerate(fit.held.layers):
+        visited = layer.scaled(fitting.settled(fit.passes, function))
+        region = DataRegion.around(visited)
+        layers.append(replace(layer, region=region, unseen=fit.mean_squares[function], warns=warns))
+    return layers
+
+
+def rule_of(fit: Fit) -> Rule:
+    return Moments() if fit.passes.takes_moments else Taylor()
+
+
+def joint_model(fit: Fit, layers: list[FixedLayer], drift: Drift = 0) -> JointModel:
+    """The augmented model with the fitted noise, whose prior is what was learned.
+
+    Drift, and what a change in the plant reopens, are measured against the prior that the evidence
+    chose, since what was learned is far too narrow to follow a change.
+    """
+    held = fit.held
+    problem = replace(fit.problem, model=noise.with_scales(fit.problem.model, fit.scales))
+    variances = [fit.prior.variances[place] for place in held.places]
+    before = problem.joint(layers, variances, drift)
+    order = held.order_in(before)
+    root = held.spread_of(fit.weights.root)[order]
+    unknowns = gaussian.assemble(Contents(held.values(fit.weights.mean)[order], cov=root @ root.T))
+    prior = gaussian.stacked([problem.model.prior, unknowns])
+    return with_belief(before, gaussian.assemble(inside(prior)._replace(rule=rule_of(fit))))
+
+
+def with_belief(joint: JointModel, belief: Gaussian) -> JointModel:
+    """The joint model with another prior, and all else as it was under its own."""
+    spec = inside(joint)
+    unknowns = spec.unknowns._replace(
+        learned=spec.unknowns.learned._replace(belief=belief),
+        first_variances=spec.unknowns.variances_to_reopen,
+    )
+    return around(JointModel, spec.with_unknowns(unknowns, is_augmented=True))
+
+
+def without_functions(choice: Choice, joint: JointModel) -> StateSpace:
+    """The physics with the fitted noise, augmented by any stated unknowns that were kept."""
+    fit = choice.fit
+    problem = replace(fit.problem, model=noise.with_scales(fit.problem.model, fit.scales))
+    if not choice.keeps_stated:
+        return problem.model
+    smaller = problem.without_functions().joint([])
+    kept = len(smaller.prior.mean) - len(problem.model.prior.mean)
+    states = len(problem.model.prior.mean)
+    stated = states + np.flatnonzero(fit.held.order_in(joint) < kept)
+    return with_belief(smaller, gaussian.marginal(joint.prior, [*range(states), *stated]))
+
+
+def findings(choice: Choice) -> Findings:
+    fit = choice.fit
+    ranges = np.flatnonzero(choice.leads.any(axis=1))
+    ends = (0, *validation.LEADS, 0)
+    return Findings(
+        rows=fit.problem.rows,
+        records=len(fit.problem.records),
+        gain=choice.gain,
+        best_gain=choice.best_gain,
+        keeps_functions=choice.keeps_functions,
+        keeps_stated=choice.keeps_stated,
+        folds=choice.folds.total,
+        folds_are_records=choice.folds.are_records,
+        leads=(ends[ranges[0]] + 1, ends[ranges[-1] + 1]) if len(ranges) else (1, 1),
+        is_sound=choice.is_sound,
+        temper=fit.temper,
+        calming=choice.calming,
+        widening=choice.widening,
+        is_bootstrapped=choice.is_bootstrapped,
+        shares=_shares(fit),
+        noise_factors=_noise_factors(fit),
+        set_aside=choice.set_aside,
+        wild=choice.wild,
+    )
+
+
+def _shares(fit: Fit) -> dict[str, dict[str, float]]:
+    """Half the mean squared change as an argument is shuffled, over the function's variance."""
+    shares: dict[str, dict[str, float]] = {}
+    rng = np.random.default_rng(0)
+    held = fit.held
+    for k, function in enumerate(fit.problem.functions):
+        layer = held.layers[k]
+        W = fit.weights.mean[held.places[k]].reshape(layer.outputs, -1)
+        X = fit.run.visited[k][:: 1 + len(fit.run.visited[k]) // 1000]
+        values = layer.features(X) @ W.T
+        changes = np.empty((layer.outputs, layer.inputs))
+        for i in range(layer.inputs):
+            shuffled = X.copy()
+            shuffled[:, i] = rng.permutation(X[:, i])
+            changes[:, i] = np.mean((layer.features(shuffled) @ W.T - values) ** 2, axis=0) / 2
+        for name, own, variance in zip(function.names, changes, values.var(axis=0), strict=True):
+            fractions = np.minimum(own / (variance or 1.0), 1.0).tolist()
+            shares[name] = dict(zip(function.argument_names, fractions, strict=True))
+    return shares
+
+
+def _noise_factors(fit: Fit) -> dict[str, dict[str, float]]:
+    spec = inside(fit.problem.model)
+    noises = [tape.noises.any(axis=0) for tape in fit.passes.tapes]
+    kinds = [spec.components[0].noise.name] * len(spec.states) + ["R"] * len(spec.outputs)
+    factors: dict[str, dict[str, float]] = {}
+    entries = zip(
+        kinds, spec.states + spec.outputs, fit.scales, np.concatenate(noises), strict=True
+    )
+    for kind, name, factor, is_there in entries:
+        if is_there and kind[0] in fit.problem.free:
+            factors.setdefault(kind, {})[name] = float(factor)
+    return factors
