@@ -152,6 +152,10 @@ class FunctionPosterior:
             )
         return replace(self.term, names=names), self.weights
 
+    def saved_fields(self) -> dict[str, object]:
+        belief = {"weights": self.weights, "rule": self.rule, "nominal": self.nominal}
+        return self.term.saved_fields() | belief | {"outputs": self.outputs}
+
     def as_inputs(self, X: TableLike | RowLike) -> Array:
         """The network's inputs, from a user's rows of arguments."""
         term = self.term

@@ -1,8 +1,9 @@
 """`learn`, and what it returns. The work is imported on first use."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from statlin.estimators.learning.findings import Findings
 from statlin.estimators.results.result import Result
@@ -38,6 +39,24 @@ class LearnedData:
     def beliefs(self) -> "Mapping[Any, Any]":
         return self.joint.posterior(self.joint.prior)
 
+    def __getstate__(self) -> dict[str, object]:
+        """Without the beliefs, which are quick to find again."""
+        return {name: value for name, value in vars(self).items() if name != "beliefs"}
+
+    def saved_fields(self) -> dict[str, object]:
+        models = {"model": self.model, "joint": self.joint}
+        return models | {"findings": self.findings, "result": self.result}
+
+    @classmethod
+    def from_saved(
+        cls, model: StateSpace, joint: JointModel, findings: Findings, result: Result
+    ) -> Self:
+        return cls(model, joint, findings, partial(_already_filtered, result))
+
+
+def _already_filtered(result: Result) -> Result:
+    return result
+
 
 class Learned(Facade[LearnedData], Immutable, Printable):
     """What `learn` found. Print it for a report, and index it by an unknown's name for a belief.
@@ -61,6 +80,12 @@ class Learned(Facade[LearnedData], Immutable, Printable):
 
     def __getitem__(self, name: Name | tuple[Name, ...]) -> Any:
         return self._inner.beliefs[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._inner.beliefs)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._inner.beliefs
 
     @property
     def model(self) -> StateSpace:

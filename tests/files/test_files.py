@@ -25,8 +25,8 @@ def again(tmp_path_factory):
 
 @pytest.mark.parametrize("path", sorted(SAVED.glob("[0-9]*/*.npz")), ids=lambda path: path.stem)
 def test_a_released_file_opens_and_carries_on(path):
-    options = {"model": MAKE["with_callables"]()} if path.stem == "EKF" else {}
-    thing = sl.load(path, **options)
+    lender = {"EKF": "with_callables", "Learned": "tank"}.get(path.stem)
+    thing = sl.load(path, model=MAKE[lender]() if lender else None)
     assert type(thing).__name__ == path.stem.partition("-")[0]
     expected = json.loads((path.parent / "expected.json").read_text())[path.stem]
     for found, value in zip(MAKE["what_it_does"](thing), expected, strict=True):

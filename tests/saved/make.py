@@ -8,6 +8,7 @@ Beside the files goes expected.json: what each thing did next, before it was sav
 import json
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ import sympy
 from sympy.codegen.cfunctions import log1p
 
 import statlin as sl
+from statlin.models.unknown_function import FunctionBelief
 from statlin.sklearn import BNNClassifier, BNNRegressor
 
 X = np.column_stack([np.sin(np.arange(12.0)), np.cos(2 * np.arange(12.0))])
@@ -43,6 +45,33 @@ def polynomial():
         sl.Sensor(H[:, None], R=1),
         prior=sl.Gaussian([0] * 4, np.inf),
     )
+
+
+def tank():
+    """Released files were saved with this model, so it must not change."""
+    x, u, leak, gain = sympy.symbols("x u leak gain")
+    return sl.StateSpace(
+        sl.Discrete({x: x + gain * u - leak}, Q=1e-6),
+        sl.Sensor({"level": x}, R=lambda x: 1e-3),
+        inputs=[u],
+        params={leak: 0.1, gain: 0.1},
+        prior=sl.Gaussian(1, 0.01),
+    )
+
+
+def learned(model):
+    pump = np.repeat([1.0, 0.6, 1.4, 0.8, 1.2], 20)
+    level = [1.0]
+    for u in pump[:-1]:
+        level.append(level[-1] + 0.1 * u - 0.1 * np.sqrt(level[-1]))
+    y = level + np.random.default_rng(0).normal(0, 0.01, len(pump))
+    return sl.learn(model, {"leak": ["x"], "gain": sl.Gaussian(0.1, 1e-4)}, y, u=pump)
+
+
+def learned_things():
+    with patch("statlin.estimators.learning.layers.MARGIN", 0.03):  # few units make a small file
+        fit = learned(tank())
+    return {"Learned": fit, "FunctionBelief": fit["leak"]}
 
 
 def things():
@@ -143,6 +172,13 @@ def things():
 
 def what_it_does(thing):
     """Numbers that depend on all of a thing's content. Released files were checked by these."""
+    if isinstance(thing, sl.Learned):
+        run = sl.EKF(thing.model).filter(1 + Y[:3] / 100, u=np.ones(3))
+        own = [thing.gain, thing["gain"].std, thing.result.mean[::20], run.mean, run.loglik]
+        return own + what_it_does(thing["leak"])
+    if isinstance(thing, FunctionBelief):
+        levels = np.linspace(0, 2, 9)
+        return [thing.has_data(levels), *what_it_does(thing.predict(levels))]
     if isinstance(thing, sl.GaussianFilter):
         u = 0.3 if thing.model.inputs else None
         thing.update(0.4, t=thing.t + 0.5, u=u)
@@ -185,7 +221,9 @@ if __name__ == "__main__":
     folder.mkdir(exist_ok=True)
     record = folder / "expected.json"
     expected = json.loads(record.read_text()) if record.exists() else {}
-    made = things()
+    made = learned_things()
+    if not sys.argv[2:] or set(sys.argv[2:]) - made.keys():
+        made |= things()
     for name in sys.argv[2:] or made:
         thing = made[name]
         sl.save(thing, folder / f"{name}.npz")

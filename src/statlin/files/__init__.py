@@ -12,7 +12,9 @@ from statlin.files.kinds import (  # noqa: F401
     beliefs,
     expressions,
     filters,
+    functions,
     indexes,
+    learned,
     learners,
     models,
     networks,
@@ -31,17 +33,18 @@ if TYPE_CHECKING:
 
     import statlin as sl
     from statlin.estimators.filters.base import Filter
+    from statlin.models.unknown_function import FunctionBelief
 
 __all__ = ["load", "save"]
 
 Savable: TypeAlias = (
     "StateSpace | sl.Gaussian | Filter[Any] | sl.Result | sl.Tuning | sl.Plant"
-    " | sl.BNN | sl.BNNLearner | sl.KBNN | BaseEstimator"
+    " | sl.BNN | sl.BNNLearner | sl.KBNN | BaseEstimator | sl.Learned | FunctionBelief"
 )
 
 
 def save(thing: Savable, path: str | os.PathLike[str]) -> None:
-    """Write a model, belief, filter, learner, plant or result to one .npz file, atomically.
+    """Write a model, belief, filter, learner, plant, fit or result to one .npz file, atomically.
 
     A filter or learner is saved in mid-stream, and carries on bit for bit once loaded. Python
     callables are left out, so `load` then needs `model=`. A device or a pipe is written to, and

@@ -7,6 +7,7 @@ NESTING = 32  # of JSON values within an object, and of objects within each othe
 SLACK = 2**26  # bytes that any file may unpack to, beyond its share below
 UNPACKING = 20  # bytes for each byte of the file
 SHARING = 200  # how many times larger the content may grow when each reference counts as a copy
+ARGUMENTS = 100  # of a fixed layer, whose scratch grows as their square
 
 # Totals over a file
 NODES = 500_000  # in expressions, written out in full

@@ -32,6 +32,7 @@ class Kind(NamedTuple):
     write: Callable[[Any], Fields]
     read: Callable[..., Any]
     is_part: bool  # whether it only ever stands inside something else
+    has_own_models: bool  # whether its filters take only the callables of a model that is given
 
 
 KINDS: dict[str, Kind] = {}
@@ -44,10 +45,11 @@ def register(
     read: Callable[..., Any],
     *,
     is_part: bool = False,
+    has_own_models: bool = False,
 ) -> None:
     """`what` is a class, or a test. A subclass does not fit, since it may hold more."""
     fits = (lambda thing: type(thing) is what) if isinstance(what, type) else what
-    KINDS[name] = Kind(name, fits, write, read, is_part)
+    KINDS[name] = Kind(name, fits, write, read, is_part, has_own_models)
 
 
 def register_plain(name: str, cls: type, *names: str) -> None:
@@ -109,6 +111,7 @@ class Loading:
 
     models: Sequence[Any]  # that the caller gave
     has_model: bool = False
+    has_own_models: bool = False  # as the kind of the thing saved says
     spent: Counter[str] = dataclasses.field(default_factory=Counter)
 
 
@@ -128,6 +131,7 @@ def read(records: Loaded, arrays: Arrays, models: Sequence[Any]) -> Any:
     things: list[object] = []
     try:
         _survey(records, arrays)
+        loading.has_own_models = KINDS[records[-1]["kind"]].has_own_models
         for record in records:
             things.append(_build(_filled(record, arrays, things)))
     except (Refusal, ImportError):

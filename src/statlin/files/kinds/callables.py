@@ -5,10 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from statlin.estimators.learning.noise import ScaledNoise
+from statlin.files import limits
 from statlin.files.limits import Refusal
 from statlin.files.objects import Fields, Loaded, register, shaped
 from statlin.kernels import maps
 from statlin.models.component_specs import PythonArgument
+from statlin.models.functions import UserFunction
 from statlin.models.model_spec import ModelSpec
 from statlin.support import checks
 from statlin.support.checks import Array
@@ -23,6 +26,40 @@ class Mismatch(Refusal):
 
 class LeftOut(NamedTuple):
     """Stands where a callable was."""
+
+    factors: tuple[Array, ...] = ()  # on a noise's variances, from each `learn` in turn
+
+    @classmethod
+    def of(cls, function: object) -> "LeftOut":
+        if not isinstance(function, ScaledNoise):
+            return cls()
+        return cls((*cls.of(function.function).factors, np.diagonal(function.factors)))
+
+    def filled(self, name: str, lent: UserFunction) -> UserFunction:
+        """The saved callable, from the user's own or from any that `learn` made of it."""
+        function = users_own(lent)
+        if self.factors and name not in ("Q", "Qc", "R"):
+            raise ValueError(f"only a noise has factors, but {name} has some")
+        for factors in self.factors:
+            function = ScaledNoise(name, function, factors)
+        return function
+
+
+def users_own(function: UserFunction) -> UserFunction:
+    return users_own(function.function) if isinstance(function, ScaledNoise) else function
+
+
+def _write(left_out: LeftOut) -> Fields:
+    return {"factors": left_out.factors} if left_out.factors else {}
+
+
+def _read(factors: Loaded = ()) -> LeftOut:
+    limits.check("the number of factors on a noise", len(factors), limits.NESTING)
+    for each in factors:
+        size = len(shaped("factors", each, None))
+        checks.check_size(f"a noise of size {size}", size**2, "no filter could run it")
+        checks.as_covariance("factors", each)
+    return LeftOut(tuple(factors))
 
 
 def in_model(model: ModelSpec) -> Mapping[tuple[int, str], PythonArgument]:
@@ -92,4 +129,4 @@ def _agree(value: Array | None, saved: Array) -> bool:
     return np.allclose(value, saved, rtol=TOLERANCE, atol=floor, equal_nan=True)
 
 
-register("Callable", LeftOut, lambda _: {}, LeftOut, is_part=True)
+register("Callable", LeftOut, _write, _read, is_part=True)

@@ -7,23 +7,21 @@ from functools import partial
 import numpy as np
 
 from statlin import gaussian, rules
-from statlin.files.kinds import callables, networks  # noqa
-from statlin.files.kinds.callables import LeftOut, Mismatch
-from statlin.files.kinds.expressions import as_entry, is_expression
+from statlin.files.kinds import callables, functions, networks  # noqa
+from statlin.files.kinds.callables import LeftOut, Mismatch, users_own
+from statlin.files.kinds.expressions import as_entry
 from statlin.files.limits import Refusal
 from statlin.files.objects import LOADING, Fields, Loaded, kind_of, refuse_unknown, register, shaped
 from statlin.models.augment import JointModel
 from statlin.models.component_specs import PythonArgument
 from statlin.models.components import Component, Continuous, Discrete, Sensor
-from statlin.models.functions import Formulas, FunctionSpec, is_callable
+from statlin.models.functions import FunctionSpec, is_callable
 from statlin.models.model_spec import ModelSpec
 from statlin.models.names import ByName
 from statlin.models.naming import LONE_SENSOR
-from statlin.models.networks.architecture import as_activation
 from statlin.models.networks.bnn import BNN
 from statlin.models.state_space import StateSpace
-from statlin.models.terms import BNNTerm, FunctionTerm, OneHiddenLayer
-from statlin.models.unknown_function import as_scales
+from statlin.models.terms import BNNTerm
 from statlin.models.unknowns import Group, Unknown, Unknowns
 from statlin.support import checks
 from statlin.support.facade import around, inside
@@ -55,7 +53,7 @@ def _write_component(component: Component) -> Fields:
     for argument, value in inside(component).saved_fields().items():
         if isinstance(value, Mapping):
             value = {"keys": list(value), "values": list(value.values())}
-        fields[argument] = LeftOut() if is_callable(value) else value
+        fields[argument] = LeftOut.of(value) if is_callable(value) else value
     return fields
 
 
@@ -68,7 +66,7 @@ def _read_component(
     refuse_unknown(kind, arguments, known)
     for name, value in arguments.items():
         if isinstance(value, LeftOut):
-            arguments[name] = lent[part, name].function
+            arguments[name] = value.filled(name, lent[part, name].function)
         elif isinstance(value, dict):
             arguments[name] = dict(zip(value["keys"], map(as_entry, value["values"]), strict=True))
     return cls(**arguments)
@@ -85,35 +83,7 @@ def _read_unknown(
         return BNNTerm.of(bnn, names[0], part)
     for name in names:
         checks.as_number(f"the parameter {name!r}", ByName(model.names.params)[name])
-    return str(names[0]) if function is None else _read_function(names, room, **function)
-
-
-def _read_function(
-    names: tuple[str, ...],
-    room: int,
-    scaled_arguments: Loaded,
-    input_scale: Loaded,
-    scale: Loaded,
-    hidden: Loaded,
-    activation: Loaded,
-) -> FunctionTerm:
-    label = f"the function {checks.listed(names)}"
-    arguments = tuple(scaled_arguments)
-    if not arguments or not all(map(is_expression, arguments)):
-        raise ValueError(f"the arguments of {label} must be expressions")
-    hidden = checks.as_count("hidden", hidden)
-    if hidden * (len(arguments) + len(names)) > room:
-        raise ValueError(f"{label} has more weights than its belief")
-    curve = as_activation("activation", activation)
-    if isinstance(curve, Formulas):
-        curve = Formulas.from_normal_form("activation", [activation])
-    return FunctionTerm.from_saved(
-        names,
-        OneHiddenLayer(len(arguments), hidden, len(names), curve),
-        arguments,
-        shaped("input_scale", input_scale, len(arguments)),
-        as_scales("scale", scale, len(names)),
-    )
+    return str(names[0]) if function is None else functions.read_term(names, room, **function)
 
 
 def _read_group(model: ModelSpec, entries: list[Fields], belief: Loaded, start: int) -> Group:
@@ -129,7 +99,10 @@ def _read_group(model: ModelSpec, entries: list[Fields], belief: Loaded, start: 
 
 def _fields(model: StateSpace) -> Fields:
     spec = inside(model)
+    unknowns = spec.unknowns
+    has_seen_data = unknowns.variances_to_reopen is unknowns.first_variances
     return spec.saved_fields() | {
+        "first_variances": unknowns.first_variances if has_seen_data else None,
         "dynamics": _write_component(spec.dynamics),
         "sensors": [_write_component(sensor) for sensor in spec.sensors.values()],
     }
@@ -153,12 +126,16 @@ def _read(
     frozen_rules: Loaded,
     uncertainty: bool,
     probes: list[Fields],
+    first_variances: Loaded = None,
 ) -> StateSpace:
     loading = LOADING.get()
     loading.has_model = True
     components = [dynamics, *sensors]
     n = len(states)
     checks.check_size(f"a model with {n} states", n**2, "no filter could run it")
+    if first_variances is not None:
+        first = shaped("first_variances", first_variances, len(prior.mean))
+        checks.refuse_where("first_variances", ~(first >= 0), first, "must be at least 0")
     needed = {
         (k, name)
         for k, component in enumerate(components)
@@ -195,7 +172,7 @@ def _read(
             for (unknown, where), rate in zip(moved.places.items(), drift, strict=True)
         }
         trained = dict(zip(held.terms, map(rules.as_rule, frozen_rules), strict=True))
-        unknowns = Unknowns(moved, rates, held, trained, bool(uncertainty))
+        unknowns = Unknowns(moved, rates, held, trained, bool(uncertainty), first_variances)
         model = plain.with_unknowns(unknowns, is_augmented=cls is JointModel)
         callables.check(model, probes)
         return around(cls, model)
@@ -240,13 +217,15 @@ def confirmed(saved: Loaded) -> StateSpace:
         if where := _difference(*fields, "model", ROUNDING):
             raise Mismatch(f"{where} differs")
         pairs = zip(inside(model).callables(), inside(given).callables(), strict=True)
-        if any(a.function is not b.function for (_, a), (_, b) in pairs):
+        if any(users_own(a.function) is not users_own(b.function) for (_, a), (_, b) in pairs):
             raise Mismatch("its callables differ")
         is_exact = type(given) is type(model) and not _difference(*fields, "model", 0.0)
         return given if is_exact else model
 
-    candidates = LOADING.get().models
-    return _first(confirm, candidates) if candidates else model
+    loading = LOADING.get()
+    if loading.has_own_models or not loading.models:
+        return model
+    return _first(confirm, loading.models)
 
 
 def _difference(a: Loaded, b: Loaded, where: str, tolerance: float) -> str | None:
