@@ -26,6 +26,9 @@ class DataRegion:
     def around(cls, points: Array) -> Self:
         """Choose each landmark as the point furthest from those so far."""
         near = NEAR * np.sqrt(points.shape[1])
+        # A long record is thinned to one point in each cell of a grid much finer than that.
+        cells = np.round(points * (4 / NEAR))
+        points = points[np.sort(np.unique(cells, axis=0, return_index=True)[1])]
         distances = np.full(len(points), np.inf)
         chosen = [0]
         while True:

@@ -1,6 +1,8 @@
 """The ways to write Q, Qc or R: numbers, a stack by row, expressions or a callable."""
 
 import copy
+import inspect
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -137,3 +139,17 @@ def as_matrix(name: str, value: object, size: int) -> Array:
     if matrix.shape != (size, size):
         raise ValueError(f"{name} must have shape {(size, size)}, got shape {matrix.shape}")
     return matrix
+
+
+class ScaledNoise:
+    """A user's function for Q or R, times factors on its variances. It takes the same arguments."""
+
+    def __init__(self, name: str, function: Callable[..., Any], factors: Array) -> None:
+        self.name = name
+        self.function = function
+        self.factors = checks.read_only(np.sqrt(np.outer(factors, factors)))
+        self.__signature__ = inspect.signature(function)
+
+    def __call__(self, *arguments: object, **named: object) -> Array:
+        value = self.function(*arguments, **named)
+        return as_matrix(self.name, value, len(self.factors)) * self.factors

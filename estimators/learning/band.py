@@ -26,9 +26,13 @@ def scatter(fit: Fit, left_out: Sequence[Weights]) -> float:
     ratios = []
     weights = fit.weights
     for features in fit.features:
-        claimed = np.sum((features @ weights.root) ** 2)
-        found = sum(np.sum((features @ (each.mean - weights.mean)) ** 2) for each in left_out)
-        expected = sum(np.sum((features @ each.root) ** 2) - claimed for each in left_out)
+        claimed = np.sum((features @ weights.root) ** 2, axis=1)
+        moves = np.array([features @ (each.mean - weights.mean) for each in left_out])
+        widths = np.array([np.sum((features @ each.root) ** 2, axis=1) for each in left_out])
+        # Where a fold had the only data, it may move anywhere, and that shows nothing.
+        shares = 1 / np.maximum(widths, np.finfo(float).tiny)
+        expected = np.sum(shares * (widths - claimed) * (claimed * shares))
+        found = np.sum(shares * moves**2 * (claimed * shares))
         ratios.append(found / expected if expected > 0 else 0.0)
     return float(max(ratios, default=0.0))
 

@@ -1,9 +1,9 @@
 """Which fit to keep. The physics alone is always a candidate.
 
-The first candidate maximises the evidence. If its residuals are white and its folds agree, the
-model is sound, and only the physics can beat it. Otherwise the model is wrong elsewhere too, and
-more cautious fits join in: with the data counted less, and with a filter that trusts its model
-over longer spans, so that slow errors weigh more.
+The first candidate maximises the evidence, which is right if the model is. But real models are
+wrong elsewhere too, and then more cautious fits may predict better: with the data counted less,
+and with a filter that trusts its model over longer spans, so that slow errors weigh more. The
+model counts as sound if its residuals are white, its folds agree, and no such fit beats the first.
 """
 
 from collections.abc import Callable, Iterator
@@ -15,11 +15,11 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from statlin.estimators.learning import band, fitting, validation
-from statlin.estimators.learning.evidence import Information, Weights
+from statlin.estimators.learning.evidence import Weights
 from statlin.estimators.learning.fitting import Fit
 from statlin.estimators.learning.passes import HeldModel, Passes
 from statlin.estimators.learning.problem import Problem, has_networks
-from statlin.estimators.learning.validation import Folds, Judge
+from statlin.estimators.learning.validation import Folds, Judge, Margin
 from statlin.estimators.running.autocorrelation import persistence
 from statlin.gaussian import Gaussian
 from statlin.support.checks import Array, StepError
@@ -28,7 +28,7 @@ WHITE = 1.6  # the longest that residuals may persist, in rows, in a sound model
 AGREEING = 4.0  # and the most that its folds may scatter
 PLAIN_EVIDENCE = 5.0  # log odds that a sound model's unknowns must have over the physics
 CLEAR_GAIN = 0.02  # in log RMS error, beyond a standard error, which any other fit must have
-CALMING = (1e-2, 1e-4, 1e-6)  # factors on Q
+CALMING = (1e-2, 1e-4)  # factors on Q
 TEMPERS = (1.0, 6.0, 36.0)  # on top of the residuals' persistence
 SET_ASIDE = 0.5  # an outlier rule's weight below which a measurement is left out
 WILD = 8.0  # a whitened residual that calls for such a rule
@@ -38,7 +38,8 @@ class Candidate(NamedTuple):
     fit: Fit
     errors: Array  # see `Judge.errors`
     scatter: float  # see `band.scatter`
-    calming: float = 1.0
+    calming: float = 1.0  # the factor on Q under which it was fitted
+    temper: float = 1.0  # and then on all the noise
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +55,7 @@ class Choice:
     leads: Array  # by range and output: whether it counted
     is_sound: bool
     calming: float
+    temper: float
     widening: float
     is_bootstrapped: bool
     set_aside: int  # measurements that the outlier rule left out
@@ -68,33 +70,40 @@ def choose(problem: Problem, seed: int, progress: Callable[[float], None]) -> Ch
     folds = validation.cut(first)
     judge = Judge(first.held, first.passes.takes_moments, folds)
     candidates = [_judged(first, judge, first.scales)]
-    is_sound = _persistence(first) < WHITE and candidates[0].scatter < AGREEING
 
     # With both constants and functions, the constants alone stand between the two.
     baselines = [_baseline(problem.without_unknowns(), folds)]
     if problem.functions and (problem.stated or has_networks(problem.model)):
         baselines.append(_baseline(problem.without_functions(), folds))
     progress(0.6)
-    if problem.functions and not is_sound:
-        scales = first.scales if baselines[-1] is None else baselines[-1].fit.scales
-        for k, candidate in enumerate(_cautious(first, judge, scales)):
-            candidates.append(candidate)
-            progress(0.6 + 0.3 * (k + 1) / (len(TEMPERS) * (1 + len(CALMING))))
+    rivals = [each.errors for each in (*candidates, *baselines) if each is not None]
+    leads = validation.ranges_that_count(rivals, problem.y)
 
-    every = [each.errors for each in (*candidates, *baselines) if each is not None]
-    leads = validation.ranges_that_count(every, problem.y)
-    best = _best(candidates, leads)
-    lost = np.broadcast_to(judge.worst, best.errors.shape)
-    physics = lost if baselines[0] is None else baselines[0].errors
+    def margin(worse: Candidate, better: Candidate) -> Margin:
+        return validation.margin(worse.errors, better.errors, leads, folds)
+
+    seems_sound = _persistence(first) < WHITE and candidates[0].scatter < AGREEING
+    if problem.functions:
+        for k, family in enumerate(_cautious(first, judge, seems_sound)):
+            candidates += family
+            progress(0.6 + 0.3 * (k + 1) / (1 + len(CALMING)))
+            if k and seems_sound and all(margin(candidates[0], c).gain < 0 for c in family):
+                break  # less Q has not helped, so still less will not
+    best = max(candidates, key=lambda each: margin(candidates[0], each).assured)
+    if margin(candidates[0], best).assured < CLEAR_GAIN:
+        best = candidates[0]
+    is_sound = seems_sound and best is candidates[0]
     kept = baselines[0]
     for contender in (*baselines[1:], best):
-        if contender is not None and (kept is None or _beats(contender, kept, leads, is_sound)):
+        if contender is None:
+            continue
+        if kept is None or _beats(contender, kept, margin(kept, contender), is_sound):
             kept = contender
     assert kept is not None
 
     def gain(candidate: Candidate) -> float:
-        gains = validation.log_gains(physics, candidate.errors, leads)
-        return float(np.exp(gains.mean())) if len(gains) else 1.0
+        lost = np.broadcast_to(judge.worst, best.errors.shape)
+        return float(np.exp(margin(baselines[0] or best._replace(errors=lost), candidate).gain))
 
     fit = best.fit
     widening = band.widening(best.scatter)
@@ -107,7 +116,7 @@ def choose(problem: Problem, seed: int, progress: Callable[[float], None]) -> Ch
         fit = _fallen_back(fit, baselines[-1], kept.fit.scales)
     elif best is not candidates[0]:
         fit = replace(fit, scales=fitting.noise_at(fit, first.scales))
-    fit = replace(fit, run=fit.passes.run(fit.weights.mean, fit.scales))
+    fit = fitting.under(fit, fit.scales)
     return Choice(
         fit=fit,
         keeps_functions=kept is best and bool(problem.functions),
@@ -118,6 +127,7 @@ def choose(problem: Problem, seed: int, progress: Callable[[float], None]) -> Ch
         leads=leads,
         is_sound=is_sound,
         calming=best.calming,
+        temper=float(best.temper),
         widening=widening,
         is_bootstrapped=is_bootstrapped,
         set_aside=seen - np.count_nonzero(~np.isnan(problem.y)),
@@ -130,8 +140,9 @@ def _first_fit(problem: Problem, seed: int) -> Fit:
     if problem.functions:
         # Weights inside a hidden layer are fitted at their mean, which only Taylor's rule matches.
         is_linear = all(isinstance(prior, Gaussian) for prior in problem.stated.values())
-        takes_moments = is_linear and not has_networks(problem.model)
-        fit = fitting.fit_functions(problem, fitting.fly_pilot(problem), takes_moments, seed)
+        pilot = fitting.fly_pilot(problem)
+        takes_moments = pilot.is_blurred and is_linear and not has_networks(problem.model)
+        fit = fitting.fit_functions(problem, pilot, takes_moments, seed)
     else:
         fit = fitting.fit_physics(problem)
     sizes = [sensor.size for sensor in fit.passes.system.sensors]
@@ -153,9 +164,9 @@ def _baseline(problem: Problem, folds: Folds) -> Candidate | None:
         return None
 
 
-def _judged(fit: Fit, judge: Judge, scales: Array, calming: float = 1.0) -> Candidate:
-    left_out = validation.without_each(fit, validation.by_fold(fit, judge.folds))
-    return Candidate(fit, judge.errors(fit, left_out, scales), band.scatter(fit, left_out), calming)
+def _judged(fit: Fit, judge: Judge, scales: Array) -> Candidate:
+    left_out = validation.without_each(fit, judge.folds)
+    return Candidate(fit, judge.errors(fit, left_out, scales), band.scatter(fit, left_out))
 
 
 def _persistence(fit: Fit) -> float:
@@ -167,57 +178,50 @@ def _persistence(fit: Fit) -> float:
     return max([1.0, *(persistence(own) for own in each if len(own) > 2)])
 
 
-def _cautious(first: Fit, judge: Judge, scales: Array) -> Iterator[Candidate]:
-    """`scales` is the noise of the filter from which their predictions start."""
+def _cautious(first: Fit, judge: Judge, seems_sound: bool) -> Iterator[list[Candidate]]:
+    """For each Q, from the first fit's down, the fits that count the data less and less."""
+    yield [] if seems_sound else _tempered(first, TEMPERS[1], judge, first.scales, 1.0)
     fit = first
-    for calming in (1.0, *CALMING):
-        with suppress(StepError):
-            if calming < 1:
-                fit = _calmed(fit, first, calming)
-            data = Information.of(fit.run)
-            least = _persistence(fit) if calming < 1 else TEMPERS[1]
-            prior = fit.prior
-            for temper in TEMPERS:
-                prior, weights = prior.improved(data.over(least * temper), steps=6)
-                tempered = replace(fit, prior=prior, weights=weights, temper=least * temper)
-                yield _judged(tempered, judge, scales if calming < 1 else first.scales, calming)
-            continue
-        return  # a filter that fails with this much Q fails with less
+    for calming in CALMING:
+        try:
+            fit = _calmed(fit, first, calming)
+        except StepError:
+            return  # a filter that fails with this much Q fails with less
+        yield _tempered(fit, _persistence(fit), judge, first.scales, calming)
 
 
 def _calmed(fit: Fit, first: Fit, calming: float) -> Fit:
     """Fitted again with less Q, and with an R that takes up what is then left over."""
     scales = fit.scales.copy()
     process = slice(fit.passes.system.dynamics.noise_size)
-    scales[process] = calming * first.scales[process]
-    fit = replace(fit, scales=scales, run=fit.passes.run(fit.weights.mean, scales))
-    for _ in range(2):
-        fit = fitting.improve(replace(fit, temper=_persistence(fit)), rounds=2, free=("R",))
-    return fit
+    # The first fit may have raised Q a long way, so the least Q is below the user's too.
+    highest = 1.0 if calming == CALMING[-1] else np.inf
+    scales[process] = calming * np.minimum(first.scales[process], highest)
+    return fitting.improve(fitting.under(fit, scales), rounds=2, free=("R",))
 
 
-def _margin(worse: Candidate, better: Candidate, leads: Array) -> tuple[float, float]:
-    """The mean log gain over the folds, and its standard error."""
-    gains = validation.log_gains(worse.errors, better.errors, leads)
-    if len(gains) < 2:
-        return 0.0, np.inf
-    return float(gains.mean()), float(gains.std(ddof=1) / np.sqrt(len(gains)))
+def _tempered(
+    fit: Fit, least: float, judge: Judge, scales: Array, calming: float
+) -> list[Candidate]:
+    """Multiplying all the noise counts the data less, against the states' prior as well.
+
+    scales: of the noise of the filter from which their predictions start.
+    """
+    found = []
+    plain = fit.scales
+    with suppress(StepError):
+        for temper in least * np.array(TEMPERS):
+            fit = fitting.solved(fitting.under(fit, temper * plain))
+            found.append(_judged(fit, judge, scales)._replace(calming=calming, temper=temper))
+    return found
 
 
-def _best(candidates: list[Candidate], leads: Array) -> Candidate:
-    """The first, unless another is clearly better."""
-    margins = [_margin(candidates[0], each, leads) for each in candidates]
-    clear = [k for k, (gain, error) in enumerate(margins) if gain - error > CLEAR_GAIN]
-    return candidates[max(clear, key=lambda k: margins[k][0], default=0)]
-
-
-def _beats(contender: Candidate, holder: Candidate, leads: Array, is_sound: bool) -> bool:
+def _beats(contender: Candidate, holder: Candidate, margin: Margin, is_sound: bool) -> bool:
     """A few folds see small gains poorly, so in a sound model the evidence may speak too."""
-    gain, error = _margin(holder, contender, leads)
     odds = contender.fit.log_evidence - holder.fit.log_evidence
-    if is_sound and odds > PLAIN_EVIDENCE and gain + error > 0:
+    if is_sound and odds > PLAIN_EVIDENCE and margin.assured > -CLEAR_GAIN and margin.gain > 0:
         return True
-    return gain - error > CLEAR_GAIN and (odds > 0 or not is_sound)
+    return margin.assured > CLEAR_GAIN and (odds > 0 or not is_sound)
 
 
 def _fallen_back(fit: Fit, plain: Candidate | None, scales: Array) -> Fit:
@@ -231,4 +235,4 @@ def _fallen_back(fit: Fit, plain: Candidate | None, scales: Array) -> Fit:
     found = np.column_stack([fit.weights.root, fit.weights.mean])[fit.held.stated :]
     mean = np.append(stated.mean, np.zeros(len(found)))
     weights = Weights(mean, block_diag(stated.root, found), 0.0)
-    return replace(fit, weights=weights, scales=scales, temper=1.0)
+    return replace(fit, weights=weights, scales=scales)

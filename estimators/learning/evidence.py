@@ -32,9 +32,9 @@ class Information(NamedTuple):
         E = run.E[lines]
         return cls(E.T @ E, E.T @ (run.residuals[lines] + E @ run.w))
 
-    def over(self, temper: float) -> Self:
-        """As if there were so many times fewer data."""
-        return type(self)(self.J / temper, self.b / temper)
+    @classmethod
+    def total(cls, shares: Sequence["Information"]) -> Self:
+        return cls(np.sum([each.J for each in shares], 0), np.sum([each.b for each in shares], 0))
 
     def less(self, other: "Information") -> Self:
         return type(self)(self.J - other.J, self.b - other.b)

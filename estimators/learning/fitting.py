@@ -15,10 +15,12 @@ from statlin.support.caching import cached_property
 from statlin.support.checks import Array, StepError
 from statlin.support.facade import inside
 
-MOST_ROUNDS = 30
+MOST_ROUNDS = 20
+MANY_LINES = 3000
 SAMPLE = 300  # of the visited places, at which a function is sized up
 SETTLED_WEIGHTS = 0.1  # a round that moves less than this, in squared standard errors, is the last
 SETTLED_NOISE = 0.05
+BLURRED = 0.025  # an argument's deviation, as a share of its range
 WARMING = (1.0, 1 / 30, 1 / 900, 0.0)  # of the pilot's white noise, in the first rounds
 SETTLING = 5  # rows at a record's start whose states are still mostly the prior's
 TOLERATED_RISE = 5.0  # of the cost in a step, since the slopes leave out the gain's own change
@@ -35,7 +37,6 @@ class Fit:
     weights: Weights
     scales: Array  # factors on the variances of Q, and then of each R
     run: Pass  # the last, near the weights' mean
-    temper: float = 1.0  # the data count so many times less than they claim to
 
     @property
     def held(self) -> HeldModel:
@@ -82,11 +83,12 @@ class Pilot:
     white: list[Array]  # its variance, by function and output
     scales: Array
     visited: list[Array]
+    is_blurred: bool  # whether some argument is too uncertain to be taken as exact
 
 
 def settled(passes: Passes, function: int) -> Array:
     """A function's arguments in the latest run, but for each record's first rows."""
-    arguments, rows = passes.visited(function)
+    arguments, _, rows = passes.visited(function)
     starts = np.cumsum([0, *(len(record.rows.time) for record in passes.held.problem.records)])
     is_settled = rows - starts[np.searchsorted(starts, rows, side="right") - 1] >= SETTLING
     return arguments[is_settled] if is_settled.sum() > 1 else arguments
@@ -98,7 +100,7 @@ def unit_scales(problem: Problem) -> Array:
 
 def fly_pilot(problem: Problem) -> Pilot:
     layers = [function.bare_layer() for function in problem.functions]
-    passes = Passes(HeldModel(problem, layers), takes_moments=False)
+    passes = Passes(HeldModel(problem, layers), takes_moments=True)
     w = np.zeros(passes.held.size)
     scales = unit_scales(problem)
     ends = np.cumsum([layer.outputs for layer in layers])[:-1]
@@ -130,7 +132,13 @@ def fly_pilot(problem: Problem) -> Pilot:
         white = white * np.clip(found / expected, 1e-2, 1e2)
     fly(white)
     visited = [settled(passes, function) for function in range(len(layers))]
-    return Pilot(np.split(white, ends), scales, visited)
+    is_blurred = any(
+        np.any(
+            np.median(passes.visited(k).variances, axis=0) > (BLURRED * np.ptp(own, axis=0)) ** 2
+        )
+        for k, own in enumerate(visited)
+    )
+    return Pilot(np.split(white, ends), scales, visited, is_blurred)
 
 
 def _refuse_unseen(problem: Problem, information: Array) -> None:
@@ -210,7 +218,7 @@ def improve(fit: Fit, rounds: int = MOST_ROUNDS, free: tuple[str, ...] | None = 
     for _ in range(rounds):
         interrupts.heed()
         run = fit.run
-        data = Information.of(run).over(fit.temper)
+        data = Information.of(run)
         prior, weights = fit.prior.improved(data, steps=3)
         change = weights.mean - run.w
         scales = fit.scales
@@ -218,11 +226,24 @@ def improve(fit: Fit, rounds: int = MOST_ROUNDS, free: tuple[str, ...] | None = 
         if free:
             fit.passes.look_back(run.residuals - run.E @ change, run.E @ weights.root)
             scales, moved = noise.rescaled(fit.passes, scales, free)
-        if change @ data.J @ change < SETTLED_WEIGHTS and moved < SETTLED_NOISE:
+        # With many rows a standard error is far less than matters, and rounds are dear.
+        slack = max(1.0, len(run.residuals) / MANY_LINES) ** 2
+        if change @ data.J @ change < slack * SETTLED_WEIGHTS and moved < slack * SETTLED_NOISE:
             return replace(fit, prior=prior, weights=weights)
         fit = _stepped(fit, prior, weights, scales)
     # The last step may have been cut short, so the mean is where it ended.
     return replace(fit, weights=fit.weights._replace(mean=fit.run.w))
+
+
+def under(fit: Fit, scales: Array) -> Fit:
+    """With a new pass at the weights' mean, under another noise."""
+    return replace(fit, scales=scales, run=fit.passes.run(fit.weights.mean, scales))
+
+
+def solved(fit: Fit) -> Fit:
+    """With the prior and the weights that its pass leads to."""
+    prior, weights = fit.prior.improved(Information.of(fit.run), steps=8)
+    return replace(fit, prior=prior, weights=weights)
 
 
 def noise_at(fit: Fit, scales: Array) -> Array:
@@ -248,7 +269,7 @@ def _stepped(
     start = fit.run.w
 
     def cost(run: Pass) -> float:
-        return run.cost / fit.temper + float(run.w @ (run.w / prior.variances)) / 2
+        return run.cost + float(run.w @ (run.w / prior.variances)) / 2
 
     def tried(w: Array) -> Pass | None:
         try:
@@ -292,10 +313,10 @@ def pruned(fit: Fit) -> Fit:
         HeldModel(fit.problem, [layout.layer for layout in layouts]), fit.passes.takes_moments
     )
     prior = fit.prior.only(keep)
-    data = Information.of(fit.run).over(fit.temper)
+    data = Information.of(fit.run)
     weights = evidence.solve(Information(data.J[np.ix_(keep, keep)], data.b[keep]), prior.variances)
     try:
         run = passes.run(weights.mean, fit.scales)
     except StepError:
         return fit
-    return Fit(passes, tuple(layouts), prior, weights, fit.scales, run, fit.temper)
+    return Fit(passes, tuple(layouts), prior, weights, fit.scales, run)

@@ -5,18 +5,16 @@ much was `expected`. At the likelihood's maximum the two are equal, and their ra
 that leads there. The user's own values count as a guess that is good to a factor of ten.
 """
 
-import inspect
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize
 from scipy.sparse import csgraph
 
 from statlin.estimators.learning.passes import Passes
-from statlin.models.noise import Noise, as_matrix
+from statlin.models.noise import Noise, ScaledNoise
 from statlin.models.state_space import StateSpace, with_noises
-from statlin.support import checks
 from statlin.support.checks import Array
 from statlin.support.facade import inside
 
@@ -131,17 +129,3 @@ def _scaled(noise: Noise, factors: Array) -> object:
     if entries.ndim >= 2:
         return entries * np.sqrt(np.outer(factors, factors))
     return entries * factors
-
-
-class ScaledNoise:
-    """A user's function for Q or R, times factors on its variances. It takes the same arguments."""
-
-    def __init__(self, name: str, function: Callable[..., Any], factors: Array) -> None:
-        self.name = name
-        self.function = function
-        self.factors = checks.read_only(np.sqrt(np.outer(factors, factors)))
-        self.__signature__ = inspect.signature(function)
-
-    def __call__(self, *arguments: object, **named: object) -> Array:
-        value = self.function(*arguments, **named)
-        return as_matrix(self.name, value, len(self.factors)) * self.factors

@@ -75,7 +75,7 @@ def without_functions(choice: Choice, joint: JointModel) -> StateSpace:
 def findings(choice: Choice) -> Findings:
     fit = choice.fit
     ranges = np.flatnonzero(choice.leads.any(axis=1))
-    ends = (0, *validation.LEADS, 0)
+    ends = (0, *validation.LEADS, 0, 0)
     return Findings(
         rows=fit.problem.rows,
         records=len(fit.problem.records),
@@ -85,9 +85,11 @@ def findings(choice: Choice) -> Findings:
         keeps_stated=choice.keeps_stated,
         folds=choice.folds.total,
         folds_are_records=choice.folds.are_records,
-        leads=(ends[ranges[0]] + 1, ends[ranges[-1] + 1]) if len(ranges) else (1, 1),
+        leads=(ends[min(ranges[0], len(validation.LEADS))] + 1, ends[ranges[-1] + 1])
+        if len(ranges)
+        else (1, 1),
         is_sound=choice.is_sound,
-        temper=fit.temper,
+        temper=choice.temper,
         calming=choice.calming,
         widening=choice.widening,
         is_bootstrapped=choice.is_bootstrapped,

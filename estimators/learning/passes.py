@@ -7,6 +7,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,7 +35,7 @@ from statlin.support import checks
 from statlin.support.checks import Array, StepError
 from statlin.support.facade import inside
 
-LEEWAY = 1e4  # an integrator's error is then still 1e-4 of the state's deviation
+LEEWAY = 1e5  # an integrator's error is then still 1e-3 of the state's deviation
 WIDE = 1e6  # deviations for an unknown constant whose prior is diffuse
 
 
@@ -130,11 +131,11 @@ class HeldModel:
         return Recipe(rule, outliers=outliers, is_scaled=True, planner=_EveryStepPlanner)
 
 
-def _terms_in(f: Map) -> list[NetworkTerm]:
+def terms_in(f: Map) -> list[NetworkTerm]:
     if isinstance(f, Held):
-        return _terms_in(f.inner)
+        return terms_in(f.inner)
     if isinstance(f, Flow):
-        return _terms_in(f.rate)
+        return terms_in(f.rate)
     return f.terms if isinstance(f, Composite) else []
 
 
@@ -151,7 +152,7 @@ class HeldEngine:
         starts = {int(held.columns[place.start]): k for k, place in enumerate(held.places)}
         for step in self.steps:
             found = {}
-            for term in _terms_in(step.map):
+            for term in terms_in(step.map):
                 function = starts.get(term.first_weight - len(step.map.x))
                 if function is not None and isinstance(term.network, FixedUnits):
                     term.omega_scale = 1.0
@@ -185,6 +186,14 @@ class Pass:
     weights: Array  # that the outlier rules gave, by row and sensor
     final: Gaussian  # of the states, after the last row
     X: Array  # its mean's slope in w
+
+
+class Visits(NamedTuple):
+    """The steps that used one function."""
+
+    arguments: Array
+    variances: Array  # of those, or zeros under Taylor's rule
+    rows: Indices  # counted through all the records
 
 
 class Passes:
@@ -260,13 +269,15 @@ class Passes:
             for layer, place in zip(held.layers, held.places, strict=True)
             for output in range(layer.outputs)
         ]
+        arguments = sum(len(network.inputs) for network in networks.values())
         tape = PartTape(
             size=size,
             slopes=np.zeros((lines, self.system.size)),
             noises=np.zeros((lines, size)),
             levers=np.zeros((lines, len(levers))),
             durations=np.zeros(steps),
-            arguments=np.zeros((steps, sum(len(net.inputs) for net in networks.values()))),
+            arguments=np.zeros((steps, arguments)),
+            argument_variances=np.zeros((steps, arguments)),
             gains=np.zeros((sensed, self.system.size)),
             whiteners=np.zeros((sensed, size)),
             residuals=self._residuals[self.lines[part]],
@@ -326,7 +337,7 @@ class Passes:
             cost=float(cost),
             residuals=self._residuals.copy(),
             E=E,
-            visited=[self.visited(function)[0] for function in range(len(self.held.layers))],
+            visited=[self.visited(function).arguments for function in range(len(self.held.layers))],
             weights=np.concatenate(weights),
             final=outcome.final.belief,
             X=self._in_coordinates(carried.X),
@@ -339,20 +350,21 @@ class Passes:
         found[:, : held.stated] = found[:, : held.stated] @ held.stated_root
         return found
 
-    def visited(self, function: int) -> tuple[Array, Indices]:
-        """A function's arguments at each step that used it, and the rows of those steps."""
-        arguments = []
-        rows = []
+    def visited(self, function: int) -> Visits:
+        """Of the latest run."""
+        found = []
         for part, networks in enumerate(self.run_on.networks):
+            tape = self.tapes[part]
+            steps = slice(self.taken[part])
             column = 0
             for k, network in networks.items():
+                columns = slice(column, column + len(network.inputs))
+                column = columns.stop
                 if k == function:
-                    taken = self.taken[part]
-                    columns = slice(column, column + len(network.inputs))
-                    arguments.append(self.tapes[part].arguments[:taken, columns])
-                    rows.append(self.step_rows[part][:taken])
-                column += len(network.inputs)
-        return np.concatenate(arguments), np.concatenate(rows)
+                    variances = tape.argument_variances[steps, columns]
+                    rows = self.step_rows[part][steps]
+                    found.append(Visits(tape.arguments[steps, columns], variances, rows))
+        return Visits._make(map(np.concatenate, zip(*found, strict=True)))
 
     def look_back(self, residuals: Array, spread: Array) -> None:
         """Fill in the tapes' `pulls` and `spreads`.

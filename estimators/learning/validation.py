@@ -9,11 +9,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from statlin import interrupts
 from statlin.backend import Indices
 from statlin.engine.free_plan import FreePlanner
 from statlin.engine.recipe import Recipe
+from statlin.estimators.dual.tempering import TrainingRecord
 from statlin.estimators.learning import evidence
 from statlin.estimators.learning.evidence import Information, Weights
 from statlin.estimators.learning.fitting import Fit
@@ -22,19 +24,32 @@ from statlin.models.data_region import DataRegion
 from statlin.support import checks
 from statlin.support.checks import Array, StepError
 
+Mask = NDArray[np.bool_]
+
 FOLDS = 5
-BLOCKS = 2 * FOLDS  # so that no fold leaves a gap of more than a tenth of the rows
+BLOCKS = 2 * FOLDS  # of a lone record, so that no fold leaves a gap of more than a tenth of it
 OPENING = 8  # rows that the filter sees of a record before anything is predicted
-LEADS = (1, 8, 64)  # the ends of the ranges of rows ahead; one more range is open
-MOST_STARTS = 1000  # of free runs
+LEADS = (1, 8, 64)  # rows ahead. Two more ranges reach to the end of the block, and of the record.
+RANGES = len(LEADS) + 2
+MOST_STARTS = 500  # of short free runs
 SKILL = 0.5  # a range counts if some model's squared error there is under this share of y's
 LOST = 100.0  # the squared error of a run that failed, in variances of y
 
 
+class Block(NamedTuple):
+    """Consecutive rows of one record."""
+
+    record: int
+    start: int
+    stop: int
+    fold: int
+
+
 class Folds(NamedTuple):
+    blocks: list[Block]
     of_rows: Indices  # each row's fold, through all the records
     regions: list[list[DataRegion]]  # by fold and function: where the other rows have data
-    are_records: bool
+    are_records: bool  # whether some are whole records
 
     @property
     def total(self) -> int:
@@ -42,53 +57,52 @@ class Folds(NamedTuple):
 
 
 def cut(fit: Fit) -> Folds:
-    """Whole records if there are enough, unless they lie too far apart to speak for each other."""
+    """A record is left out whole if the others have been where it goes, and else in blocks."""
     lengths = [len(record.rows.time) for record in fit.problem.records]
     visits = []
     for function, layout in enumerate(fit.layouts):
-        arguments, rows = fit.passes.visited(function)
+        arguments, _, rows = fit.passes.visited(function)
         visits.append((layout.layer.scaled(arguments), rows))
-    if len(lengths) >= 3:
-        by_record = np.repeat(np.arange(len(lengths)) % FOLDS, lengths)
-        folds = Folds(by_record, _regions(by_record, visits), are_records=True)
-        if _share_with_data(folds, visits) > 0.4:
-            return folds
-    by_block = np.arange(sum(lengths)) * BLOCKS // sum(lengths) % FOLDS
-    return Folds(by_block, _regions(by_block, visits), are_records=False)
-
-
-def _regions(of_rows: Indices, visits: list[tuple[Array, Indices]]) -> list[list[DataRegion]]:
-    def around_others(z: Array, is_other: Array) -> DataRegion:
-        return DataRegion.around(z[is_other] if is_other.any() else z)
-
-    return [
-        [around_others(z, of_rows[rows] != fold) for z, rows in visits]
-        for fold in range(of_rows.max() + 1)
+    groups = np.repeat(np.arange(len(lengths)) % FOLDS, lengths)
+    is_covered = [_is_covered(groups == group, visits) for group in range(groups.max() + 1)]
+    blocks: list[Block] = []
+    for record, length in enumerate(lengths):
+        is_whole = is_covered[record % FOLDS]
+        count = round(BLOCKS * length / sum(lengths)) if is_whole else BLOCKS
+        count = max(1, min(count, length // 2))
+        for start, stop in itertools.pairwise(np.arange(count + 1) * length // count):
+            fold = record if is_whole else len(blocks)
+            blocks.append(Block(record, int(start), int(stop), fold % FOLDS))
+    used = sorted({block.fold for block in blocks})
+    blocks = [block._replace(fold=used.index(block.fold)) for block in blocks]
+    of_rows = np.repeat([b.fold for b in blocks], [b.stop - b.start for b in blocks])
+    regions = [
+        [_around(z, of_rows[rows] != fold) for z, rows in visits] for fold in range(len(used))
     ]
+    return Folds(blocks, of_rows, regions, are_records=any(is_covered))
 
 
-def _share_with_data(folds: Folds, visits: list[tuple[Array, Indices]]) -> float:
-    shares = [1.0]
-    for function, (z, rows) in enumerate(visits):
-        is_trusted = [
-            regions[function].trust(z[folds.of_rows[rows] == fold]) > 0.5
-            for fold, regions in enumerate(folds.regions)
-        ]
-        shares.append(float(np.concatenate(is_trusted).mean()))
-    return min(shares)
+def _around(z: Array, is_chosen: Mask) -> DataRegion:
+    return DataRegion.around(z[is_chosen] if is_chosen.any() else z)
 
 
-def by_fold(fit: Fit, folds: Folds) -> list[Information]:
-    """What each fold's rows say of the unknowns."""
-    of_lines = folds.of_rows[fit.passes.line_rows]
-    return [Information.of(fit.run, of_lines == fold) for fold in range(folds.total)]
+def _is_covered(is_left_out: Mask, visits: list[tuple[Array, Indices]]) -> bool:
+    """Whether the other rows are as many as these, and have data for most of them."""
+    if is_left_out.mean() > 0.6:
+        return False
+    for z, rows in visits:
+        own = z[is_left_out[rows]]
+        if len(own) and _around(z, ~is_left_out[rows]).trust(own).mean() < 0.75:
+            return False
+    return True
 
 
-def without_each(fit: Fit, shares: Sequence[Information]) -> list[Weights]:
+def without_each(fit: Fit, folds: Folds) -> list[Weights]:
     """The unknowns as they would be without each fold, to first order about the whole fit."""
-    whole = Information(sum(share.J for share in shares), sum(share.b for share in shares))
-    variances = fit.prior.variances
-    return [evidence.solve(whole.less(share).over(fit.temper), variances) for share in shares]
+    of_lines = folds.of_rows[fit.passes.line_rows]
+    shares = [Information.of(fit.run, of_lines == fold) for fold in range(folds.total)]
+    whole = Information.total(shares)
+    return [evidence.solve(whole.less(share), fit.prior.variances) for share in shares]
 
 
 class Judge:
@@ -103,51 +117,61 @@ class Judge:
         self.worst = LOST * variances_of(held.problem.y)
 
     def errors(self, fit: Fit, left_out: Sequence[Weights], scales: Array) -> Array:
-        """Mean squared errors by fold, range of lead and output. NaN where there are none."""
-        sums = np.zeros((2, self.folds.total, len(LEADS) + 1, len(self.worst)))
-        first_row = 0
-        for record in self.held.problem.records:
-            rows = record.rows
-            self.filtering.begin(record.start, record.t0, scales)
-            self.filtering.engine.load(rows)
-            residuals = self.free.engine.load(rows, 0).whitened
-            self.free.engine.record_with([])
-            of_rows = self.folds.of_rows[first_row : first_row + len(rows.time)]
-            first_row += len(rows.time)
-            edges = [0, *(np.flatnonzero(np.diff(of_rows)) + 1), len(of_rows)]
-            with checks.quietly():
-                for start, stop in itertools.pairwise(edges):
-                    fold = of_rows[start]
-                    for engine in (self.filtering, self.free):
-                        _leave_out(engine, fit, left_out[fold], self.folds.regions[fold])
-                    self._walk(start, stop, rows.y, residuals, sums[:, fold])
+        """Mean squared errors by block, range of lead and output. NaN where there are none."""
+        blocks = self.folds.blocks
+        sums = np.zeros((len(blocks), 2, RANGES, len(self.worst)))
+        with checks.quietly():
+            for block, own in zip(blocks, sums, strict=True):
+                if block.start == 0:
+                    self._begin(self.held.problem.records[block.record], scales)
+                for engine in (self.filtering, self.free):
+                    _leave_out(engine, fit, left_out[block.fold], self.folds.regions[block.fold])
+                self._walk(block, own)
         with np.errstate(invalid="ignore"):
-            return np.asarray(sums[0] / sums[1])
+            return np.asarray(sums[:, 0] / sums[:, 1])
 
-    def _walk(self, start: int, stop: int, y: Array, residuals: Array, sums: Array) -> None:
+    def _begin(self, record: TrainingRecord, scales: Array) -> None:
+        self.filtering.begin(record.start, record.t0, scales)
+        self.filtering.engine.load(record.rows)
+        self._y = record.rows.y
+        self._residuals = self.free.engine.load(record.rows, 0).whitened
+        self.free.engine.record_with([])
+        # One free run goes through the whole record from its prior. A filter would let the
+        # states make up for a function that is off by a constant.
+        self._roaming = self.filtering.engine.buffer.copy()
+
+    def _walk(self, block: Block, sums: Array) -> None:
         """Filter one block, and run free from every few rows: mostly briefly, once to its end."""
-        engine = self.filtering.engine
-        at = start
-        for k, first in enumerate(range(max(start, OPENING), stop, self.stride)):
+        longest = np.full(block.stop - block.start, RANGES - 1)
+        self._run_free(self._roaming, block.start, longest, sums)
+        self._roaming = self.free.engine.buffer.copy()
+        state = self.filtering.engine.buffer
+        at = block.start
+        for k, first in enumerate(range(max(block.start, OPENING), block.stop, self.stride)):
             interrupts.heed()
             self._filter(at, first)
             at = first
-            length = stop if k == 0 else LEADS[2] if k % 4 == 0 else LEADS[1]
-            last = min(first + length, stop)
-            residuals[first:last] = np.inf
-            try:
-                self.free.engine.run_stretch(engine.buffer, first, last)
-            except StepError:
-                residuals[self.free.engine.run.at : last] = np.inf
-            is_seen = ~np.isnan(y[first:last])
-            squares = np.fmin(np.abs(residuals[first:last]), np.sqrt(self.worst)) ** 2
-            ranges = np.searchsorted(LEADS, np.arange(1, last - first + 1))
-            np.add.at(sums[0], ranges, np.where(is_seen, squares, 0.0))
-            np.add.at(sums[1], ranges, is_seen)
-        self._filter(at, stop)
+            length = block.stop if k == 0 else LEADS[2] if k % 4 == 0 else LEADS[1]
+            leads = np.arange(1, min(length, block.stop - first) + 1)
+            self._run_free(state, first, np.searchsorted(LEADS, leads), sums)
+        self._filter(at, block.stop)
+
+    def _run_free(self, state: Array, first: int, ranges: Indices, sums: Array) -> None:
+        """Add each row's squared error, and 1, to the sums of its range."""
+        engine = self.free.engine
+        last = first + len(ranges)
+        try:
+            engine.run_stretch(state, first, last)
+        except StepError:
+            self._residuals[engine.run.at : last] = np.inf
+            engine.state.mean[:] = np.nan
+        is_seen = ~np.isnan(self._y[first:last])
+        squares = np.fmin(np.abs(self._residuals[first:last]), np.sqrt(self.worst)) ** 2
+        np.add.at(sums[0], ranges, np.where(is_seen, squares, 0.0))
+        np.add.at(sums[1], ranges, is_seen)
 
     def _filter(self, start: int, stop: int) -> None:
-        """A filter that fails stays behind, and all that it predicts from there counts as lost."""
+        """All that a filter predicts after it has failed counts as lost."""
         engine = self.filtering.engine
         try:
             engine.drive(start, stop)
@@ -169,7 +193,7 @@ def variances_of(y: Array) -> Array:
     return np.where(variances > 0, variances, 1.0)
 
 
-def ranges_that_count(errors: Sequence[Array], y: Array) -> Array:
+def ranges_that_count(errors: Sequence[Array], y: Array) -> Mask:
     """By range of lead and output: the two longest in which some model still has skill.
 
     Further ahead, in a chaotic or strongly disturbed plant, a right model does no better than a
@@ -182,8 +206,31 @@ def ranges_that_count(errors: Sequence[Array], y: Array) -> Array:
     return np.asarray(has_skill & (np.cumsum(has_skill[::-1], axis=0)[::-1] <= 2))
 
 
-def log_gains(worse: Array, better: Array, counts: Array) -> Array:
-    """For each fold that has any, the mean log of the ratio of two models' RMS errors."""
+class Margin(NamedTuple):
+    """By how much one model beats another, in the log of the RMS error."""
+
+    gain: float
+    error: float  # its standard error
+
+    @property
+    def assured(self) -> float:
+        return self.gain - self.error
+
+
+def margin(worse: Array, better: Array, counts: Mask, folds: Folds) -> Margin:
+    """From two models' errors, in the ranges that count. Each block weighs as its rows do."""
     tiny = np.finfo(float).tiny
     ratios = np.ma.masked_invalid(np.log(worse + tiny) - np.log(better + tiny))[:, counts] / 2
-    return np.asarray(ratios.mean(axis=1).compressed())
+    by_block = ratios.mean(axis=1)
+    is_scored = ~np.ma.getmaskarray(by_block)
+    if is_scored.sum() < 2:
+        return Margin(0.0, np.inf)
+    gains = by_block.compressed()
+    weights = np.array([block.stop - block.start for block in folds.blocks])[is_scored]
+    weights = weights / weights.sum()
+    gain = weights @ gains
+    # The blocks of one fold may err together, so take the larger of the two scatters.
+    parts = weights * (gains - gain)
+    by_fold = np.bincount(np.array([block.fold for block in folds.blocks])[is_scored], parts)
+    variance = max(each @ each * len(each) / max(len(each) - 1, 1) for each in (parts, by_fold))
+    return Margin(float(gain), float(np.sqrt(variance)))

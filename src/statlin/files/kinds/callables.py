@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from statlin.estimators.learning.noise import ScaledNoise
 from statlin.files import limits
 from statlin.files.limits import Refusal
 from statlin.files.objects import Fields, Loaded, register, shaped
@@ -13,6 +12,7 @@ from statlin.kernels import maps
 from statlin.models.component_specs import PythonArgument
 from statlin.models.functions import UserFunction
 from statlin.models.model_spec import ModelSpec
+from statlin.models.noise import ScaledNoise
 from statlin.support import checks
 from statlin.support.checks import Array
 
