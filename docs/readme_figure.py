@@ -3,19 +3,18 @@
 import re
 from pathlib import Path
 
-import matplotlib.pyplot as plt
 import numpy as np
 
-HERE, found = Path(__file__).parent, {}
+HERE = Path(__file__).parent
+found = {}
 exec(
     re.search(r"```python\n(.*?)```", (HERE.parent / "README.md").read_text("utf-8"), re.S)[1],
     found,
 )
-rates, mean, reach = found["rates"], found["curve"].mean[:, 0], 1.96 * found["curve"].std[:, 0]
-figure, axes = plt.subplots(figsize=(6, 3), layout="constrained")
-axes.plot(rates, mean, label="learned in one pass")
-axes.fill_between(rates, mean - reach, mean + reach, alpha=0.25, label="95% band")
-axes.plot(rates, np.tanh(2 * rates), "k--", lw=1, label="true")
-axes.set(xlabel="rate (rad/s)", ylabel="friction (rad/s²)")
-axes.legend()
+figure = found["figure"]
+(axes,) = figure.axes
+rates = np.linspace(*axes.get_xlim(), 201)
+axes.plot(rates, np.tanh(2 * rates), "k--", lw=1)
+axes.annotate("true (dashed)", (0.5, np.tanh(1)), (1, 0.3), arrowprops={"arrowstyle": "-"})
+axes.set(xlabel="rate w (rad/s)", ylabel="friction (rad/s²)")
 figure.savefig(HERE / "friction.png", dpi=100)

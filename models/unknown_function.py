@@ -1,7 +1,8 @@
 """A function that a model leaves to be learned: its prior, and what a filter has found out."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Self, Union
+from typing import TYPE_CHECKING, Any, Self, Union, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -17,9 +18,15 @@ from statlin.support import checks, labels
 from statlin.support.checks import Array, Immutable
 from statlin.support.facade import Facade
 from statlin.support.hints import Expression, Names, RowLike, Seed, TableLike
+from statlin.support.printable import Printable
 
 if TYPE_CHECKING:
     import sympy
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+BEYOND = 0.15  # how far a figure goes past the data's region, in half ranges
+EXAMPLES = 400  # points that stand for a range where no data are recorded
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,6 +146,48 @@ class FunctionPosterior:
     nominal: Array  # of each of the term's parameters
     outputs: tuple[int, ...]  # those that it speaks of
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self.term.names[k] for k in self.outputs)
+
+    @property
+    def visited(self) -> Array | None:
+        """Rows of arguments that are spread over the data, if it knows where those lay."""
+        layer = self.term.network
+        if not isinstance(layer, FixedLayer) or layer.region is None:
+            return None
+        return (layer.centre + layer.reach * layer.region.landmarks) * self.term.input_scale
+
+    def examples(self) -> Array:
+        """Rows of arguments over the data, or else within ± input_scale."""
+        if (visited := self.visited) is not None:
+            return visited
+        scale = self.term.input_scale
+        inner = np.random.default_rng(0).uniform(-scale, scale, (EXAMPLES, len(scale)))
+        return np.vstack([-scale, inner, scale])
+
+    def extent(self) -> tuple[Array, Array]:
+        """The lowest and highest value of each argument that is worth drawing."""
+        layer = self.term.network
+        examples = self.examples()
+        margin = np.zeros(layer.inputs)
+        if isinstance(layer, FixedLayer) and layer.region is not None:
+            margin = (layer.region.radius + BEYOND) * layer.reach * self.term.input_scale
+        return examples.min(axis=0) - margin, examples.max(axis=0) + margin
+
+    def usual_point(self) -> Array:
+        """The visited point with the most others around it, or else zero."""
+        from scipy.spatial import KDTree
+
+        layer = self.term.network
+        if not isinstance(layer, FixedLayer) or layer.region is None:
+            return np.zeros(layer.inputs)
+        landmarks = layer.region.landmarks
+        near = KDTree(landmarks).query_ball_point(
+            landmarks, 3 * layer.region.radius, return_length=True
+        )
+        return np.asarray(self.examples()[near.argmax()])
+
     def with_outputs(self, outputs: tuple[int, ...]) -> Self:
         return replace(self, outputs=outputs)
 
@@ -162,7 +211,7 @@ class FunctionPosterior:
         if not labels.is_plain(X):
             is_row = labels.as_frame("X", X) is None
             X = labels.in_order("X", X, term.argument_names(), is_row=is_row)
-        return term.network.as_inputs(X) / term.input_scale
+        return term.network.as_inputs(cast("ArrayLike", X)) / term.input_scale
 
     def has_data(self, X: TableLike | RowLike) -> NDArray[np.bool_]:
         network = self.term.network
@@ -182,8 +231,8 @@ class FunctionPosterior:
         return gaussian.assemble(Contents(mean[:, chosen], cov=cov[:, chosen][:, :, chosen]))
 
 
-class FunctionBelief(Facade[FunctionPosterior], Immutable):
-    """What has been learned about an unknown function. `JointModel.posterior` gives it.
+class FunctionBelief(Facade[FunctionPosterior], Immutable, Printable):
+    """What has been learned about an unknown function. `learn` and `posterior` give it.
 
     Passed to `augment` in place of an `UnknownFunction`, it carries on from what it has learned.
 
@@ -220,3 +269,21 @@ class FunctionBelief(Facade[FunctionPosterior], Immutable):
         X: as for `predict`.
         """
         return self._inner.has_data(X)
+
+    def plot(self, *, axes: "Axes | Sequence[Axes] | None" = None) -> "Figure":
+        """Draw the function with its 95% band and where the data lie, and return the figure.
+
+        One argument gives a curve, and two a map of the mean beside one of the band. More give a
+        slice along each argument, through a point amid the data. An `UnknownFunction` does not
+        record its data, and is drawn within ± input_scale.
+
+        axes: matplotlib's, to draw on in place of a new figure: for each output in turn, as many
+            as there are arguments.
+        """
+        from statlin.display.function_plots import plot_function
+
+        return plot_function(self._inner, axes)
+
+    def __repr__(self) -> str:
+        inner = self._inner
+        return f"FunctionBelief({list(inner.names)}, arguments={inner.term.argument_names()})"

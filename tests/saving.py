@@ -1,11 +1,15 @@
 """The models and helpers that the tests of saved files share."""
 
+import runpy
+
 import numpy as np
 import sympy
 from numpy.testing import assert_array_equal
+from support import ROOT
 
 import statlin as sl
 
+MAKE = runpy.run_path(str(ROOT / "tests" / "saved" / "make.py"))
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(16, 2)), RNG.normal(size=16)
 a, w, push, drag, gain, t, dt = sympy.symbols("a w push drag gain t dt")
@@ -84,6 +88,12 @@ MODELS = {
         frozen(sl.augment(pendulum(), {gain: sl.Gaussian(1, 0.1)})), {drag: sl.Gaussian(0, 1)}
     ),
 }
+
+
+def load_sample(path):
+    """A file of tests/saved, with the model that lends it any callables."""
+    lender = {"EKF": "with_callables", "Learned": "tank"}.get(path.stem)
+    return sl.load(path, model=MAKE[lender]() if lender else None)
 
 
 def reloader(path):

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import sympy
+from saving import load_sample
 from support import ROOT
 
 import statlin as sl
@@ -190,10 +191,10 @@ def test_large_things_stay_short():
 
 
 @pytest.mark.parametrize(
-    "path", sorted(ROOT.glob("tests/saved/[0-9]*/[!E]*.npz")), ids=lambda path: path.stem
+    "path", sorted(ROOT.glob("tests/saved/[0-9]*/*.npz")), ids=lambda path: path.stem
 )
 def test_every_kind_of_thing_can_be_shown(path):
-    thing = sl.load(path)
+    thing = load_sample(path)
     assert display.text(thing).split("\n")[0] in Page(thing).text
 
 

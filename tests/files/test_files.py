@@ -1,21 +1,34 @@
 """Released files open, and models and beliefs come back as they were saved."""
 
 import json
-import runpy
 
 import numpy as np
 import pytest
 import sympy
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from saving import MODELS, X, Y, a, drag, dt, joint, pendulum, reloader, same, t, w
+from saving import (
+    MAKE,
+    MODELS,
+    X,
+    Y,
+    a,
+    drag,
+    dt,
+    joint,
+    load_sample,
+    pendulum,
+    reloader,
+    same,
+    t,
+    w,
+)
 from support import ROOT, OwnRule, close
 
 import statlin as sl
 from statlin.files import objects
 
 SAVED = ROOT / "tests" / "saved"
-MAKE = runpy.run_path(str(SAVED / "make.py"))
 
 
 @pytest.fixture(scope="module")
@@ -25,8 +38,7 @@ def again(tmp_path_factory):
 
 @pytest.mark.parametrize("path", sorted(SAVED.glob("[0-9]*/*.npz")), ids=lambda path: path.stem)
 def test_a_released_file_opens_and_carries_on(path):
-    lender = {"EKF": "with_callables", "Learned": "tank"}.get(path.stem)
-    thing = sl.load(path, model=MAKE[lender]() if lender else None)
+    thing = load_sample(path)
     assert type(thing).__name__ == path.stem.partition("-")[0]
     expected = json.loads((path.parent / "expected.json").read_text())[path.stem]
     for found, value in zip(MAKE["what_it_does"](thing), expected, strict=True):

@@ -3,19 +3,17 @@
 import copy
 import json
 import pickle
-import runpy
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from saving import X, Y, drag, joint, reloader, same
+from saving import MAKE, X, Y, drag, joint, reloader, same
 from support import ROOT
 
 import statlin as sl
 from statlin.support.facade import inside
 
 SAVED = ROOT / "tests" / "saved"
-MAKE = runpy.run_path(str(SAVED / "make.py"))
 LEVELS = np.linspace(0, 2, 21)
 PUMP = np.ones(30)
 JUMP = np.repeat([1.0, 1.5], 15)

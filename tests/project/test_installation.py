@@ -85,4 +85,5 @@ def test_the_demo_runs_from_a_wheel_beside_a_users_own_models(tmp_path):
     assert lines[0].startswith(str(site))
     without, learned, told = (float(line.split()[-2]) for line in lines[4:7])
     assert told < learned < without / 2
+    assert "friction depends" in " ".join(lines)
     assert (work / "statlin-demo.png").read_bytes().startswith(b"\x89PNG")

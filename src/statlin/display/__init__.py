@@ -4,6 +4,7 @@ Each thing is first described as a `Card`, which the two functions here then lay
 cards import most of the library, so they load on first use.
 """
 
+import textwrap
 from html import escape
 
 from statlin.display.alignment import aligned
@@ -11,6 +12,7 @@ from statlin.support.printable import visible
 
 # MathJax would otherwise typeset whatever a user's name has between two dollar signs.
 NO_MATH = "tex2jax_ignore mathjax_ignore"
+WIDTH = 86  # of a paragraph in a terminal
 LEFT = ' style="text-align:left"'
 
 
@@ -19,6 +21,7 @@ def text(thing: object) -> str:
 
     card = card_of(thing)
     blocks = [
+        *(_wrapped(paragraph) for paragraph in card.paragraphs),
         [visible(equation.text) for equation in card.equations],
         aligned(card.facts, on_left=(0, 1)),
         aligned(card.table, on_left=(0,)),
@@ -32,6 +35,7 @@ def html(thing: object) -> str:
 
     card = card_of(thing)
     parts = [f'<p class="{NO_MATH}"><strong>{_escaped(card.title)}</strong></p>']
+    parts += [f'<p class="{NO_MATH}">{_escaped(words)}</p>' for words in card.paragraphs]
     if card.equations:
         lines = r" \\ ".join(equation.latex for equation in card.equations)
         parts.append(f"<div>$$\\begin{{aligned}}{escape(lines)}\\end{{aligned}}$$</div>")
@@ -41,6 +45,11 @@ def html(thing: object) -> str:
         f'<table class="{NO_MATH}">{"".join(rows)}</table>' for rows in (facts, table) if rows
     ]
     return f"<div>{''.join(parts)}</div>"
+
+
+def _wrapped(paragraph: str) -> list[str]:
+    """Names and numbers stay whole."""
+    return textwrap.wrap(visible(paragraph), WIDTH, break_long_words=False, break_on_hyphens=False)
 
 
 def _row(cells: tuple[str, ...], tag: str, style: str) -> str:

@@ -7,10 +7,11 @@ from functools import singledispatch
 import numpy as np
 
 from statlin import Plant
-from statlin.display import equations, notation
+from statlin.display import equations, notation, report
 from statlin.display.notation import MOST, Math, count, listing, number
 from statlin.engine.timestamps import calendar
 from statlin.estimators.filters.kalman import GaussianFilter
+from statlin.estimators.learning.learned import Learned
 from statlin.estimators.networks.kbnn import KBNN
 from statlin.estimators.networks.learner import BNNLearner
 from statlin.estimators.results.result import Result
@@ -20,6 +21,7 @@ from statlin.models.components import Continuous
 from statlin.models.functions import Formulas
 from statlin.models.networks.bnn import BNN
 from statlin.models.state_space import StateSpace
+from statlin.models.unknown_function import FunctionBelief
 from statlin.models.unknowns import Unknown
 from statlin.support.checks import Array
 from statlin.support.facade import inside
@@ -36,6 +38,7 @@ class Card:
     facts: Rows = field(default_factory=list)
     table: Rows = field(default_factory=list)
     equations: list[Math] = field(default_factory=list)
+    paragraphs: list[str] = field(default_factory=list)
 
 
 @singledispatch
@@ -105,8 +108,13 @@ def _model(model: StateSpace) -> Card:
     for name, sensor in zip(spec.sensors, sensors, strict=True):
         label = "R" if spec.is_lone else f"R of {name}"
         noises.append((label, equations.of_noise(sensor.noise)))
+    added = {
+        name: f" + {notation.call('function', term.argument_names()).text}"
+        for term in unknowns.functions
+        for name in term.names
+    }
     params = [
-        f"{name} = {notation.numbers(value)}"
+        f"{name} = {notation.numbers(value)}{added.get(name, '')}"
         for name, value in model.params.items()
         if name not in unknowns.learned.constants
     ]
@@ -245,6 +253,34 @@ def _tuning(tuning: Tuning) -> Card:
     verdict = "converged" if tuning.converged else "NOT converged: the best values found"
     table = _table(("name", "value", "stderr"), rows, len(rows), 3 * MOST)
     return Card(f"Tuning, {verdict}", _facts(("loglik", number(tuning.loglik, 9))), table)
+
+
+@card_of.register
+def _learned(fit: Learned) -> Card:
+    found = inside(fit).findings
+    title = f"Learned from {count(found.rows, 'row')}"
+    if found.records > 1:
+        title += f" in {count(found.records, 'record')}"
+    return Card(title, paragraphs=report.paragraphs(inside(fit)))
+
+
+@card_of.register
+def _function(belief: FunctionBelief) -> Card:
+    function = inside(belief)
+    arguments = function.term.argument_names()
+    examples = function.examples()
+    where = "typically" if function.visited is None else "data from"
+    facts: Rows = [
+        (argument, f"{where} {report.span(min(values), max(values))}")
+        for argument, values in zip(arguments, examples.T, strict=True)
+    ]
+    predicted = function.predict(examples)
+    rows: Rows = [
+        (name, report.span(min(means), max(means)), number(np.median(stds), STD_DIGITS))
+        for name, means, stds in zip(function.names, predicted.mean.T, predicted.std.T, strict=True)
+    ]
+    title = f"{listing(function.names)} as a function of {listing(arguments)}"
+    return Card(title, facts[:MOST], _table(("there", "mean", "typical std"), rows, len(rows)))
 
 
 @card_of.register

@@ -1,4 +1,4 @@
-"""`statlin demo`: learn a pendulum's friction while tracking it."""
+"""`statlin demo`: learn a pendulum's friction, and track it."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ SHOWN = 160  # the last steps, for the track
 
 
 def register(commands: common.Commands) -> None:
-    summary = "simulate a pendulum, and learn its friction while tracking it"
+    summary = "simulate a pendulum, learn its friction, and track it"
     parser = commands.add_parser("demo", help=summary, description=summary.capitalize() + ".")
     parser.add_argument("--seed", type=common.at_least(0), default=0, metavar="N", help="default 0")
     parser.add_argument(
@@ -40,28 +40,25 @@ def run(options: argparse.Namespace) -> None:
     from statlin.cli.demo import pendulum
 
     common.check_outputs([], figure=options.plot)
-    with progress_bar("Filtering") as show:
+    with progress_bar("Learning") as show:
         record = pendulum.simulate(options.seed)
-        joint = pendulum.joint_model(options.seed)
+        fit = pendulum.learn_friction(record, lambda share: show(0.8 * share))
+        learned = sl.EKF(fit.model).filter(record.y, u=record.u)
         without = pendulum.best_without_network(record)
-        show(0.5)
-        learned = sl.DualFilter(joint).filter(record.y, u=record.u)
-        show(0.9)
         told = sl.EKF(pendulum.model(pendulum.TRUE_FRICTION)).filter(record.y, u=record.u)
     lines = [
-        f"A pendulum with unknown friction, {pendulum.STEPS} steps, scored on the second half.",
+        f"A pendulum with unknown friction, {pendulum.STEPS} steps: half to learn, half to score.",
         "",
         f"{'Filter':<44}{'rate RMSE (rad/s)':>18}{'NEES (ideal 2)':>16}",
     ]
     for name, result in (
         ("Without a network (best viscous friction)", without),
-        ("Learning the friction with a network", learned),
+        ("With the friction that a network learned", learned),
         ("Told the true friction", told),
     ):
         lines.append("{:<44}{:>18.4f}{:>16.2f}".format(name, *pendulum.scores(result, record)))
-    curve = joint.posterior(learned.final)["friction"]
-    common.save_figure(_figure(record, learned, without, curve), options.plot)
-    lines += ["", *common.saved(figure=options.plot)]
+    common.save_figure(_figure(record, learned, without, fit["friction"]), options.plot)
+    lines += ["", *str(fit).splitlines(), "", *common.saved(figure=options.plot)]
     common.report(common.as_text(lines), options.plot)
 
 

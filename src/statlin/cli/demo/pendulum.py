@@ -13,6 +13,7 @@ import sympy
 
 import statlin as sl
 from statlin.support.checks import Array
+from statlin.support.hints import Progress
 
 DT = 0.05
 STEPS = 4000
@@ -77,6 +78,13 @@ def model(drag: Any = friction, noise: Any = TORQUE_NOISE, **params: float) -> s
 def joint_model(seed: int, drift: float = 0) -> Any:
     unknown = sl.UnknownFunction([angle, rate], input_scale=[0.5, 1.5], scale=2, seed=seed)
     return sl.augment(model(), {friction: unknown}, drift=drift)
+
+
+def learn_friction(record: Swing, progress: Progress) -> sl.Learned:
+    """From the rows that are not scored. It is not told that the angle plays no part."""
+    rows = slice(SCORED.start)
+    unknowns = {friction: [angle, rate]}
+    return sl.learn(model(), unknowns, record.y[rows], u=record.u[rows], progress=progress)
 
 
 def best_without_network(record: Swing) -> sl.Result:
