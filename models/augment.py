@@ -2,16 +2,19 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from statlin import gaussian, rules
 from statlin.gaussian import Gaussian
+from statlin.models import open_functions
+from statlin.models.fixed_layer import FixedLayer
 from statlin.models.functions import Formulas
 from statlin.models.model_spec import ModelSpec
 from statlin.models.names import ByName
-from statlin.models.state_space import StateSpace, with_components
+from statlin.models.open_functions import FittedLayers, OpenFunction
+from statlin.models.state_space import Model, StateSpace, with_components
 from statlin.models.terms import BNNTerm, FunctionTerm, ModelTerm
 from statlin.models.unknown_function import (
     FunctionBelief,
@@ -49,6 +52,23 @@ class JointModel(StateSpace):
         learned = self._inner.unknowns.learned
         return learned._replace(belief=at), rules.learned_with(at, rules.Moments())
 
+    def _settled_at(self, at: Gaussian) -> tuple["JointModel", Gaussian]:
+        """For an open model: the ordinary one that a belief is about, and that belief."""
+        at = gaussian.as_belief("at (a result's .final)", at)
+        fitted: FittedLayers | None = inside(at).fitted
+        size = len(self.prior.mean)
+        if fitted is None:
+            if len(at.mean) > size:
+                raise ValueError(
+                    "at does not say which network its weights belong to; give a DualFilter's "
+                    "state or a result's final as it is, not a Gaussian made from its numbers"
+                )
+            return without_open_functions(self), at
+        joint = fitted.joint_for(self)
+        if fitted.is_blank:
+            return without_open_functions(self), gaussian.marginal(at, slice(size))
+        return joint, at
+
     def posterior(self, at: Gaussian) -> Mapping[Any, Any]:
         """What a joint belief says of each unknown, by name.
 
@@ -65,6 +85,9 @@ class JointModel(StateSpace):
         >>> joint.posterior(joint.prior)["gain"].std.tolist()
         [2.0]
         """
+        if functions := self._inner.open_functions:
+            joint, at = self._settled_at(at)
+            return _with_unlearned(joint, at, functions)
         group, rule = self._learned_at(at)
         found = Posterior()
         found.group = group
@@ -84,6 +107,8 @@ class JointModel(StateSpace):
     def freeze(self, at: Gaussian, *, uncertainty: bool = True) -> StateSpace:
         """The plain model, with its unknowns fixed. It keeps this model's prior for the states.
 
+        If a function was given as a list of arguments, it has the noise that was fitted too.
+
         at: a belief about the whole joint state, such as a result's `final`.
         uncertainty: whether what is still uncertain about the unknowns enters each step as Omega.
 
@@ -95,6 +120,9 @@ class JointModel(StateSpace):
         >>> frozen.states, frozen.params["gain"]
         (('x0',), 2.5)
         """
+        if self._inner.open_functions:
+            joint, at = self._settled_at(at)
+            return joint.freeze(at, uncertainty=uncertainty)
         group, rule = self._learned_at(at)
         group = group.without_start()
         if not np.isfinite(group.belief.std).all():
@@ -144,6 +172,36 @@ class Posterior(ByName):
         return around(FunctionBelief, functions[0].with_outputs(outputs))
 
 
+def _with_unlearned(
+    joint: JointModel, at: Gaussian, functions: Sequence[OpenFunction]
+) -> Mapping[Any, Any]:
+    """The posterior, and a belief with no data for each of these functions that it lacks."""
+    found = cast(Posterior, joint.posterior(at))
+    for function in functions:
+        whole = inside(function.belief_without_data(joint))
+        for k, name in enumerate(function.names):
+            found.setdefault(name, around(FunctionBelief, whole.with_outputs((k,))))
+    return found
+
+
+def without_open_functions(model: Model) -> Model:
+    """With those functions at their nominal values."""
+    return around(type(model), inside(model).with_open_functions(()))
+
+
+def with_layers(
+    model: StateSpace, layers: Sequence[FixedLayer], variances: Sequence[Array]
+) -> JointModel:
+    """An open model with a layer for each function, and prior variances for their weights."""
+    functions = inside(model).open_functions
+    beliefs = {
+        function.names: function.belief(model, layer, Gaussian(np.zeros(layer.weights), own))
+        for function, layer, own in zip(functions, layers, variances, strict=True)
+    }
+    drift = {function.names: function.drift for function in functions}
+    return augment(without_open_functions(model), beliefs, drift=drift)
+
+
 def augment(
     model: StateSpace, unknowns: UnknownPriors | None = None, *, drift: Drift = 0
 ) -> JointModel:
@@ -154,9 +212,10 @@ def augment(
     Control 24.
 
     model: the nominal model. The weights of a BNN used as its f or h are always added.
-    unknowns: maps a parameter, or a tuple of them, to a `Gaussian` (unknown constants) or to an
-        `UnknownFunction`. A function from an earlier `posterior` carries on from what it has
-        learned.
+    unknowns: maps a parameter, or a tuple of them, to a `Gaussian` (unknown constants), to a list
+        of arguments (an unknown function) or to an `UnknownFunction`. With a list, a `DualFilter`
+        finds the function's scales and the noise as the data arrive, and no other filter takes
+        the model. A function from an earlier `posterior` carries on from what it has learned.
     drift: a variance per unit time, or a dict of them by unknown. It is absolute for constants,
         and relative to the prior variance for weights.
 
@@ -178,6 +237,9 @@ def augment(
     checks.check_type("model", model, StateSpace)
     unknowns = {} if unknowns is None else unknowns
     checks.check_type("unknowns", unknowns, Mapping)
+    stated, functions = open_functions.split(unknowns)
+    if functions or inside(model).open_functions:
+        return _augment_openly(model, stated, functions, drift)
     old = inside(model).unknowns
     networks = old.frozen.only(lambda unknown: isinstance(unknown, BNNTerm))
     groups = [_as_group(model, key, value) for key, value in unknowns.items()]
@@ -197,6 +259,34 @@ def augment(
     joint = inside(model).with_unknowns(new, is_augmented=True)
     _check_use(joint, added)
     return around(JointModel, joint)
+
+
+def _augment_openly(
+    model: StateSpace, stated: UnknownPriors, functions: Sequence[OpenFunction], drift: Drift
+) -> JointModel:
+    """Augment with a bare layer for each function, which checks them all, and take those out."""
+    earlier = inside(model).open_functions
+    checks.refuse_repeats(
+        "the model's unknowns",
+        [name for function in (*earlier, *functions) for name in function.names]
+        + [name for key in stated for name in checks.as_names("the keys of unknowns", key)],
+    )
+    unknowns = dict(stated)
+    for function in functions:
+        layer = function.bare_layer()
+        weights = Gaussian(np.zeros(layer.weights), 1.0)
+        unknowns[function.names] = function.belief(model, layer, weights)
+    spec = inside(augment(without_open_functions(model), unknowns, drift=drift))
+
+    rates = {names_of(unknown): rate for unknown, rate in spec.unknowns.drift.items()}
+    added = [dataclasses.replace(each, drift=float(rates[each.names][0])) for each in functions]
+    open_names = {function.names for function in functions}
+    learned = spec.unknowns.learned.only(lambda unknown: names_of(unknown) not in open_names)
+    drifts = {unknown: spec.unknowns.drift[unknown] for unknown in learned.unknowns}
+    spec = spec.with_unknowns(
+        spec.unknowns._replace(learned=learned, drift=drifts), is_augmented=True
+    )
+    return around(JointModel, spec.with_open_functions([*earlier, *added]))
 
 
 def _nominal_values(unknowns: UnknownPriors) -> dict[str, float]:

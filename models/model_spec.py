@@ -22,6 +22,7 @@ from statlin.models.component_specs import ComponentSpec, PythonArgument
 from statlin.models.components import Continuous, Discrete, Sensor, with_spec
 from statlin.models.functions import FunctionSpec, Python
 from statlin.models.names import ModelNames
+from statlin.models.open_functions import OpenFunction
 from statlin.models.terms import BNNTerm, ModelTerm
 from statlin.models.unknowns import Group, Unknown, Unknowns
 from statlin.rules import Rule
@@ -44,6 +45,7 @@ class ModelSpec:
     unknowns: Unknowns
     labels: tuple[str, ...] = ()  # what labelled arrays call states that have no other names
     is_augmented: bool = False  # whether it belongs to a JointModel
+    open_functions: tuple[OpenFunction, ...] = ()  # unknown, and as yet with no weights
 
     @classmethod
     def read(
@@ -121,6 +123,21 @@ class ModelSpec:
             term.arguments.check(f"the unknown function {checks.listed(term.names)}", self.names)
         return dataclasses.replace(self, unknowns=unknowns, is_augmented=is_augmented)
 
+    def with_open_functions(self, functions: Sequence[OpenFunction]) -> Self:
+        for function in functions:
+            checks.check_type("an open function", function, OpenFunction)
+            label = f"the unknown function {checks.listed(function.names)}"
+            function.arguments.check(label, self.names)
+        return dataclasses.replace(self, open_functions=tuple(functions))
+
+    def refuse_open_functions(self) -> None:
+        if names := [name for function in self.open_functions for name in function.names]:
+            raise TypeError(
+                f"the unknown function {checks.listed(names)} is only a list of arguments, which "
+                "nothing but DualFilter and learn can take; for any other use, learn it first and "
+                "freeze the result, or give an UnknownFunction"
+            )
+
     def inheriting(self, old: Unknowns, changed: set[str], *, is_augmented: bool) -> Self:
         """This new model, with those of an older one's unknowns that still belong in it."""
         networks = {k: component.function.bnn for k, component in enumerate(self.components)}
@@ -149,7 +166,7 @@ class ModelSpec:
         learned = unknowns.learned
         frozen = unknowns.frozen
         params = self.names.params
-        return {
+        fields: dict[str, object] = {
             "states": self.names.states,
             "inputs": self.inputs,
             "sensor_names": None if self.is_lone else list(self.sensors),
@@ -165,6 +182,9 @@ class ModelSpec:
             "frozen_rules": [unknowns.rules[term] for term in frozen.terms],
             "uncertainty": unknowns.is_uncertain,
         }
+        if self.open_functions:
+            fields["open_functions"] = self.open_functions
+        return fields
 
     # Names and sizes
 
@@ -329,6 +349,7 @@ class ModelSpec:
 
     @cached_property
     def parts(self) -> list[Equation]:
+        self.refuse_open_functions()
         return [builder.as_part(self.label(k), self._with_size(k)) for k in range(len(self.sizes))]
 
     @cached_property

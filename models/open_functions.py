@@ -1,12 +1,14 @@
 """Unknown functions of which only the arguments are given. Their scales are left to the data."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from statlin.gaussian import Gaussian
+from statlin.models.data_region import DataRegion
 from statlin.models.fixed_layer import FixedLayer
 from statlin.models.functions import Formulas
 from statlin.models.terms import FunctionTerm
@@ -16,6 +18,7 @@ from statlin.support import checks
 from statlin.support.facade import around
 
 if TYPE_CHECKING:
+    from statlin.models.augment import JointModel
     from statlin.models.state_space import StateSpace
 
 MOST_ARGUMENTS = 10
@@ -25,6 +28,7 @@ MOST_ARGUMENTS = 10
 class OpenFunction:
     names: tuple[str, ...]  # the parameters that it adds to
     arguments: Formulas
+    drift: float = 0.0  # a variance per unit time, relative to the prior that the data choose
 
     @classmethod
     def read(cls, key: object, arguments: list[Any] | tuple[Any, ...]) -> Self:
@@ -64,6 +68,12 @@ class OpenFunction:
         unseen = np.zeros(len(self.names))
         return FixedLayer(np.zeros(size), np.ones(size), no_units, np.zeros(0), unseen)
 
+    def belief_without_data(self, model: "StateSpace") -> FunctionBelief:
+        """The nominal values, with an infinite band."""
+        nowhere = DataRegion(np.zeros((0, self.size)), 0.0)
+        layer = replace(self.bare_layer(), region=nowhere, unseen=np.full(len(self.names), np.inf))
+        return self.belief(model, layer, Gaussian(np.zeros(layer.weights), 0.0))
+
     def belief(self, model: "StateSpace", layer: FixedLayer, weights: Gaussian) -> FunctionBelief:
         """It as this layer with these weights, on top of the model's nominal values."""
         outputs = len(self.names)
@@ -72,6 +82,19 @@ class OpenFunction:
         nominal = np.array([model.params.get(name, 0.0) for name in self.names])
         found = FunctionPosterior(term, weights, Taylor(), nominal, tuple(range(outputs)))
         return around(FunctionBelief, found)
+
+
+class FittedLayers(ABC):
+    """What a stream has chosen for a model's open functions. Each of its beliefs carries one."""
+
+    @property
+    @abstractmethod
+    def is_blank(self) -> bool:
+        """Whether it only stands in until the first fit. Its weights are then known zeros."""
+
+    @abstractmethod
+    def joint_for(self, model: "JointModel") -> "JointModel":
+        """The open model with these layers, whose weights come last, and the fitted noise."""
 
 
 def split(unknowns: Mapping[Any, Any]) -> tuple[dict[Any, Any], tuple[OpenFunction, ...]]:

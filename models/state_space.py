@@ -230,13 +230,15 @@ class StateSpace(Facade[ModelSpec], Immutable, Printable):
         _warn_of_misspelt(new, changed.keys() - old.names.params.keys(), old.names.params)
         unknowns = old.unknowns._replace(learned=learned)
         new = new.inheriting(unknowns, set(changed), is_augmented=old.is_augmented)
-        return around(type(self), new)
+        return around(type(self), new.with_open_functions(old.open_functions))
 
     def __repr__(self) -> str:
         names = {"states": self.states, "inputs": self.inputs, "sensors": self._inner.sensors}
         fields = [f"{key}={checks.listed(value)}" for key, value in names.items() if value]
         if weights := len(self.prior.mean) - len(self.states):
             fields.append(f"weights={weights}")
+        if functions := [name for each in self._inner.open_functions for name in each.names]:
+            fields.append(f"functions={checks.listed(functions)}")
         return f"StateSpace({type(self.dynamics).__name__}, {', '.join(fields)})"
 
 

@@ -58,7 +58,7 @@ class Filter(Facade[EstimatorT], Printable):
     @state.setter
     def state(self, belief: Gaussian) -> None:
         belief = self._inner.setup.facts.as_belief("state", belief)
-        self._inner.stream.change(Stream.restart, belief)
+        self._inner.stream.change(lambda trial: trial.restart(belief))
 
     @property
     def t(self) -> float | None:
@@ -226,6 +226,7 @@ class Filter(Facade[EstimatorT], Printable):
         """
         call = many.Call(self._inner, "filter", steps, errors, n_jobs)
         if many.is_many(data, by):
+            self._inner.check_many()
             return many.run(call, data, time, u, by, prior)
         estimator = self._inner if prior is None else self._inner.for_one_record(prior)
         return estimator.filter(data, time, u, steps)
@@ -257,6 +258,7 @@ class Filter(Facade[EstimatorT], Printable):
         """
         call = many.Call(self._inner, "smooth", steps, errors, n_jobs)
         if many.is_many(data, by):
+            self._inner.check_many()
             return many.run(call, data, time, u, by, prior)
         estimator = self._inner if prior is None else self._inner.for_one_record(prior)
         return estimator.smooth(data, time, u, steps)

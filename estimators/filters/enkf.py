@@ -10,6 +10,7 @@ from statlin.estimators.filters.sample_base import SampleEstimator, SampleSetup
 from statlin.models.state_space import StateSpace
 from statlin.support import checks
 from statlin.support.checks import Array
+from statlin.support.facade import inside
 from statlin.support.hints import Duration, Seed, TimeLike
 
 
@@ -67,6 +68,7 @@ class EnKF(Filter[EnsembleEstimator]):
         max_delay: Duration = 0,
     ) -> None:
         checks.check_type("model", model, StateSpace)
+        inside(model).refuse_open_functions()
         if method not in ("sqrt", "stochastic"):
             raise ValueError(f'method must be "sqrt" or "stochastic", got {checks.brief(method)}')
         chosen = EnsembleMethod(

@@ -167,6 +167,7 @@ class GaussianFilter(Filter[KalmanEstimator]):
         lag: int = 0,
     ) -> None:
         checks.check_type("model", model, StateSpace)
+        inside(model).refuse_open_functions()
         rule = rules.as_rule(rule)
         adapted = checks.as_names("adapt", adapt)
         if form not in (None, "sqrt", "dense"):

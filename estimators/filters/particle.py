@@ -15,6 +15,7 @@ from statlin.estimators.running.data import Data
 from statlin.models.state_space import StateSpace
 from statlin.support import checks
 from statlin.support.checks import Array
+from statlin.support.facade import inside
 from statlin.support.hints import Duration, Seed, TimeLike
 
 
@@ -111,6 +112,7 @@ class ParticleFilter(Filter[ParticleEstimator]):
         max_delay: Duration = 0,
     ) -> None:
         checks.check_type("model", model, StateSpace)
+        inside(model).refuse_open_functions()
         share = checks.as_number("resample_below", resample_below, least=0)
         if share > 1:
             raise ValueError(f"resample_below must be a share, from 0 to 1, got {share:g}")

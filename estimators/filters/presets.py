@@ -6,6 +6,7 @@ from typing import TypedDict, Unpack
 from statlin.estimators.dual import stalling
 from statlin.estimators.dual.offline import learn
 from statlin.estimators.filters.adaptation import Adapt
+from statlin.estimators.filters.base import Filter
 from statlin.estimators.filters.kalman import GaussianFilter, KalmanEstimator, with_options
 from statlin.estimators.results.result import Result
 from statlin.estimators.running.data import Inputs, RecordLike, RowTimes
@@ -128,6 +129,11 @@ class DualFilter(GaussianFilter):
     options: any of the following, by keyword.
     {options}
 
+    If a function was given as a list of its arguments, the filter keeps up to 9,000 rows, and now
+    and then pauses to choose the function's network, its prior and the noise from them, as
+    `statlin.learn` does. The default rule is then that of the fit. It refuses `smooth`, many
+    series, `max_delay`, `lag`, and an `R` for one update.
+
     The unknowns are entries of one joint state. See Ljung (1979), "Asymptotic behavior of the
     extended Kalman filter as a parameter estimator for linear systems", IEEE Transactions on
     Automatic Control.
@@ -147,6 +153,11 @@ class DualFilter(GaussianFilter):
         self, model: StateSpace, *, rule: Rule | None = None, **options: Unpack[Options]
     ) -> None:
         checks.check_type("model", model, StateSpace)
+        if inside(model).open_functions:
+            from statlin.estimators.learning import streaming
+
+            Filter.__init__(self, streaming.estimator_for(model, rule, options))
+            return
         if rule is None:
             fitted = inside(model.prior).rule if inside(model).holds_weights else None
             rule = fitted if isinstance(fitted, Taylor) else DUAL_RULE
@@ -174,6 +185,9 @@ class DualFilter(GaussianFilter):
             ignores Q and R, and suits long, clean records of a plant with no disturbances.
         progress: called now and then with the share of the work that is done.
 
+        Functions that were given as lists of arguments are fitted as by `statlin.learn`, with no
+        `passes` or `polish`.
+
         The result's rows, one record after another, are filtered with the unknowns held at what
         was learned, and its `final` is for `posterior` and `freeze`. Its `loglik` is theirs, so it
         flatters a model with more unknowns; that of `filter` does not.
@@ -186,4 +200,13 @@ class DualFilter(GaussianFilter):
         >>> joint.posterior(result.final)["a"].mean.round(2)
         array([0.8])
         """
+        if inside(self.model).open_functions:
+            from statlin.estimators.learning import streaming
+
+            if passes is not None or polish:
+                raise ValueError(
+                    "passes and polish do not apply to a function that is a list of arguments; "
+                    "its fit runs until it has settled"
+                )
+            return streaming.learn(self._inner.fresh(), data, time, u, prior, progress)
         return learn(self._inner.fresh(), data, time, u, passes, polish, progress, prior)

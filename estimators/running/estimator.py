@@ -51,6 +51,7 @@ class Estimator(Generic[SetupT]):
     """The arguments are a user's; see `GaussianFilter`. Copies share all but the stream."""
 
     kind: "type[Filter[Any]]"  # the public class in front of it, which sets this
+    stream_kind: type[Stream] = Stream
     scores_quietly = False  # whether to hold back the warnings of `Filter.innovation`
 
     def __init__(
@@ -91,7 +92,7 @@ class Estimator(Generic[SetupT]):
         context = copy_context()
         context.run(_STARTING.set, (*_STARTING.get(), self))
         options = self.t0, self.first_origin, self.max_delay, self.lag
-        stream = context.run(Stream, self.setup, *options)
+        stream = context.run(self.stream_kind, self.setup, *options)
         if self.live is None:  # another thread may be ahead
             self.live = stream
         return self.live
@@ -199,7 +200,16 @@ class Estimator(Generic[SetupT]):
         if time is None and stream.has_begun():
             stream.start_clock()  # an update with no time was the row at zero
         before = self._detached()
+        records, loglik = self.take_rows(rows, is_counted=time is None)
+        kept = before.steps(rows) if steps else None
+        stream.origin = read.origin
+        return self.review(
+            Result(ResultData(records, loglik, read, before, self._detached(), kept))
+        )
 
+    def take_rows(self, rows: Rows, is_counted: bool) -> tuple[Records, float]:
+        """Move the stream over rows. Returns their records and their log likelihood."""
+        stream = self.stream
         # The last rows may be needed for late data or the lag, so the stream takes those again.
         first = stream.rows_to_remember(rows.time)
         with self.setup.lend(stream.layout.flat) as engine:
@@ -209,12 +219,8 @@ class Estimator(Generic[SetupT]):
             if first < len(rows.time):
                 engine.drive(first, len(rows.time))
             loglik = engine.run.loglik
-        kept = before.steps(rows) if steps else None
-        stream.remember(rows, first, snapshot, is_counted=time is None)
-        stream.origin = read.origin
-        return self.review(
-            Result(ResultData(records, loglik, read, before, self._detached(), kept))
-        )
+        stream.remember(rows, first, snapshot, is_counted)
+        return records, loglik
 
     def smooth(self, data: RecordLike, time: RowTimes, u: Inputs, steps: bool = False) -> Result:
         """Smooth one record from the prior, and stay put."""
@@ -257,6 +263,9 @@ class Estimator(Generic[SetupT]):
             return bool(engine.calls_python)
 
     # What a subclass may override. A result's `before` is the estimator that is asked about it.
+
+    def check_many(self) -> None:
+        """Raise if it cannot take many series in one call."""
 
     def review(self, result: Result) -> Result:
         """Warn of what only a whole record shows."""

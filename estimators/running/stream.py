@@ -5,7 +5,7 @@ from collections.abc import Callable
 from copy import copy as shallow_copy
 from math import ulp
 from operator import attrgetter
-from typing import Any, Concatenate, ParamSpec, TypeVar, overload
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, overload
 
 import numpy as np
 
@@ -30,8 +30,9 @@ IN_USE = (
 )
 # The kernels' own refusals. Any other exception may have left the engine half set up.
 _ORDERLY = (ValueError, checks.StepError)
-_SETTINGS = ("setup", "t0", "max_delay", "lag", "remembers", "counter", "slots", "period")
-_COPIED = (*_SETTINGS, "layout", "snapshot", "t", "slack", "origin", "marks", "history")
+_SETTINGS = ("t0", "max_delay", "lag", "remembers", "counter", "slots", "period")
+_PROGRESS = ("setup", "layout", "snapshot", "t", "slack", "origin", "marks", "history", "notes")
+_COPIED = (*_SETTINGS, *_PROGRESS)
 _copied = attrgetter(*_COPIED)  # reads them in one call, so that no other thread comes between
 USUAL_GAP = Clock.layout["usual_gap"].offset
 
@@ -67,12 +68,13 @@ class Stream:
         # They count only once the clock says that the row is measured; see `counting`.
         self.marks = self.counter.full if self.counter else b""
         self.history = History([])
+        self.notes: Any = None  # for a subclass, which may replace them and `setup` in a `change`
 
         self.own_stepper: Stepper | None = None
         self.is_busy = False
 
-    def copy(self) -> "Stream":
-        other = object.__new__(Stream)
+    def copy(self) -> Self:
+        other = object.__new__(type(self))
         other.__setstate__(_copied(self))
         return other
 
@@ -203,7 +205,7 @@ class Stream:
             raise
 
     def change(
-        self, work: Callable[Concatenate["Stream", P], T], *args: P.args, **options: P.kwargs
+        self, work: Callable[Concatenate[Self, P], T], *args: P.args, **options: P.kwargs
     ) -> T:
         """Do work of many steps on a copy, and go to where that ends up if all goes well."""
         if self.is_busy:
@@ -212,10 +214,14 @@ class Stream:
         marks = self.marks
         history = self.history
         origin = self.origin
+        setup = self.setup
+        notes = self.notes
         try:
             self.is_busy = True
             trial = self._trial()
             found = work(trial, *args, **options)
+            self.setup = trial.setup
+            self.notes = trial.notes
             self.layout = trial.layout
             self.snapshot = trial.snapshot
             self.t = trial.t
@@ -229,6 +235,8 @@ class Stream:
         except BaseException as error:
             if error.__class__ not in _ORDERLY:
                 self.own_stepper = None
+            self.setup = setup
+            self.notes = notes
             self.layout, self.snapshot, self.t, self.slack = before
             self.marks = marks
             self.history = history
@@ -251,7 +259,7 @@ class Stream:
         other.remembers = False
         return other
 
-    def _trial(self) -> "Stream":
+    def _trial(self) -> Self:
         other = self.copy()
         other.own_stepper = self.own_stepper
         return other

@@ -45,6 +45,7 @@ class Contents(NamedTuple):
     has_states: bool = False  # whether that was in a joint filter, whose moments differ
     blocks: tuple[DiagonalBlocks, ...] | None = None  # of a block-diagonal covariance
     names: axes.Axis = None  # of the entries, if they came with any
+    fitted: Any = None  # the layers that its weights belong to, if a stream chose them
 
     def saved_fields(self) -> dict[str, object]:
         """In the form in which it is held, since any other would round. Names are not saved."""
@@ -57,6 +58,7 @@ class Contents(NamedTuple):
             "diffuse": self.flat,
             "rule": self.rule,
             "joint": self.has_states or None,
+            "fitted": self.fitted,
         }
         return {name: value for name, value in fields.items() if value is not None}
 

@@ -5,6 +5,7 @@ import numpy as np
 from statlin import gaussian, rules
 from statlin.files.objects import Fields, Loaded, register, register_plain, shaped
 from statlin.gaussian import Contents, DiagonalBlocks, Gaussian
+from statlin.models.open_functions import FittedLayers
 from statlin.support import checks
 from statlin.support.facade import inside
 
@@ -25,6 +26,7 @@ def read_gaussian(
     diffuse: Loaded = None,
     rule: Loaded = None,
     joint: bool = False,
+    fitted: Loaded = None,
 ) -> Gaussian:
     is_single = mean.ndim == 1
     size = mean.shape[-1]
@@ -54,7 +56,9 @@ def read_gaussian(
         rule=None if rule is None else rules.as_rule(rule),
         joint=bool(joint),
     )
-    return gaussian.assemble(contents)
+    if fitted is not None:
+        checks.check_type("fitted", fitted, FittedLayers)
+    return gaussian.assemble(contents._replace(fitted=fitted))
 
 
 def _as_block(C: Loaded, B: Loaded) -> DiagonalBlocks:

@@ -62,7 +62,8 @@ def _read_steps(
 ) -> tuple[Step, ...]:
     sensors = list(after.setup.facts.sensors)
     final = beliefs.write_gaussian(after.state)
-    shared = {name: value for name, value in final.items() if name not in BELIEF}
+    # Earlier rows may have had other layers than the last.
+    shared = {name: value for name, value in final.items() if name not in (*BELIEF, "fitted")}
 
     def held(columns: Fields) -> list[Gaussian]:
         rows = zip(*(columns[name] for name in BELIEF), strict=True)
