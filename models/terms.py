@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from statlin.gaussian import Gaussian
 from statlin.kernels.networks.approximator import Approximator
+from statlin.models.fixed_layer import FixedLayer
 from statlin.models.functions import Formulas
 from statlin.models.networks.architecture import Activation, Architecture, LayerShape
 from statlin.models.networks.bnn import BNN
@@ -120,6 +121,8 @@ class FunctionTerm(ModelTerm):
         """The arguments as the user wrote them."""
         import sympy
 
+        if isinstance(self.network, FixedLayer):  # which does its own scaling
+            return [str(item) for item in self.arguments.expressions]
         scaled = zip(self.arguments.expressions, self.input_scale, strict=True)
         return [str(sympy.nsimplify(item * float(scale), rational=True)) for item, scale in scaled]
 

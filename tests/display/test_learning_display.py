@@ -192,3 +192,9 @@ def test_an_argument_that_never_moved_is_reported_and_drawn():
     fit = sl.learn(MODEL, {g: [a, c]}, Y, u=U * [1, 1, 0])
     assert "c only at 0" in words(fit)
     assert drawn(fit[g])[0].lines[0].get_ydata().max() == 0
+
+
+def test_an_argument_that_is_an_expression_keeps_its_spelling():
+    text = words(sl.learn(MODEL, {g: [0.3 * a]}, Y, u=U))
+    assert "depends on 0.3*a." in text
+    assert "cover 0.3*a from" in text
