@@ -113,6 +113,11 @@ def _model(model: StateSpace) -> Card:
         for term in unknowns.functions
         for name in term.names
     }
+    learning = [_unknown(unknown) for unknown in unknowns.learned.unknowns]
+    for function in spec.open_functions:
+        learning.append(" and ".join(function.names))
+        call = notation.call("function", function.argument_names)
+        added |= dict.fromkeys(function.names, f" + {call.text}")
     params = [
         f"{name} = {notation.numbers(value)}{added.get(name, '')}"
         for name, value in model.params.items()
@@ -125,7 +130,7 @@ def _model(model: StateSpace) -> Card:
             ("inputs", listing(model.inputs)),
             ("params", listing(params)),
             ("angles", listing(model.angles)),
-            ("learning", listing([_unknown(unknown) for unknown in unknowns.learned.unknowns])),
+            ("learning", listing(learning)),
             ("frozen", listing([_unknown(unknown) for unknown in unknowns.frozen.unknowns])),
         ),
         _estimates("prior", model.states, model.prior.mean, model.prior.std),

@@ -127,6 +127,7 @@ def _read(
     uncertainty: bool,
     probes: list[Fields],
     first_variances: Loaded = None,
+    open_functions: Loaded = (),
 ) -> StateSpace:
     loading = LOADING.get()
     loading.has_model = True
@@ -174,6 +175,7 @@ def _read(
         trained = dict(zip(held.terms, map(rules.as_rule, frozen_rules), strict=True))
         unknowns = Unknowns(moved, rates, held, trained, bool(uncertainty), first_variances)
         model = plain.with_unknowns(unknowns, is_augmented=cls is JointModel)
+        model = model.with_open_functions(open_functions)
         callables.check(model, probes)
         return around(cls, model)
 
