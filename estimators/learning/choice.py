@@ -13,9 +13,10 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
+from scipy.special import expit
 
-from statlin.estimators.learning import band, fitting, validation
-from statlin.estimators.learning.evidence import Weights
+from statlin.estimators.learning import band, evidence, fitting, validation
+from statlin.estimators.learning.evidence import Information, Weights
 from statlin.estimators.learning.fitting import Fit
 from statlin.estimators.learning.passes import HeldModel, Passes
 from statlin.estimators.learning.problem import Problem, has_networks
@@ -89,9 +90,8 @@ def choose(problem: Problem, seed: int, progress: Callable[[float], None]) -> Ch
             progress(0.6 + 0.3 * (k + 1) / (1 + len(CALMING)))
             if k and seems_sound and all(margin(candidates[0], c).gain < 0 for c in family):
                 break  # less Q has not helped, so still less will not
-    best = max(candidates, key=lambda each: margin(candidates[0], each).assured)
-    if margin(candidates[0], best).assured < CLEAR_GAIN:
-        best = candidates[0]
+    clear = [each for each in candidates if margin(candidates[0], each).assured > CLEAR_GAIN]
+    best = max(clear, key=lambda each: margin(candidates[0], each).gain, default=candidates[0])
     is_sound = seems_sound and best is candidates[0]
     kept = baselines[0]
     for contender in (*baselines[1:], best):
@@ -115,6 +115,10 @@ def choose(problem: Problem, seed: int, progress: Callable[[float], None]) -> Ch
     if kept is not best:
         fit = _fallen_back(fit, baselines[-1], kept.fit.scales)
     elif best is not candidates[0]:
+        if baselines[-1] is not None:
+            fit = _hedged(
+                fit, folds, validation.block_gains(baselines[-1].errors, best.errors, leads)
+            )
         fit = replace(fit, scales=fitting.noise_at(fit, first.scales))
     fit = fitting.under(fit, fit.scales)
     return Choice(
@@ -222,6 +226,31 @@ def _beats(contender: Candidate, holder: Candidate, margin: Margin, is_sound: bo
     if is_sound and odds > PLAIN_EVIDENCE and margin.assured > -CLEAR_GAIN and margin.gain > 0:
         return True
     return margin.assured > CLEAR_GAIN and (odds > 0 or not is_sound)
+
+
+def _hedged(fit: Fit, folds: Folds, gains: Array) -> Fit:
+    """Blend each function with its nominal value, the more so where it gained little.
+
+    In a model that is wrong elsewhere, part of what was learned belongs to these records alone.
+    As in combining forecasts, each block weighs the two by their errors there: here, by the
+    inverse square of the mean squared error. The band reaches back to the whole function.
+    """
+    lengths = [block.stop - block.start for block in folds.blocks]
+    shares = np.repeat(expit(4 * np.nan_to_num(gains)), lengths)
+    held = fit.held
+    mean = fit.weights.mean.copy()
+    for function, (layer, place) in enumerate(zip(held.layers, held.places, strict=True)):
+        arguments, _, rows = fit.passes.visited(function)
+        sample = slice(None, None, 1 + len(rows) // 3000)
+        features = layer.features(arguments[sample])
+        for output in np.arange(place.start, place.stop).reshape(layer.outputs, -1):
+            blend = shares[rows[sample]] * (features @ mean[output])
+            # To within a tenth, from as many points as a function is sized up at.
+            variance = 0.01 * (blend @ blend) / fitting.SAMPLE or 1.0
+            data = Information(features.T @ features / variance, features.T @ blend / variance)
+            mean[output] = evidence.solve(data, fit.prior.variances[output]).mean
+    root = np.column_stack([fit.weights.root, fit.weights.mean - mean])
+    return replace(fit, weights=fit.weights._replace(mean=mean, root=root))
 
 
 def _fallen_back(fit: Fit, plain: Candidate | None, scales: Array) -> Fit:

@@ -217,15 +217,20 @@ class Margin(NamedTuple):
         return self.gain - self.error
 
 
-def margin(worse: Array, better: Array, counts: Mask, folds: Folds) -> Margin:
-    """From two models' errors, in the ranges that count. Each block weighs as its rows do."""
+def block_gains(worse: Array, better: Array, counts: Mask) -> Array:
+    """From two models' errors in the ranges that count. NaN for a block that has none."""
     tiny = np.finfo(float).tiny
     ratios = np.ma.masked_invalid(np.log(worse + tiny) - np.log(better + tiny))[:, counts] / 2
-    by_block = ratios.mean(axis=1)
-    is_scored = ~np.ma.getmaskarray(by_block)
+    return np.asarray(ratios.mean(axis=1).filled(np.nan))
+
+
+def margin(worse: Array, better: Array, counts: Mask, folds: Folds) -> Margin:
+    """Each block weighs as its rows do."""
+    by_block = block_gains(worse, better, counts)
+    is_scored = ~np.isnan(by_block)
     if is_scored.sum() < 2:
         return Margin(0.0, np.inf)
-    gains = by_block.compressed()
+    gains = by_block[is_scored]
     weights = np.array([block.stop - block.start for block in folds.blocks])[is_scored]
     weights = weights / weights.sum()
     gain = weights @ gains
