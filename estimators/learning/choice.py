@@ -116,9 +116,8 @@ def choose(problem: Problem, seed: int, progress: Callable[[float], None]) -> Ch
         fit = _fallen_back(fit, baselines[-1], kept.fit.scales)
     elif best is not candidates[0]:
         if baselines[-1] is not None:
-            fit = _hedged(
-                fit, folds, validation.block_gains(baselines[-1].errors, best.errors, leads)
-            )
+            gains = validation.block_gains(baselines[-1].errors, best.errors, leads)
+            fit = _hedged(fit, folds, gains)
         fit = replace(fit, scales=fitting.noise_at(fit, first.scales))
     fit = fitting.under(fit, fit.scales)
     return Choice(
@@ -185,22 +184,23 @@ def _persistence(fit: Fit) -> float:
 def _cautious(first: Fit, judge: Judge, seems_sound: bool) -> Iterator[list[Candidate]]:
     """For each Q, from the first fit's down, the fits that count the data less and less."""
     yield [] if seems_sound else _tempered(first, TEMPERS[1], judge, first.scales, 1.0)
-    fit = first
     for calming in CALMING:
-        try:
-            fit = _calmed(fit, first, calming)
-        except StepError:
-            return  # a filter that fails with this much Q fails with less
-        yield _tempered(fit, _persistence(fit), judge, first.scales, calming)
+        with suppress(StepError):
+            fit = _calmed(first, calming)
+            yield _tempered(fit, _persistence(fit), judge, first.scales, calming)
 
 
-def _calmed(fit: Fit, first: Fit, calming: float) -> Fit:
+def _calmed(first: Fit, calming: float) -> Fit:
     """Fitted again with less Q, and with an R that takes up what is then left over."""
-    scales = fit.scales.copy()
-    process = slice(fit.passes.system.dynamics.noise_size)
-    # The first fit may have raised Q a long way, so the least Q is below the user's too.
-    highest = 1.0 if calming == CALMING[-1] else np.inf
-    scales[process] = calming * np.minimum(first.scales[process], highest)
+    scales = first.scales.copy()
+    process = slice(first.passes.system.dynamics.noise_size)
+    fit = first
+    if calming == CALMING[-1]:
+        # The first fit may have gone far astray, so this one starts from the user's model.
+        scales[process] = np.minimum(scales[process], 1.0)
+        scales[process.stop :] = np.maximum(scales[process.stop :], 1.0)
+        fit = replace(first, weights=first.weights._replace(mean=np.zeros(first.held.size)))
+    scales[process] *= calming
     return fitting.improve(fitting.under(fit, scales), rounds=2, free=("R",))
 
 
@@ -240,7 +240,7 @@ def _hedged(fit: Fit, folds: Folds, gains: Array) -> Fit:
     held = fit.held
     mean = fit.weights.mean.copy()
     for function, (layer, place) in enumerate(zip(held.layers, held.places, strict=True)):
-        arguments, _, rows = fit.passes.visited(function)
+        arguments, _, rows = fit.visits[function]
         sample = slice(None, None, 1 + len(rows) // 3000)
         features = layer.features(arguments[sample])
         for output in np.arange(place.start, place.stop).reshape(layer.outputs, -1):

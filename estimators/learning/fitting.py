@@ -9,14 +9,18 @@ from statlin import interrupts
 from statlin.estimators.learning import evidence, noise
 from statlin.estimators.learning.evidence import Information, Prior, Weights
 from statlin.estimators.learning.layers import Layout, lay_out
-from statlin.estimators.learning.passes import HeldModel, Pass, Passes
+from statlin.estimators.learning.passes import HeldModel, Pass, Passes, Visits
 from statlin.estimators.learning.problem import Problem
 from statlin.support.caching import cached_property
 from statlin.support.checks import Array, StepError
 from statlin.support.facade import inside
 
 MOST_ROUNDS = 20
-MANY_LINES = 3000
+MOST_STALLS = 10  # rounds whose step is cut short; fewer with many rows
+SHARES = (1.0, 0.4, 0.1, 0.0)  # of a step, to try in turn
+MANY_LINES = 3000  # of residuals
+MANY_WEIGHTS = 300
+UNSEEN = 0.15  # beyond that many, a level that the data determine less of than this is dropped
 SAMPLE = 300  # of the visited places, at which a function is sized up
 SETTLED_WEIGHTS = 0.1  # a round that moves less than this, in squared standard errors, is the last
 SETTLED_NOISE = 0.05
@@ -37,6 +41,8 @@ class Fit:
     weights: Weights
     scales: Array  # factors on the variances of Q, and then of each R
     run: Pass  # the last, near the weights' mean
+    # Of each function, from before Q was fitted. With a large Q the states may wander.
+    visits: tuple[Visits, ...] = ()
 
     @property
     def held(self) -> HeldModel:
@@ -132,12 +138,9 @@ def fly_pilot(problem: Problem) -> Pilot:
         white = white * np.clip(found / expected, 1e-2, 1e2)
     fly(white)
     visited = [settled(passes, function) for function in range(len(layers))]
-    is_blurred = any(
-        np.any(
-            np.median(passes.visited(k).variances, axis=0) > (BLURRED * np.ptp(own, axis=0)) ** 2
-        )
-        for k, own in enumerate(visited)
-    )
+    spreads = [np.sqrt(np.median(passes.visited(k).variances, axis=0)) for k in range(len(layers))]
+    ranges = [np.ptp(own, axis=0) for own in visited]
+    is_blurred = bool(np.any(np.concatenate(spreads) > BLURRED * np.concatenate(ranges)))
     return Pilot(np.split(white, ends), scales, visited, is_blurred)
 
 
@@ -163,7 +166,7 @@ def fit_functions(problem: Problem, pilot: Pilot, takes_moments: bool, seed: int
     visited = [settled(fit.passes, function) for function in range(len(fit.layouts))]
     if any(map(_is_misplaced, fit.layouts, visited)):
         fit = _warmed(problem, pilot, visited, takes_moments, seed)
-    fit = improve(fit, rounds=4)
+    fit = improve(fit, rounds=2)
     return pruned(improve(pruned(fit)))
 
 
@@ -205,8 +208,8 @@ def _warmed(
     fit = _begun(Passes(held, takes_moments), layouts, prior, pilot.scales, pilot.white)
     for k, share in enumerate(WARMING[1:]):
         prior, weights = fit.prior.improved(Information.of(fit.run), steps=3 if k else 10)
-        fit = _stepped(fit, prior, weights, fit.scales, [share * each for each in pilot.white])
-    return fit
+        fit = _stepped(fit, prior, weights, fit.scales, [share * each for each in pilot.white])[0]
+    return replace(fit, visits=tuple(map(fit.passes.visited, range(len(layouts)))))
 
 
 def improve(fit: Fit, rounds: int = MOST_ROUNDS, free: tuple[str, ...] | None = None) -> Fit:
@@ -215,6 +218,9 @@ def improve(fit: Fit, rounds: int = MOST_ROUNDS, free: tuple[str, ...] | None = 
     The fit's `run` must be the latest of its passes.
     """
     free = fit.problem.free if free is None else free
+    # With many rows a standard error is far less than matters, and rounds are dear.
+    slack = max(1.0, len(fit.run.residuals) / MANY_LINES) ** 2
+    stalls = 0
     for _ in range(rounds):
         interrupts.heed()
         run = fit.run
@@ -224,13 +230,17 @@ def improve(fit: Fit, rounds: int = MOST_ROUNDS, free: tuple[str, ...] | None = 
         scales = fit.scales
         moved = 0.0
         if free:
-            fit.passes.look_back(run.residuals - run.E @ change, run.E @ weights.root)
+            # Likewise, the weights then take up next to nothing of the noise.
+            root = weights.root if slack < 4 else weights.root[:, :0]
+            fit.passes.look_back(run.residuals - run.E @ change, run.E @ root)
             scales, moved = noise.rescaled(fit.passes, scales, free)
-        # With many rows a standard error is far less than matters, and rounds are dear.
-        slack = max(1.0, len(run.residuals) / MANY_LINES) ** 2
         if change @ data.J @ change < slack * SETTLED_WEIGHTS and moved < slack * SETTLED_NOISE:
             return replace(fit, prior=prior, weights=weights)
-        fit = _stepped(fit, prior, weights, scales)
+        fit, share = _stepped(fit, prior, weights, scales)
+        if share < 1:
+            stalls += 1
+        if stalls * slack > MOST_STALLS:
+            break
     # The last step may have been cut short, so the mean is where it ended.
     return replace(fit, weights=fit.weights._replace(mean=fit.run.w))
 
@@ -259,36 +269,36 @@ def noise_at(fit: Fit, scales: Array) -> Array:
 
 def _stepped(
     fit: Fit, prior: Prior, weights: Weights, scales: Array, white: Sequence[Array] = ()
-) -> Fit:
-    """Move toward the weights' mean, as far as the cost allows.
+) -> tuple[Fit, float]:
+    """Move toward the weights' mean as far as the cost allows, and say what share that was.
 
     Both ends are judged under the new noise. A step that had to gain on the old noise's cost
     would stall when R starts too small.
     """
-    passes = fit.passes
     start = fit.run.w
+
+    def tried(share: float) -> tuple[Pass | None, float]:
+        try:
+            run = fit.passes.run(start + share * (weights.mean - start), scales, white)
+        except StepError:
+            return None, np.inf
+        return run, cost(run)
 
     def cost(run: Pass) -> float:
         return run.cost + float(run.w @ (run.w / prior.variances)) / 2
 
-    def tried(w: Array) -> Pass | None:
-        try:
-            return passes.run(w, scales, white)
-        except StepError:
-            return None
-
-    # A whole step that gains on the old cost too needs no second pass to judge it by.
-    run = tried(weights.mean)
-    if run is None or len(white) or cost(run) > cost(fit.run) + TOLERATED_RISE:
-        staying = tried(start)
-        limit = np.inf if staying is None else cost(staying) + TOLERATED_RISE
-        for share in (1.0, 0.5, 0.25, 0.12, 0.06, 0.03):
-            run = tried(start + share * (weights.mean - start))
-            if run is not None and cost(run) <= limit:
+    share = 1.0
+    run, found = tried(share)
+    # A whole step that gains on the old noise's cost too needs no second pass to judge it by.
+    if not found <= cost(fit.run) + TOLERATED_RISE:
+        limit = tried(0.0)[1] + TOLERATED_RISE
+        for share in SHARES if found <= limit else SHARES[1:]:
+            run, found = tried(share)
+            if run is not None and found <= limit:
                 break
-        else:
-            run = passes.run(start, scales, white)
-    return replace(fit, prior=prior, weights=weights, scales=scales, run=run)
+    if run is None:
+        raise StepError("the filter fails under the noise that the data seem to call for")
+    return replace(fit, prior=prior, weights=weights, scales=scales, run=run), share
 
 
 def pruned(fit: Fit) -> Fit:
@@ -303,7 +313,11 @@ def pruned(fit: Fit) -> Fit:
         is_kept = np.arange(features.shape[1]) <= layout.layer.inputs
         for output in entries:
             band = np.median(np.sum((features @ fit.weights.root[output]) ** 2, axis=1))
-            is_kept |= variances[output] * layout.counts > NEGLIGIBLE * band
+            matters = variances[output] * layout.counts > NEGLIGIBLE * band
+            if held.size > MANY_WEIGHTS:
+                left = np.sum(fit.weights.root[output] ** 2, axis=1) / variances[output]
+                matters &= layout.sum_by_level(1 - left) > UNSEEN
+            is_kept |= matters
         layouts.append(layout.only(is_kept))
         kept.append(entries[:, is_kept].ravel())
     keep = np.concatenate(kept)
@@ -319,4 +333,6 @@ def pruned(fit: Fit) -> Fit:
         run = passes.run(weights.mean, fit.scales)
     except StepError:
         return fit
-    return Fit(passes, tuple(layouts), prior, weights, fit.scales, run)
+    return replace(
+        fit, passes=passes, layouts=tuple(layouts), prior=prior, weights=weights, run=run
+    )

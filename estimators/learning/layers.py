@@ -43,6 +43,11 @@ class Layout:
     levels: Array
     counts: Array
 
+    def sum_by_level(self, values: Array) -> Array:
+        """For each feature, the sum of these values over its level of its group."""
+        _, level = np.unique([self.groups, self.levels], axis=1, return_inverse=True)
+        return np.bincount(level.ravel(), values)[level.ravel()]
+
     def only(self, is_kept: Array) -> Self:
         """With only some features. Those before the units always stay."""
         plain = 1 + self.layer.inputs

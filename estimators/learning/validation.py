@@ -59,10 +59,8 @@ class Folds(NamedTuple):
 def cut(fit: Fit) -> Folds:
     """A record is left out whole if the others have been where it goes, and else in blocks."""
     lengths = [len(record.rows.time) for record in fit.problem.records]
-    visits = []
-    for function, layout in enumerate(fit.layouts):
-        arguments, _, rows = fit.passes.visited(function)
-        visits.append((layout.layer.scaled(arguments), rows))
+    pairs = zip(fit.held.layers, fit.visits, strict=True)
+    visits = [(layer.scaled(own.arguments), own.rows) for layer, own in pairs]
     groups = np.repeat(np.arange(len(lengths)) % FOLDS, lengths)
     is_covered = [_is_covered(groups == group, visits) for group in range(groups.max() + 1)]
     blocks: list[Block] = []
