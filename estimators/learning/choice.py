@@ -144,7 +144,7 @@ def _first_fit(problem: Problem, seed: int) -> Fit:
         # Weights inside a hidden layer are fitted at their mean, which only Taylor's rule matches.
         is_linear = all(isinstance(prior, Gaussian) for prior in problem.stated.values())
         pilot = fitting.fly_pilot(problem)
-        takes_moments = pilot.is_blurred and is_linear and not has_networks(problem.model)
+        takes_moments = is_linear and not has_networks(problem.model)
         fit = fitting.fit_functions(problem, pilot, takes_moments, seed)
     else:
         fit = fitting.fit_physics(problem)
@@ -240,7 +240,7 @@ def _hedged(fit: Fit, folds: Folds, gains: Array) -> Fit:
     held = fit.held
     mean = fit.weights.mean.copy()
     for function, (layer, place) in enumerate(zip(held.layers, held.places, strict=True)):
-        arguments, _, rows = fit.visits[function]
+        arguments, rows = fit.visits[function]
         sample = slice(None, None, 1 + len(rows) // 3000)
         features = layer.features(arguments[sample])
         for output in np.arange(place.start, place.stop).reshape(layer.outputs, -1):

@@ -24,7 +24,6 @@ UNSEEN = 0.15  # beyond that many, a level that the data determine less of than 
 SAMPLE = 300  # of the visited places, at which a function is sized up
 SETTLED_WEIGHTS = 0.1  # a round that moves less than this, in squared standard errors, is the last
 SETTLED_NOISE = 0.05
-BLURRED = 0.025  # an argument's deviation, as a share of its range
 WARMING = (1.0, 1 / 30, 1 / 900, 0.0)  # of the pilot's white noise, in the first rounds
 SETTLING = 5  # rows at a record's start whose states are still mostly the prior's
 TOLERATED_RISE = 5.0  # of the cost in a step, since the slopes leave out the gain's own change
@@ -89,12 +88,11 @@ class Pilot:
     white: list[Array]  # its variance, by function and output
     scales: Array
     visited: list[Array]
-    is_blurred: bool  # whether some argument is too uncertain to be taken as exact
 
 
 def settled(passes: Passes, function: int) -> Array:
     """A function's arguments in the latest run, but for each record's first rows."""
-    arguments, _, rows = passes.visited(function)
+    arguments, rows = passes.visited(function)
     starts = np.cumsum([0, *(len(record.rows.time) for record in passes.held.problem.records)])
     is_settled = rows - starts[np.searchsorted(starts, rows, side="right") - 1] >= SETTLING
     return arguments[is_settled] if is_settled.sum() > 1 else arguments
@@ -106,7 +104,7 @@ def unit_scales(problem: Problem) -> Array:
 
 def fly_pilot(problem: Problem) -> Pilot:
     layers = [function.bare_layer() for function in problem.functions]
-    passes = Passes(HeldModel(problem, layers), takes_moments=True)
+    passes = Passes(HeldModel(problem, layers), takes_moments=False)
     w = np.zeros(passes.held.size)
     scales = unit_scales(problem)
     ends = np.cumsum([layer.outputs for layer in layers])[:-1]
@@ -138,10 +136,7 @@ def fly_pilot(problem: Problem) -> Pilot:
         white = white * np.clip(found / expected, 1e-2, 1e2)
     fly(white)
     visited = [settled(passes, function) for function in range(len(layers))]
-    spreads = [np.sqrt(np.median(passes.visited(k).variances, axis=0)) for k in range(len(layers))]
-    ranges = [np.ptp(own, axis=0) for own in visited]
-    is_blurred = bool(np.any(np.concatenate(spreads) > BLURRED * np.concatenate(ranges)))
-    return Pilot(np.split(white, ends), scales, visited, is_blurred)
+    return Pilot(np.split(white, ends), scales, visited)
 
 
 def _refuse_unseen(problem: Problem, information: Array) -> None:

@@ -192,7 +192,6 @@ class Visits(NamedTuple):
     """The steps that used one function."""
 
     arguments: Array
-    variances: Array  # of those, or zeros under Taylor's rule
     rows: Indices  # counted through all the records
 
 
@@ -277,7 +276,6 @@ class Passes:
             levers=np.zeros((lines, len(levers))),
             durations=np.zeros(steps),
             arguments=np.zeros((steps, arguments)),
-            argument_variances=np.zeros((steps, arguments)),
             gains=np.zeros((sensed, self.system.size)),
             whiteners=np.zeros((sensed, size)),
             residuals=self._residuals[self.lines[part]],
@@ -361,9 +359,8 @@ class Passes:
                 columns = slice(column, column + len(network.inputs))
                 column = columns.stop
                 if k == function:
-                    variances = tape.argument_variances[steps, columns]
                     rows = self.step_rows[part][steps]
-                    found.append(Visits(tape.arguments[steps, columns], variances, rows))
+                    found.append(Visits(tape.arguments[steps, columns], rows))
         return Visits._make(map(np.concatenate, zip(*found, strict=True)))
 
     def look_back(self, residuals: Array, spread: Array) -> None:

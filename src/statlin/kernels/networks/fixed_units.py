@@ -114,7 +114,8 @@ def forward(net: FixedUnits) -> int:
     for j in range(len(net.c)):
         variance = 0.0
         for i in range(len(net.z)):
-            variance += net.A[j, i] * dot(net.z_cov[i], net.A[j])
+            if net.A[j, i] != 0.0:  # most units read one or two arguments
+                variance += net.A[j, i] * dot(net.z_cov[i], net.A[j])
         net.shrinks[j] = 1.0 / math.sqrt(1.0 + 2.0 * max(variance, 0.0))
     _evaluate(net)
     return OK
@@ -129,8 +130,9 @@ def _add_bends(net: FixedUnits, j: int, slope: float) -> None:
     second = -2.0 * level * shrink * slope
     third = (4.0 * level * level - 2.0) * shrink * shrink * slope
     for i in range(len(a)):
-        add(net.curvature[i], second * a[i], a)
-        net.skew[i] += third * a[i] ** 3
+        if a[i] != 0.0:
+            add(net.curvature[i], second * a[i], a)
+            net.skew[i] += third * a[i] * a[i] * a[i]
 
 
 @kernel

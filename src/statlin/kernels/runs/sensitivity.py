@@ -41,7 +41,6 @@ class PartTape(Struct):
     levers: Matrix  # the slope in each unknown function's value
     durations: Vector  # one for each step, as is a line of `arguments`
     arguments: Matrix  # of the unknown functions, side by side
-    argument_variances: Matrix  # likewise, if the rule takes moments
 
     # Only for a sensor:
     gains: Matrix  # W
@@ -84,11 +83,9 @@ def _note_step(taper: Taper, step: FilterStep) -> None:
     tape.durations[tape.steps] = step.map.given.dt
     column = 0
     for k in range(len(taper.networks)):
-        network = taper.networks[k]
-        for i in range(len(network.inputs)):
-            tape.arguments[tape.steps, column] = network.inputs[i]
-            tape.argument_variances[tape.steps, column] = network.input_cov[i, i]
-            column += 1
+        inputs = taper.networks[k].inputs
+        assign(tape.arguments[tape.steps][column : column + len(inputs)], 1.0, inputs)
+        column += len(inputs)
     tape.steps += 1
     taper.carried.order[taper.carried.steps] = taper.part
     taper.carried.steps += 1
