@@ -79,6 +79,7 @@ def choose(problem: Problem, seed: int, progress: Callable[[float], None]) -> Ch
     progress(0.6)
     rivals = [each.errors for each in (*candidates, *baselines) if each is not None]
     leads = validation.ranges_that_count(rivals, problem.y)
+    judge.ranges = leads.any(axis=1)
 
     def margin(worse: Candidate, better: Candidate) -> Margin:
         return validation.margin(worse.errors, better.errors, leads, folds)
@@ -108,7 +109,7 @@ def choose(problem: Problem, seed: int, progress: Callable[[float], None]) -> Ch
     fit = best.fit
     widening = band.widening(best.scatter)
     root = fit.weights.root * np.sqrt(widening)
-    is_bootstrapped = kept is best and best is candidates[0] and band.are_arguments_noisy(fit)
+    is_bootstrapped = kept is best and is_sound and band.are_arguments_noisy(fit)
     if is_bootstrapped:
         root = np.hstack([root, band.replica_errors(fit, seed)])
     fit = replace(fit, weights=fit.weights._replace(root=root))
@@ -237,10 +238,11 @@ def _hedged(fit: Fit, folds: Folds, gains: Array) -> Fit:
     """
     lengths = [block.stop - block.start for block in folds.blocks]
     shares = np.repeat(expit(4 * np.nan_to_num(gains)), lengths)
+    fit = fitting.under(fit, fit.scales)
     held = fit.held
     mean = fit.weights.mean.copy()
     for function, (layer, place) in enumerate(zip(held.layers, held.places, strict=True)):
-        arguments, rows = fit.visits[function]
+        arguments, rows = fit.passes.visited(function)
         sample = slice(None, None, 1 + len(rows) // 3000)
         features = layer.features(arguments[sample])
         for output in np.arange(place.start, place.stop).reshape(layer.outputs, -1):

@@ -40,7 +40,7 @@ class Fit:
     weights: Weights
     scales: Array  # factors on the variances of Q, and then of each R
     run: Pass  # the last, near the weights' mean
-    # Of each function, from before Q was fitted. With a large Q the states may wander.
+    # The pilot's. Once a function can make up for them, the states may wander.
     visits: tuple[Visits, ...] = ()
 
     @property
@@ -87,7 +87,8 @@ class Pilot:
 
     white: list[Array]  # its variance, by function and output
     scales: Array
-    visited: list[Array]
+    visited: list[Array]  # each function's arguments, once the states have settled
+    visits: tuple[Visits, ...]
 
 
 def settled(passes: Passes, function: int) -> Array:
@@ -136,7 +137,8 @@ def fly_pilot(problem: Problem) -> Pilot:
         white = white * np.clip(found / expected, 1e-2, 1e2)
     fly(white)
     visited = [settled(passes, function) for function in range(len(layers))]
-    return Pilot(np.split(white, ends), scales, visited)
+    visits = tuple(map(passes.visited, range(len(layers))))
+    return Pilot(np.split(white, ends), scales, visited, visits)
 
 
 def _refuse_unseen(problem: Problem, information: Array) -> None:
@@ -204,7 +206,7 @@ def _warmed(
     for k, share in enumerate(WARMING[1:]):
         prior, weights = fit.prior.improved(Information.of(fit.run), steps=3 if k else 10)
         fit = _stepped(fit, prior, weights, fit.scales, [share * each for each in pilot.white])[0]
-    return replace(fit, visits=tuple(map(fit.passes.visited, range(len(layouts)))))
+    return replace(fit, visits=pilot.visits)
 
 
 def improve(fit: Fit, rounds: int = MOST_ROUNDS, free: tuple[str, ...] | None = None) -> Fit:

@@ -112,6 +112,7 @@ class Judge:
         self.filtering = held.engine(held.filter_recipe(takes_moments))
         self.free = held.engine(Recipe(planner=FreePlanner))
         self.stride = max(LEADS[1], len(folds.of_rows) // MOST_STARTS)
+        self.ranges = np.ones(RANGES, dtype=bool)  # those that are wanted
         self.worst = LOST * variances_of(held.problem.y)
 
     def errors(self, fit: Fit, left_out: Sequence[Weights], scales: Array) -> Array:
@@ -140,18 +141,20 @@ class Judge:
 
     def _walk(self, block: Block, sums: Array) -> None:
         """Filter one block, and run free from every few rows: mostly briefly, once to its end."""
-        longest = np.full(block.stop - block.start, RANGES - 1)
-        self._run_free(self._roaming, block.start, longest, sums)
-        self._roaming = self.free.engine.buffer.copy()
-        state = self.filtering.engine.buffer
+        if self.ranges[-1]:
+            longest = np.full(block.stop - block.start, RANGES - 1)
+            self._run_free(self._roaming, block.start, longest, sums)
+            self._roaming = self.free.engine.buffer.copy()
         at = block.start
         for k, first in enumerate(range(max(block.start, OPENING), block.stop, self.stride)):
             interrupts.heed()
-            self._filter(at, first)
-            at = first
             length = block.stop if k == 0 else LEADS[2] if k % 4 == 0 else LEADS[1]
-            leads = np.arange(1, min(length, block.stop - first) + 1)
-            self._run_free(state, first, np.searchsorted(LEADS, leads), sums)
+            ranges = np.searchsorted(LEADS, np.arange(1, min(length, block.stop - first) + 1))
+            wanted = np.flatnonzero(self.ranges[ranges])
+            if len(wanted):
+                self._filter(at, first)
+                at = first
+                self._run_free(self.filtering.engine.buffer, first, ranges[: wanted[-1] + 1], sums)
         self._filter(at, block.stop)
 
     def _run_free(self, state: Array, first: int, ranges: Indices, sums: Array) -> None:
