@@ -80,6 +80,8 @@ def _joint(fitted: Fitted, model: JointModel) -> JointModel:
             f"{checks.listed(theirs)}"
         )
     if fitted.scales is not None:
+        if len(fitted.scales) != sum(inside(model).sizes):
+            raise ValueError("the belief is about a model with other states or outputs")
         model = cast(JointModel, noise.with_scales(model, fitted.scales))
     return with_layers(model, fitted.layers, fitted.variances)
 

@@ -10,7 +10,7 @@ from statlin import gaussian
 from statlin.estimators.filters.kalman import GaussianFilter
 from statlin.estimators.filters.presets import EKF, KF, UKF, DualFilter
 from statlin.estimators.running.outlier_rules import Gate, Huber, StudentT
-from statlin.files.kinds import models, streams
+from statlin.files.kinds import learning_stream, models, streams
 from statlin.files.objects import Fields, Loaded, register, register_plain, shaped
 from statlin.gaussian import Contents
 from statlin.support.facade import inside
@@ -63,11 +63,15 @@ def _read(
     return kf
 
 
+def _is_plain_dual(thing: object) -> bool:
+    return type(thing) is DualFilter and not learning_stream.is_learning(thing)
+
+
 register("GaussianFilter", GaussianFilter, _write, partial(_read, GaussianFilter))
 register("KF", KF, _write, partial(_read, KF))
 register("EKF", EKF, _write, partial(_read, EKF))
 register("UKF", UKF, _write, partial(_read, UKF))
-register("DualFilter", DualFilter, _write, partial(_read, DualFilter))
+register("DualFilter", _is_plain_dual, _write, partial(_read, DualFilter))
 register_plain("Gate", Gate, "probability")
 register_plain("Huber", Huber, "probability")
 register_plain("StudentT", StudentT, "dof")
