@@ -201,7 +201,7 @@ class LearningStream(Stream):
         last_rows = self.notes.rows
         self.notes = self.notes.turned(self._start(follows=True))
         self._heed_change()
-        if self.notes.tally.is_due:
+        if self.notes.tally.is_due(weights=len(self.parts.mean) - self.setup.first_weight):
             known = self.aids.refit
             if known is None or known.rows is not last_rows:
                 known = Refit(last_rows, self._refit())

@@ -25,6 +25,7 @@ MOST_NOVEL = 4096  # later rows that are kept because they reached new ground
 RECENT = 32  # the latest blocks, which are kept so that a fit ends at the present
 GROWTH = 1 / 8  # of the rows, before a few strays are worth a fit
 MANY_STRAYS = 128  # rows outside the region, which are worth one at once
+FEW_WEIGHTS = 128  # a fit of more takes longer, so those two are multiplied in proportion
 
 
 class Row(NamedTuple):
@@ -101,16 +102,16 @@ class Tally(NamedTuple):
     def is_full(self) -> bool:
         return self.novel >= MOST_NOVEL
 
-    @property
-    def is_due(self) -> bool:
+    def is_due(self, weights: int) -> bool:
         if not self.measured:
             return False
         if self.next_fit <= min(self.seen, OPENING):
             return True
         if not (self.fitted and self.strays):
             return False
-        has_grown = self.seen - self.fitted >= GROWTH * min(self.fitted, OPENING)
-        return has_grown or self.strays >= MANY_STRAYS
+        patience = max(weights / FEW_WEIGHTS, 1.0)
+        wait = min(patience * GROWTH, 1.0) * min(self.fitted, patience * OPENING)
+        return self.seen - self.fitted >= wait or self.strays >= patience * MANY_STRAYS
 
     def after_fit(self) -> Self:
         next_fit = self.next_fit
