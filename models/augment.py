@@ -242,7 +242,7 @@ def augment(
         return _augment_openly(model, stated, functions, drift)
     old = inside(model).unknowns
     networks = old.frozen.only(lambda unknown: isinstance(unknown, BNNTerm))
-    groups = [_as_group(model, key, value) for key, value in unknowns.items()]
+    groups = [_as_group(model, key, value) for key, value in stated.items()]
     if networks.unknowns:
         groups.append(networks)
     if not groups:
@@ -313,6 +313,8 @@ def _as_group(
     checks.check_type(label, value, Gaussian, UnknownFunction, FunctionBelief)
     if isinstance(value, Gaussian):
         return Group(names, gaussian.as_belief(label, value, len(names)))
+    if isinstance(value, FunctionBelief):
+        open_functions.refuse_unlearned(inside(value), "carry on from")
     function: Facade[FunctionPrior | FunctionPosterior] = value
     term, prior = inside(function).as_term(names)
     return Group((term,), prior)

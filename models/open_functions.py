@@ -84,6 +84,19 @@ class OpenFunction:
         return around(FunctionBelief, found)
 
 
+def is_unlearned(function: FunctionPosterior) -> bool:
+    """Whether it is a stream's belief from before its first fit."""
+    return function.visited is not None and not len(function.visited)
+
+
+def refuse_unlearned(function: FunctionPosterior, verb: str) -> None:
+    if is_unlearned(function):
+        raise ValueError(
+            f"nothing has been learned about {checks.listed(function.names)} yet, so there is no "
+            f"function to {verb}; the filter needs more rows"
+        )
+
+
 class FittedLayers(ABC):
     """What a stream has chosen for a model's open functions. Each of its beliefs carries one."""
 

@@ -58,6 +58,7 @@ class IMM(Filter[ImmEstimator]):
             raise ValueError("filters must hold at least one filter")
         for each in given:
             checks.check_type("each of filters", each, GaussianFilter)
+            inside(each.model).refuse_open_functions()
         count = len(given)
         if probabilities is None:
             probabilities = np.full(count, 1 / count)

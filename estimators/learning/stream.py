@@ -1,5 +1,6 @@
 """A stream that keeps its rows, and now and then swaps its filter for one fitted to them."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
@@ -17,6 +18,7 @@ from statlin.estimators.learning.stream_journal import BLOCK, Journal, Row, Star
 from statlin.estimators.learning.stream_refit import refit
 from statlin.estimators.learning.stream_setup import FittedSetup, Lookout
 from statlin.estimators.running.counting import ALL_SENSORS, Arrival
+from statlin.estimators.running.innovation import Innovation
 from statlin.estimators.running.stepper import row_of
 from statlin.estimators.running.stream import Stream
 from statlin.gaussian import Gaussian
@@ -102,7 +104,7 @@ class LearningStream(Stream):
         sensor: int,
         arrival: Arrival,
         origin: Origin,
-    ) -> Any:
+    ) -> Gaussian | Innovation:
         """As `take`, for a copy that is thrown away if this fails."""
         system = self.setup.system
         if u_before is not None:
@@ -119,7 +121,8 @@ class LearningStream(Stream):
 
         lookout = self._lookout(cast(KalmanEngine, self.stepper().engine))
         lookout.reset()
-        found = super().take(t, gap, u_before, u, y, sensor, None, arrival, origin)
+        take: Callable[..., Gaussian | Innovation] = super().take  # whichever y is
+        found = take(t, gap, u_before, u, y, sensor, None, arrival, origin)
         row = Row(self.t, row_of(self.snapshot)[0], held, whole, lookout.has_strayed())
         self.notes = self.notes.plus(row, is_new, since)
         return found
@@ -132,10 +135,13 @@ class LearningStream(Stream):
         done = 0
         while done < len(rows.time):
             rest = Rows._make(part[done:] for part in rows)
-            with self.setup.lend(self.layout.flat) as engine:
-                records = engine.load(rest, len(self.setup.facts.states))
+            setup = self.setup
+            with setup.lend(self.layout.flat) as engine:
+                records = engine.load(rest, len(setup.facts.states))
                 taken = self._take_until_swap(engine, rest, int(rows.numbers[0]))
                 loglik += engine.run.loglik
+            if setup.fitted.is_blank:  # what looks like a change is then the missing function
+                records.changes[:] = np.nan
             found.append(records.at(np.arange(taken)))
             done += taken
         self.t = began
@@ -254,7 +260,7 @@ class LearningStream(Stream):
         old = self.parts
         new.clock[:] = old.clock
         new.u[:] = old.u
-        new.changed_at[:] = old.changed_at
+        new.changed_at[:] = np.nan if self.setup.fitted.is_blank else old.changed_at
         layout.clock(snapshot).is_diffuse = is_diffuse
         self.setup = setup
         self.layout = layout

@@ -23,7 +23,7 @@ FIRST_FIT_AFTER_CHANGE = 256  # until then, the reopened weights know more than 
 OPENING = 4096  # the first rows, which are all kept
 MOST_NOVEL = 4096  # later rows that are kept because they reached new ground
 RECENT = 32  # the latest blocks, which are kept so that a fit ends at the present
-GROWTH = 1 / 8  # of the rows, before a few strays are worth a fit
+GROWTH = 1 / 8  # of the rows, before another fit is worth its time
 MANY_STRAYS = 128  # rows outside the region, which are worth one at once
 FEW_WEIGHTS = 128  # a fit of more takes longer, so those two are multiplied in proportion
 
@@ -105,13 +105,14 @@ class Tally(NamedTuple):
     def is_due(self, weights: int) -> bool:
         if not self.measured:
             return False
-        if self.next_fit <= min(self.seen, OPENING):
+        unfitted = self.seen - self.fitted
+        if self.next_fit <= min(self.seen, OPENING) and unfitted >= GROWTH * self.fitted:
             return True
         if not (self.fitted and self.strays):
             return False
         patience = max(weights / FEW_WEIGHTS, 1.0)
         wait = min(patience * GROWTH, 1.0) * min(self.fitted, patience * OPENING)
-        return self.seen - self.fitted >= wait or self.strays >= patience * MANY_STRAYS
+        return unfitted >= wait or self.strays >= patience * MANY_STRAYS
 
     def after_fit(self) -> Self:
         next_fit = self.next_fit

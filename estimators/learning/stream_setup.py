@@ -100,6 +100,8 @@ class FittedLayout(KalmanLayout):
 class FittedSetup(KalmanSetup):
     """`model` has the layers in it. `rule` is the user's, if any, and overrides the fit's."""
 
+    model: JointModel
+
     def __init__(
         self, open_model: JointModel, fitted: Fitted, options: KalmanOptions, rule: Rule | None
     ) -> None:

@@ -53,6 +53,10 @@ class LearningEstimator(KalmanEstimator):
     def model(self) -> JointModel:
         return self.setup.open_model
 
+    @property
+    def changed_at(self) -> float | None:
+        return None if self.setup.fitted.is_blank else super().changed_at
+
     def take_rows(self, rows: Rows, is_counted: bool) -> tuple[Records, float]:
         return cast(LearningStream, self.stream).take_rows(rows, is_counted)
 

@@ -91,8 +91,9 @@ class Estimator(Generic[SetupT]):
             raise RuntimeError(IN_USE)
         context = copy_context()
         context.run(_STARTING.set, (*_STARTING.get(), self))
-        options = self.t0, self.first_origin, self.max_delay, self.lag
-        stream = context.run(self.stream_kind, self.setup, *options)
+        stream = context.run(
+            self.stream_kind, self.setup, self.t0, self.first_origin, self.max_delay, self.lag
+        )
         if self.live is None:  # another thread may be ahead
             self.live = stream
         return self.live

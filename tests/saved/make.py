@@ -59,19 +59,27 @@ def tank():
     )
 
 
-def learned(model):
+def tank_record():
     pump = np.repeat([1.0, 0.6, 1.4, 0.8, 1.2], 20)
     level = [1.0]
     for u in pump[:-1]:
         level.append(level[-1] + 0.1 * u - 0.1 * np.sqrt(level[-1]))
-    y = level + np.random.default_rng(0).normal(0, 0.01, len(pump))
+    return level + np.random.default_rng(0).normal(0, 0.01, len(pump)), pump
+
+
+def learned(model):
+    y, pump = tank_record()
     return sl.learn(model, {"leak": ["x"], "gain": sl.Gaussian(0.1, 1e-4)}, y, u=pump)
 
 
 def learned_things():
     with patch("statlin.estimators.learning.layers.MARGIN", 0.03):  # few units make a small file
         fit = learned(tank())
-    return {"Learned": fit, "FunctionBelief": fit["leak"]}
+        y, pump = tank_record()
+        joint = sl.augment(tank().replace(sensors=sl.Sensor([[1]], R=1e-3)), {"leak": ["x"]})
+        dual = sl.DualFilter(joint)
+        dual.advance(y[:70], u=pump[:70])
+    return {"Learned": fit, "FunctionBelief": fit["leak"], "DualFilter-learning": dual}
 
 
 def things():
@@ -179,6 +187,9 @@ def what_it_does(thing):
     if isinstance(thing, FunctionBelief):
         levels = np.linspace(0, 2, 9)
         return [thing.has_data(levels), *what_it_does(thing.predict(levels))]
+    if isinstance(thing, sl.DualFilter) and "leak" in thing.model.params:
+        run = thing.advance([1.0, 1.01], u=np.ones(2))  # too few rows for another fit
+        return [run.mean, run.loglik, *what_it_does(thing.model.posterior(run.final)["leak"])]
     if isinstance(thing, sl.GaussianFilter):
         u = 0.3 if thing.model.inputs else None
         thing.update(0.4, t=thing.t + 0.5, u=u)

@@ -21,6 +21,7 @@ from statlin.models.components import Continuous
 from statlin.models.functions import Formulas
 from statlin.models.networks.bnn import BNN
 from statlin.models.state_space import StateSpace
+from statlin.models.open_functions import is_unlearned
 from statlin.models.unknown_function import FunctionBelief
 from statlin.models.unknowns import Unknown
 from statlin.support.checks import Array
@@ -273,6 +274,9 @@ def _learned(fit: Learned) -> Card:
 def _function(belief: FunctionBelief) -> Card:
     function = inside(belief)
     arguments = function.term.argument_names()
+    title = f"{listing(function.names)} as a function of {listing(arguments)}"
+    if is_unlearned(function):
+        return Card(f"{title}, with no data yet")
     examples = function.examples()
     where = "typically" if function.visited is None else "data from"
     facts: Rows = [
@@ -284,7 +288,6 @@ def _function(belief: FunctionBelief) -> Card:
         (name, report.span(min(means), max(means)), number(np.median(stds), STD_DIGITS))
         for name, means, stds in zip(function.names, predicted.mean.T, predicted.std.T, strict=True)
     ]
-    title = f"{listing(function.names)} as a function of {listing(arguments)}"
     return Card(title, facts[:MOST], _table(("there", "mean", "typical std"), rows, len(rows)))
 
 

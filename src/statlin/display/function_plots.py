@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from statlin.display.notation import number
 from statlin.display.plots import Z95, Panels, band, panels, plain
+from statlin.models.open_functions import refuse_unlearned
 from statlin.models.unknown_function import FunctionPosterior
 
 ALONG = 301  # points on a curve
@@ -21,6 +22,7 @@ NO_DATA = "0.88"
 
 
 def plot_function(function: FunctionPosterior, axes: Panels | None) -> Figure:
+    refuse_unlearned(function, "draw")
     size = function.term.network.inputs
     outputs = len(function.outputs)
     if size == 1:

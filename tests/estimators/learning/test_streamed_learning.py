@@ -95,6 +95,14 @@ def test_before_the_first_fit_it_is_the_physics_and_has_no_data():
     assert joint.freeze(early.final).params[gain] == pytest.approx(plain.mean[-1, 1])
 
 
+def test_a_belief_with_no_data_says_so(again):
+    belief = JOINT.posterior(JOINT.prior)[leak]
+    assert "no data yet" in str(belief)
+    for call in (belief.plot, lambda: again(belief), lambda: sl.augment(tank(), {leak: belief})):
+        with pytest.raises(ValueError, match="nothing has been learned"):
+            call()
+
+
 def by_update(dual):
     for k in range(70):
         dual.update(Y[k], t=k, u=PUMP[k])
@@ -135,7 +143,7 @@ def test_a_failed_call_or_a_look_ahead_changes_nothing_even_when_a_fit_is_due(sh
     dual.advance(Y[:64], u=PUMP[:64])
     before = dual.state
     ahead = dual.innovation(Y[64], t=64, u=PUMP[64])
-    with pytest.raises((ValueError, sl.StepError)):
+    with pytest.raises(ValueError, match="finite"):
         dual.update(np.inf, t=64, u=PUMP[64])
     same(dual.state, before)
     assert dual.update(Y[64], t=64, u=PUMP[64]).nis == ahead.nis
@@ -158,7 +166,7 @@ def test_a_saved_result_or_belief_still_knows_its_layer(run, again):
         same(joint.posterior(at)[leak].predict(LEVELS), expected)
     with pytest.raises(ValueError, match="which network"):
         JOINT.posterior(sl.Gaussian(run.final.mean, run.final.cov))
-    with pytest.raises(ValueError, match="the belief is about 'leak of x'"):
+    with pytest.raises(ValueError, match="the belief is about .'leak of x'"):
         sl.augment(tank(), {leak: [u]}).posterior(run.final)
 
 
@@ -233,6 +241,7 @@ def test_a_later_fit_does_not_undo_the_tracking_of_a_change(drift, adapt):
     result = sl.DualFilter(joint, adapt=adapt).filter(y, u=pump)
     found = joint.posterior(result.final)[leak].predict([1.0])
     assert found.mean.item() == pytest.approx(0.11, abs=2e-3)
+    assert (result.changes > 32).all()
 
 
 def test_a_fit_that_fails_warns_and_leaves_the_filter_running():
@@ -241,6 +250,11 @@ def test_a_fit_that_fails_warns_and_leaves_the_filter_running():
     with pytest.warns(RuntimeWarning, match="'leak' has no effect"):
         result = sl.DualFilter(joint).filter(np.ones(140), u=np.zeros(140))
     np.testing.assert_allclose(result.mean, 1.0)
+
+
+def test_one_update_cannot_have_its_own_R():
+    with pytest.raises(ValueError, match="fits its noise"):
+        sl.DualFilter(JOINT).update(1.0, R=1.0)
 
 
 def test_learn_is_the_offline_fit(again):
@@ -267,6 +281,7 @@ def test_an_open_model_is_replaced_and_augmented_further():
         lambda: sl.EKF(JOINT),
         lambda: sl.EnKF(JOINT, members=10),
         lambda: sl.ParticleFilter(JOINT, particles=10),
+        lambda: sl.IMM([sl.DualFilter(JOINT)], transition=[[1]]),
         lambda: sl.tune(JOINT, Y, u=PUMP, free="R"),
         lambda: JOINT.simulate(3, u=PUMP[:3]),
         lambda: JOINT.linearize([1.0], u=1.0),

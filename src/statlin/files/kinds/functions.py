@@ -8,6 +8,7 @@ from statlin.models.data_region import DataRegion
 from statlin.models.fixed_layer import FixedLayer
 from statlin.models.functions import Formulas
 from statlin.models.networks.architecture import as_activation
+from statlin.models.open_functions import refuse_unlearned
 from statlin.models.terms import FunctionNetwork, FunctionTerm, OneHiddenLayer
 from statlin.models.unknown_function import FunctionBelief, FunctionPosterior, as_scales
 from statlin.support import checks
@@ -76,6 +77,11 @@ def read_layer(fields: Fields, inputs: int, outputs: int) -> FixedLayer:
     )
 
 
+def _write_belief(belief: FunctionBelief) -> Fields:
+    refuse_unlearned(inside(belief), "save")
+    return inside(belief).saved_fields()
+
+
 def _read_belief(
     names: Loaded, function: Fields, weights: Loaded, rule: Loaded, nominal: Loaded, outputs: Loaded
 ) -> FunctionBelief:
@@ -95,4 +101,4 @@ def _read_belief(
     return around(FunctionBelief, posterior)
 
 
-register("FunctionBelief", FunctionBelief, lambda f: inside(f).saved_fields(), _read_belief)
+register("FunctionBelief", FunctionBelief, _write_belief, _read_belief)
