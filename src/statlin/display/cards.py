@@ -20,8 +20,8 @@ from statlin.gaussian import Gaussian
 from statlin.models.components import Continuous
 from statlin.models.functions import Formulas
 from statlin.models.networks.bnn import BNN
-from statlin.models.state_space import StateSpace
 from statlin.models.open_functions import is_unlearned
+from statlin.models.state_space import StateSpace
 from statlin.models.unknown_function import FunctionBelief
 from statlin.models.unknowns import Unknown
 from statlin.support.checks import Array

@@ -166,7 +166,7 @@ def test_a_saved_result_or_belief_still_knows_its_layer(run, again):
         same(joint.posterior(at)[leak].predict(LEVELS), expected)
     with pytest.raises(ValueError, match="which network"):
         JOINT.posterior(sl.Gaussian(run.final.mean, run.final.cov))
-    with pytest.raises(ValueError, match="the belief is about .'leak of x'"):
+    with pytest.raises(ValueError, match=r"the belief is about .'leak of x'"):
         sl.augment(tank(), {leak: [u]}).posterior(run.final)
 
 
