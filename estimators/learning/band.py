@@ -1,5 +1,6 @@
 """Widens a function's band to what the data really show of its errors."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -8,7 +9,8 @@ import numpy as np
 from statlin.estimators.learning import evidence, fitting, noise
 from statlin.estimators.learning.evidence import Information, Weights
 from statlin.estimators.learning.fitting import Fit
-from statlin.estimators.learning.passes import HeldModel, Passes
+from statlin.estimators.learning.held import HeldModel
+from statlin.estimators.learning.passes import Passes
 from statlin.estimators.learning.problem import Problem
 from statlin.support import checks
 from statlin.support.checks import Array, StepError
@@ -76,7 +78,7 @@ def replica_errors(fit: Fit, seed: int) -> Array:
             errors.append((fitting.improve(again, REPLICA_ROUNDS).weights.mean - w)[:, None])
         except StepError:
             continue
-    return np.hstack(errors) / np.sqrt(max(len(errors) - 1, 1))
+    return np.hstack(errors) / math.sqrt(max(len(errors) - 1, 1))
 
 
 def _simulated(fit: Fit, rng: np.random.Generator) -> Problem:

@@ -6,41 +6,36 @@ and with a filter that trusts its model over longer spans, so that slow errors w
 model counts as sound if its residuals are white, its folds agree, and no such fit beats the first.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
-from scipy.special import expit
 
-from statlin.estimators.learning import band, evidence, fitting, validation
-from statlin.estimators.learning.evidence import Information, Weights
+from statlin.estimators.learning import band, fitting, validation
+from statlin.estimators.learning.candidates import (
+    CALMING,
+    Candidate,
+    cautious,
+    hedged,
+    judged,
+    longest_persistence,
+)
+from statlin.estimators.learning.evidence import Weights
 from statlin.estimators.learning.fitting import Fit
-from statlin.estimators.learning.passes import HeldModel, Passes
+from statlin.estimators.learning.held import HeldModel
+from statlin.estimators.learning.passes import Passes
 from statlin.estimators.learning.problem import Problem, has_networks
 from statlin.estimators.learning.validation import Folds, Judge, Margin
-from statlin.estimators.running.autocorrelation import persistence
 from statlin.gaussian import Gaussian
-from statlin.support.checks import Array, StepError
+from statlin.support.checks import Array, Mask, StepError
 
 WHITE = 1.6  # the longest that residuals may persist, in rows, in a sound model
 AGREEING = 4.0  # and the most that its folds may scatter
 PLAIN_EVIDENCE = 5.0  # log odds that a sound model's unknowns must have over the physics
 CLEAR_GAIN = 0.02  # in log RMS error, beyond a standard error, which any other fit must have
-CALMING = (1e-2, 1e-4)  # factors on Q
-TEMPERS = (1.0, 6.0, 36.0)  # on top of the residuals' persistence
 SET_ASIDE = 0.5  # an outlier rule's weight below which a measurement is left out
 WILD = 8.0  # a whitened residual that calls for such a rule
-
-
-class Candidate(NamedTuple):
-    fit: Fit
-    errors: Array  # see `Judge.errors`
-    scatter: float  # see `band.scatter`
-    calming: float = 1.0  # the factor on Q under which it was fitted
-    temper: float = 1.0  # and then on all the noise
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +48,7 @@ class Choice:
     gain: float
     best_gain: float  # of the unknowns, whether or not they were kept
     folds: Folds
-    leads: Array  # by range and output: whether it counted
+    leads: Mask  # by range and output: whether it counted
     is_sound: bool
     calming: float
     temper: float
@@ -70,7 +65,7 @@ def choose(problem: Problem, seed: int, progress: Callable[[float], None]) -> Ch
     progress(0.5)
     folds = validation.cut(first)
     judge = Judge(first.held, first.passes.takes_moments, folds)
-    candidates = [_judged(first, judge, first.scales)]
+    candidates = [judged(first, judge, first.scales)]
 
     # With both constants and functions, the constants alone stand between the two.
     baselines = [_baseline(problem.without_unknowns(), folds)]
@@ -79,14 +74,14 @@ def choose(problem: Problem, seed: int, progress: Callable[[float], None]) -> Ch
     progress(0.6)
     rivals = [each.errors for each in (*candidates, *baselines) if each is not None]
     leads = validation.ranges_that_count(rivals, problem.y)
-    judge.ranges = leads.any(axis=1)
+    judge.ranges[:] = leads.any(axis=1)
 
     def margin(worse: Candidate, better: Candidate) -> Margin:
         return validation.margin(worse.errors, better.errors, leads, folds)
 
-    seems_sound = _persistence(first) < WHITE and candidates[0].scatter < AGREEING
+    seems_sound = longest_persistence(first) < WHITE and candidates[0].scatter < AGREEING
     if problem.functions:
-        for k, family in enumerate(_cautious(first, judge, seems_sound)):
+        for k, family in enumerate(cautious(first, judge, seems_sound)):
             candidates += family
             progress(0.6 + 0.3 * (k + 1) / (1 + len(CALMING)))
             if k and seems_sound and all(margin(candidates[0], c).gain < 0 for c in family):
@@ -118,7 +113,7 @@ def choose(problem: Problem, seed: int, progress: Callable[[float], None]) -> Ch
     elif best is not candidates[0]:
         if baselines[-1] is not None:
             gains = validation.block_gains(baselines[-1].errors, best.errors, leads)
-            fit = _hedged(fit, folds, gains)
+            fit = hedged(fit, folds, gains)
         fit = replace(fit, scales=fitting.noise_at(fit, first.scales))
     fit = fitting.under(fit, fit.scales)
     return Choice(
@@ -134,7 +129,7 @@ def choose(problem: Problem, seed: int, progress: Callable[[float], None]) -> Ch
         temper=float(best.temper),
         widening=widening,
         is_bootstrapped=is_bootstrapped,
-        set_aside=seen - np.count_nonzero(~np.isnan(problem.y)),
+        set_aside=int(seen - np.count_nonzero(~np.isnan(problem.y))),
         wild=0 if problem.outliers else int(np.sum(np.abs(first.run.residuals) > WILD)),
     )
 
@@ -163,62 +158,9 @@ def _baseline(problem: Problem, folds: Folds) -> Candidate | None:
     """None if no filter survives on it."""
     try:
         fit = fitting.fit_physics(problem)
-        return _judged(fit, Judge(fit.held, False, folds), fit.scales)
+        return judged(fit, Judge(fit.held, False, folds), fit.scales)
     except StepError:
         return None
-
-
-def _judged(fit: Fit, judge: Judge, scales: Array) -> Candidate:
-    left_out = validation.without_each(fit, judge.folds)
-    return Candidate(fit, judge.errors(fit, left_out, scales), band.scatter(fit, left_out))
-
-
-def _persistence(fit: Fit) -> float:
-    """How many rows the residuals take to forget, in the output where that is longest."""
-    outputs = fit.passes.line_outputs
-    run = fit.run
-    residuals = run.residuals - run.E @ (fit.weights.mean - run.w)
-    each = [residuals[(outputs == k) & (run.residuals != 0)] for k in np.unique(outputs)]
-    return max([1.0, *(persistence(own) for own in each if len(own) > 2)])
-
-
-def _cautious(first: Fit, judge: Judge, seems_sound: bool) -> Iterator[list[Candidate]]:
-    """For each Q, from the first fit's down, the fits that count the data less and less."""
-    yield [] if seems_sound else _tempered(first, TEMPERS[1], judge, first.scales, 1.0)
-    for calming in CALMING:
-        with suppress(StepError):
-            fit = _calmed(first, calming)
-            yield _tempered(fit, _persistence(fit), judge, first.scales, calming)
-
-
-def _calmed(first: Fit, calming: float) -> Fit:
-    """Fitted again with less Q, and with an R that takes up what is then left over."""
-    scales = first.scales.copy()
-    process = slice(first.passes.system.dynamics.noise_size)
-    fit = first
-    if calming == CALMING[-1]:
-        # The first fit may have gone far astray, so this one starts from the user's model.
-        scales[process] = np.minimum(scales[process], 1.0)
-        scales[process.stop :] = np.maximum(scales[process.stop :], 1.0)
-        fit = replace(first, weights=first.weights._replace(mean=np.zeros(first.held.size)))
-    scales[process] *= calming
-    return fitting.improve(fitting.under(fit, scales), rounds=2, free=("R",))
-
-
-def _tempered(
-    fit: Fit, least: float, judge: Judge, scales: Array, calming: float
-) -> list[Candidate]:
-    """Multiplying all the noise counts the data less, against the states' prior as well.
-
-    scales: of the noise of the filter from which their predictions start.
-    """
-    found = []
-    plain = fit.scales
-    with suppress(StepError):
-        for temper in least * np.array(TEMPERS):
-            fit = fitting.solved(fitting.under(fit, temper * plain))
-            found.append(_judged(fit, judge, scales)._replace(calming=calming, temper=temper))
-    return found
 
 
 def _beats(contender: Candidate, holder: Candidate, margin: Margin, is_sound: bool) -> bool:
@@ -227,32 +169,6 @@ def _beats(contender: Candidate, holder: Candidate, margin: Margin, is_sound: bo
     if is_sound and odds > PLAIN_EVIDENCE and margin.assured > -CLEAR_GAIN and margin.gain > 0:
         return True
     return margin.assured > CLEAR_GAIN and (odds > 0 or not is_sound)
-
-
-def _hedged(fit: Fit, folds: Folds, gains: Array) -> Fit:
-    """Blend each function with its nominal value, the more so where it gained little.
-
-    In a model that is wrong elsewhere, part of what was learned belongs to these records alone.
-    As in combining forecasts, each block weighs the two by their errors there: here, by the
-    inverse square of the mean squared error. The band reaches back to the whole function.
-    """
-    lengths = [block.stop - block.start for block in folds.blocks]
-    shares = np.repeat(expit(4 * np.nan_to_num(gains)), lengths)
-    fit = fitting.under(fit, fit.scales)
-    held = fit.held
-    mean = fit.weights.mean.copy()
-    for function, (layer, place) in enumerate(zip(held.layers, held.places, strict=True)):
-        arguments, rows = fit.passes.visited(function)
-        sample = slice(None, None, 1 + len(rows) // 3000)
-        features = layer.features(arguments[sample])
-        for output in np.arange(place.start, place.stop).reshape(layer.outputs, -1):
-            blend = shares[rows[sample]] * (features @ mean[output])
-            # To within a tenth, from as many points as a function is sized up at.
-            variance = 0.01 * (blend @ blend) / fitting.SAMPLE or 1.0
-            data = Information(features.T @ features / variance, features.T @ blend / variance)
-            mean[output] = evidence.solve(data, fit.prior.variances[output]).mean
-    root = np.column_stack([fit.weights.root, fit.weights.mean - mean])
-    return replace(fit, weights=fit.weights._replace(mean=mean, root=root))
 
 
 def _fallen_back(fit: Fit, plain: Candidate | None, scales: Array) -> Fit:

@@ -15,7 +15,7 @@ from scipy import linalg
 from statlin.backend import Indices
 from statlin.estimators.learning.layers import Layout
 from statlin.estimators.learning.passes import Pass
-from statlin.support.checks import Array, StepError
+from statlin.support.checks import Array, Mask, StepError
 
 USUAL_SMOOTHNESS = 2.0  # γ is normal about this, with variance 1
 PUSH = 0.25  # the slope of log p(α). It has no units, and keeps a group from collapsing.
@@ -28,7 +28,7 @@ class Information(NamedTuple):
     b: Array
 
     @classmethod
-    def of(cls, run: Pass, lines: Array | slice = slice(None)) -> Self:
+    def of(cls, run: Pass, lines: Mask | slice = slice(None)) -> Self:
         E = run.E[lines]
         return cls(E.T @ E, E.T @ (run.residuals[lines] + E @ run.w))
 

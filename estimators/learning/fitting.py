@@ -8,8 +8,9 @@ import numpy as np
 from statlin import interrupts
 from statlin.estimators.learning import evidence, noise
 from statlin.estimators.learning.evidence import Information, Prior, Weights
+from statlin.estimators.learning.held import HeldModel
 from statlin.estimators.learning.layers import Layout, lay_out
-from statlin.estimators.learning.passes import HeldModel, Pass, Passes, Visits
+from statlin.estimators.learning.passes import Pass, Passes, Visits
 from statlin.estimators.learning.problem import Problem
 from statlin.support.caching import cached_property
 from statlin.support.checks import Array, StepError

@@ -17,7 +17,7 @@ import numpy as np
 
 from statlin.backend import Indices
 from statlin.models.fixed_layer import FixedLayer
-from statlin.support.checks import Array
+from statlin.support.checks import Array, Mask
 
 STEEPNESS = 0.7  # of a unit, in spacings between units
 MARGIN = 1.25  # how far the units along an argument go, where its data end at 1
@@ -46,9 +46,9 @@ class Layout:
     def sum_by_level(self, values: Array) -> Array:
         """For each feature, the sum of these values over its level of its group."""
         _, level = np.unique([self.groups, self.levels], axis=1, return_inverse=True)
-        return np.bincount(level.ravel(), values)[level.ravel()]
+        return np.asarray(np.bincount(level.ravel(), values)[level.ravel()], dtype=float)
 
-    def only(self, is_kept: Array) -> Self:
+    def only(self, is_kept: Mask) -> Self:
         """With only some features. Those before the units always stay."""
         plain = 1 + self.layer.inputs
         units = is_kept[plain:]

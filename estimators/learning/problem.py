@@ -19,7 +19,7 @@ from statlin.models.fixed_layer import FixedLayer
 from statlin.models.open_functions import OpenFunction
 from statlin.models.state_space import StateSpace
 from statlin.support import checks
-from statlin.support.checks import Array, StepError
+from statlin.support.checks import Array, Mask, StepError
 from statlin.support.facade import inside
 
 OPENING = 200  # rows from which a diffuse first state is guessed
@@ -64,7 +64,7 @@ class Problem:
     def without_unknowns(self) -> Self:
         return replace(self, functions=(), stated={})
 
-    def without(self, dropped: Array) -> Self:
+    def without(self, dropped: Mask) -> Self:
         """With some entries of `y` missing."""
         y = np.where(dropped, np.nan, self.y)
         ends = np.cumsum([len(record.rows.time) for record in self.records])

@@ -10,7 +10,7 @@ import numpy as np
 from statlin.engine.kalman_engine import KalmanEngine
 from statlin.engine.state import KalmanLayout
 from statlin.estimators.learning import noise
-from statlin.estimators.learning.passes import terms_in
+from statlin.estimators.learning.held import terms_in
 from statlin.estimators.running.kalman_setup import KalmanOptions, KalmanSetup
 from statlin.estimators.running.setup import PLAIN, Variant
 from statlin.gaussian import Contents, Gaussian

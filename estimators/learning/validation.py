@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from statlin import interrupts
 from statlin.backend import Indices
@@ -19,12 +18,10 @@ from statlin.estimators.dual.tempering import TrainingRecord
 from statlin.estimators.learning import evidence
 from statlin.estimators.learning.evidence import Information, Weights
 from statlin.estimators.learning.fitting import Fit
-from statlin.estimators.learning.passes import HeldEngine, HeldModel
+from statlin.estimators.learning.held import HeldEngine, HeldModel
 from statlin.models.data_region import DataRegion
 from statlin.support import checks
-from statlin.support.checks import Array, StepError
-
-Mask = NDArray[np.bool_]
+from statlin.support.checks import Array, Mask, StepError
 
 FOLDS = 5
 BLOCKS = 2 * FOLDS  # of a lone record, so that no fold leaves a gap of more than a tenth of it

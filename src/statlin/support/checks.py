@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from statlin import interrupts
 from statlin.support.printable import visible
 
+Mask = NDArray[np.bool_]
 Array = NDArray[np.float64]
 
 MAX_BYTES = 4 * 2**30
