@@ -1,12 +1,19 @@
 """Learning what a model's physics leaves out, with no settings. docs/learning.md has the method.
 
-problem      the model, its unknowns and the records, checked
-layers       where a function's hidden units go, and the shape of their weights' prior
-passes       one run of the filter with the unknowns held, and its slopes in them
-evidence     the weights' belief, and the prior that the data favour
-noise        the factors on Q and R that the data favour
-fitting      a pilot run, and then rounds of those three
-validation   prediction far ahead, on rows that were left out
-choice       which candidate to keep, the physics alone included
-learned      `learn`, and what it returns
+The parts, in the order in which they work:
+
+    problem      the model, its unknowns and the records, checked
+    layers       where a function's hidden units go, and the shape of their weights' prior
+    held         the model with its unknowns frozen at values that can be set
+    passes       one run of the filter on that, and its slopes in the unknowns
+    evidence     the weights' belief, and the prior that the data favour
+    noise        the factors on Q and R that the data favour
+    fitting      a pilot run, and then rounds of those three
+    validation   prediction far ahead, on rows that were left out
+    candidates   more cautious fits, for a model that is wrong elsewhere too
+    band         widening a function's band to what the folds and a bootstrap show
+    choice       which candidate to keep, the physics alone included
+    outcome      from that to models, beliefs and `findings`
+    learned      `learn` and what it returns; `request` checks its arguments
+    stream*      the same as the rows arrive, in a `DualFilter`
 """

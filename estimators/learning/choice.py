@@ -84,7 +84,11 @@ def choose(problem: Problem, seed: int, progress: Callable[[float], None]) -> Ch
         for k, family in enumerate(cautious(first, judge, seems_sound)):
             candidates += family
             progress(0.6 + 0.3 * (k + 1) / (1 + len(CALMING)))
-            if k and seems_sound and all(margin(candidates[0], c).gain < 0 for c in family):
+            if (
+                k
+                and seems_sound
+                and all(margin(candidates[0], c).gain < CLEAR_GAIN for c in family)
+            ):
                 break  # less Q has not helped, so still less will not
     clear = [each for each in candidates if margin(candidates[0], each).assured > CLEAR_GAIN]
     best = max(clear, key=lambda each: margin(candidates[0], each).gain, default=candidates[0])
@@ -168,7 +172,7 @@ def _beats(contender: Candidate, holder: Candidate, margin: Margin, is_sound: bo
     odds = contender.fit.log_evidence - holder.fit.log_evidence
     if is_sound and odds > PLAIN_EVIDENCE and margin.assured > -CLEAR_GAIN and margin.gain > 0:
         return True
-    return margin.assured > CLEAR_GAIN and (odds > 0 or not is_sound)
+    return margin.assured > CLEAR_GAIN
 
 
 def _fallen_back(fit: Fit, plain: Candidate | None, scales: Array) -> Fit:

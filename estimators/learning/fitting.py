@@ -1,6 +1,7 @@
 """A pilot run, and then rounds that improve the unknowns, their prior and the noise together."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -161,11 +162,25 @@ def fit_physics(problem: Problem) -> Fit:
 
 def fit_functions(problem: Problem, pilot: Pilot, takes_moments: bool, seed: int) -> Fit:
     fit = _warmed(problem, pilot, pilot.visited, takes_moments, seed)
-    visited = [settled(fit.passes, function) for function in range(len(fit.layouts))]
-    if any(map(_is_misplaced, fit.layouts, visited)):
+    if visited := _better_places(fit):
         fit = _warmed(problem, pilot, visited, takes_moments, seed)
-    fit = improve(fit, rounds=2)
-    return pruned(improve(pruned(fit)))
+    fit = _finished(fit)
+    # Very noisy states show their whole range only once the function is roughly known.
+    if _slack(fit.run) == 1 and (visited := _better_places(fit)):
+        with suppress(StepError):
+            again = _finished(_warmed(problem, pilot, visited, takes_moments, seed))
+            fit = again if again.log_evidence > fit.log_evidence - 2 else under(fit, fit.scales)
+    return fit
+
+
+def _finished(fit: Fit) -> Fit:
+    return pruned(improve(pruned(improve(fit, rounds=2))))
+
+
+def _better_places(fit: Fit) -> list[Array]:
+    """The arguments of the latest run, if any layer was laid out for quite other ones."""
+    visited = [settled(fit.passes, function) for function in range(len(fit.layouts))]
+    return visited if any(map(_is_misplaced, fit.layouts, visited)) else []
 
 
 def _is_misplaced(layout: Layout, visited: Array) -> bool:
@@ -216,9 +231,9 @@ def improve(fit: Fit, rounds: int = MOST_ROUNDS, free: tuple[str, ...] | None = 
     The fit's `run` must be the latest of its passes.
     """
     free = fit.problem.free if free is None else free
-    # With many rows a standard error is far less than matters, and rounds are dear.
-    slack = max(1.0, len(fit.run.residuals) / MANY_LINES) ** 2
+    slack = _slack(fit.run)
     stalls = 0
+    pace = noise.Pace(len(fit.scales))
     for _ in range(rounds):
         interrupts.heed()
         run = fit.run
@@ -228,19 +243,25 @@ def improve(fit: Fit, rounds: int = MOST_ROUNDS, free: tuple[str, ...] | None = 
         scales = fit.scales
         moved = 0.0
         if free:
-            # Likewise, the weights then take up next to nothing of the noise.
+            # Among many rows, the weights take up next to nothing of the noise.
             root = weights.root if slack < 4 else weights.root[:, :0]
             fit.passes.look_back(run.residuals - run.E @ change, run.E @ root)
             scales, moved = noise.rescaled(fit.passes, scales, free)
         if change @ data.J @ change < slack * SETTLED_WEIGHTS and moved < slack * SETTLED_NOISE:
             return replace(fit, prior=prior, weights=weights)
-        fit, share = _stepped(fit, prior, weights, scales)
+        fit, share = _stepped(fit, prior, weights, pace.hastened(fit.scales, scales))
         if share < 1:
             stalls += 1
         if stalls * slack > MOST_STALLS:
             break
     # The last step may have been cut short, so the mean is where it ended.
-    return replace(fit, weights=fit.weights._replace(mean=fit.run.w))
+    weights = evidence.solve(Information.of(fit.run), fit.prior.variances)
+    return replace(fit, weights=weights._replace(mean=fit.run.w))
+
+
+def _slack(run: Pass) -> float:
+    """With many rows a standard error is far less than matters, and rounds are dear."""
+    return max(1.0, len(run.residuals) / MANY_LINES) ** 2
 
 
 def under(fit: Fit, scales: Array) -> Fit:
@@ -256,12 +277,14 @@ def solved(fit: Fit) -> Fit:
 
 def noise_at(fit: Fit, scales: Array) -> Array:
     """The factors on the noise that suit the fit's unknowns as they are, starting from these."""
+    pace = noise.Pace(len(scales))
     for _ in range(MOST_ROUNDS):
         run = fit.passes.run(fit.weights.mean, scales)
         fit.passes.look_back(run.residuals, run.E[:, :0])
-        scales, moved = noise.rescaled(fit.passes, scales, fit.problem.free)
-        if moved < SETTLED_NOISE:
+        better, moved = noise.rescaled(fit.passes, scales, fit.problem.free)
+        if moved < SETTLED_NOISE * _slack(run):
             break
+        scales = pace.hastened(scales, better)
     return scales
 
 

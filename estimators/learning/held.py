@@ -27,6 +27,7 @@ from statlin.support.checks import Array
 from statlin.support.facade import inside
 
 LEEWAY = 1e5  # an integrator's error is then still 1e-3 of the state's deviation
+PATIENCE = 40  # how many times its first pass's substeps a later one may take
 WIDE = 1e6  # deviations for an unknown constant whose prior is diffuse
 
 
@@ -155,6 +156,20 @@ class HeldEngine:
         for step in self.steps:
             if isinstance(step.map, Held):
                 step.map.inner.x[len(step.map.x) + self.held.columns] = values
+
+    @property
+    def substeps(self) -> int:
+        """That the integrator has taken since `allow`."""
+        return self.engine.plans[0].given.substeps
+
+    def allow(self, usual: int) -> None:
+        """Bound the integrator's work, since a wild trial of the unknowns can be very stiff.
+
+        usual: the substeps of a pass, or zero if that is not known yet.
+        """
+        given = self.engine.plans[0].given
+        given.substeps = 0
+        given.most_substeps = PATIENCE * usual
 
     def each_network(self) -> Iterator[tuple[int, FixedUnits]]:
         for part in self.networks:

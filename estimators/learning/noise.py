@@ -20,6 +20,7 @@ from statlin.support.facade import inside
 
 TRUST = 2 / np.log(10) ** 2  # twice the precision of the guess, in log variance
 LONGEST_STEP = 5.0
+MOST_BOOST = 8.0
 
 
 class Balance(NamedTuple):
@@ -95,6 +96,26 @@ def rescaled(passes: Passes, scales: Array, free: tuple[str, ...]) -> tuple[Arra
                 better[entries[members]] *= np.exp(step)
                 moved += float(balance.expected) * step**2
     return better, moved
+
+
+class Pace:
+    """Lengthens the steps of a factor that keeps going one way, and halves them if it turns.
+
+    A noise that is a small share of what the filter sees would otherwise creep.
+    """
+
+    def __init__(self, size: int) -> None:
+        self.boosts = np.ones(size)
+        self.last = np.zeros(size)
+
+    def hastened(self, scales: Array, better: Array) -> Array:
+        steps = np.log(better / scales)
+        ratios = np.divide(steps, self.last, out=np.zeros(len(steps)), where=self.last != 0)
+        self.last = steps
+        # Steps that shrink by a steady ratio have this much further to go.
+        self.boosts = np.clip(self.boosts / np.clip(1 - ratios, 0.5, 2.0), 0.25, MOST_BOOST)
+        longest = np.maximum(np.abs(steps), 1.0)
+        return np.asarray(scales * np.exp(np.clip(self.boosts * steps, -longest, longest)))
 
 
 def _step(balance: Balance, so_far: float) -> float:

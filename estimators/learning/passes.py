@@ -86,6 +86,7 @@ class Passes:
         )
         self.tapes = [self._tape(part) for part in range(len(sizes))]
         self.taken = [0] * len(sizes)  # how many steps each part took
+        self.usual_substeps = 0
         self.run_on.engine.run.require_complete()
 
     def _prediction_rows(self) -> Indices:
@@ -153,6 +154,7 @@ class Passes:
     def run(self, w: Array, scales: Array, white: Sequence[Array] = ()) -> Pass:
         """white: for each function, the variance of white noise that stands in for it."""
         self.run_on.hold(w)
+        self.run_on.allow(self.usual_substeps)
         for function, network in self.run_on.each_network():
             network.white[:] = white[function] if len(white) else 0.0
         carried = self.carried
@@ -169,6 +171,7 @@ class Passes:
                 outcome = self.run_on.engine.run_rows(record.rows, only_residuals=True)
             weights.append(outcome.records.weights)
         self.taken = [tape.steps for tape in self.tapes]
+        self.usual_substeps = self.usual_substeps or self.run_on.substeps
 
         cost = self._residuals @ self._residuals / 2
         for tape in self.tapes[1:]:

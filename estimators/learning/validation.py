@@ -28,7 +28,7 @@ BLOCKS = 2 * FOLDS  # of a lone record, so that no fold leaves a gap of more tha
 OPENING = 8  # rows that the filter sees of a record before anything is predicted
 LEADS = (1, 8, 64)  # rows ahead. Two more ranges reach to the end of the block, and of the record.
 RANGES = len(LEADS) + 2
-MOST_STARTS = 500  # of short free runs
+MOST_STARTS = 700  # of short free runs
 SKILL = 0.5  # a range counts if some model's squared error there is under this share of y's
 LOST = 100.0  # the squared error of a run that failed, in variances of y
 
@@ -108,7 +108,7 @@ class Judge:
         self.folds = folds
         self.filtering = held.engine(held.filter_recipe(takes_moments))
         self.free = held.engine(Recipe(planner=FreePlanner))
-        self.stride = max(LEADS[1], len(folds.of_rows) // MOST_STARTS)
+        self.stride = 1 + len(folds.of_rows) // MOST_STARTS
         self.ranges = np.ones(RANGES, dtype=bool)  # those that are wanted
         self.worst = LOST * variances_of(held.problem.y)
 
@@ -116,6 +116,8 @@ class Judge:
         """Mean squared errors by block, range of lead and output. NaN where there are none."""
         blocks = self.folds.blocks
         sums = np.zeros((len(blocks), 2, RANGES, len(self.worst)))
+        for engine in (self.filtering, self.free):
+            engine.allow(5 * fit.passes.usual_substeps)  # the free runs cover each row many times
         with checks.quietly():
             for block, own in zip(blocks, sums, strict=True):
                 if block.start == 0:
@@ -145,7 +147,8 @@ class Judge:
         at = block.start
         for k, first in enumerate(range(max(block.start, OPENING), block.stop, self.stride)):
             interrupts.heed()
-            length = block.stop if k == 0 else LEADS[2] if k % 4 == 0 else LEADS[1]
+            is_long = k % (1 + LEADS[2] // (2 * self.stride)) == 0
+            length = block.stop if k == 0 else LEADS[2] if is_long else LEADS[1]
             ranges = np.searchsorted(LEADS, np.arange(1, min(length, block.stop - first) + 1))
             wanted = np.flatnonzero(self.ranges[ranges])
             if len(wanted):

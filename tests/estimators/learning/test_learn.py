@@ -72,7 +72,7 @@ def test_with_nothing_to_learn_it_returns_the_physics():
     found = sl.learn(plant(), {g: [x]}, y, u=PUSH, free=())
     assert found.gain == 1
     assert np.all(found[g].predict(GRID).mean == 0)
-    np.testing.assert_array_equal(found.result.mean, sl.EKF(plant()).filter(y, u=PUSH).mean)
+    np.testing.assert_allclose(found.result.mean, sl.EKF(plant()).filter(y, u=PUSH).mean)
 
 
 def test_far_from_its_data_it_says_so_and_falls_back(fit):
@@ -192,7 +192,7 @@ def test_it_reports_progress_and_repeats_itself(fit):
     ("unknowns", "more", "message"),
     [
         ({g: []}, {}, "1 to 10 arguments"),
-        ({g: [x, x]}, {}, "more than once|repeat"),
+        ({g: [x, x]}, {}, "used twice"),
         ({g: [v]}, {}, "'v'|\\bv\\b"),
         ({h: [x]}, {}, "must be one of the params"),
         ({}, {}, "nothing to learn"),

@@ -31,6 +31,8 @@ class Given(Struct):
     omega_scale: float
     surplus: float  # the Omega of frozen unknowns counts this many more times
     leeway: float  # an integrator may err by this many more times its usual tolerance
+    substeps: int  # that integrators have tried since this was last cleared
+    most_substeps: int  # beyond which they give up; zero sets no such limit
     warnings: int
     credit: float  # how much more work may be done before a pause
     pause: Address  # into Python, which renews the credit

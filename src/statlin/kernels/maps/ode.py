@@ -172,6 +172,9 @@ def integrate(f: Integrated) -> int:
     if f.max_step:
         most_steps += int(left / shortest)
     for _ in range(most_steps):
+        f.given.substeps += 1
+        if 0 < f.given.most_substeps < f.given.substeps:
+            return TOO_STIFF
         h = left if left <= h * (1 + 1e-9) else min(h, left / 2)
         status = spend(f.given, work) or _try_step(f, start + (f.given.dt - left), h, first)
         f.given.t = start
