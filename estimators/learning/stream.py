@@ -26,6 +26,7 @@ from statlin.support import checks
 from statlin.support.checks import Array, StepError
 from statlin.support.facade import inside
 
+ROWS_PER_ARGUMENT = 16  # measured ones; a fit from fewer tends to be worse than the physics
 ENOUGH = 128  # rows. With fewer, neither a failed fit nor a sign of change means much.
 
 
@@ -237,7 +238,8 @@ class LearningStream(Stream):
     def _refit(self) -> tuple[FittedSetup, Checkpoint] | None:
         records = self.notes.records()
         measured = sum(np.count_nonzero(~np.isnan(each.rows.y).all(axis=1)) for each in records)
-        if measured < FEWEST_ROWS:
+        arguments = sum(function.size for function in self.setup.fitted.functions)
+        if measured < max(FEWEST_ROWS, ROWS_PER_ARGUMENT * arguments):
             return None
         try:
             with checks.quietly():
