@@ -39,6 +39,7 @@ nav:
       - many-series.md
   - Learning:
       - networks.md
+      - learning.md
       - dual-estimation.md
       - identify.md
   - Pipelines:

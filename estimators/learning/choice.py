@@ -84,11 +84,8 @@ def choose(problem: Problem, seed: int, progress: Callable[[float], None]) -> Ch
         for k, family in enumerate(cautious(first, judge, seems_sound)):
             candidates += family
             progress(0.6 + 0.3 * (k + 1) / (1 + len(CALMING)))
-            if (
-                k
-                and seems_sound
-                and all(margin(candidates[0], c).gain < CLEAR_GAIN for c in family)
-            ):
+            gains = [margin(candidates[0], each).gain for each in family]
+            if seems_sound and gains and max(gains) < CLEAR_GAIN:
                 break  # less Q has not helped, so still less will not
     clear = [each for each in candidates if margin(candidates[0], each).assured > CLEAR_GAIN]
     best = max(clear, key=lambda each: margin(candidates[0], each).gain, default=candidates[0])

@@ -1,6 +1,7 @@
 """The public names and signatures. Released programs rely on every line of api.txt.
 
-A line may be added, or may gain an argument with a default: run this file to rewrite api.txt.
+A line may be added, or may gain an argument with a default: to rewrite api.txt, run this file with
+tests/ on PYTHONPATH.
 """
 
 import inspect
