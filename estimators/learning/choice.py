@@ -84,8 +84,8 @@ def choose(problem: Problem, seed: int, progress: Callable[[float], None]) -> Ch
         for k, family in enumerate(cautious(first, judge, seems_sound)):
             candidates += family
             progress(0.6 + 0.3 * (k + 1) / (1 + len(CALMING)))
-            gains = [margin(candidates[0], each).gain for each in family]
-            if seems_sound and gains and max(gains) < CLEAR_GAIN:
+            over_first = [margin(candidates[0], each).gain for each in family]
+            if seems_sound and over_first and max(over_first) < CLEAR_GAIN:
                 break  # less Q has not helped, so still less will not
     clear = [each for each in candidates if margin(candidates[0], each).assured > CLEAR_GAIN]
     best = max(clear, key=lambda each: margin(candidates[0], each).gain, default=candidates[0])
