@@ -9,19 +9,25 @@ from pathlib import Path
 
 import battery
 import kink
+import known_plants
+import new_plants
 import robot
 import simulated
 import tclab
 import timing
 from common import MODES, describe
-from known_plants import PLANTS
 
+KNOWN = known_plants.PLANTS
+NEW = new_plants.PLANTS
 PARTS = {
     "plants": lambda options: simulated.report(
-        "Simulated plants, in steps", [plant.stepped() for plant in PLANTS.values()], options
+        "Simulated plants, in steps", [plant.stepped() for plant in KNOWN.values()], options
     ),
     "continuous": lambda options: simulated.report(
-        "Simulated plants, in continuous time", PLANTS.values(), options
+        "Simulated plants, in continuous time", KNOWN.values(), options
+    ),
+    "new": lambda options: simulated.report(
+        "New simulated plants, in steps", [plant.stepped() for plant in NEW.values()], options
     ),
     "kink": kink.report,
     "battery": battery.report,
@@ -29,7 +35,7 @@ PARTS = {
     "robot": robot.report,
     "time": timing.report,
 }
-NAMES = [*PLANTS, *kink.LEVELS, *battery.RECORDS, *tclab.TESTS, *robot.RUNS]
+NAMES = [*KNOWN, *NEW, *kink.LEVELS, *battery.RECORDS, *tclab.TESTS, *robot.RUNS]
 
 
 def parse():
