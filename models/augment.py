@@ -1,5 +1,7 @@
 """Dual estimation: append a model's unknowns to its state, and read them back out."""
 
+from __future__ import annotations
+
 import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
@@ -52,7 +54,7 @@ class JointModel(StateSpace):
         learned = self._inner.unknowns.learned
         return learned._replace(belief=at), rules.learned_with(at, rules.Moments())
 
-    def _settled_at(self, at: Gaussian) -> tuple["JointModel", Gaussian]:
+    def _settled_at(self, at: Gaussian) -> tuple[JointModel, Gaussian]:
         """For an open model: the ordinary one that a belief is about, and that belief."""
         at = gaussian.as_belief("at (a result's .final)", at)
         fitted: FittedLayers | None = inside(at).fitted
@@ -310,7 +312,11 @@ def _as_group(
             )
         checks.as_number(f"the parameter {name!r}", model.params[name])
     label = f"the unknown {checks.listed(names)}"
-    checks.check_type(label, value, Gaussian, UnknownFunction, FunctionBelief)
+    if not isinstance(value, (Gaussian, UnknownFunction, FunctionBelief)):
+        raise TypeError(
+            f"{label} must be a list of its arguments, a Gaussian or UnknownFunction or "
+            f"FunctionBelief, got {checks.brief(value)}"
+        )
     if isinstance(value, Gaussian):
         return Group(names, gaussian.as_belief(label, value, len(names)))
     if isinstance(value, FunctionBelief):

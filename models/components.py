@@ -1,5 +1,7 @@
 """Dynamics and sensors: a function of the state, and the noise on it."""
 
+from __future__ import annotations
+
 import copy
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, Union

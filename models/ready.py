@@ -1,5 +1,7 @@
 """Models that most projects need, ready to use."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, Union
@@ -238,7 +240,7 @@ def range_bearing(
     """
     import sympy
 
-    def symbolic(name: str, value: object) -> "sympy.Symbol | float":
+    def symbolic(name: str, value: object) -> sympy.Symbol | float:
         if isinstance(value, str) or hasattr(value, "free_symbols"):
             return sympy.Symbol(checks.as_name(name, value))
         return checks.as_number(name, value)

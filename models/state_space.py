@@ -1,5 +1,7 @@
 """The state-space model: dynamics, sensors and a prior, with the names that join them."""
 
+from __future__ import annotations
+
 import dataclasses
 import difflib
 from collections.abc import Iterable, Mapping, Sequence

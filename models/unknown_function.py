@@ -1,8 +1,10 @@
 """A function that a model leaves to be learned: its prior, and what a filter has found out."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Self, Union, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -95,7 +97,7 @@ class UnknownFunction(Facade[FunctionPrior], Immutable):
         input_scale: ArrayLike = 1,
         scale: ArrayLike = 1,
         hidden: int = 16,
-        activation: Union[str, "sympy.Expr", None] = "erf",
+        activation: str | sympy.Expr | None = "erf",
         seed: Seed = None,
     ) -> None:
         listed = tuple(checks.as_items(arguments))
@@ -270,7 +272,7 @@ class FunctionBelief(Facade[FunctionPosterior], Immutable, Printable):
         """
         return self._inner.has_data(X)
 
-    def plot(self, *, axes: "Axes | Sequence[Axes] | None" = None) -> "Figure":
+    def plot(self, *, axes: Axes | Sequence[Axes] | None = None) -> Figure:
         """Draw the function with its 95% band and where the data lie, and return the figure.
 
         One argument gives a curve, and two a map of the mean beside one of the band. More give a

@@ -1,5 +1,7 @@
 """What every filter does with data: streaming, whole records, and results."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Hashable, Sequence
 from contextlib import nullcontext

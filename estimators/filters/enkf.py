@@ -1,5 +1,7 @@
 """The ensemble Kalman filter. Its stages are listed in `engine.samples.ensemble_engine`."""
 
+from __future__ import annotations
+
 from typing import Literal
 
 from statlin.engine.samples.ensemble_engine import EnsembleEngine

@@ -1,5 +1,7 @@
 """The interacting multiple model filter. Its stages are listed in `engine.imm_engine`."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping
 from typing import cast
 

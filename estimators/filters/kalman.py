@@ -1,5 +1,7 @@
 """The Gaussian filter."""
 
+from __future__ import annotations
+
 import inspect
 import math
 from typing import ClassVar, Self, TypeVar, cast

@@ -1,5 +1,7 @@
 """The particle filter and its smoother. The stages are in `engine.samples.particle_engine`."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Mapping
 from typing import Self
 

@@ -1,5 +1,7 @@
 """The named filters. Each is a `GaussianFilter` with its rule chosen, and the same options."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import TypedDict, Unpack
 

@@ -1,5 +1,7 @@
 """Chooses a design by cross-validation on the training records, and trains its members."""
 
+from __future__ import annotations
+
 import itertools
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -1,5 +1,7 @@
 """What `identify` returns."""
 
+from __future__ import annotations
+
 from statlin.estimators.identification.simulator import Simulator
 from statlin.gaussian import Gaussian
 from statlin.models.state_space import StateSpace
@@ -32,7 +34,7 @@ class Plant(Facade[Simulator], Immutable, Printable):
         return read_only(self._inner.held_out)
 
     @property
-    def linear(self) -> "Plant | None":
+    def linear(self) -> Plant | None:
         """The best linear model that was found, as a plant of one member, for comparison."""
         return self._inner.linear
 

@@ -41,9 +41,9 @@ def longest_persistence(fit: Fit) -> float:
     return max([1.0, *(persistence(own) for own in each if len(own) > 2)])
 
 
-def cautious(first: Fit, judge: Judge, seems_sound: bool) -> Iterator[list[Candidate]]:
+def cautious(first: Fit, judge: Judge) -> Iterator[list[Candidate]]:
     """For each Q, from the first fit's down, the fits that count the data less and less."""
-    yield [] if seems_sound else _tempered(first, TEMPERS[1], judge, first.scales, 1.0)
+    yield _tempered(first, TEMPERS[1], judge, first.scales, 1.0)
     for calming in CALMING:
         with suppress(StepError):
             fit = _calmed(first, calming)

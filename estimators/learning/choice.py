@@ -2,8 +2,9 @@
 
 The first candidate maximises the evidence, which is right if the model is. But real models are
 wrong elsewhere too, and then more cautious fits may predict better: with the data counted less,
-and with a filter that trusts its model over longer spans, so that slow errors weigh more. The
-model counts as sound if its residuals are white, its folds agree, and no such fit beats the first.
+and with a filter that trusts its model over longer spans, so that slow errors weigh more. They
+are tried unless the model is sound: its residuals are white, its folds agree, and its Q is near
+what the user gave.
 """
 
 from collections.abc import Callable
@@ -32,6 +33,7 @@ from statlin.support.checks import Array, Mask, StepError
 
 WHITE = 1.6  # the longest that residuals may persist, in rows, in a sound model
 AGREEING = 4.0  # and the most that its folds may scatter
+MOST_Q = 40.0  # and the largest factor on its Q; more is taking up some fault
 PLAIN_EVIDENCE = 5.0  # log odds that a sound model's unknowns must have over the physics
 CLEAR_GAIN = 0.02  # in log RMS error, beyond a standard error, which any other fit must have
 SET_ASIDE = 0.5  # an outlier rule's weight below which a measurement is left out
@@ -79,17 +81,16 @@ def choose(problem: Problem, seed: int, progress: Callable[[float], None]) -> Ch
     def margin(worse: Candidate, better: Candidate) -> Margin:
         return validation.margin(worse.errors, better.errors, leads, folds)
 
-    seems_sound = longest_persistence(first) < WHITE and candidates[0].scatter < AGREEING
-    if problem.functions:
-        for k, family in enumerate(cautious(first, judge, seems_sound)):
+    process = first.scales[: first.passes.system.dynamics.noise_size]
+    is_white = longest_persistence(first) < WHITE
+    is_sound = is_white and candidates[0].scatter < AGREEING and bool(process.max() < MOST_Q)
+    # In a sound model a cautious fit could win only by chance.
+    if problem.functions and not is_sound:
+        for k, family in enumerate(cautious(first, judge), 1):
             candidates += family
-            progress(0.6 + 0.3 * (k + 1) / (1 + len(CALMING)))
-            over_first = [margin(candidates[0], each).gain for each in family]
-            if seems_sound and over_first and max(over_first) < CLEAR_GAIN:
-                break  # less Q has not helped, so still less will not
+            progress(0.6 + 0.3 * k / (1 + len(CALMING)))
     clear = [each for each in candidates if margin(candidates[0], each).assured > CLEAR_GAIN]
     best = max(clear, key=lambda each: margin(candidates[0], each).gain, default=candidates[0])
-    is_sound = seems_sound and best is candidates[0]
     kept = baselines[0]
     for contender in (*baselines[1:], best):
         if contender is None:
@@ -105,7 +106,7 @@ def choose(problem: Problem, seed: int, progress: Callable[[float], None]) -> Ch
     fit = best.fit
     widening = band.widening(best.scatter)
     root = fit.weights.root * np.sqrt(widening)
-    is_bootstrapped = kept is best and is_sound and band.are_arguments_noisy(fit)
+    is_bootstrapped = kept is best is candidates[0] and is_white and band.are_arguments_noisy(fit)
     if is_bootstrapped:
         root = np.hstack([root, band.replica_errors(fit, seed)])
     fit = replace(fit, weights=fit.weights._replace(root=root))

@@ -1,5 +1,7 @@
 """`learn`, and what it returns. The work is imported on first use."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -36,7 +38,7 @@ class LearnedData:
         return self.filter_rows()
 
     @cached_property
-    def beliefs(self) -> "Mapping[Any, Any]":
+    def beliefs(self) -> Mapping[Any, Any]:
         return self.joint.posterior(self.joint.prior)
 
     def __getstate__(self) -> dict[str, object]:

@@ -117,7 +117,9 @@ def _shares(fit: Fit) -> dict[str, dict[str, float]]:
             changes[:, i] = np.mean((layer.features(shuffled) @ W.T - values) ** 2, axis=0) / 2
         for name, own, variance in zip(function.names, changes, values.var(axis=0), strict=True):
             fractions = np.minimum(own / (variance or 1.0), 1.0).tolist()
-            shares[name] = dict(zip(function.argument_names, fractions, strict=True))
+            # Of an argument that never moved, the data cannot say whether it matters.
+            entries = zip(function.argument_names, fractions, np.ptp(X, axis=0), strict=True)
+            shares[name] = {argument: share for argument, share, span in entries if span > 0}
     return shares
 
 

@@ -90,8 +90,8 @@ def serve(
         report(1.0)
     if choice.wild:
         checks.warn(
-            f"{choice.wild} measurements lie far from what was learned, and may have bent it; if "
-            "they are faults, pass outliers=Huber()"
+            f"some measurements ({choice.wild}) lie far from what was learned, and may have bent "
+            "it; for faults pass outliers=Huber(), and for first rows check the prior"
         )
     joint = outcome.joint_model(choice.fit, outcome.finished_layers(choice.fit, warns=True))
     keeps_all = choice.keeps_functions or (choice.keeps_stated and not problem.functions)

@@ -1,5 +1,7 @@
 """The layer-by-layer algorithm, under its own name."""
 
+from __future__ import annotations
+
 import copy
 from typing import Any, Self
 

@@ -1,5 +1,7 @@
 """Trains a network as a linear state-space model whose state is its weights."""
 
+from __future__ import annotations
+
 import copy
 from typing import Literal, Self
 

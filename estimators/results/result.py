@@ -1,5 +1,7 @@
 """What `filter`, `smooth` and `advance` return."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -42,8 +44,8 @@ class ResultData:
     records: Records
     loglik: float
     data: Data
-    before: "Estimator[Any]"
-    after: "Estimator[Any]"
+    before: Estimator[Any]
+    after: Estimator[Any]
     steps: tuple[Step, ...] | None = None
 
     @property
@@ -192,7 +194,7 @@ class Result(Facade[ResultData], Immutable, Printable):
         """
         return self._inner.before.outputs(self._inner)
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """A DataFrame with the columns <state> and <state>_std, on the data's index.
 
         >>> prior = sl.Gaussian(0, 1)
@@ -210,7 +212,7 @@ class Result(Facade[ResultData], Immutable, Printable):
         index = pd.Index(labels.copied(index))
         return pd.DataFrame(values, index=index, columns=names)
 
-    def forecast(self, time: int | TimeLike | Times, *, u: Inputs = None) -> "Result":
+    def forecast(self, time: int | TimeLike | Times, *, u: Inputs = None) -> Result:
         """Carry on past the last row with no measurements, to these times or for this many steps.
 
         time: the new rows' times, or a whole number of steps.
@@ -236,7 +238,7 @@ class Result(Facade[ResultData], Immutable, Printable):
         nothing = np.full((len(times), system.outputs), np.nan)
         return after.advance(nothing, times, u)
 
-    def diagnose(self, truth: TableLike | None = None) -> "Diagnosis":
+    def diagnose(self, truth: TableLike | None = None) -> Diagnosis:
         """Check the filter's consistency, and say what to change.
 
         truth: (T, n) true states, if they are known, as in a simulation.
@@ -251,8 +253,8 @@ class Result(Facade[ResultData], Immutable, Printable):
         *,
         states: NamesOrIndices | None = None,
         truth: TableLike | None = None,
-        axes: "Axes | Sequence[Axes] | None" = None,
-    ) -> "Figure":
+        axes: Axes | Sequence[Axes] | None = None,
+    ) -> Figure:
         """Draw the result with matplotlib, and return the figure.
 
         kind: "states" for each estimate with its 95% band, "track" for two states against each

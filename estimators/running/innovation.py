@@ -1,5 +1,7 @@
 """How a measurement compared with its prediction."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any, SupportsIndex
 

@@ -1,5 +1,7 @@
 """Rules for measurements that are too surprising to take at face value."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass
 

@@ -1,5 +1,7 @@
 """Fits a model's noise and parameters to data by maximum likelihood."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass

@@ -1,5 +1,7 @@
 """The Bayesian neural network."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -85,7 +87,7 @@ class BNN(Facade[NetworkBelief], Immutable, Printable):
         """The belief about the weights: the first layer first, neuron by neuron, each bias last."""
         return self._inner.weights
 
-    def with_weights(self, belief: Gaussian) -> "BNN":
+    def with_weights(self, belief: Gaussian) -> BNN:
         """The same network with another belief about its weights.
 
         belief: in the order of `weights`. One from a filter brings that filter's rule.
@@ -133,7 +135,7 @@ class BNN(Facade[NetworkBelief], Immutable, Printable):
         row, _ = inner.as_input(x, inner.input_names)
         return inner.linearize(row, gaussian.as_belief("at", at, inner.architecture.weights), rule)
 
-    def as_state_space(self, *, R: NoiseLike, drift: float = 0) -> "StateSpace":
+    def as_state_space(self, *, R: NoiseLike, drift: float = 0) -> StateSpace:
         """The weights as the state of a model, with the network's input as u and its output as y.
 
         Any filter or smoother can then train a small network.

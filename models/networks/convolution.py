@@ -1,5 +1,7 @@
 """Convolution and pooling layers, as the patches of their input that each position reads."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -5,6 +5,8 @@ A `prediction` is what `predict` or `predict_proba` returns: a Gaussian of N bel
 probabilities, with y then holding class indices.
 """
 
+from __future__ import annotations
+
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -56,7 +58,7 @@ class Curve:
     error: float
     is_classes: bool
 
-    def plot(self, axes: "Axes | None" = None) -> "Figure":
+    def plot(self, axes: Axes | None = None) -> Figure:
         """Draw the curve over the diagonal.
 
         axes: where to draw. The default is a new figure.
@@ -95,7 +97,7 @@ class Regions:
     has_data: NDArray[np.bool_]
     trusted: NDArray[np.bool_]
 
-    def plot(self, axes: "Axes | None" = None, *, columns: tuple[int, int] = (0, 1)) -> "Figure":
+    def plot(self, axes: Axes | None = None, *, columns: tuple[int, int] = (0, 1)) -> Figure:
         """The points over two input columns; with one input, their scores over it.
 
         axes: where to draw. The default is a new figure.
@@ -136,7 +138,7 @@ class Trace:
     mean: Array
     std: Array
 
-    def plot(self, axes: "Axes | Sequence[Axes] | None" = None) -> "Figure":
+    def plot(self, axes: Axes | Sequence[Axes] | None = None) -> Figure:
         """Draw each weight's mean with its band.
 
         axes: one for each weight. The default is a new figure.

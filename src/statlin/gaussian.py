@@ -1,5 +1,7 @@
 """The Gaussian belief."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar, cast
@@ -74,7 +76,7 @@ class Contents(NamedTuple):
         diffuse: Array | None,
         rule: object,
         joint: bool,
-    ) -> "Contents":
+    ) -> Contents:
         return cls(mean, variances, cov, factor, diffuse, rule, joint, blocks)
 
 
@@ -134,7 +136,7 @@ class Gaussian(Facade[Contents], Immutable, Printable):
             self._set(_inner=Contents(centre, cov=spread, flat=flat, names=names))
 
     @classmethod
-    def from_factor(cls, mean: RowLike, L: CovarianceLike) -> "Gaussian":
+    def from_factor(cls, mean: RowLike, L: CovarianceLike) -> Gaussian:
         """The belief with covariance L Lᵀ, for any L of shape (n, r). L is kept, not squared.
 
         mean: shape (n,).

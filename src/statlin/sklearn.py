@@ -1,5 +1,7 @@
 """Bayesian networks as scikit-learn estimators, with scaling and priors built in."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial

@@ -1,5 +1,7 @@
 """One of our filters, with the attributes and methods that filterpy's banks and Saver expect."""
 
+from __future__ import annotations
+
 import copy
 import math
 import sys
@@ -28,7 +30,7 @@ OF_THE_MODEL = ("F", "B", "H", "Q", "R", "alpha")
 LARGEST_LOG = math.log(sys.float_info.max)
 
 
-def wrap(filter: GaussianFilter, *, dt: float | None = None) -> "Wrapped":
+def wrap(filter: GaussianFilter, *, dt: float | None = None) -> Wrapped:
     """The filter as `IMMEstimator`, `MMAEFilterBank` and `Saver` expect one. The wrapper moves it.
 
     filter: a `KF`, `EKF`, `UKF` or any other `GaussianFilter`.

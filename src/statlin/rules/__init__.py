@@ -3,6 +3,8 @@
 This module has the ones that users choose from. `protocol` says how to add another.
 """
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import cast
 

@@ -6,6 +6,8 @@ that are spread over the belief, and `CompiledRule` if not. No other file needs 
 tests/test_own_rule.py adds one with its struct and its stage.
 """
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Protocol

@@ -180,6 +180,16 @@ def test_a_function_that_only_soaks_up_another_fault_does_no_harm():
     assert np.std(error) < 0.05
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_right_model_is_not_blamed_and_an_argument_that_never_moves_is_not_judged(seed):
+    model = plant().replace(inputs=[u, v])
+    inputs = np.column_stack([PUSH, np.full(ROWS, 20.0)])[:300]
+    report = " ".join(str(sl.learn(model, {g: [x, v]}, record(seed=seed)[:300], u=inputs)).split())
+    assert "depends on x" in report
+    assert "wrong" not in report
+    assert "at all on v" not in report
+
+
 def test_it_reports_progress_and_repeats_itself(fit):
     shares = []
     again = sl.learn(plant(q=10, r=0.1), {g: [x]}, record(), u=PUSH, progress=shares.append)
