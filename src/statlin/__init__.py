@@ -31,6 +31,7 @@ from statlin.models.ready import (
     seasonal_trend,
 )
 from statlin.models.state_space import StateSpace
+from statlin.models.table import Table
 from statlin.models.unknown_function import UnknownFunction
 from statlin.rules import GaussHermite, Linearization, Moments, Taylor, Unscented
 
@@ -95,6 +96,7 @@ __all__ = [
     "Sensor",
     "StateSpace",
     "StudentT",
+    "Table",
     "Taylor",
     "Tuning",
     "UnknownFunction",

@@ -143,6 +143,7 @@ def things():
     days = pd.date_range("2024-03-25", periods=12, tz="Europe/Oslo", name="day")
     frame, seed = pd.DataFrame(X, columns=["p", "q"]), np.random.RandomState(0)
     learners["BNNLearner-outliers"].update({"p": 0.5, "q": 0.1}, 50.0)
+    curve = sl.Table([-1, 0, 0.5, 2], Y[:4])
     ramp = pd.DataFrame({"p": np.linspace(-2, 2, 100), "q": np.cos(np.arange(100))})
     return {
         **filters,
@@ -161,6 +162,12 @@ def things():
             sl.Sensor(a + log1p(a**2), R=0.1),
             prior=sl.Gaussian(1, 0.1),
         ),
+        "StateSpace-tables": sl.StateSpace(
+            sl.Discrete({a: curve(a).diff(a) + a / 2}, Q=0.1),
+            sl.Sensor(sl.Table(([0, 1], [0, 1, 3]), X[:3].T, kind="linear")(a, curve(a)), R=0.1),
+            prior=sl.Gaussian(1, 0.1),
+        ),
+        "LookupTable": curve,
         "JointModel": joint,
         "BNN": sl.BNN(layers, input_shape=(5,), activation=a / (1 + abs(a)), seed=0),
         "BNNRegressor": BNNRegressor((2,), passes=2, random_state=seed).fit(frame, Y),
@@ -199,6 +206,8 @@ def what_it_does(thing):
     if isinstance(thing, (sl.ParticleFilter, sl.EnKF, sl.IMM)):
         thing.update(0.4, t=thing.t + 0.5)
         return what_it_does(thing.state)
+    if isinstance(thing, sl.Table):
+        return [thing(3 * X[:, 0])]
     if isinstance(thing, sl.Plant):
         runs = thing.simulate(X[:5, 0], y_init=Y[:2]), thing.linear.predict(X[:5, 0], Y[:5])
         return [part for run in runs for part in what_it_does(run)]

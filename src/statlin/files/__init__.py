@@ -16,6 +16,7 @@ from statlin.files.kinds import (  # noqa: F401
     indexes,
     learned,
     learners,
+    lookups,
     models,
     networks,
     plants,
@@ -38,7 +39,7 @@ if TYPE_CHECKING:
 __all__ = ["load", "save"]
 
 Savable: TypeAlias = (
-    "StateSpace | sl.Gaussian | Filter[Any] | sl.Result | sl.Tuning | sl.Plant"
+    "StateSpace | sl.Gaussian | Filter[Any] | sl.Result | sl.Tuning | sl.Plant | sl.Table"
     " | sl.BNN | sl.BNNLearner | sl.KBNN | BaseEstimator | sl.Learned | FunctionBelief"
 )
 

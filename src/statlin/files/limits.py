@@ -19,6 +19,7 @@ DEPTH = 100
 BITS = 1024  # of any number
 POWER = 1000  # the largest exponent, root, or argument of gamma
 TERMS = 1000  # in an operand of Mod, which SymPy multiplies out
+SLOPES = 4  # how often a table is differentiated along one axis
 RIVALS = 64  # operands of Max or Min, which SymPy compares in pairs
 
 

@@ -14,6 +14,7 @@ from statlin.files import limits
 from statlin.files.limits import Refusal
 from statlin.files.objects import NEWER, Fields, Loaded, register, spend
 from statlin.kernels.maps.operations import OPERATIONS, operation_of, sympy_class
+from statlin.kernels.maps.tables import Grid
 from statlin.support import checks
 
 if TYPE_CHECKING:
@@ -31,6 +32,8 @@ def is_expression(thing: object) -> bool:
 
 def _write(expression: "Basic") -> Fields:
     import sympy
+
+    from statlin.kernels.maps.table_formulas import Lookup
 
     constants = {getattr(sympy.S, name): name for name in CONSTANTS}
     nodes: list[list[object]] = []
@@ -52,6 +55,9 @@ def _write(expression: "Basic") -> Fields:
             entry = ["Float", (-1) ** sign * int(mantissa), int(exponent), keywords["precision"]]
         elif node in constants:
             entry = [constants[node]]
+        elif isinstance(node, Lookup):
+            operands = [place(item, depth + 1) for item in node.args]
+            entry = ["Lookup", node.grid, node.orders, *operands]
         elif operation_of(node):
             pairs = node.args if name == "Piecewise" else [node]
             entry = [name, *(place(item, depth + 1) for pair in pairs for item in pair.args)]
@@ -83,6 +89,9 @@ def _read(nodes: list[list[Loaded]]) -> "Basic":
             rewrite = OPERATIONS[name].rewrite
             value = rewrite(*operands) if rewrite else _apply(name, operands)
             exact.append(_apply(name, [exact[k] for k in rest], evaluate=False))
+        elif name == "Lookup":
+            value = _look_up(worked, *rest)
+            exact.append(_look_up(exact, *rest))
         else:
             leaf = _leaf(name, *rest)
             exact.append(leaf)
@@ -92,12 +101,25 @@ def _read(nodes: list[list[Loaded]]) -> "Basic":
     return exact[-1]
 
 
+def _look_up(known: list["Basic"], grid: Loaded, orders: Loaded, *operands: Loaded) -> "Basic":
+    from statlin.kernels.maps.table_formulas import lookup
+
+    checks.check_type("the table of a Lookup", grid, Grid)
+    if not len(orders) == len(operands) == len(grid.knots):
+        raise ValueError("a Lookup needs an order and an operand for each axis of its table")
+    counts = [checks.as_count("the order of a table's slope", each, least=0) for each in orders]
+    limits.check("the order of a table's slope", max(counts), limits.SLOPES)
+    return lookup(grid, counts, *(known[k] for k in operands))
+
+
 def _measure(nodes: list[list[Loaded]]) -> None:
     """Shared nodes can make a short list stand for an enormous tree."""
     sizes: list[int] = []
     depths: list[int] = []
     for name, *rest in nodes:
         operands = rest if name in OPERATIONS else []
+        if name == "Lookup":
+            operands = rest[2:]
         if not all(k in range(len(sizes)) for k in operands):
             raise ValueError("a node of an expression must come after its operands")
         sizes.append(1 + sum(sizes[k] for k in operands))

@@ -15,6 +15,7 @@ from statlin.backend import Address, Struct, native
 from statlin.kernels.maps import Formula, Given
 from statlin.kernels.maps.operations import OPERATIONS, Operation, operation_of
 from statlin.kernels.maps.precise import SymbolNames
+from statlin.kernels.maps.table_formulas import Lookup, write_lookup
 
 DOUBLE = ir.DoubleType()
 WORD = ir.IntType(64)
@@ -212,6 +213,8 @@ class _FormulaWriter:
         args = list(map(self._divided if is_jump else self.write, node.args))
         if isinstance(node, Mod):
             return self._remainder(*args)
+        if isinstance(node, Lookup):
+            return write_lookup(builder, node, args)
         folds = {"Add": builder.fadd, "Mul": builder.fmul, "And": builder.and_, "Or": builder.or_}
         if name in folds:
             return reduce(folds[name], args)

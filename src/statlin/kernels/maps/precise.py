@@ -5,6 +5,7 @@ smooth. Here exponents have no bound, and a slope is the limit of a quotient. Wh
 undefined or infinite is left as it was, for the filter to report.
 """
 
+import bisect
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -17,6 +18,8 @@ import sympy
 
 from statlin.backend import Vector
 from statlin.kernels.maps import Formula
+from statlin.kernels.maps.table_formulas import Lookup
+from statlin.kernels.maps.tables import interpolate
 from statlin.support.caching import cached_property
 
 SymbolNames = tuple[tuple[str, ...], tuple[str, ...], tuple[str, ...]]  # of x, u and the params
@@ -48,6 +51,22 @@ PLAIN: dict[str, Callable[..., Precise]] = {
     "GreaterThan": operator.ge,
     "StrictGreaterThan": operator.gt,
 }
+
+
+class _Precisely:
+    """The arithmetic of tables, on mpmath's numbers."""
+
+    def __init__(self, mp: mpmath.MPContext) -> None:
+        self.mp = mp
+
+    def count(self, knots: Vector, x: Precise) -> int:
+        return bisect.bisect_right(knots, x)
+
+    def take(self, array: Vector, index: int) -> Precise:
+        return self.mp.mpf(array[index])
+
+    def where(self, condition: bool, yes: Precise, no: Precise) -> Precise:
+        return yes if condition else no
 
 
 class Rescue:
@@ -135,6 +154,8 @@ class Rescue:
                     return self._evaluate(value, known)
             raise ValueError("no piece holds")
         args = [self._evaluate(argument, known) for argument in node.args]
+        if isinstance(node, Lookup):
+            return mp.mpf(interpolate(node.grid, node.orders, args, _Precisely(mp)))
         if name in LIMITED:
             args = [mp.mpf(max(-LARGEST, min(args[0], LARGEST)))]
         if name == "exp" and abs(args[0]) > LARGEST:
