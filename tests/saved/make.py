@@ -167,7 +167,7 @@ def things():
             sl.Sensor(sl.Table(([0, 1], [0, 1, 3]), X[:3].T, kind="linear")(a, curve(a)), R=0.1),
             prior=sl.Gaussian(1, 0.1),
         ),
-        "LookupTable": curve,
+        "Table": curve,
         "JointModel": joint,
         "BNN": sl.BNN(layers, input_shape=(5,), activation=a / (1 + abs(a)), seed=0),
         "BNNRegressor": BNNRegressor((2,), passes=2, random_state=seed).fit(frame, Y),
