@@ -360,6 +360,7 @@ def _rates_by_name(drift: Mapping[Any, float], added: list[Unknown]) -> dict[Unk
 def _check_use(joint: ModelSpec, added: list[Unknown]) -> None:
     """Refuse unknowns that could never be learned, or whose place the engine would ignore."""
     noises = [component.noise.function for component in joint.components]
+    noises += [component.symbols.function for component in joint.components]
     arguments = [term.arguments for term in joint.unknowns.functions]
     for function in (*noises, *arguments):
         misplaced = sorted(function.symbols & joint.unknowns.function_params)

@@ -24,6 +24,7 @@ from statlin.models.functions import (
 from statlin.models.names import ModelNames, made_up_inputs
 from statlin.models.networks.bnn import BNN
 from statlin.models.noise import Noise, without_labels
+from statlin.models.noise_symbols import NoiseSymbols
 from statlin.support import axes, checks
 from statlin.support.axes import Labelled
 from statlin.support.checks import Immutable
@@ -171,6 +172,7 @@ class ComponentSpec:
 
     function: GivenFunction
     noise: Noise
+    symbols: NoiseSymbols = field(default_factory=NoiseSymbols)
     is_continuous: bool = False
     dt: float | None = None
     max_step: float | None = None
@@ -195,6 +197,14 @@ class ComponentSpec:
 
     def with_noise(self, value: object) -> Self:
         return replace(self, noise=Noise(self.noise.name, value))
+
+    def with_symbol_factors(self, factors: Mapping[str, float]) -> Self:
+        """With the variances of some noise symbols multiplied."""
+        return replace(self, symbols=self.symbols.times(factors))
+
+    def noise_uses(self, name: str) -> bool:
+        """Whether a variance may depend on the state, input or parameter of this name."""
+        return self.noise.function.uses(name) or self.symbols.function.uses(name)
 
     def with_network(self, bnn: BNN) -> Self:
         return replace(self, function=GivenFunction(self.function.name, bnn))
@@ -254,13 +264,20 @@ class DynamicsSpec(ComponentSpec):
             "B": self.function.B,
             "jacobian": self.function.jacobian,
             **step,
+            **self.symbols.saved_fields(),
         }
 
 
 class SensorSpec(ComponentSpec):
     @classmethod
     def read(
-        cls, h: object, R: object, outputs: object, angles: object, jacobian: UserFunction | None
+        cls,
+        h: object,
+        R: object,
+        noise: object,
+        outputs: object,
+        angles: object,
+        jacobian: UserFunction | None,
     ) -> Self:
         function = GivenFunction.read("h", h, None, jacobian)
         names = function.keys if outputs is None else checks.as_names("outputs", outputs)
@@ -276,7 +293,8 @@ class SensorSpec(ComponentSpec):
         labelled = None if is_callable(R) else axes.read("R", R)
         if labelled is not None:
             R = labelled.with_both("R", names or rows or labelled.names, names is None).values
-        return cls(function, Noise("R", R), outputs=names, angles=wrapping)
+        symbols = NoiseSymbols.read(noise)
+        return cls(function, Noise("R", R), symbols, outputs=names, angles=wrapping)
 
     def state_labels(self) -> axes.Axis:
         matrix = self.function.labelled.get("h")
@@ -299,4 +317,5 @@ class SensorSpec(ComponentSpec):
             "outputs": self.outputs,
             "angles": self.angles,
             "jacobian": self.function.jacobian,
+            **self.symbols.saved_fields(),
         }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, Union
 
 import numpy as np
@@ -11,8 +12,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from statlin.models.component_specs import ComponentSpec, DynamicsSpec, SensorSpec
 from statlin.models.functions import FunctionSpec, UserFunction
+from statlin.models.names import ByName
 from statlin.models.networks.bnn import BNN
 from statlin.models.noise import Noise
+from statlin.models.noise_symbols import NoiseSymbols
 from statlin.support import checks
 from statlin.support.checks import Immutable
 from statlin.support.facade import Facade, inside
@@ -27,6 +30,8 @@ MatrixLike: TypeAlias = Union[ArrayLike, RowLike, Expression, "pd.DataFrame"]
 FunctionLike: TypeAlias = (
     MatrixLike | Mapping[Any, Expression | float] | UserFunction | BNN | FunctionSpec
 )
+# Variances by symbol. A key may be several symbols, with one variance for them all or one each.
+NoiseBySymbol: TypeAlias = Mapping[Any, ArrayLike | Expression]
 
 AnyComponent = TypeVar("AnyComponent", bound="Component")
 
@@ -42,10 +47,17 @@ class Component(Facade[ComponentSpec], Immutable):
         """The callable that gives the function's slope in x, if there is one."""
         return self._inner.function.jacobian
 
+    @property
+    def noise(self) -> Mapping[Any, Any]:
+        """The variance of each noise symbol in the function, by name or by SymPy symbol."""
+        return MappingProxyType(ByName(self._inner.symbols.variances))
+
     def __repr__(self) -> str:
-        function = _brief(self._inner.function.value)
-        noise = self._inner.noise
-        return f"{type(self).__name__}({function}, {noise.name}={_brief(noise.given)})"
+        spec = self._inner
+        fields = [_brief(spec.function.value), f"{spec.noise.name}={_brief(spec.noise.given)}"]
+        if spec.symbols:
+            fields.append(f"noise={_brief(spec.symbols.variances)}")
+        return f"{type(self).__name__}({', '.join(fields)})"
 
 
 def _brief(value: object) -> str:
@@ -83,6 +95,8 @@ class Discrete(Dynamics):
     f: a matrix; a dict {state: SymPy expression}; a callable of x and any of u, t, dt and p;
         or a BNN of [x, u].
     Q: a covariance, a stack whose entry k is the step out of row k, expressions or a callable.
+    noise: {symbol: variance} for white noises that stand anywhere in the expressions f, beside Q.
+        `u + n` is a noisy input. A variance is that of one step, and may be an expression.
     B: with a matrix f, the matrix that multiplies the input.
     jacobian: with a callable f, a callable of the same kind that gives the slope in x. Without
         it the slope is found by differences.
@@ -98,14 +112,16 @@ class Discrete(Dynamics):
         self,
         f: FunctionLike,
         *,
-        Q: NoiseLike,
+        Q: NoiseLike = 0,
+        noise: NoiseBySymbol | None = None,
         B: MatrixLike | None = None,
         jacobian: UserFunction | None = None,
         dt: float | None = None,
     ) -> None:
         function = DynamicsSpec.read_function(f, B, jacobian)
         period = None if dt is None else checks.as_number("dt", dt, above=0)
-        super().__init__(DynamicsSpec(function, Noise("Q", Q), dt=period))
+        symbols = NoiseSymbols.read(noise)
+        super().__init__(DynamicsSpec(function, Noise("Q", Q), symbols, dt=period))
 
     @property
     def Q(self) -> Any:
@@ -127,6 +143,8 @@ class Continuous(Dynamics):
 
     f, B, jacobian: as for `Discrete`, but for the rate of change.
     Qc: the noise's spectral density, in (state units)² per unit time, written as Q is.
+    noise: {symbol: spectral density} for white noises that stand in the expressions f. They act
+        through f's slope in them, which may change along the way.
     max_step: keeps integration steps between max_step/16 and max_step. Give it for a
         discontinuous f, on which the error control would stall.
 
@@ -140,15 +158,19 @@ class Continuous(Dynamics):
         self,
         f: FunctionLike,
         *,
-        Qc: NoiseLike,
+        Qc: NoiseLike = 0,
+        noise: NoiseBySymbol | None = None,
         B: MatrixLike | None = None,
         jacobian: UserFunction | None = None,
         max_step: float | None = None,
     ) -> None:
         function = DynamicsSpec.read_function(f, B, jacobian)
         longest = None if max_step is None else checks.as_number("max_step", max_step, above=0)
-        noise = Noise("Qc", Qc)
-        super().__init__(DynamicsSpec(function, noise, is_continuous=True, max_step=longest))
+        symbols = NoiseSymbols.read(noise)
+        spec = DynamicsSpec(
+            function, Noise("Qc", Qc), symbols, is_continuous=True, max_step=longest
+        )
+        super().__init__(spec)
 
     @property
     def Qc(self) -> Any:
@@ -166,6 +188,7 @@ class Sensor(Component):
 
     h: a matrix, a dict {output name: SymPy expression}, a callable or a BNN, as for `Discrete`.
     R: a covariance, a stack with one for each row, expressions or a callable.
+    noise: {symbol: variance} for white noises that stand anywhere in the expressions h, beside R.
     outputs: the outputs' names, which pick their columns from a DataFrame.
     angles: the outputs, by name or index, whose residuals wrap to [−π, π).
     jacobian: with a callable h, a callable of the same kind that gives the slope in x.
@@ -181,12 +204,13 @@ class Sensor(Component):
         self,
         h: FunctionLike,
         *,
-        R: NoiseLike,
+        R: NoiseLike = 0,
+        noise: NoiseBySymbol | None = None,
         outputs: Names | None = None,
         angles: NamesOrIndices = (),
         jacobian: UserFunction | None = None,
     ) -> None:
-        super().__init__(SensorSpec.read(h, R, outputs, angles, jacobian))
+        super().__init__(SensorSpec.read(h, R, noise, outputs, angles, jacobian))
 
     @property
     def h(self) -> Any:

@@ -75,6 +75,18 @@ class FunctionSpec:
         """Whether it is known to be a matrix times these variables, plus something else."""
         return False
 
+    def outputs_with(self, name: str, size: int) -> tuple[int, ...]:
+        """The outputs that may mention this symbol."""
+        return tuple(range(size))
+
+    def slope_symbols(self, name: str) -> frozenset[str]:
+        """The names that its slope in this symbol may mention."""
+        return self.symbols
+
+    def is_flat_in(self, name: str, zeros: tuple[str, ...]) -> bool:
+        """Whether its slope in this symbol is known to vanish where those symbols are zero."""
+        return False
+
     def build(self, name: str, names: ModelNames, size: int, scope: Scope) -> maps.Map:
         """A new map from `names.variables` to `size` outputs. Messages call it `name`."""
         raise NotImplementedError
@@ -221,6 +233,24 @@ class Formulas(FunctionSpec):
         from statlin.kernels.maps import formulas
 
         return all(formulas.is_affine(item, variables) for item in self.expressions)
+
+    def outputs_with(self, name: str, size: int) -> tuple[int, ...]:
+        mentions = [{symbol.name for symbol in item.free_symbols} for item in self.expressions]
+        return tuple(k for k, mentioned in enumerate(mentions) if name in mentioned)
+
+    def _slopes(self, name: str) -> list["sympy.Expr"]:
+        from statlin.kernels.maps import formulas
+
+        return [formulas.derivative(item, name) for item in self.expressions]
+
+    def slope_symbols(self, name: str) -> frozenset[str]:
+        return frozenset(s.name for slope in self._slopes(name) for s in slope.free_symbols)
+
+    def is_flat_in(self, name: str, zeros: tuple[str, ...]) -> bool:
+        from statlin.kernels.maps import formulas
+
+        at = {formulas.real_symbol(each): formulas.normalise(0) for each in zeros}
+        return all(slope.xreplace(at) == 0 for slope in self._slopes(name))
 
     def build(self, name: str, names: ModelNames, size: int, scope: Scope) -> maps.Map:
         from statlin.kernels.maps import formulas, precise

@@ -15,7 +15,7 @@ from statlin.engine.samples.method import SampledEquation
 from statlin.engine.system import Equation, System
 from statlin.gaussian import Gaussian
 from statlin.kernels import maps
-from statlin.models import naming
+from statlin.models import naming, noise_symbols
 from statlin.models.building import builder, description
 from statlin.models.building.description import PartDescription
 from statlin.models.component_specs import ComponentSpec, PythonArgument
@@ -81,7 +81,10 @@ class ModelSpec:
         functions = []
         for spec, label in zip(specs, _part_labels(named, is_lone), strict=True):
             function = spec.function.spec_for(label, names)
-            function.check(label, names)
+            spec.symbols.check(label, function, names)
+            function.check(label, spec.symbols.beside(names))
+            if spec.is_continuous:
+                spec.symbols.check_rate(function)
             functions.append(function)
         model = cls(
             dynamics=with_spec(dynamics, specs[0]),
@@ -99,6 +102,8 @@ class ModelSpec:
     def check_parts(self) -> None:
         """Check each part as far as is possible without calling it."""
         self._warn_of_defaults()
+        parts = enumerate(self.components)
+        noise_symbols.warn_of_shared([(self.label(k), part.symbols) for k, part in parts])
         for k in range(len(self.functions)):
             size = self.declared_size(k)
             if size is not None:
@@ -292,7 +297,7 @@ class ModelSpec:
         return any(part.uses(name) for part in self.descriptions)
 
     def noise_uses(self, name: str) -> bool:
-        return any(component.noise.function.uses(name) for component in self.components)
+        return any(component.noise_uses(name) for component in self.components)
 
     @property
     def uses_time(self) -> bool:
@@ -374,7 +379,7 @@ class ModelSpec:
         for unknown, where in self.unknowns.learned.places.items():
             drift[where] = self.unknowns.drift[unknown]
         drift[: moving.size] = 0.0  # a flow integrates the drift of the constants that it moves
-        uses_dt = self.descriptions[0].uses("dt") or dynamics.noise.function.uses("dt")
+        uses_dt = self.descriptions[0].uses("dt") or dynamics.noise_uses("dt")
         return System(
             size=len(drift),
             states=self.states,

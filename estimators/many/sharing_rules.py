@@ -14,7 +14,7 @@ from statlin.engine.kalman_engine import KalmanEngine
 from statlin.estimators.running.kalman_setup import KalmanSetup
 from statlin.kernels import maps
 from statlin.kernels.basics.geometry import Space
-from statlin.kernels.maps import linear_ode, sparse
+from statlin.kernels.maps import linear_ode, noisy, sparse
 from statlin.kernels.networks import composite, moments
 from statlin.support.facade import inside
 
@@ -44,12 +44,14 @@ EQUATION_FIELDS = {
     "noise",
     "build",
     "is_flow",
+    "symbols",  # a linear part's slope in them is the same for all, and so are their variances
 }
 # An integrator is not among them, since its steps depend on the mean.
 MAPS = (
     maps.Affine,
     maps.ByRow,
     maps.Formula,
+    noisy.Noisy,
     sparse.Sparse,
     linear_ode.Exact,
     composite.Composite,

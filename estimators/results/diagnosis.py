@@ -218,7 +218,7 @@ def _other_cause(result: Result, estimator: KalmanEstimator, squares: Array) -> 
     system = estimator.setup.system
     options = estimator.setup.options
     for equation in (system.dynamics, *system.sensors):
-        if not callable(equation.noise) and not equation.noise.any():
+        if not (callable(equation.noise) or equation.noise.any() or equation.symbols):
             return f"{equation.noise_name} is zero, which no factor can mend: start it above zero."
     if stalled := stalling.advice(result):
         return _sentence(stalled)

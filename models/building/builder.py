@@ -15,6 +15,7 @@ from statlin.kernels.basics.geometry import with_angles
 from statlin.kernels.basics.linalg import Covariance
 from statlin.kernels.maps import differences, linear_ode, ode
 from statlin.kernels.networks import composite
+from statlin.models.building import noisy
 from statlin.models.building.description import (
     FlowDescription,
     HeldDescription,
@@ -32,7 +33,7 @@ def as_part(label: str, description: PartDescription) -> Equation:
     builder = PartBuilder(description)
     size = builder.size
     noise = description.noise
-    functions = [*description.functions, noise.stated.function]
+    functions = [*description.functions, *noise.functions]
     inputs = description.variables.names.inputs
     drifting = len(description.flow.drift) if description.flow else 0
     return Equation(
@@ -47,6 +48,7 @@ def as_part(label: str, description: PartDescription) -> Equation:
         noise=noise.stated.resolve(noise.names, size),
         build=builder,
         is_flow=description.flow is not None,
+        symbols=noise.symbol_names,
     )
 
 
@@ -58,15 +60,16 @@ def as_sampled_part(part: Equation, description: PartDescription) -> SampledEqua
     )
     flow = description.flow
     bare = part._replace(build=PartBuilder(description.for_samples()), is_flow=False)
+    # Only a step of discrete dynamics draws all its symbols. Any other adds them to a full matrix.
+    adds_symbols = bool(part.symbols) and (flow is not None or description.name == "h")
+    variances = None if adds_symbols else _constant_variances(part)
     if flow is None:
-        return SampledEquation(bare, follows_state, _constant_variances(part))
+        return SampledEquation(bare, follows_state, variances)
     max_step = flow.max_step or 0.0
     is_exact = flow.is_exact and description.is_direct and description.width <= LARGE
     if is_exact and not (follows_state and max_step):
         return SampledEquation(part, follows_state, None)
-    return SampledEquation(
-        bare, follows_state, _constant_variances(part), True, max_step, flow.drift
-    )
+    return SampledEquation(bare, follows_state, variances, True, max_step, flow.drift)
 
 
 def _constant_variances(part: Equation) -> Array | None:
@@ -89,15 +92,19 @@ class PartBuilder:
         return self.description.size
 
     def __call__(self, scope: Scope, stated: Covariance) -> tuple[maps.Map, Covariance]:
-        """The map, and the noise of one step. That is the stated noise, except for a flow."""
+        """The map, and the noise of one step; see `MapBuilder`."""
         part = self.description
         physics = self._physics(scope)
-        f = physics if part.is_direct else self._composite(scope, physics)
         noise = stated
+        if part.noise.symbols:
+            scope.symbols = noisy.around(physics, part, scope, stated)
+            physics = scope.symbols.physics
+            noise = scope.symbols.noise
+        f = physics if part.is_direct else self._composite(scope, physics)
         if part.flow is None:
             physics.geometry = with_angles(part.angles)
         else:
-            flow = _flow(part.flow, scope, f, physics, stated)
+            flow = _flow(part.flow, scope, f, physics, noise)
             f = flow
             noise = flow.Q
         if part.held is not None:
@@ -106,16 +113,15 @@ class PartBuilder:
         return f, noise
 
     def _physics(self, scope: Scope) -> maps.Map:
-        """A map of the variables that it reads, and then of the terms' outputs."""
+        """A map of the variables that it reads, of the terms' outputs, and of the noise symbols."""
         part = self.description
-        names = part.variables.names
         if part.physics is None:  # it only hands on the network's outputs
             read = len(part.variables.places)
             passing = Matrices(np.eye(self.size, read + self.size, read), None)
             unnamed = ModelNames(("",) * (read + self.size), (), (), {})
             return passing.build(part.name, unnamed, self.size, scope)
-        added = tuple(name for term in part.terms for name in term.term.names)
-        names = names._replace(extras=names.extras + added)
+        names = part.physics_names
+        names = names._replace(extras=names.extras + part.noise.symbol_names)
         return part.physics.build(part.name, names, self.size, scope)
 
     def _composite(self, scope: Scope, physics: maps.Map) -> composite.Composite:

@@ -2,7 +2,7 @@
 
 A part is the dynamics or one sensor. From the inside out, its map is:
 
-    physics    a `FunctionSpec` of the variables, and of the outputs of any
+    physics    a `FunctionSpec` of the variables, of any noise symbols, and of the outputs of any
     terms      networks, each of which has its weights among the variables;
     flow       in continuous time, all that integrated over a step;
     held       and all that at fixed values of the frozen unknowns.
@@ -19,6 +19,7 @@ from statlin.models.component_specs import ComponentSpec
 from statlin.models.functions import Formulas, FunctionSpec
 from statlin.models.names import ModelNames
 from statlin.models.noise import Noise
+from statlin.models.noise_symbols import NoiseSymbols
 from statlin.models.terms import BNNTerm, FunctionTerm, ModelTerm
 from statlin.models.unknowns import Unknowns, places
 from statlin.rules import Rule
@@ -69,16 +70,43 @@ class HeldDescription:
 
 
 @dataclass(frozen=True, eq=False)
+class SymbolsDescription:
+    """Independent white noises, which the physics reads after all its other variables.
+
+    To first order they add G diag(variances) Gᵀ to the stated noise, where G is the physics' slope
+    in them at zero. In a flow, that sum is the density along the way.
+    """
+
+    names: tuple[str, ...]
+    variances: FunctionSpec  # one output for each, of the physics' other variables
+    outputs: tuple[tuple[int, ...], ...]  # that each one is in
+    is_additive: bool  # whether G depends on no variable and no symbol, so first order is exact
+    drawn: tuple[str, ...] = ()  # those that a filter of samples draws, in place of first order
+
+
+@dataclass(frozen=True, eq=False)
 class NoiseDescription:
     stated: Noise
     names: ModelNames  # its variables are the states and the learned constants
+    symbols: SymbolsDescription | None = None
+
+    @property
+    def symbol_names(self) -> tuple[str, ...]:
+        return self.symbols.names if self.symbols else ()
+
+    @property
+    def functions(self) -> list[FunctionSpec]:
+        """What computes the stated noise, and the symbols' variances."""
+        return [self.stated.function, *([self.symbols.variances] if self.symbols else [])]
 
     @property
     def depends_only_on_dt(self) -> bool:
+        fixed = {"dt", *self.names.params} - set(self.names.extras)
+        if self.symbols and not self.symbols.variances.symbols <= fixed:
+            return False
         if self.stated.numbers is not None:
             return not self.stated.varies_by_row
         function = self.stated.function
-        fixed = {"dt", *self.names.params} - set(self.names.extras)
         return isinstance(function, Formulas) and function.symbols <= fixed
 
 
@@ -95,13 +123,20 @@ class PartDescription:
     flow: FlowDescription | None
     held: HeldDescription | None
     noise: NoiseDescription
-    is_linear: bool  # in the variables that the filter supplies
+    is_linear: bool  # in the variables that the filter supplies, and in the noise symbols
 
     @property
     def functions(self) -> list[FunctionSpec]:
         """The physics, and the arguments of the terms."""
         arguments = [term.arguments for term in self.terms]
         return arguments if self.physics is None else [self.physics, *arguments]
+
+    @property
+    def physics_names(self) -> ModelNames:
+        """Its variables are those that the physics reads, and then the terms' outputs."""
+        names = self.variables.names
+        added = tuple(name for term in self.terms for name in term.term.names)
+        return names._replace(extras=names.extras + added)
 
     @property
     def width(self) -> int:
@@ -124,7 +159,7 @@ class PartDescription:
         if physics is None or not self.is_linear or self.is_held or physics.varies_by_row:
             return False
         names = self.variables.names
-        varying = (*names.variables, *names.inputs, "t")
+        varying = (*names.variables, *names.inputs, "t", *self.noise.symbol_names)
         return self.noise.depends_only_on_dt and physics.is_affine(varying)
 
     def uses(self, name: str) -> bool:
@@ -134,10 +169,26 @@ class PartDescription:
     def for_samples(self) -> Self:
         """Without what samples do not need: slopes, and the flow around a rate."""
         is_dynamics = self.name == "f"
+        is_step = is_dynamics and self.flow is None
         physics = self.physics
-        if physics is not None and not self.is_held:
-            physics = physics.for_samples(may_be_random=is_dynamics and self.flow is None)
-        return replace(self, physics=physics, flow=None, angles=() if is_dynamics else self.angles)
+        noise = self.noise
+        if noise.symbols and self.flow is None:
+            drawn = noise.symbols.names if is_step else self._symbols_with_no_density()
+            noise = replace(noise, symbols=replace(noise.symbols, drawn=drawn))
+        needs_slope = self.is_held or (noise.symbols is not None and not is_step)
+        if physics is not None and not needs_slope:
+            physics = physics.for_samples(may_be_random=is_step)
+        angles = () if is_dynamics else self.angles
+        return replace(self, physics=physics, flow=None, angles=angles, noise=noise)
+
+    def _symbols_with_no_density(self) -> tuple[str, ...]:
+        """Given these and the state, the output is affine in the other symbols, and so Gaussian."""
+        assert self.physics is not None
+        gaussian: tuple[str, ...] = ()
+        for name in self.noise.symbol_names:
+            if self.physics.is_affine((*gaussian, name)):
+                gaussian += (name,)
+        return tuple(name for name in self.noise.symbol_names if name not in gaussian)
 
 
 def describe(
@@ -168,8 +219,11 @@ def describe(
         if _is_in_part(term, position, function)
     )
 
+    symbols = component.symbols
+    readers = [function, symbols.function, *(term.arguments for term in terms)]
+
     def uses(name: str) -> bool:
-        return function.uses(name) or any(term.arguments.uses(name) for term in terms)
+        return any(reader.uses(name) for reader in readers)
 
     drift = tuple(float(unknowns.drift[name][0]) for name in learned.constants)
     if not (component.is_continuous and any(drift)):
@@ -191,11 +245,18 @@ def describe(
     flow = None
     if component.is_continuous:
         is_small = is_direct or not unknowns.terms  # or the exponential would span the weights
-        is_affine = not terms and function.is_affine(variables.names.variables)
+        is_affine = not terms and function.is_affine(variables.names.variables + symbols.names)
+        is_affine &= symbols.function.symbols.isdisjoint(variables.names.variables)
         flow = FlowDescription(is_small and is_affine and not uses("t"), component.max_step, drift)
     held = None
     if held_constants or any(term.is_frozen for term in terms):
         held = HeldDescription(frozen.belief, unknowns.is_uncertain)
+    added = tuple(name for term in terms for name in term.term.names)
+    noise = NoiseDescription(
+        component.noise,
+        names._replace(extras=learned.constants),
+        _describe_symbols(symbols, function, variables.names.variables + added),
+    )
     return PartDescription(
         name=component.function.name,
         size=size,
@@ -205,8 +266,25 @@ def describe(
         terms=terms,
         flow=flow,
         held=held,
-        noise=NoiseDescription(component.noise, names._replace(extras=learned.constants)),
-        is_linear=not terms and function.is_affine(names.states + constants + inputs),
+        noise=noise,
+        is_linear=not terms
+        and function.is_affine(names.states + constants + inputs + symbols.names),
+    )
+
+
+def _describe_symbols(
+    symbols: NoiseSymbols, function: FunctionSpec, variables: tuple[str, ...]
+) -> SymbolsDescription | None:
+    if not symbols:
+        return None
+    assert function.size is not None
+    names = symbols.names
+    has_fixed_slopes = all(function.slope_symbols(name).isdisjoint(variables) for name in names)
+    return SymbolsDescription(
+        names=names,
+        variances=symbols.function,
+        outputs=tuple(function.outputs_with(name, function.size) for name in names),
+        is_additive=has_fixed_slopes and function.is_affine(names),
     )
 
 

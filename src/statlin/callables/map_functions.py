@@ -178,7 +178,8 @@ class MapFunction:
         self._centre = None
         f.std[:] = np.nan_to_num(at.std, posinf=0.0)[: len(f.std)]
         if spread and len(self.cov):
-            self.cov[:] = gaussian.finite_cov(at)
+            size = len(self.cov)  # noise symbols may follow the states
+            self.cov[:] = gaussian.finite_cov(at)[:size, :size]
         if not Space.of(f.geometry).is_plain:
             self._centre = self(at.mean)
         given.spread = spread

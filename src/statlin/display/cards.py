@@ -109,6 +109,8 @@ def _model(model: StateSpace) -> Card:
     for name, sensor in zip(spec.sensors, sensors, strict=True):
         label = "R" if spec.is_lone else f"R of {name}"
         noises.append((label, equations.of_noise(sensor.noise)))
+    for component in spec.components:
+        noises += equations.of_symbols(component)
     added = {
         name: f" + {notation.call('function', term.argument_names()).text}"
         for term in unknowns.functions

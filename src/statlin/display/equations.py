@@ -4,6 +4,7 @@ import numpy as np
 
 from statlin.display import notation
 from statlin.display.notation import MOST, Math, name
+from statlin.models.component_specs import ComponentSpec
 from statlin.models.functions import LinearRow, Python, RightSide, ShownCall
 from statlin.models.noise import Noise
 from statlin.models.state_space import StateSpace
@@ -50,6 +51,15 @@ def _summary(summary: ShownCall | str) -> Math:
     if isinstance(summary, ShownCall):
         return notation.call(summary.name, summary.arguments)
     return notation.words(summary)
+
+
+def of_symbols(component: ComponentSpec) -> list[tuple[str, str]]:
+    """A label and a value for each noise symbol. Those with one variance share a line."""
+    by_value: dict[str, list[str]] = {}
+    for symbol, variance in component.symbols.variances.items():
+        by_value.setdefault(notation.expression(variance).text, []).append(symbol)
+    kind = "density" if component.is_continuous else "variance"
+    return [(f"{kind} of {notation.listing(names)}", value) for value, names in by_value.items()]
 
 
 def of_noise(noise: Noise) -> str:

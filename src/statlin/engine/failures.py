@@ -25,7 +25,14 @@ def explain(
     if code in OF_THE_DATA:
         return ValueError(f"{where}{subject} {reason}")
     with np.printoptions(precision=4, threshold=12):
-        if code == status.BAD_NOISE:
+        if code == status.BAD_NOISE and part.symbols:
+            subject = (
+                f"{part.noise_name} of {subject}, with the variances of {listed(part.symbols)},"
+            )
+            reason += f", but is not at x = {step.at.mean[: len(step.map.x)]}"
+        elif code == status.NO_DENSITY and part.symbols:
+            reason += ". Noise symbols count for that only where h is linear in them"
+        elif code == status.BAD_NOISE:
             subject = f"{part.noise_name} of {subject}"
             reason += f", got {step.stated.cov.tolist()}"
         elif code == status.NOT_FINITE:

@@ -9,6 +9,7 @@ from statlin.kernels.kalman import linearize, sqrt, update
 from statlin.kernels.kalman.steps import FilterStep, Prediction, Update
 from statlin.kernels.kalman.tasks import Task, addresses
 from statlin.kernels.runs import free_run, simulate
+from statlin.kernels.samples.rng import Counter, Rng, edges
 from statlin.support.caching import cached_property
 from statlin.support.checks import Array
 
@@ -19,6 +20,10 @@ class DrawingPlanner(Planner):
     noun = "simulation"
     learns = False
     draws = True
+
+    @cached_property
+    def rng(self) -> Rng:
+        return Rng(counter=Counter(), edges=edges())
 
     def choose_linearizing(
         self, step: FilterStep, equation: Equation, scope: Scope, is_elsewhere: bool

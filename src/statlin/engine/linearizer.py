@@ -4,8 +4,9 @@ import numpy as np
 
 from statlin import gaussian, rules
 from statlin.callables.map_functions import MapFunction
+from statlin.engine import widened
 from statlin.engine.listening import Listening
-from statlin.engine.system import Equation, Scope, System
+from statlin.engine.system import Equation, Scope, Symbols, System
 from statlin.gaussian import Gaussian
 from statlin.kernels import maps
 from statlin.rules import Linearization, Rule
@@ -14,15 +15,22 @@ from statlin.support.checks import Array
 from statlin.support.hints import RowLike
 
 
-def as_function(equation: Equation, given: maps.Given, moments_of: int = 0) -> MapFunction:
-    """An equation's map. Its networks can take moments of a belief of `moments_of` entries."""
+def as_function(equation: Equation, given: maps.Given) -> MapFunction:
+    """An equation's map, with any noise symbols at zero."""
+    return _built(equation, given, 0)[0]
+
+
+def _built(
+    equation: Equation, given: maps.Given, moments_of: int
+) -> tuple[MapFunction, Symbols | None]:
+    """Its networks can take moments of a belief of `moments_of` entries."""
     callbacks = Listening()
     callbacks.listen(given)
     scope = Scope(given, callbacks, np.zeros((moments_of, moments_of)))
     f, _ = equation.build(
         scope, gaussian.factorised(np.zeros((equation.noise_size, equation.noise_size)))
     )
-    return MapFunction(equation.label, f, scope.callbacks, scope.cov)
+    return MapFunction(equation.label, f, scope.callbacks, scope.cov), scope.symbols
 
 
 def step_length(period: float | None, dt: float | None) -> float:
@@ -63,8 +71,8 @@ class Linearizer:
             u=inputs, t=checks.as_number("t", t), dt=step_length(self.system.period, dt)
         )
         rule = rules.Taylor() if self.equation.is_linear else rule
-        function = as_function(self.equation, given, size if rules.sees_spread(rule) else 0)
-        found = rules.apply(rule, function, at)
+        function, symbols = _built(self.equation, given, size if rules.sees_spread(rule) else 0)
+        found, _ = widened.linearize(rule, function, symbols, at)
         if len(inputs):
             B = self._slope_in_inputs(at, given)
             found = Linearization(np.hstack([found.H, B]), found.b - B @ inputs, found.Omega)

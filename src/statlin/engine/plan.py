@@ -1,6 +1,7 @@
 """Chooses the stages of each step, and gives them their arrays."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -8,10 +9,10 @@ import numpy as np
 from statlin import gaussian, rules
 from statlin.backend import Address, Addresses, Indices, Stage
 from statlin.callables.map_functions import MapFunction
-from statlin.engine import features, opening
+from statlin.engine import features, opening, widened
 from statlin.engine.report import KalmanReport
 from statlin.engine.state import State
-from statlin.engine.system import Equation, Scope, System
+from statlin.engine.system import Equation, Scope, Symbols, System
 from statlin.gaussian import Contents
 from statlin.kernels import maps
 from statlin.kernels.basics import linalg
@@ -21,11 +22,13 @@ from statlin.kernels.diffuse.structs import Elimination
 from statlin.kernels.kalman import forms, linear, linearize, steps, update
 from statlin.kernels.kalman.belief import Belief
 from statlin.kernels.kalman.driver import Plan
+from statlin.kernels.kalman.linear import Linear
 from statlin.kernels.kalman.steps import FilterStep, Prediction, Update, Verdict
 from statlin.kernels.kalman.tasks import Task, names
 from statlin.kernels.kalman.tasks import addresses as addresses
 from statlin.kernels.maps import differences
 from statlin.kernels.maps.callbacks import Callbacks
+from statlin.kernels.samples.rng import Rng
 from statlin.kernels.variants import iterate
 from statlin.support.checks import Array
 
@@ -96,6 +99,12 @@ class Planner:
         self.has_networks = False
         self.reports: list[KalmanReport] = []
         self.overrides: list[Addresses] = []  # each sensor's `prepare` when a call gives R
+        self.symbols: dict[str, Symbols] = {}  # by the label of each part that has any
+
+    @property
+    def rng(self) -> Rng | None:
+        """What draws the noise symbols, in a kind of run that does."""
+        return None
 
     @property
     def is_flow(self) -> bool:
@@ -165,13 +174,17 @@ class Planner:
         )
         linearizing: Stages = []
         if rule is None:
-            linearizing.append(self._python_rule(step, equation, scope))
+            wire = partial(self._python_rule, equation=equation, scope=scope)
         else:
             if scope.wants_std:
                 linearizing.append(linearize.describe)
             if scope.wants_cov and self.form.is_root:
                 linearizing.append(linearize.square_belief)
-            linearizing += rule.wire(step, wants_H=wants_H, is_flow=equation.is_flow)
+            wire = partial(rule.wire, wants_H=wants_H, is_flow=equation.is_flow)
+        if scope.symbols and widened.is_wanted(scope.symbols, rule):
+            linearizing += widened.wire(step, scope.symbols, wire, finds_UH=not wants_H)
+        else:
+            linearizing += wire(step)
         step.linearize = addresses(linearizing)
         projecting: Stages = [steps.recentre] if is_elsewhere else []
         if wants_H:
@@ -244,7 +257,7 @@ class Planner:
             step.cov = step.at.spread[:size, :size]
         else:
             step.cov = np.zeros((size, size))
-        scope = Scope(self.given, self.callbacks, step.cov, draws=self.draws)
+        scope = Scope(self.given, self.callbacks, step.cov, draws=self.draws, rng=self.rng)
 
         if callable(equation.noise):
             step.noise_map = equation.noise(scope)
@@ -254,7 +267,10 @@ class Planner:
         step.scaled = step.stated
         if is_scaled:
             step.scaled = linalg.covariance(np.zeros_like(step.stated.cov))
+            scope.scales = step.scales
         step.map, step.noise = equation.build(scope, step.scaled)
+        if scope.symbols:
+            self.symbols[equation.label] = scope.symbols
         self.has_networks |= scope.has_networks
         if scope.wants_std:
             self.precision = differences.ERROR
@@ -262,14 +278,14 @@ class Planner:
         step.prepare = addresses(self.choose_preparing(step, equation, is_scaled))
         self.choose_linearizing(step, equation, scope, is_elsewhere=elsewhere is not None)
 
-    def _python_rule(self, step: FilterStep, equation: Equation, scope: Scope) -> Address:
-        """A stage that calls back a rule that is not compiled."""
-        size = self.system.size
+    def _python_rule(self, step: Linear, equation: Equation, scope: Scope) -> list[Address]:
+        """As `CompiledRule.wire`, for a rule that is not compiled and is called back."""
+        size = step.at.size
         rule = self.rule
         value = step.value = np.zeros(equation.size)
         H = step.H = np.zeros((equation.size, size))
         omega = step.omega = np.zeros((equation.size, equation.size))
-        step.UH = np.zeros((self.total, equation.size))
+        step.UH = np.zeros((len(step.at.mean), equation.size))
         function = MapFunction(equation.label, step.map, self.callbacks, scope.cov)
         mean = step.at.mean[:size]
         spread = step.at.spread[:size, :size]
@@ -286,7 +302,7 @@ class Planner:
             if equation.is_flow:
                 function.jacobian(at.mean)  # which leaves the step's Q in place
 
-        return self.callbacks.stage(apply_rule)
+        return [self.callbacks.stage(apply_rule)]
 
     def _make_room(self, step: FilterStep, more_sources: int, width: int) -> None:
         if self.form.is_root:

@@ -36,6 +36,9 @@ def simulate(
     for piece in np.array_split(y, 1 + y.size // PIECE):
         rng.standard_normal(out=piece)
     engine = KalmanEngine(system, recipe, flat=0)
+    planner = engine.planners[0]
+    if planner.symbols and planner.rng:
+        planner.rng.counter.key = int(rng.integers(2**63))
     engine.begin(gaussian.without_flat(prior))
     total = int(places[-1]) + 1 if len(places) else 0
     length = 1 + PIECE // (system.size + sizes.row_width(system))

@@ -1,6 +1,6 @@
 """What the engine needs to know of a model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -9,8 +9,19 @@ from statlin.kernels.basics.geometry import Space
 from statlin.kernels.basics.linalg import Covariance
 from statlin.kernels.maps import Given, Map
 from statlin.kernels.maps.callbacks import Callbacks
+from statlin.kernels.maps.noisy import Noisy
+from statlin.kernels.samples.rng import Rng
 from statlin.support import checks
 from statlin.support.checks import Array
+
+
+class Symbols(NamedTuple):
+    """The noise symbols in one built map."""
+
+    physics: Noisy  # the map's innermost part
+    noise: Covariance  # the stated noise, with what expanding that adds to it
+    shares: Array  # by symbol: equal weights, which sum to 1, on the outputs that it is in
+    is_first_order: bool  # whether sigma points could find no more than the slope in them
 
 
 @dataclass
@@ -24,11 +35,17 @@ class Scope:
     wants_cov: bool = False
     has_networks: bool = False
     draws: bool = False  # whether the maps serve only to simulate
+    rng: Rng | None = None  # without one, no noise symbol is drawn
+    scales: Array = field(default_factory=lambda: np.zeros(0))  # on the noise's variances, if any
+    symbols: Symbols | None = None
 
 
 class MapBuilder(Protocol):
     def __call__(self, scope: Scope, stated: Covariance, /) -> tuple[Map, Covariance]:
-        """The map, and the noise of one step. That is the stated noise, except for a flow."""
+        """The map, and the noise of one step.
+
+        That is the stated noise, or for a flow or noise symbols one that expanding the map writes.
+        """
 
 
 class NoiseBuilder(Protocol):
@@ -50,6 +67,7 @@ class Equation(NamedTuple):
     noise: Array | NoiseBuilder  # a diagonal is a vector, since an ensemble may be huge
     build: MapBuilder
     is_flow: bool = False  # whether expanding the map is what finds the noise of a step
+    symbols: tuple[str, ...] = ()  # of the noises inside the map, which add to `noise`
 
     @property
     def noise_matrix(self) -> Array:

@@ -7,6 +7,7 @@ import numpy as np
 
 from statlin import gaussian, rules
 from statlin.callables.map_functions import MapFunction
+from statlin.engine import widened
 from statlin.engine.linearizer import step_length, with_resting
 from statlin.engine.system import Equation, Scope, System
 from statlin.filterpy.conventions import flat_input, flat_state
@@ -50,6 +51,8 @@ class PartMap:
         self.stated = gaussian.factorised(stated)
         f, self.step_noise = part.build(scope, self.stated)
         self.function = MapFunction(part.label, f, scope.callbacks, scope.cov)
+        self.symbols = scope.symbols
+        self.of_symbols: Array | None = None  # their noise, if this moment's rule has found it
 
     def at(self, moment: Moment) -> "PartMap":
         u = moment.u
@@ -66,6 +69,7 @@ class PartMap:
         given.t = moment.t
         given.dt = moment.dt
         given.row = moment.row
+        self.of_symbols = None
         return self
 
     def value(self, x: Array) -> Array:
@@ -73,7 +77,8 @@ class PartMap:
             return self.function(x)
 
     def linearize(self, at: Gaussian) -> Linearization:
-        return rules.apply(self.rule, self.function, at)
+        found, self.of_symbols = widened.linearize(self.rule, self.function, self.symbols, at)
+        return found
 
     def omega(self, x: Array) -> Array:
         """What frozen unknowns add, which no value shows."""
@@ -81,12 +86,14 @@ class PartMap:
             return self.function.own_omega(x)
 
     def noise(self, x: Array) -> Array:
-        """R, or the Q of a step from x."""
+        """R, or the Q of a step from x, with what noise symbols add."""
         varying = self.varying
         if varying is not None:
             value = varying(x[: len(varying.map.x)]).reshape(self.stated.cov.shape)
             self.stated.cov[:] = checks.as_covariance(varying.name, value)
-        if self.step_noise is not self.stated:  # a flow integrates its noise with its slope
+        if self.of_symbols is not None:
+            return self.stated.cov + self.of_symbols
+        if self.step_noise is not self.stated:  # a flow's or the symbols' comes with the slope
             with self._around(x):
                 self.function.jacobian(x)
         return np.array(self.step_noise.cov)

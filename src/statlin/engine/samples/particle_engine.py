@@ -38,7 +38,8 @@ class ParticleEngine(SampleEngine[ParticleMethod]):
 
     def update(self, sensor: int) -> particles.ParticleUpdate:
         step = particles.ParticleUpdate(scores=np.zeros(self.method.count))
-        self.builder.equip_update(step, sensor, moved=0, first=[])
+        is_own = sensor in self.method.likelihoods  # which stands for all the sensor's noise
+        self.builder.equip_update(step, sensor, moved=0, first=[], draws=not is_own)
         step.miss, step.measured = np.zeros((2, len(step.y)))
         step.linearize = addresses([compare.observe, compare.gather, update.subtract])
         if self.learns:
@@ -112,18 +113,19 @@ class ParticleEngine(SampleEngine[ParticleMethod]):
 
     @cached_property
     def _backward(self) -> particle_smoother.BackwardMove:
-        """A move with a density. An SDE has none, so there the flow's first-order Q stands in."""
+        """A move with a density. For an SDE or noise symbols, a first-order Q stands in."""
         count = self.method.count
         size = self.system.size
         sampled = self.builder.equations[0]
-        if sampled.is_rate:
+        is_first_order = sampled.is_rate or bool(sampled.equation.symbols)
+        if is_first_order:
             sampled = sampled._replace(equation=self.system.dynamics)
         step = particle_smoother.BackwardMove(propagate=addresses([]))
         self.builder.equip_move(step, sampled, is_compact=False)
         moving = len(step.value)
-        if sampled.is_rate:
+        if is_first_order:
             step.sampler.apply = step.map.expand
-        if sampled.is_rate or sampled.noise_follows_state or maps.noise_columns(step.map):
+        if is_first_order or sampled.noise_follows_state or maps.noise_columns(step.map):
             step.sampler.own = linalg.covariance(np.zeros((moving, moving)))
             checks.check_size("a Q for each particle", count * moving**2, "smooth with fewer")
             step.roots = np.zeros((count * moving, moving))

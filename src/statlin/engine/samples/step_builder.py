@@ -11,7 +11,7 @@ from statlin.engine.system import Scope, System
 from statlin.kernels import maps
 from statlin.kernels.basics import linalg
 from statlin.kernels.basics.geometry import with_angles
-from statlin.kernels.kalman import steps, update
+from statlin.kernels.kalman import linearize, steps, update
 from statlin.kernels.kalman.belief import Belief
 from statlin.kernels.maps import ode, sparse
 from statlin.kernels.maps.callbacks import Callbacks
@@ -66,20 +66,25 @@ class StepBuilder:
         return scope
 
     def equip_update(
-        self, step: compare.SampleUpdate, sensor: int, moved: int, first: Stages
+        self, step: compare.SampleUpdate, sensor: int, moved: int, first: Stages, draws: bool = True
     ) -> None:
         """Give an update its map, its noise, its report and its arrays.
 
         moved: how many of the state's entries it moves.
         first: stages to run before the noise is evaluated.
+        draws: false leaves the noise symbols at zero.
         """
         sampled = self.equations[1 + sensor]
         outputs = sampled.equation.size
-        self._equip(step, sampled, is_compact=outputs > LARGE)
-        if sampled.noise_follows_state or maps.noise_columns(step.map):
+        symbols = self._equip(step, sampled, outputs > LARGE, draws).symbols
+        if sampled.noise_follows_state or maps.noise_columns(step.map) or symbols:
             if len(step.stated.cov) < outputs:
                 step.stated = gaussian.factorised(np.diag(step.stated.cov[0]))
             step.sampler.own = linalg.covariance(np.zeros((outputs, outputs)))
+        step.whole = step.stated
+        if symbols:
+            step.whole = symbols.noise
+            step.sampler.apply = step.map.expand
         if len(step.stated.cov) < outputs:
             step.noise = _diagonal(np.zeros(outputs))
         else:
@@ -105,11 +110,15 @@ class StepBuilder:
         step.prepare = addresses(self.before_noise[sensor] + _shared_noise_stages(sampled))
 
     def _equip(
-        self, step: moves.Move | compare.SampleUpdate, sampled: SampledEquation, is_compact: bool
+        self,
+        step: moves.Move | compare.SampleUpdate,
+        sampled: SampledEquation,
+        is_compact: bool,
+        draws: bool = True,
     ) -> Scope:
         """Give a step its map, its noise and its sampler. A compact noise is only a diagonal."""
         equation = sampled.equation
-        scope = Scope(self.given, self.callbacks, np.zeros((0, 0)))
+        scope = Scope(self.given, self.callbacks, np.zeros((0, 0)), rng=self.rng if draws else None)
         noise_reads = 0
         if callable(equation.noise):
             step.noise_map = equation.noise(scope)
@@ -146,6 +155,9 @@ class StepBuilder:
         step.tolerance = sde.TOLERANCE / self.count**0.5
         step.wander = np.sqrt(np.array(sampled.wander, dtype=np.float64))
         has_noise = callable(sampled.equation.noise) or step.stated.cov.any()
+        if sampled.equation.symbols:  # expanding the rate at a sample finds their density there
+            step.sampler.refresh = addresses([*step.sampler.refresh.tolist(), linearize.expand])
+            has_noise = True
         step.is_noisy = bool(has_noise or step.wander.any())
         step.forcing = np.zeros((3, size))
         step.slopes = np.zeros((ode.STAGES, size))

@@ -28,9 +28,9 @@ from statlin.support.facade import around, inside
 
 # By the name in a file: the class, and the arguments that a file may give it.
 COMPONENTS: dict[str, tuple[type[Component], tuple[str, ...]]] = {
-    "Discrete": (Discrete, ("f", "Q", "B", "jacobian", "dt")),
-    "Continuous": (Continuous, ("f", "Qc", "B", "jacobian", "max_step")),
-    "Sensor": (Sensor, ("h", "R", "outputs", "angles", "jacobian")),
+    "Discrete": (Discrete, ("f", "Q", "B", "jacobian", "dt", "noise")),
+    "Continuous": (Continuous, ("f", "Qc", "B", "jacobian", "max_step", "noise")),
+    "Sensor": (Sensor, ("h", "R", "outputs", "angles", "jacobian", "noise")),
 }
 ROUNDING = 1e-12  # by which a model that was built again, perhaps elsewhere, may differ
 

@@ -21,6 +21,7 @@ class SampleUpdate(Update):
     """`joint` holds the anomalies of [y; x], and `noise` the samples' mean R + Omega."""
 
     sampler: Sampler
+    whole: Covariance  # R at the sample in hand, with what noise symbols add to it
     predicted: Matrix  # h at each sample
     reported: Matrix  # `joint` as it was before the update
     perturbed: Matrix = OPTIONAL  # a second set of anomalies, for `sweep` to condition alongside
@@ -67,7 +68,7 @@ def observe(step: SampleUpdate) -> int:
             step.predicted[j, i] = value
             if not value * value < OVERFLOW:
                 return NOT_FINITE
-        add_omega(own, step.stated.cov, f)
+        add_omega(own, step.whole.cov, f)
         for j in range(len(own)):
             add(pooled[j], sampler.cloud.weights[i], own[j])
         if step.at_each_sample:
