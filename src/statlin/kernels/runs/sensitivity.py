@@ -11,7 +11,7 @@ A change δ of the unknowns then changes the whitened residual by −E δ, so fi
 squares. `look_back` goes over the same steps in reverse, for the slope in the noise.
 """
 
-from statlin.backend import Indices, Matrix, Struct, Vector, kernel, stage
+from statlin.backend import OPTIONAL, Indices, Matrix, Struct, Vector, kernel, stage
 from statlin.kernels.basics.linalg import add, assign, clear, copy, dot, fill, solve_lower
 from statlin.kernels.basics.status import OK
 from statlin.kernels.kalman.steps import FilterStep, Prediction, Update
@@ -38,6 +38,7 @@ class PartTape(Struct):
     steps: int
     slopes: Matrix  # F, or S½⁻ᵀ H
     noises: Matrix  # Q, Qc or R
+    effects: Matrix = OPTIONAL  # of one standard deviation of each noise symbol
     levers: Matrix  # the slope in each unknown function's value
     durations: Vector  # one for each step, as is a line of `arguments`
     arguments: Matrix  # of the unknown functions, side by side
@@ -59,6 +60,7 @@ class Taper(Task):
     tape: PartTape
     part: int
     in_unknowns: Matrix  # the map's slope in them; it has no rows if it reads none
+    effects: Matrix = OPTIONAL  # the map's, if it has noise symbols
     lever_columns: Indices
     networks: list[Approximator]
 
@@ -77,6 +79,7 @@ def _note_step(taper: Taper, step: FilterStep) -> None:
     tape = taper.tape
     first = tape.steps * tape.size
     copy(tape.noises[first : first + tape.size], step.scaled.cov)
+    copy(tape.effects[first : first + len(taper.effects)], taper.effects)
     for i in range(len(taper.in_unknowns)):
         for k in range(len(taper.lever_columns)):
             tape.levers[first + i, k] = taper.in_unknowns[i, taper.lever_columns[k]]
