@@ -10,6 +10,7 @@ import numpy as np
 
 from statlin import gaussian, rules
 from statlin.gaussian import Gaussian
+from statlin.kernels.basics.bounds import Bounds
 from statlin.models import open_functions
 from statlin.models.fixed_layer import FixedLayer
 from statlin.models.functions import Formulas
@@ -101,8 +102,9 @@ class JointModel(StateSpace):
                 found[unknown.names[0]] = unknown.source.with_weights(belief)
             elif isinstance(unknown, FunctionTerm):
                 nominal = np.array([self.params[name] for name in unknown.names])
+                bounds = Bounds.among(unknown.names, self._inner.bounds)
                 for k, name in enumerate(unknown.names):
-                    learned = FunctionPosterior(unknown, belief, rule, nominal, (k,))
+                    learned = FunctionPosterior(unknown, belief, rule, nominal, (k,), bounds)
                     found[name] = around(FunctionBelief, learned)
         return found
 
@@ -260,6 +262,7 @@ def augment(
     new = old._replace(learned=learned, frozen=frozen, drift=drifts)
     joint = inside(model).with_unknowns(new, is_augmented=True)
     _check_use(joint, added)
+    joint.warn_of_signs(name for unknown in added for name in names_of(unknown))
     return around(JointModel, joint)
 
 

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 from statlin.callables import map_functions
 from statlin.engine.system import Scope
 from statlin.kernels import maps
+from statlin.kernels.basics.bounds import Bounds
 from statlin.models.names import RESERVED, ByName, ModelNames
 from statlin.support import checks
 from statlin.support.checks import Array
@@ -350,6 +351,7 @@ class Python(FunctionSpec):
             self.has_slope,
             labels=(names.outputs, names.states),
             may_be_random=self.may_be_random or scope.draws,
+            bounds=Bounds.among(names.variables, scope.bounds),
         )
 
     def for_samples(self, *, may_be_random: bool) -> Self:

@@ -4,7 +4,7 @@ A model's parts are numbered: 0 is the dynamics, and the sensors follow.
 """
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -15,6 +15,8 @@ from statlin.engine.samples.method import SampledEquation
 from statlin.engine.system import Equation, System
 from statlin.gaussian import Gaussian
 from statlin.kernels import maps
+from statlin.kernels.basics.bounds import Bounds, Ends
+from statlin.models import bounds as bounding
 from statlin.models import naming, noise_symbols
 from statlin.models.building import builder, description
 from statlin.models.building.description import PartDescription
@@ -46,6 +48,7 @@ class ModelSpec:
     labels: tuple[str, ...] = ()  # what labelled arrays call states that have no other names
     is_augmented: bool = False  # whether it belongs to a JointModel
     open_functions: tuple[OpenFunction, ...] = ()  # unknown, and as yet with no weights
+    bounds: Mapping[str, Ends] = dataclasses.field(default_factory=dict)  # of states and params
 
     @classmethod
     def read(
@@ -57,6 +60,7 @@ class ModelSpec:
         inputs: object,
         params: object,
         angles: object,
+        bounds: object = None,
     ) -> Self:
         """From the arguments of `StateSpace`, which it checks against each other."""
         checks.check_type("dynamics", dynamics, Discrete, Continuous)
@@ -95,7 +99,9 @@ class ModelSpec:
             functions=tuple(functions),
             unknowns=_given_networks(prior, specs, ("dynamics", *named)),
             labels=labels,
+            bounds=bounding.read(bounds, names, [names.states[k] for k in wrapping]),
         )
+        model.check_within("prior", prior)
         model.check_parts()
         return model
 
@@ -108,6 +114,17 @@ class ModelSpec:
             size = self.declared_size(k)
             if size is not None:
                 self.angles_of(k, size)
+
+    def check_within(self, name: str, belief: Gaussian) -> None:
+        """Refuse a belief about the state, or its leading entries, whose mean is out of bounds."""
+        bounding.check_mean(name, belief.mean, self.states, self.bounds)
+
+    def warn_of_signs(self, params: Iterable[str]) -> None:
+        """Of these parameters, which are about to be estimated."""
+        written = [part.function.value for part in self.components]
+        written += [part.function.B for part in self.components]
+        written += [part.noise.symbolic for part in self.components]
+        bounding.warn_of_signs(bounding.symbols_in(written, params), self.bounds)
 
     def _warn_of_defaults(self) -> None:
         """A callable's own argument is never filled in, whatever its name."""
@@ -126,7 +143,9 @@ class ModelSpec:
         """The same physics, with other unknowns."""
         for term in unknowns.functions:
             term.arguments.check(f"the unknown function {checks.listed(term.names)}", self.names)
-        return dataclasses.replace(self, unknowns=unknowns, is_augmented=is_augmented)
+        model = dataclasses.replace(self, unknowns=unknowns, is_augmented=is_augmented)
+        model.check_within("prior", model.prior)
+        return model
 
     def with_open_functions(self, functions: Sequence[OpenFunction]) -> Self:
         for function in functions:
@@ -187,6 +206,8 @@ class ModelSpec:
             "frozen_rules": [unknowns.rules[term] for term in frozen.terms],
             "uncertainty": unknowns.is_uncertain,
         }
+        if self.bounds:
+            fields["bounds"] = bounding.saved(self.bounds)
         if self.open_functions:
             fields["open_functions"] = self.open_functions
         return fields
@@ -232,6 +253,12 @@ class ModelSpec:
     def as_belief(self, name: str, value: object) -> Gaussian:
         """A belief about this model's whole state, read by name if it came with names."""
         belief = gaussian.as_belief(name, value, len(self.prior.mean))
+        belief = self.in_order(name, belief)
+        self.check_within(name, belief)
+        return belief
+
+    def in_order(self, name: str, belief: Gaussian) -> Gaussian:
+        """That reading, for a belief of the right size."""
         if not self.labels:
             return gaussian.in_order(name, belief, self.states)
         states = self.labels + self.unknowns.learned.constants
@@ -346,6 +373,7 @@ class ModelSpec:
             size=size,
             angles=() if size is None else self.angles_of(k, size),
             in_inputs=in_inputs,
+            bounds=self.bounds,
         )
 
     def _with_size(self, k: int) -> PartDescription:
@@ -393,6 +421,7 @@ class ModelSpec:
             dynamics=moving,
             sensors=tuple(sensors),
             reopening=self._reopening(),
+            bounds=Bounds.among(self.states, self.bounds),
         )
 
     def _reopening(self) -> Array:

@@ -14,7 +14,9 @@ from statlin import gaussian, rules
 from statlin.engine import simulation, sizes
 from statlin.engine.linearizer import Linearizer
 from statlin.gaussian import Gaussian
+from statlin.models import bounds as bounding
 from statlin.models import naming
+from statlin.models.bounds import GivenBounds
 from statlin.models.component_specs import ComponentSpec
 from statlin.models.components import Continuous, Discrete, Sensor, with_spec
 from statlin.models.model_spec import ModelSpec
@@ -40,6 +42,7 @@ class ModelArguments(TypedDict, total=False):
     inputs: Names
     params: Params | None
     angles: NamesOrIndices
+    bounds: GivenBounds | None
 
 
 class StateSpace(Facade[ModelSpec], Immutable, Printable):
@@ -51,6 +54,8 @@ class StateSpace(Facade[ModelSpec], Immutable, Printable):
     states, inputs: names, as strings or SymPy symbols. A dict of dynamics names the states itself.
     params: values by name, for expressions and for callables that take `p`.
     angles: the states, by name or index, that wrap to [−π, π).
+    bounds: (low, high) by the name of a state or parameter, with None for an open end. Estimates
+        stay within them, and f and h are never evaluated outside them.
 
     >>> model = sl.StateSpace(
     ...     sl.Discrete([[1]], Q=0),
@@ -72,8 +77,11 @@ class StateSpace(Facade[ModelSpec], Immutable, Printable):
         inputs: Names = (),
         params: Params | None = None,
         angles: NamesOrIndices = (),
+        bounds: GivenBounds | None = None,
     ) -> None:
-        self._set(_inner=ModelSpec.read(dynamics, sensors, prior, states, inputs, params, angles))
+        spec = ModelSpec.read(dynamics, sensors, prior, states, inputs, params, angles, bounds)
+        bounding.warn_of_signs(bounding.state_symbols(dynamics.f, states), spec.bounds)
+        self._set(_inner=spec)
 
     @property
     def dynamics(self) -> Discrete | Continuous:
@@ -116,6 +124,11 @@ class StateSpace(Facade[ModelSpec], Immutable, Printable):
         """The names of the states that are angles."""
         return self._inner.angle_names
 
+    @property
+    def bounds(self) -> Mapping[Any, tuple[float | None, float | None]]:
+        """(low, high) of each state or parameter that has any, by name or by SymPy symbol."""
+        return MappingProxyType(ByName(bounding.as_given(self._inner.bounds)))
+
     def simulate(
         self, time: int | Times, *, u: TableLike | None = None, seed: Seed = None
     ) -> tuple[Array, Array]:
@@ -136,7 +149,8 @@ class StateSpace(Facade[ModelSpec], Immutable, Printable):
         spec = self._inner
         system = spec.system
         dynamics = spec.components[0]
-        is_integrated = dynamics.is_continuous and not system.dynamics.is_linear
+        is_exact = system.dynamics.is_linear and not system.bounds
+        is_integrated = dynamics.is_continuous and not is_exact
         step = dynamics.max_step if is_integrated else system.period
         times = simulation.as_times(system, time, spec.uses_time)
         return simulation.simulate(system, spec.prior, times, u, step or 0.0, seed)
@@ -197,6 +211,7 @@ class StateSpace(Facade[ModelSpec], Immutable, Printable):
             "inputs": old.inputs,
             "params": old.names.params,
             "angles": old.angles,
+            "bounds": old.bounds,
         }
         if unknown := sorted(changes.keys() - arguments.keys()):
             raise TypeError(
@@ -211,7 +226,7 @@ class StateSpace(Facade[ModelSpec], Immutable, Printable):
         prior = gaussian.as_belief("prior", arguments["prior"])
         is_same_size = len(prior.mean) == len(old.prior.mean)
         if is_same_size and not changes.keys() & {"states", "dynamics"}:
-            prior = old.as_belief("prior", prior)
+            prior = old.in_order("prior", prior)
         covers_unknowns = is_same_size and bool(learned.unknowns)
         arguments["prior"] = prior
         if covers_unknowns:

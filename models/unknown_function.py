@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from statlin import gaussian
 from statlin.gaussian import Contents, Gaussian
+from statlin.kernels.basics.bounds import Bounds
+from statlin.models.bounds import saved as saved_bounds
 from statlin.models.fixed_layer import FixedLayer
 from statlin.models.functions import Formulas
 from statlin.models.networks.architecture import Activation, as_activation
@@ -147,6 +149,7 @@ class FunctionPosterior:
     rule: Rule
     nominal: Array  # of each of the term's parameters
     outputs: tuple[int, ...]  # those that it speaks of
+    bounds: Bounds = field(default_factory=Bounds)  # on the term's parameters
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -205,7 +208,10 @@ class FunctionPosterior:
 
     def saved_fields(self) -> dict[str, object]:
         belief = {"weights": self.weights, "rule": self.rule, "nominal": self.nominal}
-        return self.term.saved_fields() | belief | {"outputs": self.outputs}
+        fields = self.term.saved_fields() | belief | {"outputs": self.outputs}
+        if self.bounds:
+            fields["bounds"] = saved_bounds(self.bounds.by_name(self.term.names))
+        return fields
 
     def as_inputs(self, X: TableLike | RowLike) -> Array:
         """The network's inputs, from a user's rows of arguments."""
@@ -227,7 +233,7 @@ class FunctionPosterior:
     def predict(self, X: Any) -> Gaussian:
         term = self.term
         raw = term.network.predict(self.weights, self.rule, self.as_inputs(X))
-        mean = self.nominal + term.scale * raw.mean
+        mean = self.bounds.clipped(self.nominal + term.scale * raw.mean)
         cov = np.outer(term.scale, term.scale) * raw.cov
         chosen = list(self.outputs)
         return gaussian.assemble(Contents(mean[:, chosen], cov=cov[:, chosen][:, :, chosen]))

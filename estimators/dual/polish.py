@@ -24,6 +24,7 @@ from statlin.estimators.running.autocorrelation import autocorrelation
 from statlin.estimators.running.kalman_setup import KalmanSetup
 from statlin.estimators.running.setup import Variant
 from statlin.gaussian import Contents, Gaussian
+from statlin.kernels.basics.bounds import Bounds
 from statlin.kernels.runs import free_run
 from statlin.rules import Taylor
 from statlin.support import checks
@@ -174,7 +175,10 @@ class Polisher:
         return self._mean_square(np.vstack(fit.residuals)) + self.floor
 
     def _run(self, xi: Array) -> FreeRuns:
-        values, *starts = (b.at(xi[k]) for b, k in zip(self.blocks, self.places, strict=True))
+        values, *firsts = (b.at(xi[k]) for b, k in zip(self.blocks, self.places, strict=True))
+        wholes = [self.setup.system.bounds.clipped(np.append(first, values)) for first in firsts]
+        starts = [whole[: len(firsts[0])] for whole in wholes]
+        values = wholes[0][len(firsts[0]) :]
         found = [
             residuals(self.setup, record.rows, np.append(start, values), record.t0)
             for record, start in zip(self.records, starts, strict=True)
@@ -241,7 +245,36 @@ class Polisher:
         turn = _solve(damped, self._bend(linear, move)) / 2
         if not damping @ turn**2 <= TIGHTEST**2 * (damping @ move**2):
             return None
-        return move + turn, float(move @ (linear.pull + damping * move))
+        back = self._way_back(self.xi + move + turn, damped)
+        if not back.any():
+            return move + turn, float(move @ (linear.pull + damping * move))
+        move += self._way_back(self.xi + move, damped)
+        return move, max(float(move @ (2 * linear.pull - linear.curvature @ move)), 1e-300)
+
+    def _way_back(self, xi: Array, curvature: Array) -> Array:
+        """The cheapest move from ξ that brings every bounded value within its bounds."""
+        bounds = self.setup.system.bounds
+        states = len(self.blocks[1].mean)
+        levers: list[Array] = []
+        values = []
+        ends = []
+        for entry, low, high in zip(bounds.entries, bounds.low, bounds.high, strict=True):
+            j, owners = (
+                (entry, range(1, len(self.blocks)))
+                if entry < states
+                else (entry - states, range(1))
+            )
+            for k in owners:
+                lever = np.zeros(len(xi))
+                lever[self.places[k]] = self.blocks[k].basis[:, j]
+                ends.append((len(levers), low, high))
+                levers.append(lever)
+                values.append(self.blocks[k].mean[j] + lever @ xi)
+        stacked = Bounds(*zip(*ends, strict=True))
+        if not stacked.are_broken(np.array(values)):
+            return np.zeros(len(xi))
+        slopes = np.array(levers)
+        return stacked.pull_back(np.array(values), slopes, _solve(curvature, slopes.T).T)
 
     def _try(self, linear: _Linearized, damping: Array) -> float:
         """Take the proposed step if it lowers the cost, and return by how much."""

@@ -84,8 +84,10 @@ class EnKF(Filter[EnsembleEstimator]):
 
     @property
     def members(self) -> Array:
-        """The present ensemble, shape (members, n)."""
-        return checks.read_only(self._inner.arrays.samples.T)
+        """The present ensemble, shape (members, n). One that is beyond a bound shows on it."""
+        members = self._inner.arrays.samples.T
+        bounds = self._inner.setup.system.bounds
+        return checks.read_only(bounds.clipped(members) if bounds else members)
 
     def __repr__(self) -> str:
         chosen = self._inner.setup.method

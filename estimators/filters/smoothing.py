@@ -16,6 +16,7 @@ from statlin.engine.protocols import Checkpoint
 from statlin.engine.records import Records
 from statlin.engine.rows import Rows, single_steps, subdivided
 from statlin.engine.state import KalmanLayout
+from statlin.engine.system import System
 from statlin.estimators.running.kalman_setup import KalmanSetup
 from statlin.estimators.running.setup import Variant
 from statlin.kernels.basics.status import LOST_DIGITS
@@ -55,6 +56,8 @@ def smooth(setup: KalmanSetup, t0: float, rows: Rows) -> Pass:
     if setup.recipe.iterations == 1 or is_linear:
         is_flat = len(gaussian.flat_rows(setup.model.prior)) > 0
         is_dense = not (setup.recipe.is_root or is_flat) and system.size >= system.outputs
+        # The dense smoother cannot carry a projection back to earlier rows.
+        is_dense &= system.is_joint or not system.bounds
         dense = _dense(setup, t0, rows) if is_dense else None
         return dense or _run(setup, t0, rows, len(system.states))
     # Every step needs a row of its own to be linearized about, the one from t0 included.
@@ -65,6 +68,11 @@ def smooth(setup: KalmanSetup, t0: float, rows: Rows) -> Pass:
     records.means = records.means[:, :kept]
     records.covs = records.covs[:, :kept, :kept]
     return best._replace(records=records)
+
+
+def confine(system: System, records: Records) -> None:
+    """Project each smoothed mean within the bounds, under its own covariance."""
+    system.bounds.project(records.means, records.covs, system.space)
 
 
 @contextmanager
@@ -124,6 +132,7 @@ def _run(
         run = _write_tape(engine, along)
         run.roots = roots
         loglik, final = _sweep(engine, tape_height(engine), rts.smooth_backward)
+        confine(setup.system, records)
         return Pass(records, roots, loglik, final)
 
 
@@ -169,6 +178,7 @@ def _sweep_dense(engine: KalmanEngine, t0: float, rows: Rows) -> Pass:
     engine.record_with([driver.record, bryson_frazier.write_tape])
     height = kept + system.dynamics.size + 2 * system.outputs + 1
     loglik, final = _sweep(engine, height, bryson_frazier.smooth_backward)
+    confine(system, records)
     if len(places) < len(rows.time):
         records = records.at(places)
     return Pass(records, np.zeros(0), loglik, final)
@@ -276,7 +286,7 @@ class _Iteration:
             return None, None
         cost = self._cost(path, roots, proposal)
         for halvings in range(HALVINGS):
-            trial = self.space.plus(path, step / 2**halvings)
+            trial = self.system.bounds.clipped(self.space.plus(path, step / 2**halvings))
             if self._cost(trial, roots, proposal) < cost:
                 return trial, None
             if halvings == 0 or cost == math.inf:

@@ -77,6 +77,9 @@ def run(
         warned.warnings |= bits
     map_functions.warn(warned)
     is_done = statuses == status.OK
+    if smooths and setup.system.bounds:
+        records.means[~is_done.repeat(table.split.lengths)] = np.nan  # they were never written
+        smoothing.confine(setup.system, records)
     return SeriesEstimates(
         table.time, records.means, records.covs, records.nis, logliks, is_done, records.weights
     )

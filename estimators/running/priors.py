@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 from statlin import gaussian
 from statlin.estimators.running.filter_model import FilterModel
 from statlin.gaussian import Gaussian
+from statlin.models.model_spec import ModelSpec
 from statlin.support import checks
 from statlin.support.facade import inside
 
@@ -74,5 +75,9 @@ def as_start(model: FilterModel, name: str, value: object) -> Gaussian:
             f"got {size}"
         )
     if facts.labels:
-        return gaussian.with_names(name, belief, facts.labels, is_unnamed=True)
-    return gaussian.in_order(name, belief, plain)
+        belief = gaussian.with_names(name, belief, facts.labels, is_unnamed=True)
+    else:
+        belief = gaussian.in_order(name, belief, plain)
+    if isinstance(facts, ModelSpec):  # a bank's modes check their own
+        facts.check_within(name, belief)
+    return belief

@@ -3,11 +3,13 @@
 Each class has `value(z)`, and `is_log`: 1 for each coordinate that is the logarithm of a variance.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from statlin.backend import Indices
+from statlin.kernels.basics.bounds import Ends
 from statlin.support.checks import Array
 
 
@@ -27,6 +29,39 @@ class ParameterCoordinate:
             return self.start * float(np.exp(self.power * z[0]))
         unit = abs(self.start) or 1.0
         return unit * float(np.sinh(z[0] + np.arcsinh(self.start / unit)))
+
+
+class BoundedCoordinate(ParameterCoordinate):
+    """The same, bent so that it nears each bound as a variance nears zero.
+
+    A start on a bound would never move, so zero is then a little way inside.
+    """
+
+    def __init__(self, start: float, power: float, ends: Ends) -> None:
+        from scipy.optimize import brentq
+
+        super().__init__(start, power)
+        self.ends = ends
+        self.low, self.high = map(self._locate, ends)
+        margin = min(0.01, (self.high - self.low) / 100)
+        target = float(np.clip(0.0, self.low + margin, self.high - margin))
+        self.offset = brentq(lambda z: self._bent(z) - target, -30.0, 30.0)
+
+    def _locate(self, value: float) -> float:
+        """The inverse of the unbounded `value`."""
+        if self.power:
+            return math.log(value / self.start) / self.power if value > 0 else -math.inf
+        unit = abs(self.start) or 1.0
+        return math.asinh(value / unit) - math.asinh(self.start / unit)
+
+    def _bent(self, z: float) -> float:
+        """z, clipped with rounded corners."""
+        corners = np.logaddexp(0, -abs(z - self.low)) - np.logaddexp(0, -abs(z - self.high))
+        return float(np.clip(z, self.low, self.high) + corners)
+
+    def value(self, z: Array) -> float:
+        bent = np.array([self._bent(z[0] + self.offset)])
+        return float(np.clip(super().value(bent), *self.ends))
 
 
 class CorrelatedBlock:

@@ -9,6 +9,7 @@ from statlin.engine.rows import Rows
 from statlin.estimators.filters.kalman import GaussianFilter
 from statlin.estimators.tuning import maximise
 from statlin.estimators.tuning.coordinates import (
+    BoundedCoordinate,
     CorrelatedBlock,
     NoiseCoordinates,
     ParameterCoordinate,
@@ -94,6 +95,11 @@ class TuningProblem:
         is_noise = self.spec.noise_uses(name)
         if not is_noise and not self.spec.function_uses(name):
             raise ValueError(f"the model does not use the parameter {name!r}")
+        self.spec.warn_of_signs([name])
+        ends = self.spec.bounds.get(name)
+        if ends is not None:
+            is_scale = is_noise and start > 0 and ends[0] >= 0
+            return BoundedCoordinate(start, float(is_scale), ends)
         if is_noise and start > 0:
             # A variance fails when it is negative, and a standard deviation does not notice.
             mirrored = self._try(self.model.replace(params={name: -start}))

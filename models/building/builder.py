@@ -8,14 +8,14 @@ from statlin import gaussian, rules
 from statlin.engine.plan import indices
 from statlin.engine.samples.method import SampledEquation
 from statlin.engine.samples.sample_state import LARGE
-from statlin.engine.system import Equation, Scope
+from statlin.engine.system import Equation, NoiseBuilder, Scope
 from statlin.kernels import maps
 from statlin.kernels.basics import linalg
 from statlin.kernels.basics.geometry import with_angles
 from statlin.kernels.basics.linalg import Covariance
 from statlin.kernels.maps import differences, linear_ode, ode
 from statlin.kernels.networks import composite
-from statlin.models.building import noisy
+from statlin.models.building import confining, noisy
 from statlin.models.building.description import (
     FlowDescription,
     HeldDescription,
@@ -36,6 +36,9 @@ def as_part(label: str, description: PartDescription) -> Equation:
     functions = [*description.functions, *noise.functions]
     inputs = description.variables.names.inputs
     drifting = len(description.flow.drift) if description.flow else 0
+    stated: Array | NoiseBuilder = noise.stated.resolve(noise.names, size)
+    if callable(stated) and description.bounds:
+        stated = confining.ConfinedNoise(stated, description)
     return Equation(
         label=label,
         size=size + drifting,
@@ -45,7 +48,7 @@ def as_part(label: str, description: PartDescription) -> Equation:
         may_need=any("u" in function.takes for function in functions),
         noise_name=noise.stated.name,
         noise_size=size,
-        noise=noise.stated.resolve(noise.names, size),
+        noise=stated,
         build=builder,
         is_flow=description.flow is not None,
         symbols=noise.symbol_names,
@@ -94,6 +97,7 @@ class PartBuilder:
     def __call__(self, scope: Scope, stated: Covariance) -> tuple[maps.Map, Covariance]:
         """The map, and the noise of one step; see `MapBuilder`."""
         part = self.description
+        scope.bounds = part.bounds
         physics = self._physics(scope)
         noise = stated
         if part.noise.symbols:
@@ -102,9 +106,9 @@ class PartBuilder:
             noise = scope.symbols.noise
         f = physics if part.is_direct else self._composite(scope, physics)
         if part.flow is None:
-            physics.geometry = with_angles(part.angles)
+            physics.geometry = confining.bare(physics).geometry = with_angles(part.angles)
         else:
-            flow = _flow(part.flow, scope, f, physics, noise)
+            flow = _flow(part.flow, scope, f, confining.bare(physics), noise)
             f = flow
             noise = flow.Q
         if part.held is not None:
@@ -122,7 +126,8 @@ class PartBuilder:
             return passing.build(part.name, unnamed, self.size, scope)
         names = part.physics_names
         names = names._replace(extras=names.extras + part.noise.symbol_names)
-        return part.physics.build(part.name, names, self.size, scope)
+        physics = part.physics.build(part.name, names, self.size, scope)
+        return confining.around(physics, part.physics, names, scope, part.clipped)
 
     def _composite(self, scope: Scope, physics: maps.Map) -> composite.Composite:
         part = self.description
@@ -196,8 +201,10 @@ class PartBuilder:
         net = network.build(x[term.weights], P if has_spread else None, is_correlated=is_correlated)
         net.spread = spread
         names = self.description.variables.names
+        arguments = term.arguments.build("arguments", names, network.inputs, scope)
+        clipped = self.description.clipped
         return composite.NetworkTerm(
-            arguments=term.arguments.build("arguments", names, network.inputs, scope),
+            arguments=confining.around(arguments, term.arguments, names, scope, clipped),
             network=net,
             first_weight=term.weights.start,
             first_output=first_output,

@@ -7,16 +7,21 @@ A part is the dynamics or one sensor. From the inside out, its map is:
     flow       in continuous time, all that integrated over a step;
     held       and all that at fixed values of the frozen unknowns.
 
+No function is called outside the `bounds` of its variables; `kernels.maps.confined` says how it is
+continued there.
+
 Nothing here builds or calls anything. `builder` turns the tree into maps for the kernels, and
 other code may walk it to the same end.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
 from statlin.gaussian import Gaussian
+from statlin.kernels.basics.bounds import Ends
 from statlin.models.component_specs import ComponentSpec
-from statlin.models.functions import Formulas, FunctionSpec
+from statlin.models.functions import Formulas, FunctionSpec, LinearRow
 from statlin.models.names import ModelNames
 from statlin.models.noise import Noise
 from statlin.models.noise_symbols import NoiseSymbols
@@ -124,6 +129,8 @@ class PartDescription:
     held: HeldDescription | None
     noise: NoiseDescription
     is_linear: bool  # in the variables that the filter supplies, and in the noise symbols
+    bounds: Mapping[str, Ends]  # of the model's states and parameters, by name
+    clipped: tuple[str, ...]  # variables in which it is flat beyond their bounds, and not mirrored
 
     @property
     def functions(self) -> list[FunctionSpec]:
@@ -201,6 +208,7 @@ def describe(
     size: int | None,
     angles: tuple[int, ...],
     in_inputs: bool,
+    bounds: Mapping[str, Ends],
 ) -> PartDescription:
     """Part `position` of a model, which is 0 for the dynamics and counts the sensors from 1.
 
@@ -247,6 +255,7 @@ def describe(
         is_small = is_direct or not unknowns.terms  # or the exponential would span the weights
         is_affine = not terms and function.is_affine(variables.names.variables + symbols.names)
         is_affine &= symbols.function.symbols.isdisjoint(variables.names.variables)
+        is_affine = is_affine and not _feels_a_bound(function, names, bounds)
         flow = FlowDescription(is_small and is_affine and not uses("t"), component.max_step, drift)
     held = None
     if held_constants or any(term.is_frozen for term in terms):
@@ -266,6 +275,8 @@ def describe(
         terms=terms,
         flow=flow,
         held=held,
+        bounds=bounds,
+        clipped=(names.states if flow else ()) + added,
         noise=noise,
         is_linear=not terms
         and function.is_affine(names.states + constants + inputs + symbols.names),
@@ -286,6 +297,24 @@ def _describe_symbols(
         outputs=tuple(function.outputs_with(name, function.size) for name in names),
         is_additive=has_fixed_slopes and function.is_affine(names),
     )
+
+
+def _feels_a_bound(rate: FunctionSpec, names: ModelNames, bounds: Mapping[str, Ends]) -> bool:
+    """Whether a state's rate reads another state, which may stop at a bound within a step."""
+    bounded = bounds.keys() & set(names.states)
+    if not bounded:
+        return False
+    sides = rate.equations(names)
+    if sides is None:
+        return True
+    for state, side in zip(names.states, sides, strict=False):
+        if isinstance(side, LinearRow):
+            read = {name for name, k in zip(side.names, side.coefficients, strict=False) if k}
+        else:
+            read = {symbol.name for symbol in getattr(side, "free_symbols", ())}
+        if read & (bounded - {state}):
+            return True
+    return False
 
 
 def _is_in_part(term: ModelTerm, position: int, function: FunctionSpec) -> bool:

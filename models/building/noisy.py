@@ -8,6 +8,7 @@ from statlin.kernels import maps
 from statlin.kernels.basics import linalg
 from statlin.kernels.basics.linalg import Covariance
 from statlin.kernels.maps import noisy
+from statlin.models.building import confining
 from statlin.models.building.description import PartDescription
 
 
@@ -23,6 +24,8 @@ def around(inner: maps.Map, part: PartDescription, scope: Scope, stated: Covaria
     if is_flow or scope.rng is None:
         drawn = ()
     added = size if len(drawn) < count else 0  # the size of the noise that the others add
+    names = part.physics_names
+    variances = symbols.variances.build("noise", names, count, scope)
     physics = noisy.Noisy(
         evaluate=noisy.evaluate.address,
         expand=noisy.expand.address,
@@ -35,7 +38,7 @@ def around(inner: maps.Map, part: PartDescription, scope: Scope, stated: Covaria
         inner=inner,
         n=inner.x[width:],
         G=inner.slope[:, width:],
-        variances=symbols.variances.build("noise", part.physics_names, count, scope),
+        variances=confining.around(variances, symbols.variances, names, scope, names.variables),
         factors=np.ones(count),
         stds=np.zeros(count),
         stated=stated,

@@ -13,6 +13,7 @@ from statlin.callables import returns, roughness
 from statlin.gaussian import Gaussian
 from statlin.kernels import maps
 from statlin.kernels.basics import status
+from statlin.kernels.basics.bounds import Bounds
 from statlin.kernels.basics.geometry import Space
 from statlin.kernels.maps import differences
 from statlin.kernels.maps.callbacks import Callbacks
@@ -89,6 +90,7 @@ def callable_map(
     has_slope: bool = True,
     labels: returns.Labels = (),
     may_be_random: bool = False,
+    bounds: Bounds | None = None,
 ) -> maps.Map:
     """A map from Python. `sizes` counts variables, those that `jacobian` covers, and outputs."""
     variables, known, outputs = sizes
@@ -101,7 +103,11 @@ def callable_map(
         returns.store(name, value, function(x), labels)
 
     watched = evaluate if may_be_random else returns.repeating(name, evaluate, value)
-    explorer = Explorer(f, evaluate)
+    explored = evaluate
+    if bounds:
+        watched = _confined(f, watched, bounds)
+        explored = _confined(f, evaluate, bounds)
+    explorer = Explorer(f, explored)
     f.evaluate = callbacks.stage(watched)
     f.explore = callbacks.stage(explorer.explore)
     f.mend = callbacks.stage(explorer.mend)
@@ -115,6 +121,36 @@ def callable_map(
         f.known = known
         f.jacobian = callbacks.stage(returns.repeating(title, differentiate, slope))
     return f
+
+
+def _confined(f: maps.Map, evaluate: Callable[[], None], bounds: Bounds) -> Callable[[], None]:
+    """As `confined.evaluate`, for the steps that a difference takes across a bound."""
+    x = f.x
+    ends = list(zip(bounds.entries, bounds.low, bounds.high, strict=True))
+
+    def evaluate_anywhere() -> None:
+        shares = [
+            (high - low) / max(low - x[j], x[j] - high)
+            for j, low, high in ends
+            if x[j] < low or x[j] > high
+        ]
+        if not shares:
+            evaluate()
+            return
+        share = min(1.0, *shares)
+        asked = x.copy()
+        nearest = bounds.clipped(asked)
+        try:
+            x[:] = nearest
+            evaluate()
+            centre = f.value.copy()
+            x[:] = bounds.clipped(nearest - share * (asked - nearest))
+            evaluate()
+        finally:
+            x[:] = asked
+        f.value[:] = centre - Space.of(f.geometry).minus(f.value, centre) / share
+
+    return evaluate_anywhere
 
 
 class MapFunction:

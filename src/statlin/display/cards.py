@@ -17,6 +17,7 @@ from statlin.estimators.networks.learner import BNNLearner
 from statlin.estimators.results.result import Result
 from statlin.estimators.tuning.tune import Tuning
 from statlin.gaussian import Gaussian
+from statlin.models.bounds import shown
 from statlin.models.components import Continuous
 from statlin.models.functions import Formulas
 from statlin.models.networks.bnn import BNN
@@ -133,6 +134,7 @@ def _model(model: StateSpace) -> Card:
             ("inputs", listing(model.inputs)),
             ("params", listing(params)),
             ("angles", listing(model.angles)),
+            ("bounds", listing([f"{name} in {shown(ends)}" for name, ends in spec.bounds.items()])),
             ("learning", listing(learning)),
             ("frozen", listing([_unknown(unknown) for unknown in unknowns.frozen.unknowns])),
         ),

@@ -9,7 +9,7 @@ import numpy as np
 from statlin import gaussian, rules
 from statlin.backend import Address, Addresses, Indices, Stage
 from statlin.callables.map_functions import MapFunction
-from statlin.engine import features, opening, widened
+from statlin.engine import bounding, features, opening, widened
 from statlin.engine.report import KalmanReport
 from statlin.engine.state import State
 from statlin.engine.system import Equation, Scope, Symbols, System
@@ -114,7 +114,8 @@ class Planner:
     def can_settle(self) -> bool:
         """Whether the covariance follows from the times and gaps alone, always by one map."""
         is_constant = all(equation.is_constant for equation in self.system.equations)
-        return is_constant and self.recipe.is_plain and not self.is_opening
+        is_plain = self.recipe.is_plain and not self.system.bounds
+        return is_constant and is_plain and not self.is_opening
 
     @property
     def settle(self) -> Address:
@@ -324,7 +325,8 @@ class Planner:
         self._wire(step, dynamics, guide, self.recipe.is_scaled or "Q" in self.recipe.adapt)
         self._make_room(step, len(step.drift), self.total)
         self.choose_propagating(step)
-        step.after = self.after_prediction(step)
+        confining = bounding.after_prediction(self.system.bounds, self.belief)
+        step.after = confining + self.after_prediction(step)
         return step
 
     def _update(self, sensor: int, guide: Belief | None) -> Update:
@@ -349,7 +351,10 @@ class Planner:
         self.choose_comparing(step, sensor)
         if self.learns:
             self.choose_conditioning(step, is_blind=elsewhere is None and not equation.is_linear)
-        step.after = self.after_update(step, sensor)
+        learning = (recipe.first_held or self.total) if self.learns else 0
+        refines = is_iterated and not self.is_opening
+        confining = bounding.after_update(self.system.bounds, step, learning, refines)
+        step.after = confining + self.after_update(step, sensor)
 
         scaling = [steps.rescale_noise] if is_scaled else []
         self.overrides.append(addresses([*checking(equation), steps.factorise_noise, *scaling]))

@@ -4,7 +4,7 @@ import numpy as np
 
 from statlin import gaussian
 from statlin.backend import Indices
-from statlin.engine import rows, sizes
+from statlin.engine import bounding, rows, sizes
 from statlin.engine.free_plan import DrawingPlanner
 from statlin.engine.kalman_engine import KalmanEngine
 from statlin.engine.plan import addresses
@@ -15,6 +15,7 @@ from statlin.gaussian import Gaussian
 from statlin.kernels.basics import status
 from statlin.kernels.maps import MOST_STEPS_IN_A_GAP
 from statlin.kernels.runs import simulate as sampling
+from statlin.kernels.variants import confine
 from statlin.support import checks
 from statlin.support.checks import Array
 from statlin.support.hints import Seed, TableLike, Times
@@ -42,20 +43,37 @@ def simulate(
     engine.begin(gaussian.without_flat(prior))
     total = int(places[-1]) + 1 if len(places) else 0
     length = 1 + PIECE // (system.size + sizes.row_width(system))
+    clipping = [confine.clip_draw] if system.bounds else []
     for start in range(0, total, length):
         stop = min(start + length, total)
         first, last = np.searchsorted(places, [start, stop])
         own = places[first:last] - start
         steps = _steps(data, places, step, np.arange(start, stop))
         steps.y[own] = y[first:last]
-        engine.load(steps)
         drawn = rng.standard_normal((stop - start, system.size))
+        if start == 0 and system.bounds:
+            engine.begin(_start_within(system, gaussian.without_flat(prior), drawn[0], rng))
+        engine.load(steps)
         engine.run.means = drawn
-        engine.run.arrive = addresses([sampling.draw_state])
+        engine.run.arrive = addresses([sampling.draw_state, *clipping])
         engine.drive(0, stop - start, first_number=0)
         states[first:last] = drawn[own, : len(system.states)]
         y[first:last] = steps.y[own]
     return states, y
+
+
+def _start_within(
+    system: System, prior: Gaussian, white: Array, rng: np.random.Generator
+) -> Gaussian:
+    """A point from the prior's part within bounds: the one that `white` gives, if that will do."""
+    root = gaussian.upper_root(prior)
+
+    def draw(count: int) -> Array:
+        return rng.standard_normal((count, system.size)) @ root
+
+    offsets = white[None] @ root
+    bounding.truncate(offsets, prior, system.bounds, draw, rng)
+    return Gaussian(system.bounds.clipped(system.space.plus(prior.mean, offsets[0])), 0.0)
 
 
 def as_times(system: System, time: int | Times, uses_time: bool) -> Array:

@@ -1,10 +1,12 @@
 """What the engine needs to know of a model."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from statlin.kernels.basics.bounds import Bounds, Ends
 from statlin.kernels.basics.geometry import Space
 from statlin.kernels.basics.linalg import Covariance
 from statlin.kernels.maps import Given, Map
@@ -38,6 +40,7 @@ class Scope:
     rng: Rng | None = None  # without one, no noise symbol is drawn
     scales: Array = field(default_factory=lambda: np.zeros(0))  # on the noise's variances, if any
     symbols: Symbols | None = None
+    bounds: Mapping[str, Ends] = field(default_factory=dict)  # of the variables, by name
 
 
 class MapBuilder(Protocol):
@@ -93,6 +96,7 @@ class System(NamedTuple):
     dynamics: Equation
     sensors: tuple[Equation, ...]
     reopening: Array = np.zeros(0)  # the variances to add when the plant changes
+    bounds: Bounds = Bounds()  # on the states
 
     @property
     def space(self) -> Space:

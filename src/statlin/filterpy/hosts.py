@@ -161,14 +161,26 @@ class Host:
         self.t += dynamics.given.dt
         self._row += 1
         self._u = None if u is None else np.array(u)
-        self.x = self._wrapped(self.x)
+        self.x = self._wrapped(self._clipped(self.x))
         self.x_prior = self.x.copy()
         self.P_prior = self.P.copy()
 
     def _measured(self, z: Array) -> None:
-        self.x = self._wrapped(self.x)
+        self.x = self._wrapped(self._projected(self.x))
         self.z = z
         self.x_post = self.x.copy()
+
+    def _clipped(self, x: Array) -> Array:
+        bounds = inside(self._adapter.model).system.bounds
+        return like(x, bounds.clipped(np.ravel(x))) if bounds else x
+
+    def _projected(self, x: Array) -> Array:
+        system = inside(self._adapter.model).system
+        if not system.bounds:
+            return x
+        means = np.array(x, dtype=np.float64).reshape(1, -1)
+        system.bounds.project(means, as_matrix("P", self.P, len(x))[None], system.space)
+        return like(x, means[0])
 
     def _wrapped(self, x: Array) -> Array:
         return self._adapter.residual_x(x, np.zeros_like(x))

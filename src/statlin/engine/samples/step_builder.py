@@ -3,6 +3,7 @@
 import numpy as np
 
 from statlin import gaussian
+from statlin.engine import bounding
 from statlin.engine.plan import Stages, addresses, indices
 from statlin.engine.samples.method import SampledEquation
 from statlin.engine.samples.sample_report import SampleReport
@@ -13,6 +14,7 @@ from statlin.kernels.basics import linalg
 from statlin.kernels.basics.geometry import with_angles
 from statlin.kernels.kalman import linearize, steps, update
 from statlin.kernels.kalman.belief import Belief
+from statlin.kernels.kalman.tasks import Task
 from statlin.kernels.maps import ode, sparse
 from statlin.kernels.maps.callbacks import Callbacks
 from statlin.kernels.samples import compare, moves, rng, sde
@@ -34,6 +36,7 @@ class StepBuilder:
         self.system = system
         self.equations = equations
         self.count = layout.count
+        self.is_weighted = layout.is_weighted
         self.callbacks = callbacks
         self.cloud = layout.cloud(buffer)
         self.given = maps.Given(u=state.u, dt=1.0)
@@ -63,6 +66,7 @@ class StepBuilder:
         drift = self.system.drift
         step.drifting = np.flatnonzero(drift)
         step.drift = drift[drift > 0]
+        step.after = self._confining(is_update=False)
         return scope
 
     def equip_update(
@@ -106,8 +110,14 @@ class StepBuilder:
         step.column = self.system.columns(sensor).start
         step.precision = 10 * linalg.RESIDUE
         step.perform = update.update_once.address
+        step.after = self._confining(is_update=True)
         self.before_noise.append(_input_stages(sampled) + first)
         step.prepare = addresses(self.before_noise[sensor] + _shared_noise_stages(sampled))
+
+    def _confining(self, *, is_update: bool) -> list[Task]:
+        return bounding.for_samples(
+            self.system.bounds, self.cloud, is_weighted=self.is_weighted, is_update=is_update
+        )
 
     def _equip(
         self,

@@ -9,6 +9,7 @@ from statlin.files import limits
 from statlin.files.limits import Refusal
 from statlin.files.objects import Fields, Loaded, register, shaped
 from statlin.kernels import maps
+from statlin.kernels.basics.bounds import Bounds
 from statlin.models.component_specs import PythonArgument
 from statlin.models.functions import UserFunction
 from statlin.models.model_spec import ModelSpec
@@ -73,11 +74,12 @@ def probes(model: ModelSpec) -> list[Fields]:
     mean = model.prior.mean[:size]
     std = model.prior.std[:size]
     reach = np.where(np.isfinite(std) & (std > 0), std, 1.0)
+    bounds = Bounds.among(model.names.states, model.bounds)
     found = []
     for part, argument in model.callables():
         for step in (0.013, 0.7):
             at: Fields = {
-                "x": mean + step * reach * np.cos(np.arange(size)),
+                "x": bounds.clipped(mean + step * reach * np.cos(np.arange(size))),
                 "u": step * (1.5 + np.sin(np.arange(len(model.inputs)))),
                 "t": step,
                 "dt": model.components[0].dt or step / 8,

@@ -4,6 +4,8 @@ from statlin import gaussian, rules
 from statlin.files import limits
 from statlin.files.kinds.expressions import is_expression
 from statlin.files.objects import Fields, Loaded, refuse_unknown, register, shaped
+from statlin.kernels.basics.bounds import Bounds
+from statlin.models.bounds import from_saved as bounds_from_saved
 from statlin.models.data_region import DataRegion
 from statlin.models.fixed_layer import FixedLayer
 from statlin.models.functions import Formulas
@@ -83,7 +85,13 @@ def _write_belief(belief: FunctionBelief) -> Fields:
 
 
 def _read_belief(
-    names: Loaded, function: Fields, weights: Loaded, rule: Loaded, nominal: Loaded, outputs: Loaded
+    names: Loaded,
+    function: Fields,
+    weights: Loaded,
+    rule: Loaded,
+    nominal: Loaded,
+    outputs: Loaded,
+    bounds: Loaded = (),
 ) -> FunctionBelief:
     names = checks.as_names("names", names)
     room = len(gaussian.as_belief("weights", weights).mean)
@@ -97,6 +105,7 @@ def _read_belief(
         rule=rules.as_rule(rule),
         nominal=checks.as_array("nominal", shaped("nominal", nominal, len(names))),
         outputs=chosen,
+        bounds=Bounds.among(names, bounds_from_saved(bounds)),
     )
     return around(FunctionBelief, posterior)
 

@@ -13,6 +13,7 @@ from statlin.files.kinds.expressions import as_entry
 from statlin.files.limits import Refusal
 from statlin.files.objects import LOADING, Fields, Loaded, kind_of, refuse_unknown, register, shaped
 from statlin.models.augment import JointModel
+from statlin.models.bounds import from_saved as bounds_from_saved
 from statlin.models.component_specs import PythonArgument
 from statlin.models.components import Component, Continuous, Discrete, Sensor
 from statlin.models.functions import FunctionSpec, is_callable
@@ -128,6 +129,7 @@ def _read(
     probes: list[Fields],
     first_variances: Loaded = None,
     open_functions: Loaded = (),
+    bounds: Loaded = (),
 ) -> StateSpace:
     loading = LOADING.get()
     loading.has_model = True
@@ -165,6 +167,7 @@ def _read(
             inputs=inputs,
             params=dict(zip(params["keys"], params["values"], strict=True)),
             angles=angles,
+            bounds=bounds_from_saved(bounds),
         )
         moved = _read_group(plain, learned, prior, n)
         held = _read_group(plain, frozen, frozen_belief, 0) if frozen else Group()
