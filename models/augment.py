@@ -376,3 +376,8 @@ def _check_use(joint: ModelSpec, added: list[Unknown]) -> None:
                 f"the unknown {checks.listed(names)} appears in no f or h, so no "
                 "filter can learn it; for a parameter of the noise, use tune"
             )
+        if not isinstance(unknown, BNNTerm) and all(map(joint.only_multiplies_noise, names)):
+            checks.warn(
+                f"the unknown {checks.listed(names)} only sets the size of a noise, which a Kalman "
+                "filter cannot learn; use tune, or a particle filter"
+            )

@@ -17,7 +17,7 @@ from statlin.gaussian import Gaussian
 from statlin.kernels import maps
 from statlin.kernels.basics.bounds import Bounds, Ends
 from statlin.models import bounds as bounding
-from statlin.models import naming, noise_symbols
+from statlin.models import naming, noise_symbols, stationary
 from statlin.models.building import builder, description
 from statlin.models.building.description import PartDescription
 from statlin.models.component_specs import ComponentSpec, PythonArgument
@@ -46,6 +46,7 @@ class ModelSpec:
     functions: tuple[FunctionSpec, ...]  # of each part
     unknowns: Unknowns
     labels: tuple[str, ...] = ()  # what labelled arrays call states that have no other names
+    is_stationary: bool = False  # whether the prior follows from the dynamics
     is_augmented: bool = False  # whether it belongs to a JointModel
     open_functions: tuple[OpenFunction, ...] = ()  # unknown, and as yet with no weights
     bounds: Mapping[str, Ends] = dataclasses.field(default_factory=dict)  # of states and params
@@ -55,7 +56,7 @@ class ModelSpec:
         cls,
         dynamics: Discrete | Continuous,
         sensors: Sensor | Mapping[str, Sensor],
-        prior: Gaussian,
+        prior: object,
         states: object,
         inputs: object,
         params: object,
@@ -64,6 +65,9 @@ class ModelSpec:
     ) -> Self:
         """From the arguments of `StateSpace`, which it checks against each other."""
         checks.check_type("dynamics", dynamics, Discrete, Continuous)
+        is_stationary = stationary.is_asked(prior)
+        if is_stationary:  # which only the finished dynamics can tell
+            prior = Gaussian(np.zeros(stationary.state_count(dynamics)), 1.0)
         prior = gaussian.as_belief("prior", prior)
         size = len(prior.mean)
         names = naming.resolve_names(inside(dynamics).function, size, states, inputs, params)
@@ -101,9 +105,17 @@ class ModelSpec:
             labels=labels,
             bounds=bounding.read(bounds, names, [names.states[k] for k in wrapping]),
         )
-        model.check_within("prior", prior)
+        if is_stationary:
+            model = model._with_stationary_prior()
+        model.check_within("prior", model.prior)
         model.check_parts()
         return model
+
+    def _with_stationary_prior(self) -> Self:
+        unbounded = dataclasses.replace(self, bounds={})
+        prior = stationary.prior_of(unbounded.describe(0), self.components[0].dt)
+        unknowns = self.unknowns._replace(learned=self.unknowns.learned._replace(belief=prior))
+        return dataclasses.replace(self, unknowns=unknowns, is_stationary=True)
 
     def check_parts(self) -> None:
         """Check each part as far as is possible without calling it."""
@@ -143,7 +155,12 @@ class ModelSpec:
         """The same physics, with other unknowns."""
         for term in unknowns.functions:
             term.arguments.check(f"the unknown function {checks.listed(term.names)}", self.names)
-        model = dataclasses.replace(self, unknowns=unknowns, is_augmented=is_augmented)
+        model = dataclasses.replace(
+            self,
+            unknowns=unknowns,
+            is_augmented=is_augmented,
+            is_stationary=self.is_stationary and not is_augmented,
+        )
         model.check_within("prior", model.prior)
         return model
 
@@ -208,6 +225,8 @@ class ModelSpec:
         }
         if self.bounds:
             fields["bounds"] = bounding.saved(self.bounds)
+        if self.is_stationary:
+            fields["stationary"] = True
         if self.open_functions:
             fields["open_functions"] = self.open_functions
         return fields
@@ -325,6 +344,12 @@ class ModelSpec:
 
     def noise_uses(self, name: str) -> bool:
         return any(component.noise_uses(name) for component in self.components)
+
+    def only_multiplies_noise(self, name: str) -> bool:
+        """Whether f and h mention this parameter, but only beside a noise symbol."""
+        pairs = zip(self.functions, self.components, strict=True)
+        users = [(function, part.symbols.names) for function, part in pairs if function.uses(name)]
+        return bool(users) and all(zeros and f.is_flat_in(name, zeros) for f, zeros in users)
 
     @property
     def uses_time(self) -> bool:

@@ -6,7 +6,7 @@ import dataclasses
 import difflib
 from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, Self, TypedDict, TypeVar, Unpack
+from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack
 
 from numpy.typing import ArrayLike
 
@@ -15,7 +15,7 @@ from statlin.engine import simulation, sizes
 from statlin.engine.linearizer import Linearizer
 from statlin.gaussian import Gaussian
 from statlin.models import bounds as bounding
-from statlin.models import naming
+from statlin.models import lti, naming, stationary
 from statlin.models.bounds import GivenBounds
 from statlin.models.component_specs import ComponentSpec
 from statlin.models.components import Continuous, Discrete, Sensor, with_spec
@@ -25,11 +25,12 @@ from statlin.rules import Linearization, Rule
 from statlin.support import checks, labels
 from statlin.support.checks import Array, Immutable
 from statlin.support.facade import Facade, around, inside
-from statlin.support.hints import Names, NamesOrIndices, RowLike, Seed, TableLike, Times
+from statlin.support.hints import Names, NamesOrIndices, NoiseLike, RowLike, Seed, TableLike, Times
 from statlin.support.printable import Printable
 
 Model = TypeVar("Model", bound="StateSpace")
 Params = Mapping[Any, ArrayLike]  # by name or SymPy symbol
+Prior = Gaussian | Literal["stationary"]
 
 
 class ModelArguments(TypedDict, total=False):
@@ -37,7 +38,7 @@ class ModelArguments(TypedDict, total=False):
 
     dynamics: Discrete | Continuous
     sensors: Sensor | Mapping[str, Sensor]
-    prior: Gaussian
+    prior: Prior
     states: Names | None
     inputs: Names
     params: Params | None
@@ -50,7 +51,8 @@ class StateSpace(Facade[ModelSpec], Immutable, Printable):
 
     dynamics: a `Discrete` or a `Continuous`.
     sensors: a `Sensor`, or a dict of named ones, which update in that order.
-    prior: the belief about the state at the first row.
+    prior: the belief about the state at the first row. "stationary" is the one in which stable
+        linear dynamics settle with no input. It follows the parameters, in `tune` too.
     states, inputs: names, as strings or SymPy symbols. A dict of dynamics names the states itself.
     params: values by name, for expressions and for callables that take `p`.
     angles: the states, by name or index, that wrap to [−π, π).
@@ -72,7 +74,7 @@ class StateSpace(Facade[ModelSpec], Immutable, Printable):
         dynamics: Discrete | Continuous,
         sensors: Sensor | Mapping[str, Sensor],
         *,
-        prior: Gaussian,
+        prior: Prior,
         states: Names | None = None,
         inputs: Names = (),
         params: Params | None = None,
@@ -82,6 +84,27 @@ class StateSpace(Facade[ModelSpec], Immutable, Printable):
         spec = ModelSpec.read(dynamics, sensors, prior, states, inputs, params, angles, bounds)
         bounding.warn_of_signs(bounding.state_symbols(dynamics.f, states), spec.bounds)
         self._set(_inner=spec)
+
+    @staticmethod
+    def from_lti(system: object, *, Q: NoiseLike, R: NoiseLike, prior: Prior) -> StateSpace:
+        """A model of a linear system of python-control or scipy.signal, with its A, B, C and D.
+
+        system: a state space or a transfer function, in continuous or discrete time. Its step, and
+            any names that it was given, are kept.
+        Q: the noise on the states: that of a step, or in continuous time a spectral density.
+        R: the noise on the outputs.
+        prior: a `Gaussian`, or "stationary".
+
+        >>> from scipy import signal
+        >>> lag = signal.StateSpace(-2.0, 1.0, 1.0, 0.0)
+        >>> model = sl.StateSpace.from_lti(lag, Q=1, R=0.1, prior="stationary")
+        >>> model.prior.cov.round(6).tolist()
+        [[0.25]]
+        """
+        read = lti.read(system)
+        return StateSpace(
+            read.dynamics(Q), read.sensor(R), prior=prior, states=read.states, inputs=read.inputs
+        )
 
     @property
     def dynamics(self) -> Discrete | Continuous:
@@ -206,7 +229,7 @@ class StateSpace(Facade[ModelSpec], Immutable, Printable):
         arguments: ModelArguments = {
             "dynamics": self.dynamics,
             "sensors": self.sensors,
-            "prior": old.prior,
+            "prior": "stationary" if old.is_stationary else old.prior,
             "states": old.names.states,
             "inputs": old.inputs,
             "params": old.names.params,
@@ -223,12 +246,19 @@ class StateSpace(Facade[ModelSpec], Immutable, Printable):
         arguments.update(changes)
         arguments["params"] = {**old.names.params, **changed}
 
-        prior = gaussian.as_belief("prior", arguments["prior"])
-        is_same_size = len(prior.mean) == len(old.prior.mean)
-        if is_same_size and not changes.keys() & {"states", "dynamics"}:
-            prior = old.in_order("prior", prior)
+        if stationary.is_asked(arguments["prior"]):
+            if old.is_augmented or old.unknowns.functions:
+                raise ValueError(
+                    f"{stationary.NEEDS} a model with no unknowns; augment it afterwards"
+                )
+            is_same_size = stationary.state_count(arguments["dynamics"]) == len(old.prior.mean)
+        else:
+            prior = gaussian.as_belief("prior", arguments["prior"])
+            is_same_size = len(prior.mean) == len(old.prior.mean)
+            if is_same_size and not changes.keys() & {"states", "dynamics"}:
+                prior = old.in_order("prior", prior)
+            arguments["prior"] = prior
         covers_unknowns = is_same_size and bool(learned.unknowns)
-        arguments["prior"] = prior
         if covers_unknowns:
             arguments["prior"] = gaussian.marginal(prior, slice(len(old.names.states)))
         keeps_names = is_same_size and not _names_states(arguments["dynamics"])

@@ -1,7 +1,8 @@
 """The likelihood that `tune` maximises, as a function of unconstrained coordinates."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,14 +19,21 @@ from statlin.estimators.tuning.coordinates import (
 from statlin.gaussian import Gaussian
 from statlin.models.components import Continuous
 from statlin.models.names import ByName
-from statlin.models.state_space import StateSpace, with_noises
+from statlin.models.state_space import StateSpace, with_components
 from statlin.rules import Rule
 from statlin.support import checks
 from statlin.support.checks import Array
 from statlin.support.facade import inside
 
-Slot = str | int  # a parameter's name, or the number of a part whose noise is free
 DYNAMICS = 0  # the sensors are the parts from 1 on
+
+
+class NoiseSymbol(NamedTuple):
+    part: int
+    name: str
+
+
+Slot = str | int | NoiseSymbol  # the first is a parameter, and the second a part's Q or R
 
 
 def loglik_of(
@@ -54,6 +62,10 @@ class TuningProblem:
         self.starts = starts
         self.rule = rule
         self.slots = {name: self._slots_of(name) for name in free}
+        parts = [slot for each in self.slots.values() for slot in each if isinstance(slot, int)]
+        for symbol in self._symbols():  # a part's symbols count as its Q or R
+            if symbol.part in parts and symbol not in self.slots.setdefault(symbol.name, []):
+                self.slots[symbol.name].append(symbol)
         slots = [slot for each in self.slots.values() for slot in each]
         if len(set(slots)) < len(slots):
             raise ValueError(f"free names the same noise twice: {checks.listed(free)}")
@@ -64,6 +76,15 @@ class TuningProblem:
                 f"{checks.listed(free)} starts at zero, where it would stay; start it above"
             )
 
+    def _symbols(self) -> list[NoiseSymbol]:
+        parts = enumerate(self.spec.components)
+        return [NoiseSymbol(k, name) for k, part in parts for name in part.symbols.names]
+
+    def _start_of(self, symbol: NoiseSymbol) -> float:
+        """Its variance, or 1 for the factor on a variance that is an expression."""
+        variance = self.spec.components[symbol.part].symbols.variances[symbol.name]
+        return variance if isinstance(variance, float) else 1.0
+
     def _slots_of(self, name: str) -> list[Slot]:
         model = self.model
         sensors = list(self.spec.sensors)
@@ -73,15 +94,20 @@ class TuningProblem:
             return [DYNAMICS]
         if name == "R" or name in sensors:
             return [k for k, sensor in enumerate(sensors, 1) if name in ("R", sensor)]
+        if named := [symbol for symbol in self._symbols() if symbol.name == name]:
+            return [*named]
         known = [self.spec.components[DYNAMICS].noise.name, "R"]
         if not self.spec.is_lone:
             known += sensors
         known += model.params
+        known += [symbol.name for symbol in self._symbols()]
         raise ValueError(f"free takes {checks.listed(known)}, got {name!r}")
 
     def _coordinates_of(self, slot: Slot) -> ParameterCoordinate | NoiseCoordinates:
         if isinstance(slot, str):
             return self._parameter(slot)
+        if isinstance(slot, NoiseSymbol):
+            return NoiseCoordinates(np.array([[self._start_of(slot)]]))
         part = self.spec.parts[slot]
         if callable(part.noise):
             raise ValueError(
@@ -92,7 +118,7 @@ class TuningProblem:
 
     def _parameter(self, name: str) -> ParameterCoordinate:
         start = checks.as_number(f"the parameter {name!r}", self.model.params[name])
-        is_noise = self.spec.noise_uses(name)
+        is_noise = self.spec.noise_uses(name) or self.spec.only_multiplies_noise(name)
         if not is_noise and not self.spec.function_uses(name):
             raise ValueError(f"the model does not use the parameter {name!r}")
         self.spec.warn_of_signs([name])
@@ -102,10 +128,10 @@ class TuningProblem:
             return BoundedCoordinate(start, float(is_scale), ends)
         if is_noise and start > 0:
             # A variance fails when it is negative, and a standard deviation does not notice.
-            mirrored = self._try(self.model.replace(params={name: -start}))
+            mirrored = self._try(lambda: self.model.replace(params={name: -start}))
             if mirrored == -math.inf:
                 return ParameterCoordinate(start, power=1.0)
-            if mirrored == self._try(self.model):
+            if mirrored == self._try(lambda: self.model):
                 return ParameterCoordinate(start, power=0.5)
         return ParameterCoordinate(start, power=0.0)
 
@@ -115,22 +141,30 @@ class TuningProblem:
         return {slot: owner.value(z) for (slot, owner), z in pairs}
 
     def model_at(self, point: Array) -> StateSpace:
-        values = self._by_slot(point).items()
-        noises = {slot: np.asarray(value) for slot, value in values if isinstance(slot, int)}
-        params = {slot: float(value) for slot, value in values if isinstance(slot, str)}
-        return with_noises(self.model, noises, params)
+        components = list(self.spec.components)
+        params = {}
+        for slot, value in self._by_slot(point).items():
+            if isinstance(slot, str):
+                params[slot] = float(value)
+            elif isinstance(slot, int):
+                components[slot] = components[slot].with_noise(value)
+            elif start := self._start_of(slot):
+                factors = {slot.name: np.asarray(value).item() / start}
+                components[slot.part] = components[slot.part].with_symbol_factors(factors)
+        return with_components(self.model, components, params)
 
-    def _try(self, model: StateSpace) -> float:
+    def _try(self, make: Callable[[], StateSpace]) -> float:
+        """Even making the model may fail, as when it is unstable and its prior stationary."""
         try:
             with checks.quietly():
-                return loglik_of(model, self.rule, self.records, self.starts)
+                return loglik_of(make(), self.rule, self.records, self.starts)
         except (ValueError, ArithmeticError):  # math.sqrt(-1) in a callable raises ValueError too
             return -math.inf
 
     def loglik(self, point: Array) -> float:
         """Minus infinity where the model is impossible."""
         is_in_reach = np.abs(point).max() <= maximise.REACH
-        return self._try(self.model_at(point)) if is_in_reach else -math.inf
+        return self._try(lambda: self.model_at(point)) if is_in_reach else -math.inf
 
     def values(self, point: Array) -> ByName:
         """By the names in `free`, with several sensors' noise side by side."""
@@ -141,6 +175,8 @@ class TuningProblem:
         for name, slots in self.slots.items():
             if name in self.model.params:
                 values[name] = found[name]
+            elif len(slots) == 1 and isinstance(slots[0], NoiseSymbol):
+                values[name] = np.asarray(found[slots[0]]).item()
             else:
                 values[name] = block_diag(*(found[slot] for slot in slots))
         return self._with_alias(values)
@@ -179,10 +215,18 @@ class TuningProblem:
             if not isinstance(owner, NoiseCoordinates) or isinstance(slot, str):
                 raise ValueError(f'method="em" fits only Q and R; use "mle" for {slot!r}')
             for block in owner.blocks:
-                count = self._steps() if slot == DYNAMICS else self._readings(slot - 1, block)
                 blocks.append(block)
-                draws.append(max(count, 1.0))
+                draws.append(max(self._draws(slot, block), 1.0))
         return blocks, draws
+
+    def _draws(self, slot: int | NoiseSymbol, block: CorrelatedBlock) -> float:
+        part = slot if isinstance(slot, int) else slot.part
+        if part == DYNAMICS:
+            return self._steps()
+        if isinstance(slot, int):
+            return self._readings(part - 1, block.entries.tolist())
+        outputs = self.spec.functions[part].outputs_with(slot.name, self.spec.sizes[part])
+        return self._readings(part - 1, list(outputs))
 
     def _steps(self) -> float:
         """How many times the dynamics move the state."""
@@ -192,8 +236,8 @@ class TuningProblem:
             return float(np.sum(np.round(gaps / period)))
         return float(np.count_nonzero(gaps > 0))
 
-    def _readings(self, sensor: int, block: CorrelatedBlock) -> float:
-        """In how many rows any of a block's outputs was observed."""
+    def _readings(self, sensor: int, outputs: list[int]) -> float:
+        """In how many rows any of these outputs was observed."""
         columns = self.spec.system.columns(sensor)
-        y = np.vstack([rows.y[:, columns][:, block.entries] for rows in self.records])
+        y = np.vstack([rows.y[:, columns][:, outputs] for rows in self.records])
         return float(np.count_nonzero(~np.isnan(y).all(axis=1)))

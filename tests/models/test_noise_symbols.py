@@ -355,3 +355,45 @@ def test_bad_noise_is_refused_by_name(build, message):
 def test_one_symbol_in_two_parts_gets_a_warning():
     with pytest.warns(RuntimeWarning, match="two independent noises"):
         scalar(x + n, {n: 1}, x + n, 0, {n: 1})
+
+
+@pytest.mark.parametrize("method", ["mle", "em"])
+def test_tune_fits_the_symbols_as_it_fits_Q_and_R(method):
+    def model(dynamics, sensor):
+        return sl.StateSpace(dynamics, sensor, prior=sl.Gaussian(0, 1))
+
+    theirs = model(sl.Discrete({x: 0.9 * x}, Q=1), sl.Sensor({"y": x}, R=1))
+    ours = model(
+        sl.Discrete({x: 0.9 * x + 2 * n}, noise={n: 9}), sl.Sensor({"y": x + e}, noise={e: 0.01})
+    )
+    y = theirs.simulate(150, seed=0)[1]
+    expected = sl.tune(theirs, y)
+    fit = sl.tune(ours, y, method=method)
+    close(fit.loglik, expected.loglik, 1e-7)
+    close(4 * fit.values[n], expected.values["Q"].item(), 1e-3)
+    close(fit.stderr[e], expected.stderr["R"].item(), 1e-2)
+    close(fit.model.sensors.noise[e], fit.values[e])
+
+
+def test_tune_scales_one_symbol_whose_variance_is_an_expression():
+    model = scalar(x, None, x + e + m, 0, {e: 1 + x, m: 1})
+    fit = sl.tune(model, [4.0, -2.0, 4.0, -2.0], free=e)
+    close(fit.values[e], (9 - 1) / 2, 1e-4)
+    assert fit.model.sensors.noise[m] == 1
+
+
+def test_a_parameter_that_multiplies_a_symbol_is_for_tune():
+    sensor = sl.Sensor({"y": x + k * e}, noise={e: 1})
+    model = scalar(x, None).replace(sensors=sensor, params={k: 1e4})
+    close(sl.tune(model, [4.0, -2.0, 4.0, -2.0], free=k).values[k], 3, 1e-4)
+    with pytest.warns(RuntimeWarning, match="only sets the size of a noise"):
+        sl.augment(model, {k: sl.Gaussian(1, 1)})
+
+
+@pytest.mark.parametrize("make", [sl.EKF, sl.UKF])
+def test_neither_f_nor_a_variance_is_evaluated_outside_the_bounds(make):
+    dynamics = sl.Discrete({x: sympy.sqrt(x + 0.01) * sympy.exp(n) / 9 + m}, noise={n: 0.1, m: x})
+    model = scalar(x, None, variance=4.0).replace(dynamics=dynamics, bounds={x: (0, None)})
+    result = make(model).filter(-Y[:6])
+    assert result.mean.min() >= 0
+    assert result.std.min() > 0

@@ -129,6 +129,7 @@ def _read(
     probes: list[Fields],
     first_variances: Loaded = None,
     open_functions: Loaded = (),
+    stationary: bool = False,
     bounds: Loaded = (),
 ) -> StateSpace:
     loading = LOADING.get()
@@ -159,10 +160,11 @@ def _read(
     def build(given: StateSpace | None) -> StateSpace:
         lent = {} if given is None else borrow(inside(given))
         moving, *sensing = (_read_component(each, k, lent) for k, each in enumerate(components))
+        start = gaussian.marginal(prior, slice(n)) if learned else prior
         plain = ModelSpec.read(
             moving,
             dict(zip(sensor_names, sensing, strict=True)) if sensor_names else sensing[0],
-            prior=gaussian.marginal(prior, slice(n)) if learned else prior,
+            prior="stationary" if stationary else start,
             states=states,
             inputs=inputs,
             params=dict(zip(params["keys"], params["values"], strict=True)),
