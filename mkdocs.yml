@@ -32,6 +32,7 @@ nav:
   - Choosing a filter: choosing.md
   - Estimating states:
       - models.md
+      - machines.md
       - filters.md
       - tuning.md
       - particles-ensembles-modes.md
