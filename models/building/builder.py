@@ -67,12 +67,24 @@ def as_sampled_part(part: Equation, description: PartDescription) -> SampledEqua
     adds_symbols = bool(part.symbols) and (flow is not None or description.name == "h")
     variances = None if adds_symbols else _constant_variances(part)
     if flow is None:
-        return SampledEquation(bare, follows_state, variances)
+        is_solvable = adds_symbols and _is_solvable(part, description)
+        return SampledEquation(bare, follows_state, variances, is_solvable=is_solvable)
     max_step = flow.max_step or 0.0
     is_exact = flow.is_exact and description.is_direct and description.width <= LARGE
     if is_exact and not (follows_state and max_step):
         return SampledEquation(part, follows_state, None)
     return SampledEquation(bare, follows_state, variances, True, max_step, flow.drift)
+
+
+def _is_solvable(sensor: Equation, description: PartDescription) -> bool:
+    """Whether a reading, which is not linear in its noise symbols, settles their values."""
+    h = description.physics
+    symbols = sensor.symbols
+    is_uncertain = description.held is not None and description.held.is_uncertain
+    if h is None or callable(sensor.noise) or sensor.noise.any() or is_uncertain:
+        return False
+    has_slopes = not any(h.is_flat_in(name, symbols) for name in symbols)
+    return len(symbols) == sensor.size and has_slopes and not h.is_affine(symbols)
 
 
 def _constant_variances(part: Equation) -> Array | None:

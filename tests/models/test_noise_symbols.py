@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import sympy
+from scipy import stats
 from scipy.linalg import block_diag, solve_continuous_lyapunov
 from support import OwnRule, close
 
@@ -223,9 +224,27 @@ def test_a_likelihood_of_ones_own_stands_for_the_symbols_too():
 
 
 def test_particles_refuse_a_sensor_with_no_density():
-    model = scalar(x, None, x * sympy.exp(e), 0, {e: 0.1}, variance=0.1)
-    with pytest.raises(ValueError, match="only where h is linear in them"):
+    model = scalar(x, None, x + e**2, 0, {e: 0.1}, variance=0.1)
+    with pytest.raises(ValueError, match="count where h is linear in them"):
         SAMPLERS["particles"](model).filter([1.0])
+
+
+@pytest.mark.parametrize("other", [np.nan, 0.4])
+def test_particles_solve_for_one_symbol_to_each_output(other):
+    sensor = sl.Sensor({"y": x * sympy.exp(e), "z": x + m}, noise={e: 0.04, m: 0.5})
+    model = scalar(x, None, variance=0.5).replace(sensors=sensor)
+    found = SAMPLERS["particles"](model).filter([[2.0, other]])
+    grid = np.linspace(0.01, 6, 3000)
+    density = stats.norm.pdf(grid, 1, 0.5**0.5) * stats.lognorm.pdf(2.0, 0.2, scale=grid)
+    density *= 1 if np.isnan(other) else stats.norm.pdf(other, grid, 0.5**0.5)
+    close(found.mean[0], [np.average(grid, weights=density)], 0.01)
+    close(found.loglik, np.log(density.sum() * (grid[1] - grid[0])), 0.03)
+
+
+def test_particles_count_an_R_that_is_given_beside_such_a_symbol():
+    pf = SAMPLERS["particles"](scalar(x, None, x * sympy.exp(e), 0, {e: 1e-6}, variance=1.0))
+    pf.update(3.0, R=1.0)
+    close(pf.state.mean, [2.0], 0.02)
 
 
 def test_the_particle_smoother_nears_the_Kalman_smoother():

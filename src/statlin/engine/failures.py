@@ -31,7 +31,7 @@ def explain(
             )
             reason += f", but is not at x = {step.at.mean[: len(step.map.x)]}"
         elif code == status.NO_DENSITY and part.symbols:
-            reason += ". Noise symbols count for that only where h is linear in them"
+            reason += ". Noise symbols count where h is linear in them, or has one for each output"
         elif code == status.BAD_NOISE:
             subject = f"{part.noise_name} of {subject}"
             reason += f", got {step.stated.cov.tolist()}"

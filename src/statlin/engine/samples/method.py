@@ -46,3 +46,4 @@ class SampledEquation(NamedTuple):
     is_rate: bool = False  # whether the map is dx/dt, which `sde` integrates
     max_step: float = 0.0
     wander: tuple[float, ...] = ()  # the drift of the constants that such a path moves
+    is_solvable: bool = False  # whether it is a sensor that `samples.solving` serves

@@ -14,7 +14,7 @@ from statlin.engine.samples.sample_engine import SampleEngine
 from statlin.kernels import maps
 from statlin.kernels.basics import linalg
 from statlin.kernels.kalman import update
-from statlin.kernels.samples import cloud, compare, moves, particle_smoother, particles
+from statlin.kernels.samples import cloud, compare, moves, particle_smoother, particles, solving
 from statlin.support import checks
 from statlin.support.caching import cached_property
 from statlin.support.checks import Array
@@ -37,10 +37,17 @@ class ParticleEngine(SampleEngine[ParticleMethod]):
         return step
 
     def update(self, sensor: int) -> particles.ParticleUpdate:
-        step = particles.ParticleUpdate(scores=np.zeros(self.method.count))
+        is_solvable = self.builder.equations[1 + sensor].is_solvable
+        kind = solving.SolvingUpdate if is_solvable else particles.ParticleUpdate
+        step = kind(scores=np.zeros(self.method.count))
         is_own = sensor in self.method.likelihoods  # which stands for all the sensor's noise
-        self.builder.equip_update(step, sensor, moved=0, first=[], draws=not is_own)
-        step.miss, step.measured = np.zeros((2, len(step.y)))
+        symbols = self.builder.equip_update(step, sensor, moved=0, first=[], draws=not is_own)
+        outputs = len(step.y)
+        step.miss, step.measured = np.zeros((2, outputs))
+        if symbols and isinstance(step, solving.SolvingUpdate):
+            step.physics = symbols.physics
+            step.z, step.change = np.zeros((2, outputs))
+            step.E = np.zeros((outputs, outputs))
         step.linearize = addresses([compare.observe, compare.gather, update.subtract])
         if self.learns:
             step.compare = addresses([compare.decorrelate, compare.sweep])  # only for the NIS
@@ -53,6 +60,9 @@ class ParticleEngine(SampleEngine[ParticleMethod]):
             self.calls_for_all += 1
             score = self.method.likelihoods[sensor](step)
             return [particles.copy_measurement, self.callbacks.stage(score)]
+        if isinstance(step, solving.SolvingUpdate):
+            step.at_each_sample = solving.score_one.address
+            return []
         if len(step.sampler.own.cov):  # each has a noise of its own, known only within `observe`
             step.at_each_sample = particles.score_one.address
             return []
@@ -62,8 +72,16 @@ class ParticleEngine(SampleEngine[ParticleMethod]):
     def noise_of(self, sensor: int, R: Array) -> Iterator[None]:
         if sensor in self.method.likelihoods:
             raise ValueError("R cannot be given for a sensor that has its own log_likelihood")
-        with super().noise_of(sensor, R):
-            yield
+        step = self.updates[sensor]
+        scoring = step.at_each_sample
+        try:
+            if scoring and R.any():  # which leaves no symbols to solve for
+                step.at_each_sample = particles.score_one.address
+            with super().noise_of(sensor, R):
+                yield
+        finally:
+            if not self.is_abandoned:
+                step.at_each_sample = scoring
 
     def drive_taped(self, start: float) -> moves.Tape:
         """Take all the loaded rows, from the time `start`, and keep the particles of every move."""

@@ -8,7 +8,7 @@ from statlin.engine.plan import Stages, addresses, indices
 from statlin.engine.samples.method import SampledEquation
 from statlin.engine.samples.sample_report import SampleReport
 from statlin.engine.samples.sample_state import LARGE, SampleLayout
-from statlin.engine.system import Scope, System
+from statlin.engine.system import Scope, Symbols, System
 from statlin.kernels import maps
 from statlin.kernels.basics import linalg
 from statlin.kernels.basics.geometry import with_angles
@@ -71,8 +71,8 @@ class StepBuilder:
 
     def equip_update(
         self, step: compare.SampleUpdate, sensor: int, moved: int, first: Stages, draws: bool = True
-    ) -> None:
-        """Give an update its map, its noise, its report and its arrays.
+    ) -> Symbols | None:
+        """Give an update its map, its noise, its report and its arrays. Returns its noise symbols.
 
         moved: how many of the state's entries it moves.
         first: stages to run before the noise is evaluated.
@@ -113,6 +113,7 @@ class StepBuilder:
         step.after = self._confining(is_update=True)
         self.before_noise.append(_input_stages(sampled) + first)
         step.prepare = addresses(self.before_noise[sensor] + _shared_noise_stages(sampled))
+        return symbols
 
     def _confining(self, *, is_update: bool) -> list[Task]:
         return bounding.for_samples(
