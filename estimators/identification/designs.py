@@ -59,6 +59,12 @@ class Design:
         """What the best one-step prediction leaves over bounds the sensor's noise from above."""
         return np.maximum(self.linear.noise, self.networks.noise if self.networks else 1e-6)
 
+    @property
+    def disturbance(self) -> Array:
+        """Q, while it is trained."""
+        reach = np.diag(self.linear.disturbance) / np.mean(self.linear.noise**2)
+        return np.asarray(SLACK * np.mean(self.noise**2) * reach)
+
     @cached_property
     def physics(self) -> StateSpace:
         """The linear model in the data's own units, with a parameter for each correction."""
@@ -73,9 +79,8 @@ class Design:
         z = self.linear.M @ np.array([*x, *self.inputs.standard(np.array(u)), 1]) + np.array(extra)
         y = self.outputs.mean + self.outputs.std * z[n:]
         names = ["y"] if m == 1 else [f"y{j}" for j in range(m)]
-        reach = np.diag(self.linear.disturbance) / np.mean(self.linear.noise**2)
         return StateSpace(
-            Discrete(dict(zip(x, z[:n], strict=True)), Q=SLACK * np.mean(self.noise**2) * reach),
+            Discrete(dict(zip(x, z[:n], strict=True)), Q=self.disturbance),
             Sensor(dict(zip(names, y, strict=True)), R=(self.noise * self.outputs.std) ** 2),
             prior=Gaussian(np.zeros(n), 1.0),
             inputs=u,

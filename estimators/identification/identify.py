@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from statlin.estimators.identification import designs
+from statlin.estimators.identification import dead_time, designs, series
 from statlin.estimators.identification.designs import Design
 from statlin.estimators.identification.plant import Plant
 from statlin.estimators.identification.plant_records import PlantRecord, fold, length, read, sample
@@ -47,10 +47,11 @@ class Choice(NamedTuple):
 
 
 def identify(
-    u: TableLike | Sequence[TableLike],
+    u: TableLike | Sequence[TableLike] | None,
     y: TableLike | Sequence[TableLike],
     *,
     order: int | None = None,
+    delay: int | Sequence[int] | Mapping[Hashable, int] | None = None,
     members: int = 10,
     seed: Seed = 0,
     polish: bool | None = None,
@@ -60,11 +61,16 @@ def identify(
     """Learn a simulator of a plant from evenly sampled records of its inputs and outputs.
 
     u: shape (T,) or (T, inputs), or a list of such records. u[k] is held from row k to k + 1.
+        None for a plant with no input, such as a seasonal series.
     y: shape (T,) or (T, outputs), or a list likewise. NaN is missing.
     order: the number of states. By default it is chosen on held-out parts of the records.
-    members: how many networks to fit, each from its own draw of hidden weights.
+    delay: the dead time in rows, after which u acts: one for all inputs, or one for each, in order
+        or by name. By default each is found from the records.
+    members: how many networks to fit, each from its own draw of hidden weights. With no input,
+        a linear model stands alone unless networks predict better.
     seed: for those draws.
     polish: whether to end with Levenberg-Marquardt steps. By default it is chosen like `order`.
+        The steps fit a free run, so they need an input.
     n_jobs: joblib's; the result does not depend on it.
     progress: called now and then with the share of the work that is done.
 
@@ -85,11 +91,17 @@ def identify(
     members = checks.as_count("members", members)
     rng = np.random.default_rng(seed)
     checks.check_type("polish", False if polish is None else polish, bool, np.bool_)
-    seen = np.sum(~np.isnan(np.vstack([record.y for record in records])), axis=0).min()
-    least = 5 * ((order or 4) + len(inputs.mean) + 1)
-    if seen < least:
-        raise ValueError(f"identifying {order or 4} states needs at least {least} rows, got {seen}")
+    given = None if delay is None else dead_time.as_delay(delay, inputs)
+    _check_length(records, order, given or ())
     show = progress or (lambda share: None)
+    if not len(inputs.mean):
+        if polish:
+            raise ValueError("polish fits a free run, so it needs an input; leave it out")
+        recipes = series.Recipes(inputs, outputs, order)
+        return series.identify_series(records, recipes, members, rng, n_jobs, show)
+    delays = given or dead_time.find(sample(records, TRIAL_ROWS), inputs, outputs)
+    _check_length(records, order, delays)
+    records = dead_time.aligned(records, delays)
     tried, plain = designs.candidates(sample(records, TRIAL_ROWS), inputs, outputs, order)
     streams = rng.spawn(members)
     best = _choose(tried, records, polish, rng, n_jobs, lambda share: show(0.5 * share))
@@ -111,15 +123,31 @@ def identify(
         raise ValueError(f"no stable simulator was found: {lost}. {CAUSES}")
     if len(fitted) < members:
         checks.warn(f"{lost} and were dropped")
-    return assemble(fitted, scored, best[0].held_out, _linear(plain, refined, scored))
+    linear = _linear(plain, refined, scored, delays)
+    return assemble(fitted, scored, best[0].held_out, linear, delays)
 
 
-def _linear(plain: Design, refined: StateSpace | None, records: list[PlantRecord]) -> Plant:
+def _check_length(records: list[PlantRecord], order: int | None, delay: dead_time.Delay) -> None:
+    longest = max(delay, default=0)
+    y = np.vstack([record.y[longest:] for record in records])
+    seen = np.sum(~np.isnan(y), axis=0).min()
+    least = 5 * ((order or 4) + records[0].u.shape[1] + 1)
+    if seen < least:
+        beyond = f" beyond the delay of {longest}" if longest else ""
+        raise ValueError(
+            f"identifying {order or 4} states needs at least {least} rows{beyond}, got {seen}"
+        )
+
+
+def _linear(
+    plain: Design, refined: StateSpace | None, records: list[PlantRecord], delay: dead_time.Delay
+) -> Plant:
     """A regression alone would flatter the members, but a slight gain on it is overfitting."""
     best = designs.adjusted(plain, refined) if refined else plain
     before, after = (np.nansum(rms(free_errors(d.physics, d, records))) for d in (plain, best))
     best = best if after < MARGIN * before else plain
-    return assemble([(best, best.physics)], records, np.full(len(plain.outputs.mean), np.nan), None)
+    untested = np.full(len(plain.outputs.mean), np.nan)
+    return assemble([(best, best.physics)], records, untested, None, delay)
 
 
 def _validate(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from statlin.estimators.identification.plant_records import PlantRecord
+from statlin.estimators.identification.plant_records import PlantRecord, length
 from statlin.support.checks import Array
 
 SETTLING = 30  # rows that a free run from rest is given before it is scored
@@ -45,7 +45,7 @@ def _windows(records: list[PlantRecord], back: int, ahead: int) -> PlantRecord |
 
 
 def _side_by_side(*parts: Array) -> Array:
-    return np.hstack([part.reshape(len(part), -1) for part in parts])
+    return np.hstack([part.reshape(len(part), math.prod(part.shape[1:])) for part in parts])
 
 
 def _regress(targets: Array, *parts: Array, jitter: float = 0.0) -> tuple[Array, Array]:
@@ -79,6 +79,54 @@ def from_lags(records: list[PlantRecord], order: int) -> LinearModel | None:
     return LinearModel(M, at_rest, T[:, :outputs] @ left @ T[:, :outputs].T, np.sqrt(np.diag(left)))
 
 
+def autoregression(records: list[PlantRecord], order: int | None, most: int) -> LinearModel | None:
+    """For records with no input: the states are the latest outputs, as they are.
+
+    Unless it is given, the order is the one up to `most` that AIC, corrected for few rows, prefers.
+    """
+    m = records[0].y.shape[1]
+    longest = max(len(record.y) for record in records)
+    deepest = math.ceil(order / m) if order else max(min(most, longest // 3) // m, 1)
+    windows = _windows(records, deepest, 1)
+    if windows is None or len(windows.y) <= deepest * m + 2 or (order or m) < m:
+        return None
+    lags = _side_by_side(windows.y[:, -2::-1])
+    rows = len(lags)
+
+    def fit(n: int) -> tuple[float, LinearModel]:
+        coefficients, residuals = _regress(windows.y[:, -1], lags[:, :n])
+        left = residuals.T @ residuals / (rows - n - 1) + 1e-18 * np.eye(m)
+        M = np.vstack([coefficients, np.eye(n - m, n + 1), np.eye(m, n + 1)])
+        model = LinearModel(M, np.zeros((n, m)), np.pad(left, (0, n - m)), np.sqrt(np.diag(left)))
+        price = m * (math.log(1 - (n + 1) / rows) + 2 * (n + 2) / (rows - n - 2))
+        return float(np.sum(np.log(np.diag(left) + 1e-14)) + price), model
+
+    orders = [order] if order else range(m, deepest * m + 1, m)
+    return min(map(fit, orders), key=lambda pair: pair[0])[1]
+
+
+def predictor(records: list[PlantRecord], orders: list[int], size: int) -> LinearModel | None:
+    """Of the subspace models from windows of this size, the one whose predictions BIC prefers."""
+    rows = length(records)
+
+    def cost(model: LinearModel) -> float:
+        price = 2 * model.order * len(model.noise) * math.log(rows) / rows
+        return float(np.sum(np.log(model.noise**2 + 1e-14)) + price)
+
+    return min(_from_window(records, orders, size), key=cost, default=None)
+
+
+def _tamed(A: Array, records: list[PlantRecord]) -> Array:
+    """Stable dynamics. With no input, seasons must last and a trend may grow, but only slowly."""
+    poles, modes = np.linalg.eig(A)
+    sizes = np.maximum(np.abs(poles), 1e-9)
+    if records[0].u.shape[1]:
+        return A * min(1.0, 0.999 / float(sizes.max()))
+    limit = 1 + 3 / max(len(record.y) for record in records)
+    excess = poles * (1 - np.minimum(limit / sizes, 1))
+    return np.asarray(A - ((modes * excess) @ np.linalg.pinv(modes)).real)
+
+
 def _from_window(
     records: list[PlantRecord], orders: list[int], size: int, jitter: float = 0
 ) -> list[LinearModel]:
@@ -109,7 +157,7 @@ def _from_window(
         if np.abs(M).max() > STEEPEST and not jitter:
             steep.append(n)
             continue
-        M[:n, :n] *= min(1.0, 0.999 / max(np.abs(np.linalg.eigvals(M[:n, :n])).max(), 1e-9))
+        M[:n, :n] = _tamed(M[:n, :n], records)
         left = residuals.T @ residuals / len(residuals) + 1e-18 * np.eye(len(M))
         found.append(
             LinearModel(M, np.zeros((n, y.shape[2])), left[:n, :n], np.sqrt(np.diag(left))[n:])

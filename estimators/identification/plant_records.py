@@ -13,6 +13,7 @@ from statlin.support.hints import TableLike
 from statlin.support.labels import is_pandas
 
 EVEN = 0.25  # how far a time step may be from the usual one, as a share of it
+SEASONAL = 0.015  # with no input, spikes in more of the rows than this are taken for a season
 PIECE = 2000  # rows; long records are sampled in pieces of about this length
 
 
@@ -56,7 +57,10 @@ class Units(NamedTuple):
             if np.isnan(column).all():
                 raise ValueError(f"{label} is missing throughout")
             if np.nanstd(column) <= 1e-10 * abs(np.nanmean(column)):
-                raise ValueError(f"{label} is constant, so the record says nothing about it")
+                advice = "; for a plant with no input, leave it out" if label == "u" else ""
+                raise ValueError(
+                    f"{label} is constant, so the record says nothing about it{advice}"
+                )
         mean = np.nanmean(values, axis=0)
         std = np.nanstd(values, axis=0)
         return cls(names, mean, std, np.nanmax(np.abs(values - mean), axis=0) / std)
@@ -110,12 +114,14 @@ def _check_spacing(name: str, record: Any) -> None:
             )
 
 
-def _check_spikes(y: Array) -> None:
+def _check_spikes(y: Array, has_inputs: bool) -> None:
     """The fit is least squares, and every error is judged against the spread of y."""
     for column in y.T:
         seen = column[~np.isnan(column)]
         near = np.median([np.roll(seen, k) for k in range(-2, 3)], axis=0)
         is_spike = np.abs(seen - near) > 2 * np.ptp(near)
+        if not has_inputs and is_spike.mean() > SEASONAL:
+            continue
         if np.ptp(near) and is_spike.any() and np.std(seen) > 1.2 * np.std(seen[~is_spike]):
             checks.warn(
                 f"y has {is_spike.sum()} spike(s) such as {seen[is_spike][0]:g} that dwarf its "
@@ -137,18 +143,20 @@ def _read_side(name: str, tables: list[TableLike]) -> tuple[list[Array], Units]:
         label = f"{name}[{k}]" if len(tables) > 1 else name
         width = arrays[0].shape[1] if arrays else None
         arrays.append(as_columns(label, table, names, width, gaps=name == "y"))
-    if not arrays[0].shape[1] or not all(map(len, arrays)):
+    if not all(map(len, arrays)) or (name == "y" and not arrays[0].shape[1]):
         raise ValueError(f"{name} must not be empty")
     return arrays, Units.of(name, names, arrays)
 
 
 def read(
-    u: TableLike | Sequence[TableLike], y: TableLike | Sequence[TableLike]
+    u: TableLike | Sequence[TableLike] | None, y: TableLike | Sequence[TableLike]
 ) -> tuple[list[PlantRecord], Units, Units]:
     """The records, and the units of their inputs and outputs."""
+    outputs = as_records(y) or [labels.as_pandas("y", y)]
+    if u is None:
+        u = [np.empty((len(rows), 0)) for rows in _read_side("y", outputs)[0]]
     several_inputs = as_records(u)
     inputs = several_inputs or [labels.as_pandas("u", u)]
-    outputs = as_records(y) or [labels.as_pandas("y", y)]
     if len(inputs) != len(outputs):
         raise ValueError(
             f"u and y must hold the same number of records, got {len(inputs)} and {len(outputs)}"
@@ -156,7 +164,7 @@ def read(
     input_arrays, input_units = _read_side("u", inputs)
     output_arrays, output_units = _read_side("y", outputs)
     records = [PlantRecord(*pair) for pair in zip(input_arrays, output_arrays, strict=True)]
-    _check_spikes(np.vstack(output_arrays))
+    _check_spikes(np.vstack(output_arrays), has_inputs=len(input_units.mean) > 0)
     rows, width = records[0].u.shape
     is_list_of_rows = isinstance(u, (list, tuple)) and not several_inputs
     if is_list_of_rows and width == records[0].y.shape[1] > 2:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from statlin.estimators.identification.dead_time import Delay
 from statlin.estimators.identification.designs import Design, start
 from statlin.estimators.identification.member import Member
 from statlin.estimators.identification.plant import Plant
@@ -42,6 +43,7 @@ def assemble(
     records: list[PlantRecord],
     held_out: Array,
     linear: Plant | None,
+    delay: Delay,
 ) -> Plant:
     """The plant of these members. Those of one design share the noise of its first."""
     inputs = fitted[0][0].inputs
@@ -64,6 +66,7 @@ def assemble(
         variance=outputs.std**2 * trained * np.fmax(held_out, trained),
         held_out=held_out * outputs.std,
         linear=linear,
+        delay=delay if any(delay) else (),
     )
     return around(Plant, simulator)
 

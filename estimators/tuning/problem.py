@@ -188,17 +188,21 @@ class TuningProblem:
                 values.update({alias: values[name] for alias in ("Q", "Qc") if alias not in values})
         return values
 
+    def slopes(self, point: Array) -> dict[str, Array]:
+        """By the names in `free`: the value's slope in each coordinate, along a first axis."""
+        steps = 1e-6 * np.eye(len(point))
+        ends = [(self.values(point + step), self.values(point - step)) for step in steps]
+        return {
+            name: np.array([(np.asarray(high[name]) - low[name]) / 2e-6 for high, low in ends])
+            for name in self.slots
+        }
+
     def stderr(self, optimum: maximise.Optimum) -> ByName:
         """By the delta method."""
         is_open = np.isinf(np.diag(optimum.cov))
         cov = np.nan_to_num(optimum.cov, posinf=0.0)
-        ends = [
-            (self.values(optimum.point + e), self.values(optimum.point - e))
-            for e in 1e-6 * np.eye(len(cov))
-        ]
         errors = ByName()
-        for name in self.slots:
-            slope = np.array([(np.asarray(high[name]) - low[name]) / 2e-6 for high, low in ends])
+        for name, slope in self.slopes(optimum.point).items():
             variance = np.einsum("i...,ij,j...->...", slope, cov, slope)
             error = np.where(slope[is_open].any(axis=0), np.inf, np.sqrt(variance.clip(0)))
             errors[name] = error[()]  # a parameter's becomes a plain number

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from statlin.estimators.filters.kalman import GaussianFilter
 from statlin.estimators.running import priors
 from statlin.estimators.running.records import read_each
 from statlin.estimators.tuning import em, maximise
+from statlin.estimators.tuning.covariance import covariance, labelled
 from statlin.estimators.tuning.problem import TuningProblem, loglik_of
 from statlin.gaussian import Gaussian
 from statlin.models.names import ByName
@@ -23,6 +24,9 @@ from statlin.support.checks import Array, StepError
 from statlin.support.facade import inside
 from statlin.support.hints import Name, Names, TableLike, Times
 from statlin.support.printable import Printable
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +39,10 @@ class Tuning(Printable):
         open, which includes a variance that has gone to zero.
     loglik: the log-likelihood of the data under `model`, from any `prior` that was given.
     converged: whether the values are a confirmed maximum.
+    cov: the covariance of the fitted values, as a DataFrame whose diagonal is `stderr` squared.
+        Its labels are the names in `free`, or as in "R[0, 1]" the fitted entries of a larger
+        matrix's upper triangle. What the data leave open has `inf`, and zero beside it. It is
+        None in a file that release 0.1 saved.
 
     Where the state is known to be zero, R is the mean square of the data:
 
@@ -42,6 +50,9 @@ class Tuning(Printable):
     >>> fit = sl.tune(model, [2.0, -2.0, 2.0, -2.0], free="R")
     >>> print(fit.values["R"].round(2), fit.stderr["R"].round(1), fit.converged)
     [[4.]] [[2.8]] True
+    >>> print(fit.cov.round(0))
+         R
+    R  8.0
     """
 
     model: StateSpace
@@ -49,10 +60,11 @@ class Tuning(Printable):
     stderr: Mapping[str, Any]
     loglik: float
     converged: bool
+    cov: pd.DataFrame | None = None
 
 
 def saved_fields(tuning: Tuning) -> dict[str, object]:
-    return {
+    fields: dict[str, object] = {
         "model": tuning.model,
         "names": list(tuning.values),
         "values": list(tuning.values.values()),
@@ -60,6 +72,9 @@ def saved_fields(tuning: Tuning) -> dict[str, object]:
         "loglik": tuning.loglik,
         "converged": tuning.converged,
     }
+    if tuning.cov is not None:
+        fields |= {"entries": list(tuning.cov.index), "cov": tuning.cov.to_numpy()}
+    return fields
 
 
 def from_saved(
@@ -70,10 +85,13 @@ def from_saved(
     stderr: Sequence[float | Array],
     loglik: float,
     converged: bool,
+    entries: Sequence[str],
+    cov: Array | None,
 ) -> Tuning:
     found = ByName(zip(names, values, strict=True))
     errors = ByName(zip(names, stderr, strict=True))
-    return Tuning(model, found, errors, float(loglik), bool(converged))
+    frame = None if cov is None else labelled(cov, list(entries))
+    return Tuning(model, found, errors, float(loglik), bool(converged), frame)
 
 
 def _starts(model: StateSpace, prior: priors.Priors, count: int) -> list[Gaussian]:
@@ -154,4 +172,5 @@ def tune(
             "tune has not converged: its values are the best found, but no confirmed maximum"
         )
     values = problem.values(optimum.point)
-    return Tuning(fitted, values, problem.stderr(optimum), loglik, optimum.converged)
+    cov = covariance(problem, optimum)
+    return Tuning(fitted, values, problem.stderr(optimum), loglik, optimum.converged, cov)

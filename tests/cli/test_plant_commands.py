@@ -131,3 +131,52 @@ def test_a_saved_plant_knows_its_columns_in_full(tmp_path, monkeypatch, capsys):
     assert main(f"identify volts.csv {COLUMNS} --order 2 --members 1 --save p.npz".split()) == 0
     assert [main(["simulate", "p.npz", f"{name}volts.csv"]) for name in ("", "milli")] == [0, 1]
     assert "no column 'P (V)'" in capsys.readouterr().err
+
+
+@pytest.mark.filterwarnings("default:the plant has 13 rows")
+def test_dead_time_is_found_or_given_and_kept(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    u = np.random.default_rng(0).normal(size=110)
+    pd.DataFrame({"t": np.arange(110), "u": u, "y": np.roll(u, 13)}).to_csv("log.csv", index=False)
+    command = "identify log.csv --input u --output y --order 1 --members 1 --save plant.npz"
+    assert main(command.split()) == 0
+    assert "Dead time of u: 12 rows" in capsys.readouterr().out
+    assert main(["simulate", "plant.npz", "log.csv", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["rmse"]["y"] < 0.05
+    assert main(f"{command} --delay 13 --init 5 --json".split()) == 0
+    printed = capsys.readouterr()
+    assert json.loads(printed.out)["delay"] == {"u": 13}
+    assert "give a longer --init" in printed.err
+    assert main(f"{command} --delay 1 --delay 2".split()) == 1
+    assert "once for each --input" in capsys.readouterr().err
+
+
+def test_a_log_with_no_input_is_forecast_over_its_empty_rows(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    wave = np.sin(0.4 * np.arange(120))
+    y = np.append(wave[:100] + np.random.default_rng(0).normal(0, 0.02, 100), [np.nan] * 20)
+    table = pd.DataFrame({"t": np.arange(120), "y": y})
+    table[:100].to_csv("log.csv", index=False)
+    table.to_csv("plan.csv", index=False)
+    assert (
+        main(
+            [
+                "identify",
+                "log.csv",
+                "--output",
+                "y",
+                "--steps",
+                "3",
+                "--plot",
+                "f.png",
+                "--save",
+                "plant.npz",
+            ]
+        )
+        == 0
+    )
+    assert "100 rows with no input" in capsys.readouterr().out
+    assert main(["simulate", "plant.npz", "plan.csv", "--init", "100", "--out", "out.csv"]) == 0
+    assert rms(pd.read_csv("out.csv").y[100:] - wave[100:]) < 0.05
+    assert main(["simulate", "plant.npz", "plan.csv", "--input", "t"]) == 1
+    assert "the plant has no input" in capsys.readouterr().err

@@ -144,6 +144,7 @@ def things():
     frame, seed = pd.DataFrame(X, columns=["p", "q"]), np.random.RandomState(0)
     learners["BNNLearner-outliers"].update({"p": 0.5, "q": 0.1}, 50.0)
     curve = sl.Table([-1, 0, 0.5, 2], Y[:4])
+    noise = np.random.default_rng(0).normal(size=40)
     ramp = pd.DataFrame({"p": np.linspace(-2, 2, 100), "q": np.cos(np.arange(100))})
     return {
         **filters,
@@ -181,6 +182,9 @@ def things():
             prior={"a": track.prior, "b": sl.Gaussian([5, -1], 0.01)},
         ),
         "Plant": sl.identify(frame.p.iloc[TWICE], Y[TWICE], order=1, members=1),
+        "Plant-delay": sl.identify(noise, np.roll(noise, 4), order=1, delay=3, members=1),
+        "Plant-series": sl.identify(None, np.sin(np.arange(40)) + noise / 20, order=2, members=1),
+        "Tuning-cov": sl.tune(sl.random_walk("x", Qc=1, R=1), np.cumsum(noise) + noise[::-1]),
         "Tuning": sl.tune(sl.random_walk("x", Qc=0.01, R=1), Y, free=["R"]),
     }
 
@@ -208,6 +212,8 @@ def what_it_does(thing):
         return what_it_does(thing.state)
     if isinstance(thing, sl.Table):
         return [thing(3 * X[:, 0])]
+    if isinstance(thing, sl.Plant) and not thing.members[0].inputs:
+        return what_it_does(thing.simulate(None, y_init=Y[:4], steps=3))
     if isinstance(thing, sl.Plant):
         runs = thing.simulate(X[:5, 0], y_init=Y[:2]), thing.linear.predict(X[:5, 0], Y[:5])
         return [part for run in runs for part in what_it_does(run)]
@@ -232,7 +238,8 @@ def what_it_does(thing):
         hours = [stamp.hour + stamp.day for stamp in ahead.index]
         return [thing.to_frame(), ahead, hours, step.predicted.std, step.innovations[0].gain]
     if isinstance(thing, sl.Tuning):
-        return [thing.values["R"], thing.stderr["R"], thing.loglik, *what_it_does(thing.model)]
+        own = [thing.values["R"], thing.stderr["R"], thing.loglik, *what_it_does(thing.model)]
+        return own if thing.cov is None else [*own, thing.cov]
     return [thing.mean, thing.cov]
 
 

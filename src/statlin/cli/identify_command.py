@@ -7,8 +7,6 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 import statlin as sl
 from statlin.cli import common, reading, trials
 from statlin.support import destinations
@@ -22,6 +20,7 @@ if TYPE_CHECKING:
 EXAMPLES = """examples:
   statlin identify train.csv --input u --output y --test test.csv --plot fit.png
   statlin identify monday.csv tuesday.csv --input pump --input valve --output level --save tank.npz
+  statlin identify sales.csv --output sales --steps 3
 """
 
 
@@ -34,6 +33,8 @@ def register(commands: common.Commands) -> None:
     trials.add_options(parser, are_required=True)
     add("--test", type=Path, action="append", default=[], help="a log to score; repeat for several")
     add("--order", type=count, dest="states", metavar="N", help="states; chosen if not given")
+    hint = "dead time, once for all inputs or once for each; found if not given"
+    add("--delay", type=common.at_least(0), action="append", metavar="ROWS", help=hint)
     add("--members", type=count, default=10, metavar="N", help="networks to fit; default 10")
     add("--polish", action=argparse.BooleanOptionalAction, help="chosen if not given")
     add("--seed", type=common.at_least(0), default=0, metavar="N", help="default 0")
@@ -48,11 +49,22 @@ def register(commands: common.Commands) -> None:
     parser.set_defaults(run=run)
 
 
+def _delay(given: list[int] | None, inputs: list[str]) -> int | list[int] | None:
+    if given is None:
+        return None
+    if not inputs or len(given) not in (1, len(inputs)):
+        raise ValueError(
+            f"give --delay once, or once for each --input; got {len(given)} for {len(inputs)}"
+        )
+    return given if len(given) > 1 else given[0]
+
+
 def run(options: argparse.Namespace) -> None:
     inputs = options.input
     outputs = options.output
     paths = [*options.train, *options.test]
     refuse_repeats("--input and --output", [*inputs, *outputs])
+    delay = _delay(options.delay, inputs)
     common.check_outputs(paths, figure=options.plot, plant=options.save)
     records = [trials.read(path, options, inputs, outputs) for path in paths]
     roles = {"train": records[: len(options.train)], "test": records[len(options.train) :]}
@@ -69,13 +81,15 @@ def run(options: argparse.Namespace) -> None:
             [titled(record.u) for record in roles["train"]],
             [titled(record.y) for record in roles["train"]],
             order=options.states,
+            delay=delay,
             members=options.members,
             seed=options.seed,
             polish=options.polish,
             n_jobs=options.jobs,
             progress=show,
         )
-    inside(plant).period = period
+    simulator = inside(plant)
+    simulator.period = period
     if options.save:  # first, so that a test record that diverges does not cost the fit
         sl.save(plant, str(options.save))
     runs = {
@@ -87,8 +101,9 @@ def run(options: argparse.Namespace) -> None:
     facts = {
         "inputs": inputs,
         "outputs": outputs,
-        "order": len(plant.members[0].states),
-        "members": len(plant.members),
+        "order": len(simulator.members[0].states),
+        "delay": dict(zip(inputs, plant.delay, strict=True)),
+        "members": len(simulator.members),
         "seed": options.seed,
         "init": options.init,
         "held_out_rmse": trials.by_name(outputs, plant.held_out),
@@ -101,11 +116,15 @@ def run(options: argparse.Namespace) -> None:
             }
         common.report(json.dumps(facts, indent=2, allow_nan=False), options.plot, options.save)
         return
-    orders = np.unique([len(member.states) for member in plant.members])
+    orders = " or ".join(map(str, simulator.orders))
+    models = "1 model" if len(simulator.members) == 1 else f"{len(simulator.members)} models"
+    rows = sum(len(record.y) for record in roles["train"])
     lines = [
-        f"Fitted {len(plant.members)} models of order {' or '.join(map(str, orders))} "
-        f"to {sum(len(record.y) for record in roles['train'])} rows."
+        f"Fitted {models} of order {orders} to {rows} rows{'' if inputs else ' with no input'}."
     ]
+    for name, late in zip(inputs, plant.delay, strict=True):
+        if late:
+            lines.append(f"Dead time of {name}: {late} row{'s' * (late > 1)}")
     for role, found in scores.items():
         lines += trials.in_words(found, f"{role} ", options.steps)
     lines += common.saved(figure=options.plot, plant=options.save)

@@ -39,6 +39,8 @@ def register(commands: common.Commands) -> None:
 
 def _names(flag: str, given: list[str] | None, units: Units, own: tuple[str, ...]) -> list[str]:
     names = [str(name) for name in units.names or own]
+    if given and not names:
+        raise ValueError(f"{flag} was given, but the plant has no input")
     if given and len(given) != len(names):
         raise ValueError(f"{flag} must stand in for each of {checks.listed(names)}, in that order")
     return given or names
@@ -49,10 +51,12 @@ def run(options: argparse.Namespace) -> None:
     plant = sl.load(options.plant)
     if not isinstance(plant, sl.Plant):
         raise ValueError(f"{options.plant} holds a {type(plant).__name__}, and not a plant")
-    inputs = _names("--input", options.input, inside(plant).inputs, plant.members[0].inputs)
-    outputs = _names("--output", options.output, inside(plant).outputs, plant.members[0].outputs)
+    member = inside(plant).members[0]
+    inputs = _names("--input", options.input, inside(plant).inputs, member.inputs)
+    outputs = _names("--output", options.output, inside(plant).outputs, member.outputs)
     checks.refuse_repeats("--input and --output", [*inputs, *outputs])
-    record = trials.read(options.log, options, inputs, outputs, needs_outputs=bool(options.output))
+    needs_outputs = bool(options.output) or not inputs
+    record = trials.read(options.log, options, inputs, outputs, needs_outputs)
     trials.common_period([record], inside(plant).period)
     with progress_bar("Simulating"):
         trial = trials.run(plant, record, options)

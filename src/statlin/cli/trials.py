@@ -54,8 +54,9 @@ def add_options(parser: argparse.ArgumentParser, are_required: bool) -> None:
     add = parser.add_argument
     count = common.at_least(1)
     hint = "repeat for several" if are_required else "if not named as in training; repeatable"
-    for flag in ("--input", "--output"):
-        add(flag, action="append", required=are_required, metavar="COLUMN", help=hint)
+    optional = "; leave it out if there is none" if are_required else ""
+    add("--input", action="append", default=[], metavar="COLUMN", help=hint + optional)
+    add("--output", action="append", required=are_required, metavar="COLUMN", help=hint)
     hint = "leading outputs that set a simulation's state and are not scored; default 50"
     add("--init", type=count, default=50, metavar="ROWS", help=hint)
     add("--steps", type=count, metavar="K", help="also predict K rows ahead")
@@ -101,6 +102,12 @@ def run(plant: sl.Plant, record: Experiment, options: argparse.Namespace) -> Tri
     u = record.u.to_numpy()
     y = record.y.to_numpy()
     runs = dict[str, sl.Gaussian | None]()
+    longest = max(plant.delay, default=0)
+    if options.init <= longest and not np.isnan(y[options.init :]).all():
+        checks.warn(
+            f"the plant has {longest} rows of dead time, so the first rows that are scored answer "
+            "to inputs from before the log; give a longer --init"
+        )
     try:
         runs["free"] = plant.simulate(u, y_init=y[: options.init])
         runs["linear"] = None

@@ -297,12 +297,13 @@ def _function(belief: FunctionBelief) -> Card:
 
 @card_of.register
 def _plant(plant: Plant) -> Card:
-    member = plant.members[0]
-    orders = sorted({len(each.states) for each in plant.members})
+    members = inside(plant).members
+    member = members[0]
     facts = _facts(
         ("inputs", listing(list(map(str, inside(plant).inputs.names or member.inputs)))),
         ("outputs", listing(list(map(str, inside(plant).outputs.names or member.outputs)))),
-        ("states", " or ".join(map(str, orders))),
+        ("states", " or ".join(map(str, inside(plant).orders))),
+        ("dead time", any(plant.delay) and f"{listing(list(map(str, plant.delay)))} rows"),
         ("held-out RMSE", np.isfinite(plant.held_out).any() and notation.numbers(plant.held_out)),
     )
-    return Card(f"Plant with {count(len(plant.members), 'member')}", facts)
+    return Card(f"Plant with {count(len(members), 'member')}", facts)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from statlin.estimators.identification import dead_time
 from statlin.estimators.identification.plant import Plant
 from statlin.estimators.identification.plant_records import Units
 from statlin.estimators.identification.simulator import Simulator
@@ -30,7 +31,10 @@ def _read_units(names: Loaded, mean: Loaded, std: Loaded, extent: Loaded) -> Uni
 def _write(plant: Plant) -> Fields:
     simulator = inside(plant)
     units = {"inputs": _write_units(simulator.inputs), "outputs": _write_units(simulator.outputs)}
-    return simulator.saved_fields() | units
+    fields = simulator.saved_fields() | units
+    if not simulator.delay:
+        del fields["delay"]
+    return fields
 
 
 def _read(
@@ -42,6 +46,7 @@ def _read(
     held_out: Loaded,
     linear: Plant | None,
     period: float | None,
+    delay: list[int] | None = None,
 ) -> Plant:
     u = _read_units(**inputs)
     y = _read_units(**outputs)
@@ -54,6 +59,7 @@ def _read(
             raise ValueError(
                 "each member must have the plant's inputs, and one sensor for its outputs"
             )
+    rows = () if delay is None else dead_time.as_delay(list(delay), u)
     variance = shaped("variance", np.asarray(variance), len(y.mean))
     simulator = Simulator(
         members=tuple(members),
@@ -64,6 +70,7 @@ def _read(
         held_out=shaped("held_out", held_out, len(y.mean)),
         linear=linear,
         period=None if period is None else checks.as_number("period", period, above=0),
+        delay=rows if any(rows) else (),
     )
     return around(Plant, simulator)
 

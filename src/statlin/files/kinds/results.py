@@ -176,14 +176,31 @@ def _read_result(
 
 
 def _read_tuning(
-    model: StateSpace, names: Loaded, values: Loaded, stderr: Loaded, loglik: float, converged: bool
+    model: StateSpace,
+    names: Loaded,
+    values: Loaded,
+    stderr: Loaded,
+    loglik: float,
+    converged: bool,
+    entries: Loaded = (),
+    cov: Loaded = None,
 ) -> Tuning:
     checks.check_type("model", model, StateSpace)
     names = checks.as_names("names", names)
     for name, value, error in zip(names, values, stderr, strict=True):
         shaped(f"the stderr of {name}", np.asarray(error), *checks.as_array(name, value).shape)
+    entries = checks.as_names("entries", entries)
+    if cov is not None:
+        shaped("cov", cov, len(entries), len(entries))
     return from_saved(
-        model=model, names=names, values=values, stderr=stderr, loglik=loglik, converged=converged
+        model=model,
+        names=names,
+        values=values,
+        stderr=stderr,
+        loglik=loglik,
+        converged=converged,
+        entries=entries,
+        cov=cov,
     )
 
 
