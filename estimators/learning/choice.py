@@ -37,6 +37,7 @@ MOST_Q = 40.0  # and the largest factor on its Q; more is taking up some fault
 PLAIN_EVIDENCE = 5.0  # log odds that a sound model's unknowns must have over the physics
 CLEAR_GAIN = 0.02  # in log RMS error, beyond a standard error, which any other fit must have
 SET_ASIDE = 0.5  # an outlier rule's weight below which a measurement is left out
+GROSS = 0.1  # and the same in the pilot run, which knows nothing of the functions yet
 WILD = 8.0  # a whitened residual that calls for such a rule
 
 
@@ -142,12 +143,15 @@ def _first_fit(problem: Problem, seed: int) -> Fit:
         # Weights inside a hidden layer are fitted at their mean, which only Taylor's rule matches.
         is_linear = all(isinstance(prior, Gaussian) for prior in problem.stated.values())
         pilot = fitting.fly_pilot(problem)
+        # A gross fault often has arguments of its own, where a function would learn it by heart.
+        if (pilot.weights < GROSS).any():
+            problem = problem.without(pilot.weights < GROSS)
+            pilot = fitting.fly_pilot(problem)
         takes_moments = is_linear and not has_networks(problem.model)
         fit = fitting.fit_functions(problem, pilot, takes_moments, seed)
     else:
         fit = fitting.fit_physics(problem)
-    sizes = [sensor.size for sensor in fit.passes.system.sensors]
-    is_outlier = np.repeat(fit.run.weights < SET_ASIDE, sizes, axis=1)
+    is_outlier = fit.run.weights < SET_ASIDE
     if not is_outlier.any():
         return fit
     passes = Passes(

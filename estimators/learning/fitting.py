@@ -91,6 +91,7 @@ class Pilot:
     scales: Array
     visited: list[Array]  # each function's arguments, once the states have settled
     visits: tuple[Visits, ...]
+    weights: Array  # that the outlier rules gave, by row and sensor
 
 
 def settled(passes: Passes, function: int) -> Array:
@@ -137,10 +138,10 @@ def fly_pilot(problem: Problem) -> Pilot:
         found, expected = balance(white)
         scales = noise.rescaled(passes, scales, tuple(set(problem.free) - {"Q"}))[0]
         white = white * np.clip(found / expected, 1e-2, 1e2)
-    fly(white)
+    last = fly(white)
     visited = [settled(passes, function) for function in range(len(layers))]
     visits = tuple(map(passes.visited, range(len(layers))))
-    return Pilot(np.split(white, ends), scales, visited, visits)
+    return Pilot(np.split(white, ends), scales, visited, visits, last.weights)
 
 
 def _refuse_unseen(problem: Problem, information: Array) -> None:

@@ -65,8 +65,9 @@ class Problem:
         return replace(self, functions=(), stated={})
 
     def without(self, dropped: Mask) -> Self:
-        """With some entries of `y` missing."""
-        y = np.where(dropped, np.nan, self.y)
+        """With some measurements missing, which are marked by row and sensor."""
+        sizes = inside(self.model).sizes[1:]
+        y = np.where(np.repeat(dropped, sizes, axis=1), np.nan, self.y)
         ends = np.cumsum([len(record.rows.time) for record in self.records])
         records = [
             record._replace(rows=record.rows._replace(y=own))
