@@ -11,8 +11,10 @@ The parts, in the order in which they work:
     fitting      a pilot run, and then rounds of those three
     validation   prediction far ahead, on rows that were left out
     candidates   more cautious fits, for a model that is wrong elsewhere too
+    blending     the mean of those and the physics that predicts best
     band         widening a function's band to what the folds and a bootstrap show
-    choice       which candidate to keep, the physics alone included
+    contest      all those on one set of folds, the physics alone included
+    choice       which of them to keep
     outcome      from that to models, beliefs and `findings`
     learned      `learn` and what it returns; `request` checks its arguments
     stream*      the same as the rows arrive, in a `DualFilter`

@@ -53,6 +53,11 @@ class Fit:
     def problem(self) -> Problem:
         return self.held.problem
 
+    @property
+    def process_noises(self) -> int:
+        """How many of the scales are Q's."""
+        return self.passes.system.dynamics.noise_size
+
     @cached_property
     def features(self) -> list[Array]:
         """For each output of each function, its slope in w at a sample of the visited places."""
@@ -276,13 +281,13 @@ def solved(fit: Fit) -> Fit:
     return replace(fit, prior=prior, weights=weights)
 
 
-def noise_at(fit: Fit, scales: Array) -> Array:
+def noise_at(fit: Fit, scales: Array, free: tuple[str, ...]) -> Array:
     """The factors on the noise that suit the fit's unknowns as they are, starting from these."""
     pace = noise.Pace(len(scales))
     for _ in range(MOST_ROUNDS):
         run = fit.passes.run(fit.weights.mean, scales)
         fit.passes.look_back(run.residuals, run.E[:, :0])
-        better, moved = noise.rescaled(fit.passes, scales, fit.problem.free)
+        better, moved = noise.rescaled(fit.passes, scales, free)
         if moved < SETTLED_NOISE * _slack(run):
             break
         scales = pace.hastened(scales, better)

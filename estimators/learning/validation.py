@@ -41,6 +41,10 @@ class Block(NamedTuple):
     stop: int
     fold: int
 
+    @property
+    def rows(self) -> int:
+        return self.stop - self.start
+
 
 class Folds(NamedTuple):
     blocks: list[Block]
@@ -70,7 +74,7 @@ def cut(fit: Fit) -> Folds:
             blocks.append(Block(record, int(start), int(stop), fold % FOLDS))
     used = sorted({block.fold for block in blocks})
     blocks = [block._replace(fold=used.index(block.fold)) for block in blocks]
-    of_rows = np.repeat([b.fold for b in blocks], [b.stop - b.start for b in blocks])
+    of_rows = np.repeat([b.fold for b in blocks], [b.rows for b in blocks])
     regions = [
         [_around(z, of_rows[rows] != fold) for z, rows in visits] for fold in range(len(used))
     ]
@@ -100,6 +104,27 @@ def without_each(fit: Fit, folds: Folds) -> list[Weights]:
     return [evidence.solve(whole.less(share), fit.prior.variances) for share in shares]
 
 
+class Misses(NamedTuple):
+    """By how much each prediction of a left-out row missed."""
+
+    blocks: Indices
+    ranges: Indices
+    values: Array  # by output; NaN where it was not measured
+
+    def of(self, reach: int, output: int) -> tuple[Indices, Array]:
+        """The blocks and the misses of one range. Every model has them in the same order."""
+        is_chosen = (self.ranges == reach) & ~np.isnan(self.values[:, output])
+        return self.blocks[is_chosen], self.values[is_chosen, output]
+
+    def mean_squares(self, folds: Folds) -> Array:
+        """By block, range of lead and output. NaN where there are none."""
+        sums = np.zeros((2, len(folds.blocks), RANGES, self.values.shape[1]))
+        np.add.at(sums[0], (self.blocks, self.ranges), np.nan_to_num(self.values) ** 2)
+        np.add.at(sums[1], (self.blocks, self.ranges), ~np.isnan(self.values))
+        with np.errstate(invalid="ignore"):
+            return np.asarray(sums[0] / sums[1])
+
+
 class Judge:
     """Scores fits of one held model."""
 
@@ -110,23 +135,21 @@ class Judge:
         self.free = held.engine(Recipe(planner=FreePlanner))
         self.stride = 1 + len(folds.of_rows) // MOST_STARTS
         self.ranges = np.ones(RANGES, dtype=bool)  # those that are wanted
-        self.worst = LOST * variances_of(held.problem.y)
+        self.worst = np.sqrt(LOST * variances_of(held.problem.y))
 
-    def errors(self, fit: Fit, left_out: Sequence[Weights], scales: Array) -> Array:
-        """Mean squared errors by block, range of lead and output. NaN where there are none."""
-        blocks = self.folds.blocks
-        sums = np.zeros((len(blocks), 2, RANGES, len(self.worst)))
+    def misses(self, fit: Fit, left_out: Array, scales: Array) -> Misses:
+        """left_out: the unknowns with which to predict each fold."""
+        self._found: list[Misses] = []
         for engine in (self.filtering, self.free):
             engine.allow(5 * fit.passes.usual_substeps)  # the free runs cover each row many times
         with checks.quietly():
-            for block, own in zip(blocks, sums, strict=True):
+            for number, block in enumerate(self.folds.blocks):
                 if block.start == 0:
                     self._begin(self.held.problem.records[block.record], scales)
                 for engine in (self.filtering, self.free):
                     _leave_out(engine, fit, left_out[block.fold], self.folds.regions[block.fold])
-                self._walk(block, own)
-        with np.errstate(invalid="ignore"):
-            return np.asarray(sums[:, 0] / sums[:, 1])
+                self._walk(number, block)
+        return Misses._make(map(np.concatenate, zip(*self._found, strict=True)))
 
     def _begin(self, record: TrainingRecord, scales: Array) -> None:
         self.filtering.begin(record.start, record.t0, scales)
@@ -138,11 +161,11 @@ class Judge:
         # states make up for a function that is off by a constant.
         self._roaming = self.filtering.engine.buffer.copy()
 
-    def _walk(self, block: Block, sums: Array) -> None:
+    def _walk(self, number: int, block: Block) -> None:
         """Filter one block, and run free from every few rows: mostly briefly, once to its end."""
         if self.ranges[-1]:
-            longest = np.full(block.stop - block.start, RANGES - 1)
-            self._run_free(self._roaming, block.start, longest, sums)
+            longest = np.full(block.rows, RANGES - 1)
+            self._run_free(self._roaming, number, block.start, longest)
             self._roaming = self.free.engine.buffer.copy()
         at = block.start
         for k, first in enumerate(range(max(block.start, OPENING), block.stop, self.stride)):
@@ -154,11 +177,12 @@ class Judge:
             if len(wanted):
                 self._filter(at, first)
                 at = first
-                self._run_free(self.filtering.engine.buffer, first, ranges[: wanted[-1] + 1], sums)
+                state = self.filtering.engine.buffer
+                self._run_free(state, number, first, ranges[: wanted[-1] + 1])
         self._filter(at, block.stop)
 
-    def _run_free(self, state: Array, first: int, ranges: Indices, sums: Array) -> None:
-        """Add each row's squared error, and 1, to the sums of its range."""
+    def _run_free(self, state: Array, block: int, first: int, ranges: Indices) -> None:
+        """Note each row's miss, under its range."""
         engine = self.free.engine
         last = first + len(ranges)
         try:
@@ -166,10 +190,10 @@ class Judge:
         except StepError:
             self._residuals[engine.run.at : last] = np.inf
             engine.state.mean[:] = np.nan
-        is_seen = ~np.isnan(self._y[first:last])
-        squares = np.fmin(np.abs(self._residuals[first:last]), np.sqrt(self.worst)) ** 2
-        np.add.at(sums[0], ranges, np.where(is_seen, squares, 0.0))
-        np.add.at(sums[1], ranges, is_seen)
+        misses = np.nan_to_num(self._residuals[first:last], nan=np.inf)
+        misses = misses.clip(-self.worst, self.worst)
+        misses[np.isnan(self._y[first:last])] = np.nan
+        self._found.append(Misses(np.full(len(ranges), block), ranges, misses))
 
     def _filter(self, start: int, stop: int) -> None:
         """All that a filter predicts after it has failed counts as lost."""
@@ -180,8 +204,8 @@ class Judge:
             engine.state.mean[:] = np.nan
 
 
-def _leave_out(engine: HeldEngine, fit: Fit, weights: Weights, regions: list[DataRegion]) -> None:
-    engine.hold(weights.mean)
+def _leave_out(engine: HeldEngine, fit: Fit, w: Array, regions: list[DataRegion]) -> None:
+    engine.hold(w)
     for function, network in engine.each_network():
         network.landmarks = regions[function].landmarks
         network.radius = regions[function].radius
@@ -218,21 +242,16 @@ class Margin(NamedTuple):
         return self.gain - self.error
 
 
-def block_gains(worse: Array, better: Array, counts: Mask) -> Array:
-    """From two models' errors in the ranges that count. NaN for a block that has none."""
-    tiny = np.finfo(float).tiny
-    ratios = np.ma.masked_invalid(np.log(worse + tiny) - np.log(better + tiny))[:, counts] / 2
-    return np.asarray(ratios.mean(axis=1).filled(np.nan))
-
-
-def margin(worse: Array, better: Array, counts: Mask, folds: Folds) -> Margin:
-    """Each block weighs as its rows do."""
-    by_block = block_gains(worse, better, counts)
+def margin(worse: Misses, better: Misses, counts: Mask, folds: Folds) -> Margin:
+    """In the ranges and outputs that count. Each block weighs as its rows do."""
+    logs = [np.log(each.mean_squares(folds) + np.finfo(float).tiny) for each in (worse, better)]
+    ratios = np.ma.masked_invalid(logs[0] - logs[1])[:, counts] / 2
+    by_block = ratios.mean(axis=1).filled(np.nan)
     is_scored = ~np.isnan(by_block)
     if is_scored.sum() < 2:
         return Margin(0.0, np.inf)
     gains = by_block[is_scored]
-    weights = np.array([block.stop - block.start for block in folds.blocks])[is_scored]
+    weights = np.array([block.rows for block in folds.blocks])[is_scored]
     weights = weights / weights.sum()
     gain = weights @ gains
     # The blocks of one fold may err together, so take the larger of the two scatters.

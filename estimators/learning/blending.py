@@ -1,0 +1,80 @@
+"""A weighted mean of candidates, with the weights that predict the left-out rows best.
+
+A few folds rank candidates poorly, so the best one is often only the luckiest. A blend hedges that,
+and with the physics among its parts it also shrinks what belongs to these records alone. This is
+known as stacking.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy import optimize
+
+from statlin.estimators.learning.candidates import Candidate
+from statlin.estimators.learning.evidence import Weights
+from statlin.estimators.learning.validation import Folds
+from statlin.support.checks import Array, Mask
+
+
+def blend(parts: Sequence[Candidate], counts: Mask, folds: Folds) -> Candidate:
+    """Its `misses` are still those of its heaviest part, so it has yet to be judged.
+
+    parts: the first sets the scale of each block's errors.
+    counts: by range and output, whether its errors count.
+    """
+    products = _products(parts, counts, folds)
+    shares = _shares(products.sum(axis=0))
+    # A fold is predicted by shares that were chosen without it, so the blend's score is fair.
+    of_blocks = np.array([block.fold for block in folds.blocks])
+    left_out = [
+        _shares(products[of_blocks != fold].sum(axis=0)) @ [part.left_out[fold] for part in parts]
+        for fold in range(folds.total)
+    ]
+    # The physics has no prior on the weights to hand on.
+    heaviest = parts[1 + int(np.argmax(shares[1:]))]
+    return heaviest._replace(
+        fit=replace(heaviest.fit, weights=_mixture(parts, shares)),
+        left_out=np.array(left_out),
+        widening=1.0,
+    )
+
+
+def _products(parts: Sequence[Candidate], counts: Mask, folds: Folds) -> Array:
+    """For each block, the matrix whose quadratic form in the shares is a blend's cost there."""
+    products = np.zeros((len(folds.blocks), len(parts), len(parts)))
+    for reach, output in zip(*np.nonzero(counts), strict=True):
+        own = [part.misses.of(reach, output) for part in parts]
+        blocks = own[0][0]
+        misses = np.array([values for _, values in own])
+        typical = np.mean(misses[0] ** 2)
+        for k in np.unique(blocks):
+            here = misses[:, blocks == k]
+            product = here @ here.T / here.shape[1]
+            # So that neither the hardest blocks nor the easiest decide alone.
+            scale = (product[0, 0] + typical) or 1.0
+            products[k] += folds.blocks[k].rows * product / scale
+    return products
+
+
+def _shares(product: Array) -> Array:
+    """The s ≥ 0 with sum 1 that minimise sᵀ product s."""
+    values, vectors = np.linalg.eigh(product / (product[0, 0] or 1.0))
+    root = (vectors * np.sqrt(values.clip(0))).T
+    # The last line pulls their sum toward 1. Being homogeneous, the rest leaves their ratios alone.
+    lines = np.vstack([root, np.ones(len(root))])
+    found = optimize.nnls(lines, np.append(np.zeros(len(root)), 1.0))[0]
+    return np.asarray(found / found.sum())
+
+
+def _mixture(parts: Sequence[Candidate], shares: Array) -> Weights:
+    """The band takes in each part's own, and how far the parts lie apart."""
+    mean = shares @ [part.fit.weights.mean for part in parts]
+    sources = []
+    for part, share in zip(parts, shares, strict=True):
+        if share > 0:
+            weights = part.fit.weights
+            sources.append(np.sqrt(share * part.widening) * weights.root.T)
+            sources.append(np.sqrt(share) * (weights.mean - mean))
+    upper = np.asarray(np.linalg.qr(np.vstack(sources), mode="r"))
+    return Weights(mean, upper.T, 0.0)
