@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from statlin import interrupts
-from statlin.estimators.learning import evidence, noise
+from statlin.estimators.learning import evidence, factors, noise
 from statlin.estimators.learning.evidence import Information, Prior, Weights
 from statlin.estimators.learning.held import HeldModel
 from statlin.estimators.learning.layers import Layout, lay_out
@@ -15,7 +15,6 @@ from statlin.estimators.learning.passes import Pass, Passes, Visits
 from statlin.estimators.learning.problem import Problem
 from statlin.support.caching import cached_property
 from statlin.support.checks import Array, StepError
-from statlin.support.facade import inside
 
 MOST_ROUNDS = 20
 MOST_STALLS = 10  # rounds whose step is cut short; fewer with many rows
@@ -40,7 +39,7 @@ class Fit:
     layouts: tuple[Layout, ...]
     prior: Prior
     weights: Weights
-    scales: Array  # factors on the variances of Q, and then of each R
+    scales: Array  # on the noise; see `factors`
     run: Pass  # the last, near the weights' mean
     # The pilot's. Once a function can make up for them, the states may wander.
     visits: tuple[Visits, ...] = ()
@@ -56,7 +55,7 @@ class Fit:
     @property
     def process_noises(self) -> int:
         """How many of the scales are Q's."""
-        return self.passes.system.dynamics.noise_size
+        return int(factors.of_dynamics(self.problem.model).stop)
 
     @cached_property
     def features(self) -> list[Array]:
@@ -108,7 +107,7 @@ def settled(passes: Passes, function: int) -> Array:
 
 
 def unit_scales(problem: Problem) -> Array:
-    return np.ones(sum(inside(problem.model).sizes))
+    return np.ones(factors.count(problem.model))
 
 
 def fly_pilot(problem: Problem) -> Pilot:

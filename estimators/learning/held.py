@@ -10,6 +10,7 @@ from statlin.backend import Indices
 from statlin.engine.kalman_engine import KalmanEngine
 from statlin.engine.plan import Planner, indices
 from statlin.engine.recipe import Recipe
+from statlin.estimators.learning import factors
 from statlin.estimators.learning.problem import Problem, has_networks
 from statlin.estimators.running.outlier_rules import Gate, Huber, weighing
 from statlin.gaussian import Contents, Gaussian
@@ -140,6 +141,15 @@ class HeldEngine:
         plan = engine.plans[0]
         plan.given.leeway = LEEWAY
         self.steps: list[FilterStep] = [plan.prediction, *plan.updates]
+        self.places = factors.places(held.model)
+        built = engine.planners[0].symbols
+        self.noisy = {  # by part: the map that holds its noise symbols
+            part: built[equation.label].physics
+            for part, equation in enumerate(engine.system.equations)
+            if equation.symbols
+        }
+        for physics in self.noisy.values():
+            physics.scales = np.zeros(0)  # each symbol has its own factor, and none by output
         self.networks: list[dict[int, FixedUnits]] = []  # of each part, by function
         starts = {int(held.columns[place.start]): k for k, place in enumerate(held.places)}
         for step in self.steps:
@@ -177,4 +187,6 @@ class HeldEngine:
 
     def begin(self, start: Gaussian, t0: float, scales: Array) -> None:
         self.engine.begin(start, t0)
-        self.engine.state.scales[:] = scales
+        self.engine.state.scales[:] = np.concatenate([scales[own.entries] for own in self.places])
+        for part, physics in self.noisy.items():
+            physics.factors[:] = scales[self.places[part].symbols]

@@ -1,4 +1,4 @@
-"""The factors on Q and R that the data favour.
+"""The factors on Q, R and the noise symbols that the data favour.
 
 Looking back over a pass gives, for each source of noise, how much of it the data `found`, and how
 much was `expected`. At the likelihood's maximum the two are equal, and their ratio is the factor
@@ -12,9 +12,11 @@ import numpy as np
 from scipy import optimize
 from scipy.sparse import csgraph
 
+from statlin.backend import Indices
+from statlin.estimators.learning import factors
 from statlin.estimators.learning.passes import Passes
 from statlin.models.noise import Noise, ScaledNoise
-from statlin.models.state_space import StateSpace, with_noises
+from statlin.models.state_space import StateSpace, with_components
 from statlin.support.checks import Array
 from statlin.support.facade import inside
 
@@ -70,32 +72,42 @@ def rescaled(passes: Passes, scales: Array, free: tuple[str, ...]) -> tuple[Arra
     """Better factors after a look back, and how far that move was, in squared standard errors."""
     better = scales.copy()
     moved = 0.0
-    first = 0
     for part, adjoints in enumerate(_adjoints(passes)):
-        tape = passes.tapes[part]
-        steps = passes.taken[part]
-        entries = first + np.arange(tape.size)
-        first += tape.size
-        if ("R" if part else "Q") not in free or steps == 0:
+        if ("R" if part else "Q") not in free or passes.taken[part] == 0:
             continue
-        noises = _by_step(tape.noises, tape.size, steps)
-        if passes.system.equations[part].is_flow:
-            # The noise of a step enters half way through it, on average.
-            halfway = (np.eye(tape.size) + _by_step(tape.slopes, tape.size, steps)) / 2
-            adjoints = _turned(adjoints, halfway.transpose(0, 2, 1))
-            noises = noises * tape.durations[:steps, None, None]
-        found = np.einsum("ki,kij,kj->i", adjoints.pulls, noises, adjoints.pulls)
-        expected = np.einsum("kij,kji->i", noises, adjoints.spreads)
-        # Correlated entries share a factor, so that their noise keeps its directions.
-        count, groups = csgraph.connected_components(noises.any(axis=0))
-        for group in range(count):
-            members = groups == group
-            balance = Balance(found[members].sum(), expected[members].sum())
+        for members, balance in _balances(passes, part, adjoints):
             if balance.expected > 0:
-                step = _step(balance, np.log(scales[entries[members]][0]))
-                better[entries[members]] *= np.exp(step)
+                step = _step(balance, np.log(scales[members[0]]))
+                better[members] *= np.exp(step)
                 moved += float(balance.expected) * step**2
     return better, moved
+
+
+def _balances(passes: Passes, part: int, adjoints: _Adjoints) -> Iterator[tuple[Indices, Balance]]:
+    """Each source of noise in a part, with the places of the factors that it moves."""
+    tape = passes.tapes[part]
+    steps = passes.taken[part]
+    places = passes.run_on.places[part]
+    noises = _by_step(tape.noises, tape.size, steps)
+    effects = _by_step(tape.effects, tape.size, steps)
+    if passes.system.equations[part].is_flow:
+        # The noise of a step enters half way through it, on average.
+        halfway = (np.eye(tape.size) + _by_step(tape.slopes, tape.size, steps)) / 2
+        adjoints = _turned(adjoints, halfway.transpose(0, 2, 1))
+        noises = noises * tape.durations[:steps, None, None]
+        effects = effects * np.sqrt(tape.durations[:steps, None, None])
+    found = np.einsum("ki,kij,kj->i", adjoints.pulls, noises, adjoints.pulls)
+    expected = np.einsum("kij,kji->i", noises, adjoints.spreads)
+    # Correlated entries share a factor, so that their noise keeps its directions.
+    count, groups = csgraph.connected_components(noises.any(axis=0))
+    for group in range(count):
+        members = np.flatnonzero(groups == group)
+        yield places.entries.start + members, Balance(found[members].sum(), expected[members].sum())
+    pulls, spreads = _turned(adjoints, effects.transpose(0, 2, 1))
+    found = np.sum(pulls**2, axis=0)
+    expected = np.einsum("kii->i", spreads)
+    for j in range(len(found)):
+        yield np.array([places.symbols.start + j]), Balance(found[j], expected[j])
 
 
 class Pace:
@@ -132,21 +144,24 @@ def _step(balance: Balance, so_far: float) -> float:
 
 
 def with_scales(model: StateSpace, scales: Array) -> StateSpace:
-    """The model with each variance of Q, and then of each R, multiplied by its factor."""
-    spec = inside(model)
-    factors = np.split(scales, np.cumsum(spec.sizes)[:-1])
-    noises = {
-        k: _scaled(component.noise, own)
-        for k, (component, own) in enumerate(zip(spec.components, factors, strict=True))
-        if (own != 1).any()
-    }
-    return with_noises(model, noises, {}) if noises else model
+    """The model with each variance multiplied by its factor; see `factors`."""
+    if (scales == 1).all():
+        return model
+    components = []
+    for component, places in zip(inside(model).components, factors.places(model), strict=True):
+        if (scales[places.entries] != 1).any():
+            component = component.with_noise(_scaled(component.noise, scales[places.entries]))
+        if component.symbols:
+            by_name = zip(component.symbols.names, scales[places.symbols], strict=True)
+            component = component.with_symbol_factors(dict(by_name))
+        components.append(component)
+    return with_components(model, components, {})
 
 
-def _scaled(noise: Noise, factors: Array) -> object:
+def _scaled(noise: Noise, scales: Array) -> object:
     entries = noise.entries
     if entries is None:
-        return ScaledNoise(noise.name, noise.given, factors)
+        return ScaledNoise(noise.name, noise.given, scales)
     if entries.ndim >= 2:
-        return entries * np.sqrt(np.outer(factors, factors))
-    return entries * factors
+        return entries * np.sqrt(np.outer(scales, scales))
+    return entries * scales

@@ -125,12 +125,16 @@ def _shares(fit: Fit) -> dict[str, dict[str, float]]:
 
 def _noise_factors(fit: Fit) -> dict[str, dict[str, float]]:
     spec = inside(fit.problem.model)
-    noises = [tape.noises.any(axis=0) for tape in fit.passes.tapes]
-    kinds = [spec.components[0].noise.name] * len(spec.states) + ["R"] * len(spec.outputs)
+    kinds: list[str] = []
+    names: list[str] = []
+    noises = []
+    for k, (component, tape) in enumerate(zip(spec.components, fit.passes.tapes, strict=True)):
+        own = (spec.outputs_of(k, tape.size) if k else spec.states) + component.symbols.names
+        kinds += [component.noise.name] * len(own)
+        names += own
+        noises += [tape.noises.any(axis=0), tape.effects.any(axis=0)]
     factors: dict[str, dict[str, float]] = {}
-    entries = zip(
-        kinds, spec.states + spec.outputs, fit.scales, np.concatenate(noises), strict=True
-    )
+    entries = zip(kinds, names, fit.scales, np.concatenate(noises), strict=True)
     for kind, name, factor, is_there in entries:
         if is_there and kind[0] in fit.problem.free:
             factors.setdefault(kind, {})[name] = float(factor)

@@ -122,6 +122,7 @@ class Passes:
             size=size,
             slopes=np.zeros((lines, self.system.size)),
             noises=np.zeros((lines, size)),
+            effects=np.zeros((lines, len(self.system.equations[part].symbols))),
             levers=np.zeros((lines, len(levers))),
             durations=np.zeros(steps),
             arguments=np.zeros((steps, arguments)),
@@ -148,6 +149,8 @@ class Passes:
             lever_columns=indices(levers),
             networks=list(networks.values()),
         )
+        if part in self.run_on.noisy:
+            taper.effects = self.run_on.noisy[part].effects
         step.after = [taper]
         return tape
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from statlin.engine.kalman_engine import KalmanEngine
 from statlin.engine.state import KalmanLayout
-from statlin.estimators.learning import noise
+from statlin.estimators.learning import factors, noise
 from statlin.estimators.learning.held import terms_in
 from statlin.estimators.running.kalman_setup import KalmanOptions, KalmanSetup
 from statlin.estimators.running.setup import PLAIN, Variant
@@ -31,7 +31,7 @@ class Fitted(FittedLayers):
     functions: tuple[OpenFunction, ...]
     layers: tuple[FixedLayer, ...]
     variances: tuple[Array, ...]  # the prior of each layer's weights
-    scales: Array | None  # on the variances of Q, and then of each R; None before the first fit
+    scales: Array | None  # on the noise, as `factors` has them; None before the first fit
     rule: Rule
     is_held: bool = False  # whether the weights stay as they are until the next fit
 
@@ -80,8 +80,8 @@ def _joint(fitted: Fitted, model: JointModel) -> JointModel:
             f"{checks.listed(theirs)}"
         )
     if fitted.scales is not None:
-        if len(fitted.scales) != sum(inside(model).sizes):
-            raise ValueError("the belief is about a model with other states or outputs")
+        if len(fitted.scales) != factors.count(model):
+            raise ValueError("the belief is about a model with other states, outputs or noises")
         model = cast(JointModel, noise.with_scales(model, fitted.scales))
     return with_layers(model, fitted.layers, fitted.variances)
 
