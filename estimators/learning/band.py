@@ -53,7 +53,8 @@ def are_arguments_noisy(fit: Fit) -> bool:
         run = Passes(fit.held, takes_moments=False).run(fit.weights.mean, fit.scales)
     except StepError:
         return True
-    moved = evidence.solve(Information.of(run), fit.prior.variances).mean - fit.weights.mean
+    exact = fitting.confined(fit.held, evidence.solve(Information.of(run), fit.prior.variances))
+    moved = exact.mean - fit.weights.mean
     return any(
         np.sum((features @ moved) ** 2) > np.sum((features @ fit.weights.root) ** 2) / 4
         for features in fit.features

@@ -226,6 +226,7 @@ def _warmed(
     fit = _begun(Passes(held, takes_moments), layouts, prior, pilot.scales, pilot.white)
     for k, share in enumerate(WARMING[1:]):
         prior, weights = fit.prior.improved(Information.of(fit.run), steps=3 if k else 10)
+        weights = confined(held, weights)
         fit = _stepped(fit, prior, weights, fit.scales, [share * each for each in pilot.white])[0]
     return replace(fit, visits=pilot.visits)
 
@@ -244,6 +245,7 @@ def improve(fit: Fit, rounds: int = MOST_ROUNDS, free: tuple[str, ...] | None = 
         run = fit.run
         data = Information.of(run)
         prior, weights = fit.prior.improved(data, steps=3)
+        weights = confined(fit.held, weights)
         change = weights.mean - run.w
         scales = fit.scales
         moved = 0.0
@@ -264,6 +266,11 @@ def improve(fit: Fit, rounds: int = MOST_ROUNDS, free: tuple[str, ...] | None = 
     return replace(fit, weights=weights._replace(mean=fit.run.w))
 
 
+def confined(held: HeldModel, weights: Weights) -> Weights:
+    """With the mean moved within the constants' bounds, and the spread as it was."""
+    return weights._replace(mean=held.within_bounds(weights.mean, weights.root))
+
+
 def _slack(run: Pass) -> float:
     """With many rows a standard error is far less than matters, and rounds are dear."""
     return max(1.0, len(run.residuals) / MANY_LINES) ** 2
@@ -277,7 +284,7 @@ def under(fit: Fit, scales: Array) -> Fit:
 def solved(fit: Fit) -> Fit:
     """With the prior and the weights that its pass leads to."""
     prior, weights = fit.prior.improved(Information.of(fit.run), steps=8)
-    return replace(fit, prior=prior, weights=weights)
+    return replace(fit, prior=prior, weights=confined(fit.held, weights))
 
 
 def noise_at(fit: Fit, scales: Array, free: tuple[str, ...]) -> Array:
@@ -355,6 +362,7 @@ def pruned(fit: Fit) -> Fit:
     prior = fit.prior.only(keep)
     data = Information.of(fit.run)
     weights = evidence.solve(Information(data.J[np.ix_(keep, keep)], data.b[keep]), prior.variances)
+    weights = confined(passes.held, weights)
     try:
         run = passes.run(weights.mean, fit.scales)
     except StepError:

@@ -14,6 +14,7 @@ from statlin.estimators.learning import factors
 from statlin.estimators.learning.problem import Problem, has_networks
 from statlin.estimators.running.outlier_rules import Gate, Huber, weighing
 from statlin.gaussian import Contents, Gaussian
+from statlin.kernels.basics.bounds import Bounds
 from statlin.kernels.kalman.steps import FilterStep
 from statlin.kernels.maps import Map
 from statlin.kernels.maps.linear_ode import Flow
@@ -58,6 +59,7 @@ class HeldModel:
         self.names: list[tuple[str, ...]] = []  # of the unknowns, in the order of w
         self.stated_mean = np.zeros(0)
         self.stated_root = np.zeros((0, 0))
+        self.bounds = Bounds()  # on the values of the stated constants
         if problem.stated or layers or has_networks(problem.model):
             self._freeze()
         frozen = inside(self.model).unknowns.frozen
@@ -78,6 +80,7 @@ class HeldModel:
         self.names = [*map(names_of, stated.unknowns), *open_names]
         if stated.unknowns:
             self.stated_mean = stated.belief.mean
+            self.bounds = Bounds.among(stated.constants, inside(joint).bounds)
             flat = gaussian.flat_rows(stated.belief) * WIDE
             sources = np.vstack([gaussian.upper_root(stated.belief), flat])
             self.stated_root = np.asarray(np.linalg.qr(sources, mode="r")).T
@@ -88,7 +91,19 @@ class HeldModel:
 
     def values(self, w: Array) -> Array:
         """The unknowns themselves."""
-        return np.append(self.stated_mean + self.stated_root @ w[: self.stated], w[self.stated :])
+        return np.append(self.bounds.clipped(self._stated_values(w)), w[self.stated :])
+
+    def _stated_values(self, w: Array) -> Array:
+        return np.asarray(self.stated_mean + self.stated_root @ w[: self.stated])
+
+    def within_bounds(self, w: Array, root: Array) -> Array:
+        """The likeliest w whose values are within their bounds, if w has that mean and root."""
+        values = self._stated_values(w)
+        if not self.bounds.are_broken(values):
+            return w
+        slopes = np.zeros((len(self.bounds), self.size))
+        slopes[:, : self.stated] = self.stated_root[list(self.bounds.entries)]
+        return w + self.bounds.pull_back(values, slopes, slopes @ root @ root.T)
 
     def joint_at(self, w: Array, root: Array) -> tuple[JointModel, Gaussian]:
         """The joint model, and its belief about the unknowns if w has that mean and root."""

@@ -151,7 +151,7 @@ class Passes:
         )
         if part in self.run_on.noisy:
             taper.effects = self.run_on.noisy[part].effects
-        step.after = [taper]
+        step.after = [*step.after, taper]
         return tape
 
     def run(self, w: Array, scales: Array, white: Sequence[Array] = ()) -> Pass:

@@ -17,7 +17,7 @@ from statlin.engine.recipe import Recipe
 from statlin.estimators.dual.tempering import TrainingRecord
 from statlin.estimators.learning import evidence
 from statlin.estimators.learning.evidence import Information, Weights
-from statlin.estimators.learning.fitting import Fit
+from statlin.estimators.learning.fitting import Fit, confined
 from statlin.estimators.learning.held import HeldEngine, HeldModel
 from statlin.models.data_region import DataRegion
 from statlin.support import checks
@@ -101,7 +101,8 @@ def without_each(fit: Fit, folds: Folds) -> list[Weights]:
     of_lines = folds.of_rows[fit.passes.line_rows]
     shares = [Information.of(fit.run, of_lines == fold) for fold in range(folds.total)]
     whole = Information.total(shares)
-    return [evidence.solve(whole.less(share), fit.prior.variances) for share in shares]
+    found = (evidence.solve(whole.less(share), fit.prior.variances) for share in shares)
+    return [confined(fit.held, weights) for weights in found]
 
 
 class Misses(NamedTuple):
