@@ -128,7 +128,9 @@ def tune(
         The fitted model keeps its own.
     free: any of "Q" (or "Qc"), "R", a sensor's name for its R alone, and the names of params.
         Entries of Q and R that start at zero stay zero. To tie entries together, write them as
-        expressions of a parameter, and free that.
+        expressions of a parameter, and free that. Q and R include their noise symbols, which may
+        also be named alone. Each has its own entry in `values`: its variance, or the factor on a
+        variance that is an expression.
     method: "mle", or "em" for the Q and R of a linear model.
     rule: how a nonlinear model is linearized; `Taylor` by default.
     max_iterations: the most steps that the search may take.

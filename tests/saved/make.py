@@ -84,6 +84,7 @@ def learned_things():
 
 def things():
     a, w, push, drag, gain = sympy.symbols("a w push drag gain")
+    shake, error = sympy.symbols("shake error")
     pendulum = sl.StateSpace(
         sl.Continuous({a: w, w: gain * push - 9.81 * sympy.sin(a) / 2 - drag}, Qc=[0, 0.01]),
         {"encoder": sl.Sensor({"angle": a}, R=0.1 + w**2 / 3, angles=["angle"])},
@@ -167,6 +168,11 @@ def things():
             sl.Discrete({a: curve(a).diff(a) + a / 2}, Q=0.1),
             sl.Sensor(sl.Table(([0, 1], [0, 1, 3]), X[:3].T, kind="linear")(a, curve(a)), R=0.1),
             prior=sl.Gaussian(1, 0.1),
+        ),
+        "StateSpace-noise": sl.StateSpace(
+            sl.Continuous({a: 1 - a + 2 * shake}, noise={shake: 0.3}),
+            sl.Sensor(a * sympy.exp(error), noise={error: 0.1 + a**2}),
+            prior="stationary",
         ),
         "Table": curve,
         "JointModel": joint,
