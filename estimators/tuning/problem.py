@@ -192,10 +192,16 @@ class TuningProblem:
         """By the names in `free`: the value's slope in each coordinate, along a first axis."""
         steps = 1e-6 * np.eye(len(point))
         ends = [(self.values(point + step), self.values(point - step)) for step in steps]
-        return {
+        slopes = {
             name: np.array([(np.asarray(high[name]) - low[name]) / 2e-6 for high, low in ends])
             for name in self.slots
         }
+        places = split(np.arange(len(point), dtype=np.float64), list(self.owners.values()))
+        for (slot, owner), place in zip(self.owners.items(), places, strict=True):
+            # On a bound the slope is lost in rounding, but the value is open and not held fixed.
+            if isinstance(owner, BoundedCoordinate) and not slopes[str(slot)].any():
+                slopes[str(slot)][int(place[0])] = np.finfo(float).tiny
+        return slopes
 
     def stderr(self, optimum: maximise.Optimum) -> ByName:
         """By the delta method."""
