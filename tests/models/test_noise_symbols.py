@@ -363,6 +363,7 @@ def test_a_variance_may_follow_the_length_of_a_step():
         (lambda: scalar(n**2, {n: 1}, kind=sl.Continuous), "no slope in the noise symbol 'n'"),
         (lambda: sl.KF(scalar(x * n, {n: 1})), "linear"),
         (lambda: sl.KF(scalar(x + n, {n: -x})).filter([1, 1]), "variances of ..n"),
+        (lambda: sl.UKF(scalar(sympy.sqrt(x + n), {n: 9})).filter([1, 1]), "f returned NaN"),
         (lambda: cart().replace(dynamics=sl.Discrete(np.sin, noise={n: 1})), "must be SymPy"),
     ],
 )

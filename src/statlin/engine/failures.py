@@ -6,6 +6,7 @@ from statlin.engine.system import Equation
 from statlin.kernels.basics import status
 from statlin.kernels.kalman.sigma_points import held_changes
 from statlin.kernels.kalman.steps import FilterStep
+from statlin.kernels.kalman.widening import under_rule
 from statlin.support.checks import StepError, listed
 
 HUGE = 1e50
@@ -44,7 +45,7 @@ def explain(
 def _not_finite(part: Equation, step: FilterStep) -> tuple[str, str]:
     f = step.map
     belief = step.belief
-    values = [f.value, held_changes(step)]
+    values = [f.value, held_changes(under_rule(step))]
     is_moderate = bool(np.all(np.abs(f.x) < HUGE))
     if is_moderate and not all(np.isfinite(value).all() for value in values):
         return part.label, f"returned NaN or infinity near x = {f.x}"

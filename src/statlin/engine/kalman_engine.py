@@ -20,6 +20,7 @@ from statlin.engine.system import System
 from statlin.kernels.kalman import driver
 from statlin.kernels.kalman.belief import Belief
 from statlin.kernels.kalman.sigma_points import held_changes
+from statlin.kernels.kalman.widening import under_rule
 from statlin.kernels.maps import linear_ode
 from statlin.support.checks import Array
 
@@ -133,7 +134,7 @@ class KalmanEngine(BaseEngine[KalmanLayout, driver.Run]):
         if self.planners[0].is_flow:
             work += linear_ode.PRODUCTS * self.system.dynamics.size**2 * len(plan.prediction.map.x)
         for step in (plan.prediction, *plan.updates):
-            points = len(held_changes(step))
+            points = len(held_changes(under_rule(step)))
             work += points * (len(step.value) + len(step.map.x) + 10) ** 2
         return work
 

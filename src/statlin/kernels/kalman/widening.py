@@ -37,6 +37,12 @@ class Widening(RuleWork):
     finds_UH: int
 
 
+def under_rule(step: Linear) -> Linear:
+    """What a step's rule works on: the step itself, unless it is widened."""
+    work = getattr(step, "rule_work", None)
+    return work.wide if isinstance(work, Widening) else step
+
+
 @kernel
 def _run_narrow(f: Widened, is_expanding: bool) -> int:
     narrow = f.narrow
