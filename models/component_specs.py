@@ -11,6 +11,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from statlin.models import entries
+from statlin.models.entries import RotationEntry
 from statlin.models.functions import (
     Formulas,
     FunctionSpec,
@@ -25,6 +27,8 @@ from statlin.models.names import ModelNames, made_up_inputs
 from statlin.models.networks.bnn import BNN
 from statlin.models.noise import Noise, without_labels
 from statlin.models.noise_symbols import NoiseSymbols
+from statlin.models.rotation import Rotation
+from statlin.models.rotation_maps import RotationFormulas
 from statlin.support import axes, checks
 from statlin.support.axes import Labelled
 from statlin.support.checks import Immutable
@@ -62,7 +66,8 @@ class GivenFunction(Immutable):
     spec: FunctionSpec | None = None  # None for a BNN, or for matrices with symbols in them
     B: NDArray[Any] | None = None
     jacobian: UserFunction | None = None
-    keys: tuple[str, ...] | None = None  # of a dict of expressions
+    keys: tuple[str, ...] | None = None  # of a dict of expressions, one for each entry
+    rotations: tuple[RotationEntry, ...] = ()  # among those
     labelled: Mapping[str, Labelled] = field(default_factory=dict)  # by argument
 
     def __post_init__(self) -> None:
@@ -79,11 +84,9 @@ class GivenFunction(Immutable):
         if isinstance(value, FunctionSpec):
             given = cls(name, value, value)
         elif isinstance(value, Mapping):
-            keys = checks.as_names(f"the keys of {name}", value.keys())
-            if not keys:
-                raise ValueError(f"{name} must have at least one expression")
-            formulas = Formulas(name, value.values(), shows_as_given=True)
-            given = cls(name, dict(value), formulas, keys=keys)
+            given = cls._read_entries(name, entries.read(name, value))
+        elif isinstance(value, Rotation):
+            raise TypeError(f"{name} must be a dict, in which a Rotation is the value of its key")
         elif is_callable(value):
             given = cls(name, value, Python(name, value, jacobian), jacobian=jacobian)
         elif isinstance(value, BNN):
@@ -95,6 +98,14 @@ class GivenFunction(Immutable):
                 f"B goes with a matrix {name}; other functions take the input themselves"
             )
         return given
+
+    @classmethod
+    def _read_entries(cls, name: str, found: entries.Entries) -> Self:
+        formulas = Formulas(name, found.expressions, shows_as_given=True)
+        given = cls(name, found.given, formulas, keys=found.names, rotations=found.rotations)
+        if all(rotation.is_rate for rotation in found.rotations):
+            return given
+        return replace(given, spec=RotationFormulas(formulas, given.rotation_places))
 
     @classmethod
     def _read_matrices(cls, name: str, value: object, B: object) -> Self:
@@ -112,6 +123,11 @@ class GivenFunction(Immutable):
         return cls(name, A, Matrices(A, gains) if is_numeric else None, gains, labelled=labelled)
 
     @property
+    def rotation_places(self) -> tuple[int, ...]:
+        """The first of each rotation's three entries."""
+        return tuple((self.keys or ()).index(rotation.names[0]) for rotation in self.rotations)
+
+    @property
     def bnn(self) -> BNN | None:
         return self.value if isinstance(self.value, BNN) else None
 
@@ -121,15 +137,15 @@ class GivenFunction(Immutable):
             return self.spec
         if self.bnn is not None:
             return NetworkInput(label, self.bnn, len(names.states), len(names.inputs))
-        entries = Formulas(label, self.value.flat)
-        if entries.symbols.isdisjoint(names.states):
+        listed = Formulas(label, self.value.flat)
+        if listed.symbols.isdisjoint(names.states):
             return self._multiplied_out(label, names)
         # These are the outputs themselves, and not coefficients.
         if min(self.value.shape) > 1 or self.B is not None:
             raise ValueError(
                 f"{label} mentions the states, so it must be a list of expressions, with no B"
             )
-        return entries
+        return listed
 
     def _multiplied_out(self, label: str, names: ModelNames) -> Formulas:
         """A x + B u, for matrices with symbols in them."""
@@ -178,6 +194,9 @@ class ComponentSpec:
     max_step: float | None = None
     outputs: tuple[str, ...] | None = None
     angles: tuple[Any, ...] = ()  # names, symbols or indices, as they were given
+
+    def __post_init__(self) -> None:
+        entries.check_rates(self.function.rotations, self.is_continuous)
 
     @property
     def has_labels(self) -> bool:
@@ -279,6 +298,10 @@ class SensorSpec(ComponentSpec):
         angles: object,
         jacobian: UserFunction | None,
     ) -> Self:
+        if isinstance(h, Rotation):
+            stem = inside(h).name or "rotation"
+            h = {stem if outputs is None else checks.as_names("outputs", outputs): h}
+            outputs = None
         function = GivenFunction.read("h", h, None, jacobian)
         names = function.keys if outputs is None else checks.as_names("outputs", outputs)
         if function.keys not in (None, names):

@@ -16,6 +16,7 @@ from statlin.models.names import ByName
 from statlin.models.networks.bnn import BNN
 from statlin.models.noise import Noise
 from statlin.models.noise_symbols import NoiseSymbols
+from statlin.models.rotation import Rotation, VectorLike
 from statlin.support import checks
 from statlin.support.checks import Immutable
 from statlin.support.facade import Facade, inside
@@ -26,9 +27,13 @@ if TYPE_CHECKING:
 
 # Numbers, whose axes may have names, or SymPy expressions.
 MatrixLike: TypeAlias = Union[ArrayLike, RowLike, Expression, "pd.DataFrame"]
-# An f or an h. The keys of a dict are names or symbols.
+# An f or an h. The keys of a dict are names, symbols, vectors of them, or rotations.
 FunctionLike: TypeAlias = (
-    MatrixLike | Mapping[Any, Expression | float] | UserFunction | BNN | FunctionSpec
+    MatrixLike
+    | Mapping[Any, Expression | float | VectorLike | Rotation]
+    | UserFunction
+    | BNN
+    | FunctionSpec
 )
 # Variances by symbol. A key may be several symbols, with one variance for them all or one each.
 NoiseBySymbol: TypeAlias = Mapping[Any, ArrayLike | Expression]
@@ -93,7 +98,7 @@ class Discrete(Dynamics):
     """Dynamics in steps: x[k+1] = f(x[k], u[k]) + w,  w ~ N(0, Q).
 
     f: a matrix; a dict {state: SymPy expression}; a callable of x and any of u, t, dt and p;
-        or a BNN of [x, u].
+        or a BNN of [x, u]. A key may also be a SymPy `ImmutableMatrix` of states, or a `Rotation`.
     Q: a covariance, a stack whose entry k is the step out of row k, expressions or a callable.
     noise: {symbol: variance} for white noises that stand anywhere in the expressions f, beside Q.
         `u + n` is a noisy input. A variance is that of one step, and may be an expression.
@@ -187,6 +192,8 @@ class Sensor(Component):
     """A measurement: y = h(x, u) + v,  v ~ N(0, R).
 
     h: a matrix, a dict {output name: SymPy expression}, a callable or a BNN, as for `Discrete`.
+        A value that is a vector or a `Rotation` gives the outputs <name>_x, _y and _z, or beyond
+        three <name>_0 and so on, unless its key is a tuple of names.
     R: a covariance, a stack with one for each row, expressions or a callable.
     noise: {symbol: variance} for white noises that stand anywhere in the expressions h, beside R.
     outputs: the outputs' names, which pick their columns from a DataFrame.
@@ -202,7 +209,7 @@ class Sensor(Component):
 
     def __init__(
         self,
-        h: FunctionLike,
+        h: FunctionLike | Rotation,
         *,
         R: NoiseLike = 0,
         noise: NoiseBySymbol | None = None,

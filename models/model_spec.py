@@ -16,12 +16,14 @@ from statlin.engine.system import Equation, System
 from statlin.gaussian import Gaussian
 from statlin.kernels import maps
 from statlin.kernels.basics.bounds import Bounds, Ends
+from statlin.kernels.basics.geometry import Space
 from statlin.models import bounds as bounding
 from statlin.models import naming, noise_symbols, stationary
 from statlin.models.building import builder, description
 from statlin.models.building.description import PartDescription
 from statlin.models.component_specs import ComponentSpec, PythonArgument
 from statlin.models.components import Continuous, Discrete, Sensor, with_spec
+from statlin.models.entries import RotationEntry
 from statlin.models.functions import FunctionSpec, Python
 from statlin.models.names import ModelNames
 from statlin.models.open_functions import OpenFunction
@@ -71,6 +73,7 @@ class ModelSpec:
         prior = gaussian.as_belief("prior", prior)
         size = len(prior.mean)
         names = naming.resolve_names(inside(dynamics).function, size, states, inputs, params)
+        names = names._replace(rotations=inside(dynamics).function.rotation_places)
         named = naming.as_sensors(sensors)
         is_lone = isinstance(sensors, Sensor)
 
@@ -85,6 +88,8 @@ class ModelSpec:
         prior = gaussian.with_names("prior", prior, order, is_unnamed)
         checks.warn_of_values("angles", angles)
         wrapping = checks.as_indices("angles", checks.as_items(angles), names.states)
+
+        turning = [first + axis for first in names.rotations for axis in range(3)]
 
         functions = []
         for spec, label in zip(specs, _part_labels(named, is_lone), strict=True):
@@ -103,7 +108,7 @@ class ModelSpec:
             functions=tuple(functions),
             unknowns=_given_networks(prior, specs, ("dynamics", *named)),
             labels=labels,
-            bounds=bounding.read(bounds, names, [names.states[k] for k in wrapping]),
+            bounds=bounding.read(bounds, names, [names.states[k] for k in (*wrapping, *turning)]),
         )
         if is_stationary:
             model = model._with_stationary_prior()
@@ -125,7 +130,7 @@ class ModelSpec:
         for k in range(len(self.functions)):
             size = self.declared_size(k)
             if size is not None:
-                self.angles_of(k, size)
+                self.space_of(k, size)
 
     def check_within(self, name: str, belief: Gaussian) -> None:
         """Refuse a belief about the state, or its leading entries, whose mean is out of bounds."""
@@ -259,6 +264,15 @@ class ModelSpec:
     def angle_names(self) -> tuple[str, ...]:
         return tuple(self.names.states[k] for k in self.angles)
 
+    @property
+    def rotation_names(self) -> tuple[str, ...]:
+        return tuple(self.names.states[k].removesuffix("_x") for k in self.names.rotations)
+
+    @cached_property
+    def measured_rotations(self) -> tuple[tuple[RotationEntry, ...], ...]:
+        """The rotations among each sensor's outputs."""
+        return tuple(sensor.function.rotations for sensor in self.components[1:])
+
     def label(self, k: int) -> str:
         """What messages call part k."""
         return _part_labels(self.sensors, self.is_lone)[k]
@@ -336,6 +350,18 @@ class ModelSpec:
         what = f"the angles of {self.label(k)}"
         return checks.as_indices(what, component.angles, self.outputs_of(k, size))
 
+    def space_of(self, k: int, size: int) -> Space:
+        """The angles and the rotations among the outputs of part k."""
+        function = self.components[k].function
+        space = Space(self.angles_of(k, size), function.rotation_places)
+        for first, rotation in zip(space.rotations, function.rotations, strict=True):
+            if any(first <= angle < first + 3 for angle in space.angles):
+                raise ValueError(
+                    f"{checks.listed(rotation.names)} are a rotation, which wraps as a whole, so "
+                    "none of them can be among the angles"
+                )
+        return space
+
     # What it depends on
 
     def function_uses(self, name: str) -> bool:
@@ -396,7 +422,7 @@ class ModelSpec:
             self.names,
             self.unknowns,
             size=size,
-            angles=() if size is None else self.angles_of(k, size),
+            space=Space() if size is None else self.space_of(k, size),
             in_inputs=in_inputs,
             bounds=self.bounds,
         )
@@ -438,6 +464,7 @@ class ModelSpec:
             states=self.states,
             inputs=self.inputs,
             angles=self.angles,
+            rotations=self.names.rotations,
             drift=drift,
             is_joint=bool(self.unknowns.learned.terms),
             varies_by_row=any(map(self._varies_by_row, range(len(self.functions)))),

@@ -22,6 +22,7 @@ class ModelNames(NamedTuple):
     inputs: tuple[str, ...]
     params: Mapping[str, ParamValue]
     outputs: tuple[str, ...] = ()  # what it returns, where that has names
+    rotations: tuple[int, ...] = ()  # the first of each one's three states
 
     @property
     def variables(self) -> tuple[str, ...]:

@@ -41,13 +41,24 @@ def resolve_names(
 ) -> ModelNames:
     """The names in a model with the dynamics `f` and a prior of this size."""
     state_names = _state_names(f.keys, size, states)
-    input_names = checks.as_names("inputs", inputs) or made_up_inputs(_implied_inputs(f, size))
+    input_names = _input_names(inputs) or made_up_inputs(_implied_inputs(f, size))
     names = ModelNames(state_names, (), input_names, as_params(params))
     every = [*state_names, *input_names, *names.params]
     checks.refuse_repeats("states, inputs and params", every)
     if reserved := [name for name in every if name in RESERVED]:
         raise ValueError(f"the name {reserved[0]!r} is reserved for time; choose another")
     return names
+
+
+def _input_names(inputs: object) -> tuple[str, ...]:
+    """A list may hold SymPy vectors."""
+    if isinstance(inputs, (list, tuple)):
+        inputs = [name for item in inputs for name in _spread(item)]
+    return checks.as_names("inputs", inputs)
+
+
+def _spread(item: object) -> list[object]:
+    return checks.as_items(item) if getattr(item, "is_Matrix", False) else [item]
 
 
 def _state_names(keys: tuple[str, ...] | None, size: int, states: object) -> tuple[str, ...]:

@@ -12,8 +12,11 @@ from statlin.engine.state import KalmanLayout
 from statlin.engine.system import Equation, System
 from statlin.estimators.running.kalman_setup import KalmanSetup
 from statlin.gaussian import Gaussian
+from statlin.kernels.basics.geometry import Space
+from statlin.models.entries import RotationEntry
 from statlin.models.model_spec import ModelSpec
 from statlin.models.names import ModelNames
+from statlin.models.rotation import axis_names
 from statlin.support import checks
 from statlin.support.caching import cached_property
 from statlin.support.checks import Array
@@ -35,6 +38,8 @@ class ModeSet:
         self.inputs = _union(spec.inputs for spec in specs)
         self.angle_names = _union(setup.model.angles for setup in setups)
         self.angles = tuple(sorted(map(self.states.index, self.angle_names)))
+        self.rotation_names = _union(spec.rotation_names for spec in specs)
+        self.rotations = tuple(self.states.index(f"{name}_x") for name in self.rotation_names)
         plain = _union(spec.names.states for spec in specs)  # a truth may leave out the rest
         is_leading = plain == self.states[: len(plain)]
         self.names = ModelNames(plain if is_leading else self.states, (), self.inputs, {})
@@ -74,6 +79,9 @@ class ModeSet:
         own_angles = self.setups[j].model.angles
         if odd := sorted(set(self.angle_names) & set(spec.states) - set(own_angles)):
             raise ValueError(f"{odd[0]!r} is an angle in some filters, but not in filter {j}")
+        for name in self.rotation_names:
+            if name not in spec.rotation_names and set(axis_names(name)) & set(spec.states):
+                raise ValueError(f"{name!r} is a rotation in some filters, but not in filter {j}")
         others = _union(other.states for i, other in enumerate(self._specs) if i != j)
         if others and set(others).isdisjoint(spec.states):
             raise ValueError(
@@ -84,6 +92,10 @@ class ModeSet:
     @property
     def outputs(self) -> tuple[str, ...]:
         return self._sensing.outputs
+
+    @property
+    def measured_rotations(self) -> tuple[tuple[RotationEntry, ...], ...]:
+        return self._sensing.measured_rotations
 
     @property
     def uses_time(self) -> bool:
@@ -125,6 +137,7 @@ class ModeSet:
             states=self.states,
             inputs=self.inputs,
             angles=self.angles,
+            rotations=self.rotations,
             drift=np.zeros(len(self.states)),
             is_joint=False,
             varies_by_row=any(system.varies_by_row for system in systems),
@@ -188,13 +201,13 @@ def _named_sensors(spec: ModelSpec) -> int:
     return sum(sensor.outputs is not None for sensor in spec.sensors.values())
 
 
-def _shapes(spec: ModelSpec) -> list[tuple[int, tuple[int, ...]]]:
-    """Each sensor's size and angles."""
-    return [(size, spec.angles_of(k, size)) for k, size in enumerate(spec.sizes) if k]
+def _shapes(spec: ModelSpec) -> list[tuple[int, Space]]:
+    """Each sensor's size, angles and rotations."""
+    return [(size, spec.space_of(k, size)) for k, size in enumerate(spec.sizes) if k]
 
 
 def _other_outputs(j: int, spec: ModelSpec, first: ModelSpec) -> ValueError:
     return ValueError(
         f"filters must all have the outputs {checks.listed(first.outputs)}, with the same angles "
-        f"among them, but filter {j} has {checks.listed(spec.outputs)}"
+        f"and rotations among them, but filter {j} has {checks.listed(spec.outputs)}"
     )

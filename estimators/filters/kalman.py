@@ -105,6 +105,7 @@ class KalmanEstimator(Estimator[KalmanSetup]):
         with self.setup.lend(layout.flat, Variant(is_root=True, passengers=n)) as engine:
             doubled = engine.layout.doubled(layout, entries[0].snapshot)
             engine.begin(Checkpoint(engine.layout, doubled))
+            start = np.array(engine.state.mean[n:])
             stepper = Stepper(engine)
             with checks.quietly():
                 for entry in entries:
@@ -112,7 +113,9 @@ class KalmanEstimator(Estimator[KalmanSetup]):
             mean = np.array(engine.state.mean[n:])
             sources = np.array(engine.state.spread[:, n:])
             flat = np.array(engine.state.flat[:, n:])
-        engine.system.space.normalise(mean)
+        space = engine.system.space
+        sources, flat = (space.carried(rows, mean - start) for rows in (sources, flat))
+        mean = space.normalised(space.bent(mean, start))
         whole = gaussian.Contents(mean, sources=sources, flat=flat, **layout.origin)
         return gaussian.marginal(gaussian.assemble(whole), slice(None))
 

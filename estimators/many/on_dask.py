@@ -23,10 +23,12 @@ from statlin.estimators.many.call import By, Call, named
 from statlin.estimators.many.many_result import BaseManyResult, series_of
 from statlin.estimators.results.result import Result, frame_columns
 from statlin.estimators.running import data as reading
+from statlin.estimators.running import quaternions
 from statlin.estimators.running.data import Inputs, RowTimes
 from statlin.support import checks
 from statlin.support.caching import cached_property
 from statlin.support.checks import Array
+from statlin.support.facade import inside
 
 # Columns that tag a row with its partition, its place there, its index, and a hash of its id.
 PART = "__statlin_part"
@@ -140,7 +142,8 @@ def _check(call: Call, meta: pd.DataFrame, time: Any, u: Inputs, by: By) -> Part
     reading.from_frame(model, splits.take_ids(meta, by)[1], time, u)
     if set(model.outputs) <= set(columns):
         inputs = model.inputs if u is None else [checks.as_name("u", n) for n in checks.as_items(u)]
-        needed = {*names, getattr(time, "name", time), *inputs, *model.outputs}
+        scalars = [rotation.scalar for rotation in quaternions.measured(inside(model))]
+        needed = {*names, getattr(time, "name", time), *inputs, *model.outputs, *scalars}
         columns = [name for name in columns if name in needed]
     return PartitionSpec(time, u, names, columns, meta.index.name, frame_columns(model.states))
 

@@ -11,6 +11,7 @@ from statlin.backend import Indices
 from statlin.engine import timestamps
 from statlin.estimators.many.call import By, named
 from statlin.estimators.running import data as reading
+from statlin.estimators.running import quaternions
 from statlin.estimators.running import records as several
 from statlin.estimators.running.data import Inputs, RecordLike, RowTimes
 from statlin.models.state_space import StateSpace
@@ -156,6 +157,7 @@ def stacked(model: StateSpace, data: Any, time: Any, u: Any) -> Stacked:
             return Stacked(*_from_tables(model, records))
         data = [checks.as_array("data", record, finite=False) for record, _, _ in records]
         _check_shapes(data)
+    data = quaternions.by_width("data", data, inside(model))
     if type(u) is not np.ndarray and several.are_tables(u):
         u = [_as_inputs(each, model) for each in several.as_records(u, model.inputs) or ()]
     return Stacked(data, time, u)

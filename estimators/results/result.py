@@ -13,17 +13,19 @@ from statlin.engine.records import Records
 from statlin.estimators.running.data import Data, Inputs
 from statlin.estimators.running.innovation import Innovations
 from statlin.gaussian import Gaussian
+from statlin.models import rotation as symbolic
 from statlin.support import checks, labels
 from statlin.support.caching import cached_property
 from statlin.support.checks import Array, Immutable
-from statlin.support.facade import Facade
-from statlin.support.hints import NamesOrIndices, TableLike, TimeLike, Times
+from statlin.support.facade import Facade, inside
+from statlin.support.hints import Name, NamesOrIndices, TableLike, TimeLike, Times
 from statlin.support.printable import Printable
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+    from scipy.spatial.transform import Rotation
 
     from statlin.estimators.results.diagnosis import Diagnosis
     from statlin.estimators.running.estimator import Estimator
@@ -193,6 +195,29 @@ class Result(Facade[ResultData], Immutable, Printable):
         For a forecast these are the prediction intervals. Sensors that lack their input are NaN.
         """
         return self._inner.before.outputs(self._inner)
+
+    def rotation(self, name: Name | symbolic.Rotation) -> Rotation:
+        """The estimates of a rotation in the state, as one SciPy `Rotation` of T.
+
+        name: its name, or the `Rotation` itself.
+
+        >>> R = sl.Rotation("att")
+        >>> prior = sl.Gaussian([0, 0, 0], np.inf)
+        >>> still = sl.StateSpace(sl.Discrete({R: R}, Q=0), sl.Sensor(R, R=0.01), prior=prior)
+        >>> result = sl.EKF(still).filter([[0, 0, 3.0], [0, 0, -3.1]])
+        >>> result.rotation("att").magnitude().round(2)
+        array([3.  , 3.09])
+        """
+        from scipy.spatial.transform import Rotation
+
+        system = self._inner.after.setup.system
+        firsts = {system.states[first].removesuffix("_x"): first for first in system.rotations}
+        stem = inside(name).name if isinstance(name, symbolic.Rotation) else name
+        first = firsts.get(checks.as_name("name", stem or name))
+        if first is None:
+            known = f"its rotations are {checks.listed(firsts)}" if firsts else "it has none"
+            raise ValueError(f"the model has no rotation {stem!r}; {known}")
+        return Rotation.from_rotvec(np.array(self.mean[:, first : first + 3]))
 
     def to_frame(self) -> pd.DataFrame:
         """A DataFrame with the columns <state> and <state>_std, on the data's index.

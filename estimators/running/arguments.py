@@ -8,6 +8,7 @@ import numpy as np
 from statlin.engine import rows
 from statlin.engine.timestamps import Origin
 from statlin.estimators.running import data as reading
+from statlin.estimators.running import quaternions
 from statlin.estimators.running.counting import ALL_SENSORS
 from statlin.estimators.running.filter_model import ModelFacts
 from statlin.estimators.running.stream import Stream
@@ -37,6 +38,9 @@ def in_order(
     facts: ModelFacts, y: RowLike | None, sensor: int, *, is_row: bool = True
 ) -> RowLike | None:
     """A labelled measurement, in the order of this sensor's outputs, or of all sensors'."""
+    if any(facts.measured_rotations) and quaternions.measured(facts, sensor):
+        vectors: RowLike | None = quaternions.by_label(y, facts, sensor, is_row)
+        return vectors
     if labels.is_plain(y):
         return y
     names = facts.outputs

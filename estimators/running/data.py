@@ -8,6 +8,7 @@ import numpy as np
 from statlin.engine import rows, timestamps
 from statlin.engine.rows import Rows
 from statlin.engine.timestamps import Origin
+from statlin.estimators.running import quaternions
 from statlin.estimators.running.filter_model import FilterModel
 from statlin.kernels.kalman.driver import Clock
 from statlin.support import checks, labels
@@ -80,6 +81,8 @@ def unpacked(
     index = labels.index_of(data)
     if is_pandas(data, "DataFrame"):
         data, time, u = from_frame(model, data, time, u, word)
+    else:
+        data = quaternions.by_width("data", data, inside(model))
     if time is None and getattr(index, "inferred_type", None) in TIME_KINDS:
         time = index
     if isinstance(time, str) and time == getattr(index, "name", None):
@@ -152,7 +155,10 @@ def from_frame(
     if is_unnamed and len(rest) == len(outputs) and not set(outputs) & set(rest):
         return columns(frame, rest, "output", word), time, u
     checks.refuse_repeats("the sensors' outputs, which pick a DataFrame's columns", outputs)
-    return columns(frame, outputs, "output", word), time, u
+    rotations = quaternions.measured(facts)
+    wanted = quaternions.with_scalars(outputs, rotations, frame.columns)
+    values = columns(frame, wanted, "output", word)
+    return quaternions.narrowed("data", values, wanted, rotations), time, u
 
 
 def are_names(value: Any) -> bool:

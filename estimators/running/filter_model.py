@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 from statlin.engine.system import System
 from statlin.gaussian import Gaussian
+from statlin.models.entries import RotationEntry
 from statlin.support.facade import Facade
 
 
@@ -41,6 +42,10 @@ class ModelFacts(Protocol):
 
     @property
     def sensors(self) -> Mapping[str, SensorFacts]: ...
+
+    @property
+    def measured_rotations(self) -> tuple[tuple[RotationEntry, ...], ...]:
+        """The rotations among each sensor's outputs."""
 
     @property
     def names(self) -> NameFacts: ...

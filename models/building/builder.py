@@ -11,10 +11,11 @@ from statlin.engine.samples.sample_state import LARGE
 from statlin.engine.system import Equation, NoiseBuilder, Scope
 from statlin.kernels import maps
 from statlin.kernels.basics import linalg
-from statlin.kernels.basics.geometry import with_angles
+from statlin.kernels.basics.geometry import Space
 from statlin.kernels.basics.linalg import Covariance
 from statlin.kernels.maps import differences, linear_ode, ode
 from statlin.kernels.networks import composite
+from statlin.models import rotation_maps
 from statlin.models.building import confining, noisy
 from statlin.models.building.description import (
     FlowDescription,
@@ -52,6 +53,7 @@ def as_part(label: str, description: PartDescription) -> Equation:
         build=builder,
         is_flow=description.flow is not None,
         symbols=noise.symbol_names,
+        rotations=description.rotations,
     )
 
 
@@ -117,15 +119,18 @@ class PartBuilder:
             physics = scope.symbols.physics
             noise = scope.symbols.noise
         f = physics if part.is_direct else self._composite(scope, physics)
+        space = Space(part.angles, part.rotations)
         if part.flow is None:
-            physics.geometry = confining.bare(physics).geometry = with_angles(part.angles)
+            physics.geometry = confining.bare(physics).geometry = space.struct()
         else:
             flow = _flow(part.flow, scope, f, confining.bare(physics), noise)
+            flow.geometry = space.struct()
             f = flow
             noise = flow.Q
         if part.held is not None:
             f = _held(part.held, part.width, f)
-        f.geometry = with_angles(part.angles)
+        f.geometry = space.struct()
+        f.domain = Space(rotations=part.variables.names.rotations).struct()
         return f, noise
 
     def _physics(self, scope: Scope) -> maps.Map:
@@ -139,7 +144,8 @@ class PartBuilder:
         names = part.physics_names
         names = names._replace(extras=names.extras + part.noise.symbol_names)
         physics = part.physics.build(part.name, names, self.size, scope)
-        return confining.around(physics, part.physics, names, scope, part.clipped)
+        physics = confining.around(physics, part.physics, names, scope, part.clipped)
+        return rotation_maps.around(physics, part.physics, names)
 
     def _composite(self, scope: Scope, physics: maps.Map) -> composite.Composite:
         part = self.description
@@ -215,8 +221,9 @@ class PartBuilder:
         names = self.description.variables.names
         arguments = term.arguments.build("arguments", names, network.inputs, scope)
         clipped = self.description.clipped
+        arguments = confining.around(arguments, term.arguments, names, scope, clipped)
         return composite.NetworkTerm(
-            arguments=confining.around(arguments, term.arguments, names, scope, clipped),
+            arguments=rotation_maps.around(arguments, term.arguments, names),
             network=net,
             first_weight=term.weights.start,
             first_output=first_output,

@@ -8,7 +8,7 @@ import numpy as np
 from statlin.engine.system import NoiseBuilder, Scope
 from statlin.kernels import maps
 from statlin.kernels.basics.bounds import Bounds
-from statlin.kernels.maps import confined
+from statlin.kernels.maps import charts, confined
 from statlin.models.building.description import PartDescription
 from statlin.models.functions import Formulas, FunctionSpec
 from statlin.models.names import ModelNames
@@ -73,4 +73,6 @@ class ConfinedNoise:
 
 def bare(f: maps.Map) -> maps.Map:
     """The function's own map."""
-    return f.inner if isinstance(f, confined.Confined) else f
+    while isinstance(f, (confined.Confined, charts.OfRotations)):
+        f = f.inner
+    return f

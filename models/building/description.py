@@ -10,6 +10,10 @@ A part is the dynamics or one sensor. From the inside out, its map is:
 No function is called outside the `bounds` of its variables; `kernels.maps.confined` says how it is
 continued there.
 
+The state's rotations are listed in `Variables.names`, and those among the outputs in `rotations`.
+Physics and arguments read a rotation's vector as three plain variables. A physics that gives one
+is a `RotationFormulas`, unless it is a flow's, which gives the angular rate.
+
 Nothing here builds or calls anything. `builder` turns the tree into maps for the kernels, and
 other code may walk it to the same end.
 """
@@ -20,11 +24,13 @@ from typing import Self
 
 from statlin.gaussian import Gaussian
 from statlin.kernels.basics.bounds import Ends
+from statlin.kernels.basics.geometry import Space
 from statlin.models.component_specs import ComponentSpec
 from statlin.models.functions import Formulas, FunctionSpec, LinearRow
 from statlin.models.names import ModelNames
 from statlin.models.noise import Noise
 from statlin.models.noise_symbols import NoiseSymbols
+from statlin.models.rotation_maps import reads_rotation
 from statlin.models.terms import BNNTerm, FunctionTerm, ModelTerm
 from statlin.models.unknowns import Unknowns, places
 from statlin.rules import Rule
@@ -122,6 +128,7 @@ class PartDescription:
     name: str  # "f" or "h"
     size: int | None  # of the physics' output; None if only calling a callable would tell
     angles: tuple[int, ...]  # the outputs that wrap
+    rotations: tuple[int, ...]  # the first of the three outputs of each rotation
     variables: Variables
     physics: FunctionSpec | None  # None if the one term, a BNN, is the whole function
     terms: tuple[TermDescription, ...]
@@ -186,7 +193,10 @@ class PartDescription:
         if physics is not None and not needs_slope:
             physics = physics.for_samples(may_be_random=is_step)
         angles = () if is_dynamics else self.angles
-        return replace(self, physics=physics, flow=None, angles=angles, noise=noise)
+        rotations = () if self.flow else self.rotations
+        return replace(
+            self, physics=physics, flow=None, angles=angles, rotations=rotations, noise=noise
+        )
 
     def _symbols_with_no_density(self) -> tuple[str, ...]:
         """Given these and the state, the output is affine in the other symbols, and so Gaussian."""
@@ -206,7 +216,7 @@ def describe(
     unknowns: Unknowns,
     *,
     size: int | None,
-    angles: tuple[int, ...],
+    space: Space,
     in_inputs: bool,
     bounds: Mapping[str, Ends],
 ) -> PartDescription:
@@ -250,10 +260,11 @@ def describe(
         len(read) if is_direct else supplied,
     )
 
+    is_curved = bool(terms or space.rotations) or reads_rotation(function, names)
     flow = None
     if component.is_continuous:
         is_small = is_direct or not unknowns.terms  # or the exponential would span the weights
-        is_affine = not terms and function.is_affine(variables.names.variables + symbols.names)
+        is_affine = not is_curved and function.is_affine(variables.names.variables + symbols.names)
         is_affine &= symbols.function.symbols.isdisjoint(variables.names.variables)
         is_affine = is_affine and not _feels_a_bound(function, names, bounds)
         flow = FlowDescription(is_small and is_affine and not uses("t"), component.max_step, drift)
@@ -269,7 +280,8 @@ def describe(
     return PartDescription(
         name=component.function.name,
         size=size,
-        angles=angles,
+        angles=space.angles,
+        rotations=space.rotations,
         variables=variables,
         physics=function if component.function.bnn is None else None,
         terms=terms,
@@ -278,7 +290,7 @@ def describe(
         bounds=bounds,
         clipped=(names.states if flow else ()) + added,
         noise=noise,
-        is_linear=not terms
+        is_linear=not is_curved
         and function.is_affine(names.states + constants + inputs + symbols.names),
     )
 

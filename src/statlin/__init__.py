@@ -30,6 +30,7 @@ from statlin.models.ready import (
     range_bearing,
     seasonal_trend,
 )
+from statlin.models.rotation import Rotation
 from statlin.models.state_space import StateSpace
 from statlin.models.table import Table
 from statlin.models.unknown_function import UnknownFunction
@@ -93,6 +94,7 @@ __all__ = [
     "ParticleFilter",
     "Plant",
     "Result",
+    "Rotation",
     "Sensor",
     "StateSpace",
     "StudentT",

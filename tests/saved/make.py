@@ -34,6 +34,16 @@ def with_callables():
     )
 
 
+def with_rotation():
+    R = sl.Rotation("att")
+    rate = sympy.ImmutableMatrix(sympy.symbols("p q r"))
+    return sl.StateSpace(
+        sl.Discrete({R: R * sl.Rotation.from_rotvec(rate), rate: rate / 2}, Q=0.01),
+        sl.Sensor({("height",): [R.apply([1, 0, 0])[2]]}, R=0.1),
+        prior=sl.Gaussian([1, 2, -1, 0.5, 0, 1], 0.1),
+    )
+
+
 def polynomial():
     """A regression on 1, t, t², t³ far from t = 0, so that its first rows barely tell them apart.
 
@@ -174,6 +184,7 @@ def things():
             sl.Sensor(a * sympy.exp(error), noise={error: 0.1 + a**2}),
             prior="stationary",
         ),
+        "StateSpace-rotation": with_rotation(),
         "Table": curve,
         "JointModel": joint,
         "BNN": sl.BNN(layers, input_shape=(5,), activation=a / (1 + abs(a)), seed=0),

@@ -157,6 +157,7 @@ class MapFunction:
     """A compiled map as a rule sees it: `f(x)` and `f.jacobian(x)`.
 
     Angles come back unwrapped around their value at the mean, so that plain averages are right.
+    Likewise a rotation, in x or in the value, is its vector at the mean plus a small turn.
     """
 
     def __init__(self, name: str, f: maps.Map, callbacks: Callbacks, cov: Array) -> None:
@@ -166,13 +167,27 @@ class MapFunction:
         self.cov = cov
         self.has_given_omega = False
         self._size = len(f.x)
-        self._centre: Array | None = None
+        self.domain = Space.of(f.domain)
+        self._origin: Array | None = None  # the mean, if x holds rotations
+        self._centre: Array | None = None  # the value there, if it is not plain
 
     def __call__(self, x: ArrayLike) -> Array:
         self._run_at(self.map.evaluate, x)
         if self._centre is None:
             return self.map.value.copy()
         return Space.of(self.map.geometry).near(self.map.value, self._centre)
+
+    def near_centre(self, value: Array) -> Array:
+        """A value, with its rotations written as calling the function writes them."""
+        if self._centre is None:
+            return value
+        return Space(rotations=Space.of(self.map.geometry).rotations).near(value, self._centre)
+
+    def from_near_centre(self, value: Array) -> Array:
+        """The reverse."""
+        if self._centre is None:
+            return value
+        return Space.of(self.map.geometry).bent(value, self._centre)
 
     def jacobian(self, x: ArrayLike) -> Array:
         self._run_at(self.map.expand, x)
@@ -186,7 +201,10 @@ class MapFunction:
         return factor @ factor.T
 
     def _run_at(self, address: Address, x: ArrayLike) -> None:
-        self.map.x[:] = checks.as_vector("x", x, self._size)[: len(self.map.x)]
+        point = checks.as_vector("x", x, self._size)
+        if self._origin is not None:
+            point = self.domain.bent(point, self._origin)
+        self.map.x[:] = point[: len(self.map.x)]
         self.run(address, self.map)
 
     def run(self, address: Address, struct: Struct) -> None:
@@ -211,6 +229,7 @@ class MapFunction:
         given = self.map.given
         before = given.spread, given.omega_scale
         self._size = len(at.mean)
+        self._origin = None if self.domain.is_plain else at.mean
         self._centre = None
         f.std[:] = np.nan_to_num(at.std, posinf=0.0)[: len(f.std)]
         if spread and len(self.cov):

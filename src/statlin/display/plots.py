@@ -118,7 +118,9 @@ def _state(axes: Axes, result: Result, k: int, truth: Array | None) -> None:
     if (y := _measured(result, k)) is not None:
         axes.plot(t, y, ".", color="0.6", ms=3, label="measured")
     mean = result.mean[:, k]
-    if model.states[k] in model.angles:  # lift the pen where an angle wraps
+    rotations = inside(result).after.setup.system.rotations
+    is_turn = any(first <= k < first + 3 for first in rotations)
+    if is_turn or model.states[k] in model.angles:  # lift the pen where an angle wraps
         mean = np.where(np.abs(np.diff(mean, prepend=mean[0])) > np.pi, np.nan, mean)
     band(axes, t, mean, result.std[:, k], "estimate")
     if truth is not None:

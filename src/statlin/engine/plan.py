@@ -19,7 +19,7 @@ from statlin.kernels.basics import linalg
 from statlin.kernels.diffuse import elimination, opening_steps
 from statlin.kernels.diffuse.opening_steps import OpeningPrediction, OpeningUpdate
 from statlin.kernels.diffuse.structs import Elimination
-from statlin.kernels.kalman import forms, linear, linearize, steps, update
+from statlin.kernels.kalman import forms, linear, linearize, steps, turning, update
 from statlin.kernels.kalman.belief import Belief
 from statlin.kernels.kalman.driver import Plan
 from statlin.kernels.kalman.linear import Linear
@@ -123,10 +123,15 @@ class Planner:
         return opening_steps.settle.address if self.is_opening else 0
 
     @property
+    def _has_rotations(self) -> bool:
+        """In the state or among the outputs."""
+        return bool(self.system.rotations) or any(part.rotations for part in self.system.sensors)
+
+    @property
     def _keeps_ledger(self) -> bool:
         """Not where nothing is learned, or where other stages rewrite the belief."""
         is_rewritten = self.recipe.first_held or "weights" in self.recipe.adapt
-        return self.is_opening and self.learns and not is_rewritten
+        return self.is_opening and self.learns and not (is_rewritten or self._has_rotations)
 
     def plan(self, guide: Belief | None) -> Plan:
         """Build the steps. They linearize about the guide, if there is one."""
@@ -187,10 +192,15 @@ class Planner:
         else:
             linearizing += wire(step)
         step.linearize = addresses(linearizing)
-        projecting: Stages = [steps.recentre] if is_elsewhere else []
+        projecting: Stages = [self._recentring(step)] if is_elsewhere else []
         if wants_H:
             projecting.append(self.form.project)
         step.project = addresses(projecting)
+
+    def _recentring(self, step: FilterStep) -> Stage[Any]:
+        if not self._has_rotations:
+            return steps.recentre
+        return turning.recentre_update if isinstance(step, Update) else turning.recentre_prediction
 
     def choose_propagating(self, step: Prediction) -> None:
         step.propagate = addresses(self.form.propagate)
@@ -207,6 +217,8 @@ class Planner:
             step.amendments = [features.holder(step, self.recipe.first_held)]
             stages.append(update.amend)
         stages += self.form.condition_mean
+        if self.system.rotations:
+            stages.append(turning.turn_belief if step.at is step.belief else turning.turn_iterate)
         if is_blind and isinstance(step, OpeningUpdate):
             step.check_start = elimination.check_start.address
         elif is_blind and self.is_opening:
@@ -298,7 +310,7 @@ class Planner:
             else:
                 at = gaussian.assemble(Contents(mean.copy(), cov=spread.copy()))
             H[:], b, Omega = rules.apply(rule, function, at)
-            value[:] = H @ at.mean + b
+            value[:] = function.from_near_centre(H @ at.mean + b)
             omega[:] = gaussian.factorised(Omega).root.T
             if equation.is_flow:
                 function.jacobian(at.mean)  # which leaves the step's Q in place

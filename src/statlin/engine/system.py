@@ -71,6 +71,7 @@ class Equation(NamedTuple):
     build: MapBuilder
     is_flow: bool = False  # whether expanding the map is what finds the noise of a step
     symbols: tuple[str, ...] = ()  # of the noises inside the map, which add to `noise`
+    rotations: tuple[int, ...] = ()  # the first of the three outputs of each
 
     @property
     def noise_matrix(self) -> Array:
@@ -96,11 +97,12 @@ class System(NamedTuple):
     dynamics: Equation
     sensors: tuple[Equation, ...]
     reopening: Array = np.zeros(0)  # the variances to add when the plant changes
+    rotations: tuple[int, ...] = ()  # the first of each one's three entries
     bounds: Bounds = Bounds()  # on the states
 
     @property
     def space(self) -> Space:
-        return Space(tuple(self.angles))
+        return Space(tuple(self.angles), self.rotations)
 
     @property
     def equations(self) -> tuple[Equation, ...]:

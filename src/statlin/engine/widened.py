@@ -39,6 +39,7 @@ def _widened(narrow: maps.Map, symbols: Symbols) -> widening.Widened:
     )
     f.value = narrow.value
     f.geometry = narrow.geometry
+    f.domain = narrow.domain
     return f
 
 

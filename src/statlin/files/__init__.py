@@ -21,6 +21,7 @@ from statlin.files.kinds import (  # noqa: F401
     networks,
     plants,
     results,
+    rotations,
     sample_filters,
     series,
 )

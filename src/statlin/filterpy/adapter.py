@@ -17,7 +17,7 @@ from statlin.models.state_space import StateSpace
 from statlin.rules import Rule
 from statlin.support import checks
 from statlin.support.checks import Array
-from statlin.support.facade import Facade
+from statlin.support.facade import Facade, inside
 from statlin.support.hints import CovarianceLike, RowLike
 
 if TYPE_CHECKING:
@@ -57,6 +57,12 @@ class Adapter(Facade[ModelMaps]):
             model = model.as_state_space(R=R, drift=drift)
         elif R is not None or drift:
             raise TypeError("R and drift go with a BNN; a StateSpace has its own noise")
+        spec = inside(model)
+        if spec.names.rotations or any(spec.measured_rotations):
+            raise TypeError(
+                "filterpy's own filters add states entry by entry, so they cannot take a model "
+                "with a Rotation; use wrap, which puts their interface on a statlin filter"
+            )
         self.model = model
         self._inner = ModelMaps(model)
         self.dt = step_length(self._inner.period, dt)

@@ -1,6 +1,6 @@
 """The compiled core: structs in, structs out, and no allocation.
 
-    basics       linear algebra, the geometry of angles, and the statuses
+    basics       linear algebra, the geometry of angles and rotations, and the statuses
     maps         what a model computes: matrices, formulas, callbacks and differential equations
     kalman       linearizing, one Kalman step in either form, and the driver that walks the rows
     diffuse      the start from a prior that knows nothing

@@ -22,7 +22,7 @@ from statlin.callables.map_functions import as_map_function
 from statlin.gaussian import Gaussian
 from statlin.kernels import maps
 from statlin.kernels.basics import linalg
-from statlin.kernels.basics.geometry import with_angles
+from statlin.kernels.basics.geometry import Space
 from statlin.kernels.kalman import linearize, sigma_points
 from statlin.kernels.kalman.belief import Belief
 from statlin.kernels.kalman.linear import Linear, run_rule
@@ -103,13 +103,14 @@ class CompiledRule(ABC):
         checks.check_size(f"a linearization of {size:,} entries", 8 * size**2, "use fewer")
         function = as_map_function(f, at.mean)
         rule = self if np.isfinite(at.std).all() else FIRST_ORDER
-        linear = Linear(map=function.map, at=_as_struct(at))
+        linear = Linear(map=function.map, at=_as_struct(at, function.domain))
         with function.around(at, *rule.network_settings):
             for address in rule.wire(linear, wants_H=True, is_flow=False):
                 function.run(address, linear)
+            value = function.near_centre(linear.value)
         function.has_given_omega = True
         H = function.finite(linear.H, size)
-        return Linearization(H, linear.value - H @ at.mean, linear.omega @ linear.omega.T)
+        return Linearization(H, value - H @ at.mean, linear.omega @ linear.omega.T)
 
 
 class FirstOrder(CompiledRule):
@@ -180,6 +181,8 @@ class SigmaRule(CompiledRule):
         else:  # the belief's own factor spreads the points
             points.spread = linalg.covariance(block, root=block)
             stages = [stage]
+        if len(f.geometry.rotations):
+            stages.append(sigma_points.bend_value)
         points.stages = np.array([each.address for each in stages], dtype=np.int64)
         linear.rule_work = points
         if is_flow or maps.noise_columns(f):  # a flow's Q, or a map's own Omega, needs expanding
@@ -187,11 +190,11 @@ class SigmaRule(CompiledRule):
         return [run_rule.address]
 
 
-def _as_struct(at: Gaussian) -> Belief:
+def _as_struct(at: Gaussian, space: Space) -> Belief:
     return Belief(
         size=len(at.mean),
         is_root=True,
         mean=np.array(at.mean),
         spread=np.array(gaussian.upper_root(at), order="C"),
-        geometry=with_angles(),
+        geometry=space.struct(),
     )

@@ -234,6 +234,8 @@ def as_name(name: str, value: Any) -> str:
 
 def as_items(value: object) -> list[Any]:
     """A list, in which a lone name or number is the only item."""
+    if getattr(value, "is_Matrix", False) is True:  # SymPy's
+        return list(np.ravel(value))  # type: ignore[call-overload]
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
 
 

@@ -98,8 +98,7 @@ class SampleLayout:
         counter.count += 1
         if not self.is_weighted:  # this leaves the sample covariance as it is
             offsets -= offsets.mean(axis=1, keepdims=True)
-        state.samples[:] = belief.mean[:, None] + offsets
-        self.space.normalise(state.samples.T)
+        state.samples[:] = self.space.plus(belief.mean, offsets.T).T
         state.weights[:] = 1 / self.count
         state.log_weights[:] = -math.log(self.count)
         state.is_forecast[:] = 0.0

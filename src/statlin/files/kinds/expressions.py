@@ -27,7 +27,8 @@ CONSTANTS = (
 
 
 def is_expression(thing: object) -> bool:
-    return "sympy" in sys.modules and isinstance(thing, sys.modules["sympy"].Basic)
+    is_sympy = "sympy" in sys.modules and isinstance(thing, sys.modules["sympy"].Basic)
+    return is_sympy and not getattr(thing, "is_Matrix", False)
 
 
 def _write(expression: "Basic") -> Fields:

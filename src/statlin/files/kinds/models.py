@@ -9,7 +9,7 @@ import numpy as np
 from statlin import gaussian, rules
 from statlin.files.kinds import callables, functions, networks  # noqa
 from statlin.files.kinds.callables import LeftOut, Mismatch, users_own
-from statlin.files.kinds.expressions import as_entry
+from statlin.files.kinds.rotations import as_key, as_value
 from statlin.files.limits import Refusal
 from statlin.files.objects import LOADING, Fields, Loaded, kind_of, refuse_unknown, register, shaped
 from statlin.models.augment import JointModel
@@ -69,7 +69,9 @@ def _read_component(
         if isinstance(value, LeftOut):
             arguments[name] = value.filled(name, lent[part, name].function)
         elif isinstance(value, dict):
-            arguments[name] = dict(zip(value["keys"], map(as_entry, value["values"]), strict=True))
+            arguments[name] = dict(
+                zip(map(as_key, value["keys"]), map(as_value, value["values"]), strict=True)
+            )
     return cls(**arguments)
 
 

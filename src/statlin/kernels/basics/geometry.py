@@ -6,6 +6,10 @@ of vector must therefore be told apart:
     a point     a state or a measurement; `normalise` brings it to its standard form
     an offset   the way from one point to another; `shorten` makes it the shortest such way
 
+A rotation takes three entries. Its point is a rotation vector r, and its offset is the small turn δ
+in exp(r)·exp(δ), so the two cannot be added entry by entry. Code that has done so anyway mends the
+sum with `bend`, and a difference with `straighten`. `plus` and `minus` do both steps.
+
 `Space` does this for NumPy arrays. The kernels below do it for a `Geometry`, which is its struct.
 """
 
@@ -16,7 +20,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from statlin.backend import Indices, Matrix, Struct, Vector, kernel
+from statlin.kernels.basics import rotations
 from statlin.kernels.basics.linalg import dot
+from statlin.kernels.basics.rotations import column_triple, put, put_column, summed, triple
 from statlin.support.checks import Array
 
 
@@ -24,6 +30,7 @@ class Geometry(Struct):
     """Which entries are not plain numbers."""
 
     angles: Indices
+    rotations: Indices  # the first of each one's three entries
 
 
 @kernel
@@ -38,7 +45,7 @@ def _on_circle(angle: float) -> float:
 @kernel
 def is_plain(geometry: Geometry) -> bool:
     """Whether every entry is a plain number."""
-    return len(geometry.angles) == 0
+    return len(geometry.angles) == 0 and len(geometry.rotations) == 0
 
 
 @kernel
@@ -51,8 +58,81 @@ def normalise(geometry: Geometry, point: Vector) -> None:
 
 @kernel
 def shorten(geometry: Geometry, offset: Vector) -> None:
-    """Turn a difference that was taken entry by entry into the shortest offset."""
+    """Make the angles in an offset the shortest way round."""
     normalise(geometry, offset)
+
+
+@kernel
+def _is_zero(v: rotations.Triple) -> bool:
+    return v[0] == 0.0 and v[1] == 0.0 and v[2] == 0.0
+
+
+@kernel
+def straighten(geometry: Geometry, offset: Vector, origin: Vector) -> None:
+    """Turn a difference from `origin` that was taken entry by entry into the shortest offset."""
+    shorten(geometry, offset)
+    for k in range(len(geometry.rotations)):
+        j = geometry.rotations[k]
+        start = triple(origin, j)
+        if not _is_zero(triple(offset, j)):
+            put(offset, j, rotations.between(start, summed(start, 1.0, triple(offset, j))))
+
+
+@kernel
+def bend(geometry: Geometry, point: Vector, origin: Vector) -> None:
+    """Mend the rotations of a point that is `origin` plus an offset, entry by entry."""
+    for k in range(len(geometry.rotations)):
+        j = geometry.rotations[k]
+        turn = summed(triple(point, j), -1.0, triple(origin, j))
+        if not _is_zero(turn):
+            put(point, j, rotations.composed(triple(origin, j), turn))
+
+
+@kernel
+def carry_rows(geometry: Geometry, offsets: Matrix, shift: Vector) -> None:
+    """Write rows that are offsets at one point in the frames of that point plus `shift`."""
+    for k in range(len(geometry.rotations)):
+        j = geometry.rotations[k]
+        rotations.apply_to_rows(rotations.undoing(triple(shift, j)), offsets, j)
+
+
+@kernel
+def carry_columns(geometry: Geometry, offsets: Matrix, shift: Vector) -> None:
+    """The same for columns."""
+    for k in range(len(geometry.rotations)):
+        j = geometry.rotations[k]
+        rotations.apply_to_columns(rotations.undoing(triple(shift, j)), offsets, j)
+
+
+@kernel
+def to_rate(geometry: Geometry, rate: Vector, point: Vector) -> None:
+    """Turn an offset per unit time into the rate at which the point's entries change."""
+    for k in range(len(geometry.rotations)):
+        j = geometry.rotations[k]
+        J = rotations.inverse_jacobian(triple(point, j))
+        put(rate, j, rotations.times(J, triple(rate, j)))
+
+
+@kernel
+def rewind(geometry: Geometry, point: Vector) -> bool:
+    """Shorten the rotation vectors that have grown past π, and say whether there were any."""
+    has_changed = False
+    for k in range(len(geometry.rotations)):
+        j = geometry.rotations[k]
+        if rotations.angle(triple(point, j)) > math.pi:
+            put(point, j, rotations.log(rotations.exp(triple(point, j))))
+            has_changed = True
+    return has_changed
+
+
+@kernel
+def splits_a_rotation(geometry: Geometry, point: Vector) -> bool:
+    """Whether some of a rotation's entries are NaN, but not all."""
+    for k in range(len(geometry.rotations)):
+        x, y, z = triple(point, geometry.rotations[k])
+        if math.isnan(x) != math.isnan(y) or math.isnan(y) != math.isnan(z):
+            return True
+    return False
 
 
 @kernel
@@ -60,14 +140,15 @@ def minus(geometry: Geometry, offset: Vector, point: Vector, origin: Vector) -> 
     """offset = point − origin, over the length of `offset`."""
     for j in range(len(offset)):
         offset[j] = point[j] - origin[j]
-    shorten(geometry, offset)
+    straighten(geometry, offset, origin)
 
 
 @kernel
 def plus(geometry: Geometry, point: Vector, origin: Vector, offset: Vector) -> None:
-    """point = origin + offset, over the length of `point`, which may be either of the two."""
+    """point = origin + offset, over the length of `point`, which may be the offset itself."""
     for j in range(len(point)):
         point[j] = origin[j] + offset[j]
+    bend(geometry, point, origin)
     normalise(geometry, point)
 
 
@@ -106,9 +187,40 @@ def normalise_columns(geometry: Geometry, points: Matrix) -> None:
 
 
 @kernel
-def shorten_columns(geometry: Geometry, offsets: Matrix) -> None:
-    """`shorten` each column."""
+def straighten_columns(geometry: Geometry, offsets: Matrix, origin: Vector) -> None:
+    """`straighten` each column."""
     normalise_columns(geometry, offsets)
+    for k in range(len(geometry.rotations)):
+        j = geometry.rotations[k]
+        start = triple(origin, j)
+        for i in range(offsets.shape[1]):
+            end = summed(start, 1.0, column_triple(offsets, j, i))
+            put_column(offsets, j, i, rotations.between(start, end))
+
+
+@kernel
+def bend_columns(geometry: Geometry, points: Matrix, origin: Vector) -> None:
+    """`bend` each column."""
+    for k in range(len(geometry.rotations)):
+        j = geometry.rotations[k]
+        start = triple(origin, j)
+        for i in range(points.shape[1]):
+            turn = summed(column_triple(points, j, i), -1.0, start)
+            put_column(points, j, i, rotations.composed(start, turn))
+
+
+@kernel
+def _mean_rotation(points: Matrix, j: int, weights: Vector) -> rotations.Triple:
+    """That of the quaternions' sum, to which each is added with the sign that lies nearer."""
+    w = x = y = z = 0.0
+    for i in range(len(weights)):
+        q = rotations.exp(column_triple(points, j, i))
+        weight = math.copysign(weights[i], w * q[0] + x * q[1] + y * q[2] + z * q[3])
+        w += weight * q[0]
+        x += weight * q[1]
+        y += weight * q[2]
+        z += weight * q[3]
+    return rotations.log((w, x, y, z))
 
 
 @kernel
@@ -124,14 +236,20 @@ def mean(geometry: Geometry, centre: Vector, points: Matrix, weights: Vector) ->
             sin += weights[i] * math.sin(row[i])
             cos += weights[i] * math.cos(row[i])
         centre[geometry.angles[k]] = math.atan2(sin, cos)
+    for k in range(len(geometry.rotations)):
+        put(centre, geometry.rotations[k], _mean_rotation(points, geometry.rotations[k], weights))
 
 
 @kernel
 def is_too_far(geometry: Geometry, point: Vector, origin: Vector) -> bool:
-    """Whether a point that was stepped to from `origin` has a shorter way back."""
+    """Whether a point that was stepped to from `origin`, entry by entry, has a shorter way back."""
     for k in range(len(geometry.angles)):
         j = geometry.angles[k]
         if abs(point[j] - origin[j]) > math.pi:
+            return True
+    for k in range(len(geometry.rotations)):
+        j = geometry.rotations[k]
+        if rotations.angle(summed(triple(point, j), -1.0, triple(origin, j))) > math.pi:
             return True
     return False
 
@@ -141,17 +259,25 @@ class Space:
     """The same for NumPy arrays, with the entries along the last axis. Results are new arrays."""
 
     angles: tuple[int, ...] = ()
+    rotations: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, geometry: Geometry) -> "Space":
-        return cls(tuple(geometry.angles.tolist()))
+        return cls(tuple(geometry.angles.tolist()), tuple(geometry.rotations.tolist()))
 
     def struct(self) -> Geometry:
-        return with_angles(self.angles)
+        return Geometry(
+            angles=np.array(self.angles, dtype=np.int64),
+            rotations=np.array(self.rotations, dtype=np.int64),
+        )
 
     @property
     def is_plain(self) -> bool:
-        return not self.angles
+        return not (self.angles or self.rotations)
+
+    @property
+    def _turns(self) -> list[slice]:
+        return [slice(first, first + 3) for first in self.rotations]
 
     def normalised(self, points: Array) -> Array:
         result = np.array(points, dtype=np.float64)
@@ -160,7 +286,11 @@ class Space:
 
     def normalise(self, points: Array) -> None:
         """In place."""
-        if self.is_plain:
+        for where in self._turns:
+            vectors = points[..., where]
+            is_long = np.linalg.norm(vectors, axis=-1) > np.pi
+            vectors[is_long] = _composed(vectors[is_long], np.zeros(3))
+        if not self.angles:
             return
         angles = points[..., self.angles]
         is_outside = (angles < -np.pi) | (angles >= np.pi)
@@ -169,29 +299,62 @@ class Space:
 
     def minus(self, points: Array, origins: Array) -> Array:
         offsets = np.subtract(points, origins, dtype=np.float64)
+        for where in self._turns:
+            offsets[..., where] = _composed(-origins[..., where], points[..., where])
         self.normalise(offsets)
         return offsets
 
     def plus(self, origins: Array, offsets: Array) -> Array:
         points = np.add(origins, offsets, dtype=np.float64)
+        for where in self._turns:
+            points[..., where] = _composed(origins[..., where], offsets[..., where])
         self.normalise(points)
         return points
+
+    def bent(self, points: Array, origin: Array) -> Array:
+        """See the kernel `bend`. It undoes what `near` does to rotations."""
+        result = np.array(points, dtype=np.float64)
+        for where in self._turns:
+            result[..., where] = _composed(origin[where], points[..., where] - origin[where])
+        return result
+
+    def carried(self, offsets: Array, shift: Array) -> Array:
+        """See the kernel `carry_rows`."""
+        result = np.array(offsets, dtype=np.float64)
+        carry_rows(self.struct(), result, shift)
+        return result
 
     def mean(self, points: Array, weights: Array) -> Array:
         """The weighted mean of the rows; see the kernel."""
         centre: Array = weights @ points
         angles = points[:, self.angles]
         centre[..., self.angles] = np.arctan2(weights @ np.sin(angles), weights @ np.cos(angles))
+        for where in self._turns:
+            centre[where] = _mean_rotation(points.T, where.start, weights)
         return centre
 
     def near(self, points: Array, origin: Array) -> Array:
         """The same points, written so close to `origin` that plain arithmetic on them is right."""
         result = np.array(points, dtype=np.float64)
         if not self.is_plain:
-            result[..., self.angles] = (origin + self.minus(points, origin))[..., self.angles]
+            curved = [*self.angles, *(first + k for first in self.rotations for k in range(3))]
+            result[..., curved] = (origin + self.minus(points, origin))[..., curved]
         return result
+
+
+def _composed(first: Array, second: Array) -> Array:
+    """log(exp(first)·exp(second)) along the last axis, or NaN where either is not finite."""
+    first, second = np.broadcast_arrays(first, second)
+    result = np.full(first.shape, np.nan)
+    is_known = np.isfinite(first + second).all(axis=-1)
+    if is_known.any():
+        from scipy.spatial.transform import Rotation
+
+        product = Rotation.from_rotvec(first[is_known]) * Rotation.from_rotvec(second[is_known])
+        result[is_known] = product.as_rotvec()
+    return result
 
 
 def with_angles(angles: Iterable[int] = ()) -> Geometry:
     """The struct of a space whose entries at these indices are angles."""
-    return Geometry(angles=np.array(list(angles), dtype=np.int64))
+    return Space(tuple(angles)).struct()

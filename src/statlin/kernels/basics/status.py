@@ -17,6 +17,7 @@ NO_DENSITY = 13
 IMPOSSIBLE = 14
 INTERRUPTED = 20  # by Ctrl-C, during a pause; see `maps.spend`
 TOO_MANY_STEPS = 21
+PART_OF_A_ROTATION = 30
 
 REASONS = {
     NOT_FINITE: "returned NaN or infinity",
@@ -32,6 +33,7 @@ REASONS = {
     OUT_OF_ROWS: "varies by row, and has no entry for this one",
     MISSING_INPUT: "needs an input u that is NaN or was never given",
     INFINITE_DATA: "was given an infinite y; it must be finite, or NaN where missing",
+    PART_OF_A_ROTATION: "was given a rotation that is partly NaN; give all its entries, or none",
     NO_DENSITY: "has a singular R, so no particle can match it; give every output some noise",
     IMPOSSIBLE: "gave a measurement whose likelihood is zero for every particle",
     TOO_MANY_STEPS: (

@@ -8,7 +8,7 @@ sources: it only fixes that flat one, which is then eliminated from every other 
 import math
 
 from statlin.backend import Matrix, Vector, call, kernel, stage
-from statlin.kernels.basics.geometry import shorten
+from statlin.kernels.basics.geometry import bend, straighten
 from statlin.kernels.basics.linalg import add, assign, copy, dot, fill
 from statlin.kernels.basics.status import FAR_START, OK, OUT_OF_DOMAIN
 from statlin.kernels.kalman.steps import FilterStep, Prediction, Update
@@ -148,10 +148,11 @@ def check_start(step: Update) -> int:
         return OK
     for j in range(len(miss)):
         miss[j] = step.value[j] + dot(step.H[j], step.shift)
+    bend(f.geometry, miss, step.value)
     assign(f.x, 1.0, step.belief.mean)
     status = call(f.evaluate, f)
     add(miss, -1.0, f.value)
-    shorten(f.geometry, miss)
+    straighten(f.geometry, miss, f.value)
     for j in range(len(miss)):
         slack = 9 * step.noise.cov[j, j] + (1e-6 * step.y[j]) ** 2
         if not math.isnan(step.y[j]) and (status or not miss[j] ** 2 <= slack):

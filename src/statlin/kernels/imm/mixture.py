@@ -3,12 +3,13 @@
 import math
 
 from statlin.backend import Fixed, Indices, Matrix, Struct, Vector, call, kernel, stage
+from statlin.kernels.basics import rotations
 from statlin.kernels.basics.geometry import (
     Geometry,
     normalise_entry,
     plus,
-    shorten,
     shorten_entry,
+    straighten,
 )
 from statlin.kernels.basics.linalg import (
     Covariance,
@@ -97,6 +98,26 @@ def _combine_mean(mixture: Mixture, a: int) -> None:
 
 
 @kernel
+def _combine_rotation(mixture: Mixture, a: int) -> None:
+    """The same for the rotation whose three states begin at a."""
+    modes = mixture.components
+    best = modes[_share_out(mixture, a)]
+    origin = rotations.triple(best.belief.mean, best.places[a])
+    shift = (0.0, 0.0, 0.0)
+    for j in range(len(modes)):
+        own = origin
+        if mixture.shares[j, a]:
+            own = rotations.triple(modes[j].belief.mean, modes[j].places[a])
+        offset = rotations.between(origin, own)
+        rotations.put(mixture.offsets[j], a, offset)
+        shift = rotations.summed(shift, mixture.shares[j, a], offset)
+    for j in range(len(modes)):
+        offset = rotations.triple(mixture.offsets[j], a)
+        rotations.put(mixture.offsets[j], a, rotations.summed(offset, -1.0, shift))
+    rotations.put(mixture.mean, a, rotations.composed(origin, shift))
+
+
+@kernel
 def _entry(mode: ModeBelief, a: int, b: int) -> float:
     """A mode's covariance of the named states a and b."""
     i = min(mode.places[a], mode.places[b])
@@ -134,6 +155,9 @@ def combine(mixture: Mixture) -> int:
     from_logs(mixture.log_probabilities, mixture.probabilities)
     for a in range(len(cov)):
         _combine_mean(mixture, a)
+    for k in range(len(mixture.geometry.rotations)):
+        _combine_rotation(mixture, mixture.geometry.rotations[k])
+    for a in range(len(cov)):
         for b in range(a + 1):
             total = 0.0
             for j in range(len(modes)):
@@ -164,6 +188,7 @@ def _absorb_mode(mixing: Mixing, i: int) -> None:
     scale = math.sqrt(mixing.weights[i])
     theirs = mixing.factors[i].root
     ours = mixing.factors[mixing.target].root
+    firsts = mixing.mixture.components[mixing.target].belief.geometry.rotations
     for r in range(len(theirs) + len(ours) + 1):
         for b in range(len(row)):
             place = _place(mixing, i, b)
@@ -173,6 +198,10 @@ def _absorb_mode(mixing: Mixing, i: int) -> None:
                 row[b] = scale * ours[r - len(theirs), b] if place < 0 else 0.0
             else:
                 row[b] = scale * mixing.offsets[i, b]
+        for k in range(len(firsts)):  # from mode i's frame to the mixture's
+            back = rotations.undoing(rotations.triple(mixing.offsets[i], firsts[k]))
+            turned = rotations.times(rotations.transposed(back), rotations.triple(row, firsts[k]))
+            rotations.put(row, firsts[k], turned)
         absorb(mixing.root, row, row[:0])
 
 
@@ -203,7 +232,7 @@ def mix(mixing: Mixing) -> int:
         for b in range(len(shift)):
             place = _place(mixing, i, b)
             offsets[i, b] = modes[i].belief.mean[place] - own.mean[b] if place >= 0 else 0.0
-        shorten(own.geometry, offsets[i])
+        straighten(own.geometry, offsets[i], own.mean)
         add(shift, weights[i], offsets[i])
     clear(mixing.root)
     for i in range(len(modes)):

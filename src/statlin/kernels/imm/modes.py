@@ -19,7 +19,9 @@ from statlin.backend import (
 from statlin.kernels.basics.geometry import (
     Geometry,
     minus,
+    plus,
     shorten,
+    straighten,
 )
 from statlin.kernels.basics.linalg import (
     absorb,
@@ -222,18 +224,22 @@ def pool_residuals(step: ImmUpdate) -> int:
     for j in range(len(offsets)):
         if probabilities[j] > probabilities[best]:
             best = j
-    assign(residual, 1.0, _own_update(step, best).residual)
+    # A residual, negated, is the prediction as seen from y. Such points can be pooled.
+    likeliest = step.row[: len(residual)]
+    assign(likeliest, -1.0, _own_update(step, best).residual)
     fill(shift, 0.0)
     fill(step.unbounded, 0.0)
     for j in range(len(offsets)):
         own = _own_update(step, j)
-        minus(step.geometry, offsets[j], residual, own.residual)
+        assign(offsets[j], -1.0, own.residual)
+        minus(step.geometry, offsets[j], offsets[j], likeliest)
         add(shift, probabilities[j], offsets[j])
         unbounded = own.elimination.unbounded
         add(step.unbounded[: len(unbounded)], probabilities[j], unbounded)
     for j in range(len(offsets)):
         add(offsets[j], -1.0, shift)
-    add(residual, -1.0, shift)
+    plus(step.geometry, residual, likeliest, shift)
+    assign(residual, -1.0, residual)
     shorten(step.geometry, residual)
     return OK
 
@@ -267,7 +273,7 @@ def pool_spreads(step: ImmUpdate) -> int:
                 else:
                     row[outputs + a] = mode.belief.mean[place] - mixture.mean[a]
             if r == outputs:
-                shorten(mixture.geometry, row[outputs:])
+                straighten(mixture.geometry, row[outputs:], mixture.mean)
             assign(row, math.sqrt(mixture.probabilities[j]), row)
             absorb(step.joint, row, row[:0])
     return OK

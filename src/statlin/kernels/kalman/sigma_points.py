@@ -4,6 +4,7 @@ With P = UᵀU, a rule evaluates the map at points m + Uᵀ z. Its stages are, i
 
     factorise    brings U up to date, unless the belief's own will do
     its own      `unscented` or `gauss_hermite`: the value, U Hᵀ and a factor of Omega
+    bend_value   if any output is a rotation
     regress      H from U Hᵀ, if the step needs it
 """
 
@@ -12,7 +13,7 @@ import math
 import numpy as np
 
 from statlin.backend import Matrix, Vector, call, kernel, stage
-from statlin.kernels.basics.geometry import is_plain, is_too_far
+from statlin.kernels.basics.geometry import bend, is_plain, is_too_far
 from statlin.kernels.basics.linalg import (
     RESIDUE,
     Covariance,
@@ -93,8 +94,11 @@ def evaluate_centre(points: SigmaPoints) -> int:
 def evaluate_point(points: SigmaPoints, change: Vector) -> int:
     """change = f(point) − centre, for the point that has been written to the map's x."""
     f = points.map
-    if not is_plain(f.geometry) and is_too_far(points.at.geometry, f.x, points.at.mean):
+    at = points.at
+    may_wrap = not is_plain(f.geometry) or len(at.geometry.rotations) > 0
+    if may_wrap and is_too_far(at.geometry, f.x, at.mean):
         f.given.warnings |= WIDE_ANGLE
+    bend(at.geometry, f.x, at.mean)
     status = probe(f, points.centre, change)
     return status or (OK if math.isfinite(dot(change, change)) else NOT_FINITE)
 
@@ -191,6 +195,13 @@ def gauss_hermite(points: GridPoints) -> int:
             points.omega[j, i] = points.residue[i, j]
     add(mean, 1.0, points.centre)
     return status
+
+
+@stage
+def bend_value(points: SigmaPoints) -> int:
+    """The rule has added its mean change to the centre entry by entry."""
+    bend(points.map.geometry, points.value, points.centre)
+    return OK
 
 
 @stage

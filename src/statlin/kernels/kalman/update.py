@@ -3,9 +3,15 @@
 import math
 
 from statlin.backend import Matrix, Vector, kernel, stage
-from statlin.kernels.basics.geometry import shorten
+from statlin.kernels.basics.geometry import splits_a_rotation, straighten
 from statlin.kernels.basics.linalg import add, dot, fill, solve_lower, solve_upper
-from statlin.kernels.basics.status import CONTRADICTION, INFINITE_DATA, NOT_FINITE, OK
+from statlin.kernels.basics.status import (
+    CONTRADICTION,
+    INFINITE_DATA,
+    NOT_FINITE,
+    OK,
+    PART_OF_A_ROTATION,
+)
 from statlin.kernels.kalman.belief import variance
 from statlin.kernels.kalman.steps import Update, noise_cov
 from statlin.kernels.kalman.tasks import run_all, run_tasks
@@ -48,7 +54,9 @@ def find_residual(step: Update) -> int:
         residual[j] = y[j] - step.value[j]
         if not (math.isnan(y[j]) or math.isfinite(residual[j])):
             return INFINITE_DATA if math.isinf(y[j]) else NOT_FINITE
-    shorten(step.map.geometry, residual)
+    if splits_a_rotation(step.map.geometry, y):
+        return PART_OF_A_ROTATION
+    straighten(step.map.geometry, residual, step.value)
     for j in range(len(step.unexplained)):
         step.unexplained[j] = 0.0 if math.isnan(y[j]) else residual[j]
     fill(step.shift, 0.0)

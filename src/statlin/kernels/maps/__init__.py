@@ -42,6 +42,7 @@ class Given(Struct):
 class Map(Struct):
     """A function of `x`. `evaluate` writes `value`; `expand` writes `value` and `slope`.
 
+    The slope takes offsets to offsets, which matters where there are rotations; see `charts`.
     Columns of `slope` past len(x) are a factor of Omega: the slope in white noise of its own.
     """
 
@@ -53,6 +54,7 @@ class Map(Struct):
     value: Vector
     slope: Matrix
     geometry: Geometry  # of the outputs
+    domain: Geometry = OPTIONAL  # the rotations in x
     unread: Fixed  # how many entries at the end of x it is known not to depend on
 
 
@@ -138,6 +140,7 @@ def buffers(
         "value": np.zeros(outputs),
         "slope": np.zeros(shape) if has_slope else np.broadcast_to(np.zeros(shape[1]), shape),
         "geometry": with_angles(),
+        "domain": with_angles(),
     }
 
 

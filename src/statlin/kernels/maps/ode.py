@@ -2,6 +2,8 @@
 
     dx/dt = rate(x)        dF/dt = A F + ∂rate/∂(fixed variables)        dQ/dt = A Q + Q Aᵀ + Qc
 
+A rotation's rate ω is in the body's frame, which turns, so its block of A gains −[ω]×.
+
 The method is Dormand and Prince's embedded 5(4) pair. Errors are judged against the belief's own
 spread, so that the steps do not depend on units.
 """
@@ -11,6 +13,8 @@ import math
 import numpy as np
 
 from statlin.backend import OPTIONAL, Address, Matrix, Vector, call, kernel, stage
+from statlin.kernels.basics import rotations
+from statlin.kernels.basics.geometry import rewind, to_rate
 from statlin.kernels.basics.linalg import add, assign, clear, copy, dot, fill
 from statlin.kernels.basics.products import multiply
 from statlin.kernels.basics.status import (
@@ -68,6 +72,19 @@ def _stage_slope(f: Integrated, s: int) -> Matrix:
 
 
 @kernel
+def _add_spin(f: Integrated, dZ: Matrix) -> None:
+    """dZ += −[ω]× Z, in each rotation's rows."""
+    firsts = f.geometry.rotations
+    for k in range(len(firsts)):
+        j = firsts[k]
+        spin = rotations.triple(f.rate.value, j)
+        for i in range(1, f.width):
+            turned = rotations.cross(spin, rotations.column_triple(f.trial, j, i))
+            for axis in range(3):
+                dZ[j + axis, i] -= turned[axis]
+
+
+@kernel
 def _differentiate(f: Integrated, s: int) -> int:
     """dZ/dt at `trial`, into stage s."""
     rate = f.rate
@@ -82,6 +99,7 @@ def _differentiate(f: Integrated, s: int) -> int:
     clear(dZ)
     if f.width > 1:
         multiply(dZ[:states], rate.slope[:, :size], Z)
+        _add_spin(f, dZ)
         dQ = dZ[:, 1 + columns :]
         for i in range(size):
             for j in range(i + 1):
@@ -90,9 +108,20 @@ def _differentiate(f: Integrated, s: int) -> int:
         for i in range(states):
             add(dZ[i][1 + size : 1 + columns], 1.0, rate.slope[i][size:])
             add(dQ[i][:states], 1.0, f.Qc.cov[i])
+    to_rate(f.geometry, rate.value, rate.x)
     for i in range(states):
         dZ[i, 0] = rate.value[i]
     return status
+
+
+@kernel
+def _rewind(f: Integrated) -> bool:
+    """After a step, whose end the rate was last given: keep rotation vectors within π."""
+    if not rewind(f.geometry, f.rate.x):
+        return False
+    for i in range(len(f.Z)):
+        f.Z[i, 0] = f.rate.x[i]
+    return True
 
 
 @kernel
@@ -197,6 +226,8 @@ def integrate(f: Integrated) -> int:
                 f.given.warnings |= COARSE_STEPS
             copy(f.Z[:, : f.width], f.trial)
             copy(_stage_slope(f, 0), _stage_slope(f, STAGES - 1))
+            if _rewind(f):
+                first = 0
             left -= h
             if left == 0.0:
                 return OK

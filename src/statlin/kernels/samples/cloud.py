@@ -19,7 +19,7 @@ from statlin.backend import (
 from statlin.kernels.basics.geometry import (
     Geometry,
     normalise,
-    shorten_columns,
+    straighten_columns,
 )
 from statlin.kernels.basics.geometry import mean as weighted_mean
 from statlin.kernels.basics.linalg import assign, dot
@@ -71,7 +71,7 @@ def centre(cloud: Cloud, space: Geometry, values: Matrix, mean: Vector, anomalie
     weighted_mean(space, mean, values, weights)
     for j in range(len(values)):
         shift(anomalies[j], values[j], -mean[j])
-    shorten_columns(space, anomalies)
+    straighten_columns(space, anomalies, mean)
     for j in range(len(values)):
         rest = dot(weights, anomalies[j])  # rounding, or what a circular mean leaves
         _shift_and_scale(anomalies[j], -rest, cloud.roots)

@@ -2,6 +2,9 @@
 
 from statlin.backend import OPTIONAL, Matrix, Vector, call, kernel, stage
 from statlin.kernels.basics.geometry import (
+    bend,
+    bend_columns,
+    carry_columns,
     normalise_columns,
 )
 from statlin.kernels.basics.linalg import add, assign, copy, dot
@@ -26,6 +29,7 @@ def _rebuild(step: EnsembleUpdate, anomalies: Matrix, factor: float) -> None:
     for j in range(len(anomalies)):
         assign(cloud.samples[j], factor / cloud.roots[0], anomalies[j])
         shift(cloud.samples[j], cloud.samples[j], cloud.mean[j])
+    bend_columns(cloud.geometry, cloud.samples, cloud.mean)
     normalise_columns(cloud.geometry, cloud.samples)
 
 
@@ -61,6 +65,11 @@ def condition(step: EnsembleUpdate) -> int:
     """Rebuild the members from the mean and the anomalies that `sweep` has conditioned."""
     outputs = len(step.y)
     anomalies = step.perturbed if len(step.perturbed) else step.joint
-    add(step.sampler.cloud.mean, 1.0, step.shift)
+    cloud = step.sampler.cloud
+    before = step.work[: len(cloud.mean)]
+    assign(before, 1.0, cloud.mean)
+    add(cloud.mean, 1.0, step.shift)
+    bend(cloud.geometry, cloud.mean, before)
+    carry_columns(cloud.geometry, anomalies[outputs:], step.shift)
     _rebuild(step, anomalies[outputs:], 1.0)
     return OK

@@ -19,6 +19,7 @@ from statlin.backend import (
     stage,
 )
 from statlin.kernels.basics.geometry import (
+    bend,
     normalise_columns,
 )
 from statlin.kernels.basics.linalg import Covariance, add, assign, copy, dot
@@ -144,6 +145,7 @@ def move(step: Move) -> int:
             z = normal(sampler.rng)
             for j in range(len(step.value)):
                 step.value[j] += z * f.slope[j, k]
+        bend(sampler.cloud.geometry, step.value, f.value)
         if store_sample(step, i):
             return NOT_FINITE
     return OK

@@ -4,7 +4,7 @@ import math
 
 from statlin.backend import Indices, Matrix, Vector, kernel, stage
 from statlin.kernels.basics.geometry import (
-    shorten,
+    straighten,
 )
 from statlin.kernels.basics.linalg import add, assign, fill
 from statlin.kernels.basics.status import DEGENERATE, IMPOSSIBLE, IMPOVERISHED, NO_DENSITY, OK
@@ -45,8 +45,8 @@ def _misfit(step: ParticleUpdate, root: Matrix, i: int) -> float:
     e = step.miss
     total = 0.0
     for j in range(len(e)):
-        e[j] = step.y[j] - step.predicted[j, i]
-    shorten(step.map.geometry, e)
+        e[j] = step.predicted[j, i] - step.y[j]
+    straighten(step.map.geometry, e, step.y)
     for j in range(len(e)):
         if not math.isnan(step.y[j]):
             z = e[j] / diagonal(root, j)

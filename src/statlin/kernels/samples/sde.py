@@ -12,6 +12,7 @@ for its own noise would thin the noise's tails.
 import math
 
 from statlin.backend import Address, Fixed, Matrix, Vector, call, kernel, stage, wide
+from statlin.kernels.basics.geometry import rewind, to_rate
 from statlin.kernels.basics.linalg import add, assign, clear, dot, fill
 from statlin.kernels.basics.status import (
     COARSE_STEPS,
@@ -77,6 +78,7 @@ def _differentiate(step: SdeMove, slope: Vector, elapsed: float) -> int:
         add(slope, 1.0, step.forcing[0])
         add(slope, math.sqrt(3.0) * s, step.forcing[1])
         add(slope, math.sqrt(1.25) * (3 * s * s - 1), step.forcing[2])
+    to_rate(step.sampler.cloud.geometry, slope, step.trial)
     return status
 
 
@@ -182,6 +184,7 @@ def cross(step: SdeMove) -> int:
             if step.error * step.tolerance > 0.1 and step.max_step:
                 step.map.given.warnings |= COARSE_STEPS
             assign(step.value, 1.0, step.trial)
+            rewind(step.sampler.cloud.geometry, step.value)
             left -= step.h
             step.steps += 1
             if left == 0.0:

@@ -5,7 +5,7 @@ what the later rows say. Only the rows of P that a result keeps need be remember
 """
 
 from statlin.backend import Matrix, Vector, kernel, stage
-from statlin.kernels.basics.geometry import normalise
+from statlin.kernels.basics.geometry import bend, carry_columns, carry_rows, normalise
 from statlin.kernels.basics.linalg import add, assign, clear, copy, dot
 from statlin.kernels.basics.products import accumulate, multiply
 from statlin.kernels.basics.status import INTERRUPTED, OK
@@ -42,10 +42,12 @@ def write_tape(run: DenseSmoothing) -> int:
     F = plan.prediction.H
     clear(block)
     copy(block[:kept], plan.belief.spread)
-    if run.steps:
-        for i in range(len(F)):
-            add(block[kept + i][: F.shape[1]], -1.0, F[i])
-            block[kept + i, i] += 1.0
+    transition = block[kept : kept + len(F)]
+    for i in range(len(F)):
+        if run.steps:
+            add(transition[i][: F.shape[1]], -1.0, F[i])
+        else:
+            transition[i, i] = -1.0
     G = block[kept + len(F) :]
     W = block[kept + len(F) + outputs :]
     for k in range(len(plan.updates)):
@@ -62,6 +64,13 @@ def write_tape(run: DenseSmoothing) -> int:
                 add(G[at], -step.joint[i, j] / pivot, G[step.column + i])
             assign(W[at][: len(plan.belief.mean)], 1.0, step.joint[j][len(step.y) :])
             W[outputs, at] = step.unexplained[j] / pivot
+        # An update turns the rotations' frames. The whole row is written in the last of them.
+        done = step.column + len(step.y)
+        carry_columns(plan.belief.geometry, transition, step.shift)
+        carry_rows(plan.belief.geometry, G[:done], step.shift)
+        carry_rows(plan.belief.geometry, W[:done], step.shift)
+    for i in range(len(F)):
+        transition[i, i] += 1.0
     return OK
 
 
@@ -115,13 +124,25 @@ def _store(run: DenseSmoothing, row: int, P: Matrix) -> None:
     cov = run.covs[row * len(P) : (row + 1) * len(P)]
     PL = run.pair[: len(P)]
     multiply(PL, P[:, : PL.shape[1]], run.adjoint_cov)
+    filtered = run.factors[: len(P)]
+    shift = run.pull[: len(P)]
+    assign(filtered, 1.0, mean)
     for i in range(len(P)):
-        mean[i] += dot(run.adjoint, P[i])
+        shift[i] = dot(run.adjoint, P[i])
+        mean[i] += shift[i]
         for j in range(i + 1):
             cov[i, j] = cov[j, i] = P[i, j] - dot(PL[i], P[j])
         if not cov[i, i] >= run.least_share * P[i, i]:
             run.lost += 1
-    normalise(run.plan.belief.geometry, mean)
+    geometry = run.plan.belief.geometry
+    bend(geometry, mean, filtered)
+    normalise(geometry, mean)
+    if len(geometry.rotations):
+        carry_rows(geometry, cov, shift)
+        carry_columns(geometry, cov, shift)
+        for i in range(len(P)):
+            for j in range(i):
+                cov[i, j] = cov[j, i]
 
 
 @stage

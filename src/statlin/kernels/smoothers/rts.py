@@ -6,7 +6,7 @@ covariance is inverted, so singular ones need no threshold, and every step is or
 """
 
 from statlin.backend import OPTIONAL, Matrix, Vector, call, kernel, stage
-from statlin.kernels.basics.geometry import normalise
+from statlin.kernels.basics.geometry import bend, carry_rows, normalise
 from statlin.kernels.basics.linalg import absorb, add, assign, clear, copy, fill
 from statlin.kernels.basics.products import multiply
 from statlin.kernels.basics.status import INTERRUPTED, OK
@@ -106,10 +106,17 @@ def _substitute(run: Smoothing, block: Matrix) -> None:
 
 
 @kernel
-def _store(run: Smoothing, row: int) -> None:
+def _store(run: Smoothing, row: int, filtered: Vector) -> None:
     belief = run.opening.belief
     sources = run.whole_sources
     kept = run.means.shape[1]
+    if len(belief.geometry.rotations):
+        shift = run.column[: belief.size]
+        assign(shift, 1.0, run.whole_mean)
+        add(shift, -1.0, filtered)
+        carry_rows(belief.geometry, sources, shift)
+        carry_rows(belief.geometry, run.whole_flat, shift)
+        bend(belief.geometry, run.whole_mean, filtered)
     normalise(belief.geometry, run.whole_mean)
     assign(run.means[row], 1.0, run.whole_mean)
     cov = run.covs[row * kept : (row + 1) * kept]
@@ -137,7 +144,7 @@ def smooth_backward(run: Smoothing) -> int:
             return INTERRUPTED
         block = _block(run, row)
         _substitute(run, block)
-        _store(run, row)
+        _store(run, row, block[0])
         assign(run.latent_mean, 1.0, run.whole_mean[n:])
         copy(run.latent_flat, run.whole_flat[:, n:])
         copy(run.latent_root, block[1 + latent :, n:])

@@ -8,7 +8,7 @@ g·(x − m) and P is never inverted.
 import math
 
 from statlin.backend import OPTIONAL, Fixed, Struct, Vector, call, kernel, stage
-from statlin.kernels.basics.geometry import shorten
+from statlin.kernels.basics.geometry import bend, straighten
 from statlin.kernels.basics.linalg import (
     Covariance,
     add,
@@ -55,7 +55,7 @@ def _linearize_here(step: IteratedUpdate) -> int:
     misfit = step.iteration.misfit
     for j in range(len(step.y)):
         misfit[j] = 0.0 if math.isnan(step.y[j]) else step.y[j] - step.value[j]
-    shorten(step.map.geometry, misfit)
+    straighten(step.map.geometry, misfit, step.value)
     return status
 
 
@@ -112,6 +112,7 @@ def _search(step: IteratedUpdate, cost: float, promised: float) -> tuple[int, fl
         for j in range(len(step.at.mean)):
             reached = step.belief.mean[j] + iteration.offset[j]
             step.at.mean[j] = reached + share * iteration.offset_step[j]
+        bend(step.belief.geometry, step.at.mean, step.belief.mean)
         status = _linearize_here(step)
         if status not in (OK, NOT_FINITE, OUT_OF_DOMAIN):
             return status, 0.0
