@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any, Self, Union
 
 import numpy as np
 
+from statlin.engine.system import Scope
+from statlin.kernels import maps
 from statlin.models.functions import Formulas, FunctionSpec, symbolic_array
 from statlin.models.names import RESERVED, ModelNames
 from statlin.support import checks
@@ -14,6 +16,25 @@ if TYPE_CHECKING:
     import sympy
 
 Variance = Union[float, "sympy.Expr"]
+
+
+class Variances(Formulas):
+    """Their coefficients are compiled as parameters, so that `tune` need not compile each trial."""
+
+    def build(self, name: str, names: ModelNames, size: int, scope: Scope) -> maps.Map:
+        import sympy
+
+        params = dict(names.params)
+        shapes = []
+        for expression in self.expressions:
+            terms = []
+            for rest, coefficient in expression.as_coefficients_dict().items():
+                symbol = f"coefficient {len(params)} of the noise"
+                params[symbol] = float(coefficient)
+                terms.append(sympy.Symbol(symbol) * rest)
+            shapes.append(sympy.Add(*terms))
+        formulas = Formulas(name, shapes, has_slope=False)
+        return formulas.build(name, names._replace(params=params), size, scope)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +60,7 @@ class NoiseSymbols:
         checks.refuse_repeats("the keys of noise", names)
         if not names:
             return cls()
-        function = Formulas("noise", variances, has_slope=False)
+        function = Variances("noise", variances, has_slope=False)
         return cls(dict(zip(names, variances, strict=True)), function)
 
     def __bool__(self) -> bool:
