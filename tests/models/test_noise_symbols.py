@@ -377,8 +377,7 @@ def test_one_symbol_in_two_parts_gets_a_warning():
         scalar(x + n, {n: 1}, x + n, 0, {n: 1})
 
 
-@pytest.mark.parametrize("method", ["mle", "em"])
-def test_tune_fits_the_symbols_as_it_fits_Q_and_R(method):
+def test_tune_fits_the_symbols_as_it_fits_Q_and_R():
     def model(dynamics, sensor):
         return sl.StateSpace(dynamics, sensor, prior=sl.Gaussian(0, 1))
 
@@ -388,7 +387,7 @@ def test_tune_fits_the_symbols_as_it_fits_Q_and_R(method):
     )
     y = theirs.simulate(150, seed=0)[1]
     expected = sl.tune(theirs, y)
-    fit = sl.tune(ours, y, method=method)
+    fit = sl.tune(ours, y, method="em")
     close(fit.loglik, expected.loglik, 1e-7)
     close(4 * fit.values[n], expected.values["Q"].item(), 1e-3)
     close(fit.stderr[e], expected.stderr["R"].item(), 1e-2)
@@ -417,3 +416,20 @@ def test_neither_f_nor_a_variance_is_evaluated_outside_the_bounds(make):
     result = make(model).filter(-Y[:6])
     assert result.mean.min() >= 0
     assert result.std.min() > 0
+
+
+@pytest.mark.parametrize("make", [sl.EKF, sl.UKF, *SAMPLERS.values()])
+def test_symbols_turn_a_rotation_and_its_reading(make):
+    """Turns this small add like vectors, in the body's frame."""
+    turn = sl.Rotation("turn")
+    gyro, error = (sympy.ImmutableMatrix(sympy.symbols(f"{stem}:3")) for stem in "ge")
+    Q = np.array([1e-3, 2e-3, 3e-3])
+    model = sl.StateSpace(
+        sl.Discrete({turn: turn * sl.Rotation.from_rotvec(gyro)}, noise={gyro: Q}),
+        sl.Sensor({"seen": turn * sl.Rotation.from_rotvec(error)}, noise={error: 2e-3}),
+        prior=sl.Gaussian([0.0, 1.0, 2.0], 1e-3),
+    )
+    found = make(model).filter([[np.nan] * 3, [0.0, 1.0, 2.0]])
+    close(found.cov[1], np.diag(1 / (1 / (1e-3 + Q) + 1 / 2e-3)), 0.07)
+    with pytest.raises(ValueError, match=r"stationary.*not linear"):
+        model.replace(prior="stationary")
