@@ -12,7 +12,9 @@ from statlin.engine.state import KalmanLayout
 from statlin.engine.system import Equation, System
 from statlin.estimators.running.kalman_setup import KalmanSetup
 from statlin.gaussian import Gaussian
+from statlin.kernels.basics.bounds import Bounds, Ends
 from statlin.kernels.basics.geometry import Space
+from statlin.models.bounds import check_mean
 from statlin.models.entries import RotationEntry
 from statlin.models.model_spec import ModelSpec
 from statlin.models.names import ModelNames
@@ -58,6 +60,17 @@ class ModeSet:
         return [inside(setup.model) for setup in self.setups]
 
     @property
+    def _bounds(self) -> dict[str, Ends]:
+        """Of the states."""
+        specs = self._specs
+        return {
+            name: ends
+            for spec in specs
+            for name, ends in spec.bounds.items()
+            if name in spec.states
+        }
+
+    @property
     def _sensing(self) -> ModelSpec:
         """The mode whose names for the outputs serve for all."""
         return inside(self.setups[self._best_named].model)
@@ -82,6 +95,10 @@ class ModeSet:
         for name in self.rotation_names:
             if name not in spec.rotation_names and set(axis_names(name)) & set(spec.states):
                 raise ValueError(f"{name!r} is a rotation in some filters, but not in filter {j}")
+        for i, other in enumerate(self._specs[:j]):
+            for name in set(spec.states) & set(other.states):
+                if spec.bounds.get(name) != other.bounds.get(name):
+                    raise ValueError(f"{name!r} has other bounds in filter {j} than in filter {i}")
         others = _union(other.states for i, other in enumerate(self._specs) if i != j)
         if others and set(others).isdisjoint(spec.states):
             raise ValueError(
@@ -109,7 +126,9 @@ class ModeSet:
 
     def as_belief(self, name: str, value: object) -> Gaussian:
         belief = gaussian.as_belief(name, value, len(self.states))
-        return gaussian.in_order(name, belief, self.states)
+        belief = gaussian.in_order(name, belief, self.states)
+        check_mean(name, belief.mean, self.states, self._bounds)
+        return belief
 
     def layout(self, layouts: list[KalmanLayout], beliefs: Sequence[Gaussian] = ()) -> ImmLayout:
         """That of a buffer whose modes have these layouts."""
@@ -137,6 +156,7 @@ class ModeSet:
             states=self.states,
             inputs=self.inputs,
             angles=self.angles,
+            bounds=Bounds.among(self.states, self._bounds),
             rotations=self.rotations,
             drift=np.zeros(len(self.states)),
             is_joint=False,

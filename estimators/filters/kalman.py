@@ -116,6 +116,8 @@ class KalmanEstimator(Estimator[KalmanSetup]):
         space = engine.system.space
         sources, flat = (space.carried(rows, mean - start) for rows in (sources, flat))
         mean = space.normalised(space.bent(mean, start))
+        if bounds := engine.system.bounds:
+            bounds.project(mean[None], (sources.T @ sources)[None], space)
         whole = gaussian.Contents(mean, sources=sources, flat=flat, **layout.origin)
         return gaussian.marginal(gaussian.assemble(whole), slice(None))
 

@@ -44,6 +44,7 @@ def around(
         value=inner.value,
         slope=inner.slope,
         geometry=inner.geometry,
+        domain=inner.domain,
         unread=inner.unread,
         inner=inner,
         box=bounds.struct(),

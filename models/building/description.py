@@ -288,7 +288,7 @@ def describe(
         flow=flow,
         held=held,
         bounds=bounds,
-        clipped=(names.states if flow else ()) + added,
+        clipped=(names.states if flow and not flow.is_exact else ()) + added,
         noise=noise,
         is_linear=not is_curved
         and function.is_affine(names.states + constants + inputs + symbols.names),

@@ -185,6 +185,12 @@ def things():
             prior="stationary",
         ),
         "StateSpace-rotation": with_rotation(),
+        "StateSpace-bounds": sl.StateSpace(
+            sl.Discrete({a: a / 2}, Q=0.1),
+            sl.Sensor(a + a**3, R=0.1),
+            prior=sl.Gaussian(1, 0.1),
+            bounds={a: (0.6, None)},
+        ),
         "Table": curve,
         "JointModel": joint,
         "BNN": sl.BNN(layers, input_shape=(5,), activation=a / (1 + abs(a)), seed=0),

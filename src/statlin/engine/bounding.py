@@ -45,7 +45,7 @@ def for_samples(bounds: Bounds, cloud: Cloud, *, is_weighted: bool, is_update: b
     if not bounds or (is_weighted and is_update):
         return []
     point, move, member = np.zeros((3, len(cloud.mean)))
-    task = samples.Confiner(cloud=cloud, box=bounds.struct(), point=point, move=move, member=member)
+    task = samples.Confiner(cloud=cloud, point=point, move=move, member=member)
     if is_weighted:
         task.stage = samples.clip_particles.address
     elif is_update and len(bounds) <= MANY:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from statlin import gaussian
+from statlin.engine import bounding
 from statlin.engine.samples.method import SampleMethod
 from statlin.engine.state import split
 from statlin.engine.system import System
@@ -62,6 +63,7 @@ class SampleLayout:
         self.key = method.key
         self.is_weighted = method.is_weighted
         self.space = system.space
+        self.bounds = system.bounds
         self.has_states = system.is_joint
         self.shapes: list[tuple[int, ...]] = [
             (Clock.words,),
@@ -94,11 +96,18 @@ class SampleLayout:
         new = buffer.copy()
         state = self.split(new)
         counter = Counter(state.counter)
-        offsets = _draw(belief, self.count, np.random.default_rng([counter.key, counter.count]))
+        rng = np.random.default_rng([counter.key, counter.count])
+        offsets = _draw(belief, self.count, rng)
         counter.count += 1
         if not self.is_weighted:  # this leaves the sample covariance as it is
             offsets -= offsets.mean(axis=1, keepdims=True)
+        elif self.bounds:
+            bounding.truncate(
+                offsets.T, belief, self.bounds, lambda n: _draw(belief, n, rng).T, rng
+            )
         state.samples[:] = self.space.plus(belief.mean, offsets.T).T
+        if self.is_weighted and self.bounds:
+            state.samples[:] = self.bounds.clipped(state.samples.T).T
         state.weights[:] = 1 / self.count
         state.log_weights[:] = -math.log(self.count)
         state.is_forecast[:] = 0.0
@@ -114,6 +123,7 @@ class SampleLayout:
             is_forecast=state.is_forecast,
             correction=1.0 if self.is_weighted else self.count / (self.count - 1),
             geometry=self.space.struct(),
+            box=self.bounds.struct(),
             summarise=cloud.summarise.address,
             roots=np.empty(self.count),
             mean=np.zeros(self.size),

@@ -37,6 +37,7 @@ class StepBuilder:
         self.equations = equations
         self.count = layout.count
         self.is_weighted = layout.is_weighted
+        self._stops = system.bounds.before(system.dynamics.size if layout.is_weighted else 0)
         self.callbacks = callbacks
         self.cloud = layout.cloud(buffer)
         self.given = maps.Given(u=state.u, dt=1.0)
@@ -149,6 +150,7 @@ class StepBuilder:
         step.sampler = moves.Sampler(
             cloud=self.cloud,
             rng=self.rng,
+            stops=self._stops.struct(),
             point=step.at.mean,
             apply=f.expand if maps.noise_columns(f) else step.map.evaluate,
             refresh=addresses(_noise_stages(sampled) if sampled.noise_follows_state else []),
@@ -174,6 +176,7 @@ class StepBuilder:
         step.slopes = np.zeros((ode.STAGES, size))
         step.jitter, step.zeros, step.errors = np.zeros((3, size))
         step.trial = step.map.x[:size]
+        step.departure = np.zeros(len(self._stops))
         step.held = np.zeros(maps.noise_columns(step.map))
 
 

@@ -16,6 +16,7 @@ from statlin.backend import (
     stage,
     wide,
 )
+from statlin.kernels.basics.bounds import Box, clip
 from statlin.kernels.basics.geometry import (
     Geometry,
     normalise,
@@ -36,6 +37,7 @@ class Cloud(Struct):
     log_weights: Vector  # empty for an ensemble, whose weights stay equal
     correction: float  # on the covariance: N/(N − 1) for an ensemble
     geometry: Geometry
+    box: Box
     is_forecast: Vector  # one entry: whether the samples have moved since they were last updated
     summarise: Address
     roots: Vector  # √(correction · weights)
@@ -98,6 +100,7 @@ def _covariance(cov: Matrix, anomalies: Matrix) -> None:
 @stage
 def moments(cloud: Cloud) -> int:
     call(cloud.summarise, cloud)
+    clip(cloud.box, cloud.mean)  # rounding, of a mean that is on a bound
     _covariance(cloud.cov, cloud.anomalies)
     return OK
 
@@ -112,6 +115,7 @@ def record(run: SampleRun) -> int:
     cloud = run.cloud
     kept = run.covs.shape[1]
     call(cloud.summarise, cloud)
+    clip(cloud.box, cloud.mean)
     assign(run.means[run.at], 1.0, cloud.mean)
     _covariance(run.covs[run.at * kept : (run.at + 1) * kept], cloud.anomalies)
     for j in range(run.variances.shape[1]):

@@ -6,7 +6,7 @@ mean is within bounds, and `maps.confined` serves the members that are left beyo
 """
 
 from statlin.backend import OPTIONAL, Vector, call, kernel, stage
-from statlin.kernels.basics.bounds import Box, Projection, clip, is_outside, project
+from statlin.kernels.basics.bounds import Projection, clip, is_outside, project
 from statlin.kernels.basics.geometry import minus, plus
 from statlin.kernels.basics.linalg import assign
 from statlin.kernels.basics.products import correlate
@@ -17,7 +17,6 @@ from statlin.kernels.samples.cloud import Cloud
 
 class Confiner(Task):
     cloud: Cloud
-    box: Box
     point: Vector
     move: Vector
     member: Vector
@@ -26,7 +25,7 @@ class Confiner(Task):
 
 @stage
 def clip_particles(task: Confiner) -> int:
-    box = task.box
+    box = task.cloud.box
     for i in range(len(box.entries)):
         row = task.cloud.samples[box.entries[i]]
         for k in range(len(row)):
@@ -40,7 +39,7 @@ def _strays(task: Confiner) -> bool:
     cloud = task.cloud
     call(cloud.summarise, cloud)
     assign(task.point, 1.0, cloud.mean)
-    return is_outside(task.box, task.point)
+    return is_outside(task.cloud.box, task.point)
 
 
 @kernel
@@ -60,7 +59,7 @@ def _follow(task: Confiner) -> None:
 @stage
 def clip_ensemble(task: Confiner) -> int:
     if _strays(task):
-        clip(task.box, task.point)
+        clip(task.cloud.box, task.point)
         _follow(task)
     return OK
 

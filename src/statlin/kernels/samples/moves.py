@@ -18,6 +18,7 @@ from statlin.backend import (
     kernel,
     stage,
 )
+from statlin.kernels.basics.bounds import Box, clip
 from statlin.kernels.basics.geometry import (
     bend,
     normalise_columns,
@@ -38,6 +39,7 @@ class Sampler(Struct):
 
     cloud: Cloud
     rng: Rng
+    stops: Box  # the bounds on the entries that the dynamics move; none for an ensemble
     point: Vector  # the sample in hand, as far as the map and the noise read it
     apply: Address  # the map's `evaluate`, or `expand` where that alone gives Omega or Q
     refresh: Addresses  # stages that bring a noise that depends on the state up to date
@@ -139,6 +141,7 @@ def move(step: Move) -> int:
         status = load_sample(step, sampler, i) or call(sampler.apply, f)
         if status:
             return status
+        clip(sampler.stops, f.value)  # before the noise, which may take a particle off its bound
         assign(step.value, 1.0, f.value)
         add_noise(step.value, step.noise.root, sampler.rng)
         for k in range(len(f.x), f.slope.shape[1]):

@@ -8,6 +8,7 @@ distribution already, and proposes by the weights. That costs N log N.
 import math
 
 from statlin.backend import OPTIONAL, Indices, Matrix, Vector, call, kernel, stage
+from statlin.kernels.basics.bounds import clip
 from statlin.kernels.basics.geometry import (
     minus,
 )
@@ -98,6 +99,7 @@ def recall(step: BackwardMove) -> int:
         status = status or load_sample(step, sampler, i) or call(sampler.apply, f)
         if status:
             return status
+        clip(sampler.stops, f.value)
         for j in range(len(cloud.samples)):
             step.centres[i, j] = f.value[j] if j < moving else cloud.samples[j, i]
         total += cloud.weights[i]
@@ -134,6 +136,20 @@ def _log_density(step: BackwardMove, i: int) -> float:
 
 
 @kernel
+def _was_clipped(step: BackwardMove, i: int) -> bool:
+    """Whether noise has left `ahead` on a bound, where it has no density to compare parents by."""
+    box = step.sampler.cloud.box
+    moving = len(step.value)
+    root = step.roots[i * moving : (i + 1) * moving] if len(step.roots) else step.noise.root
+    for k in range(len(box.entries)):
+        j = box.entries[k]
+        is_noisy = (root[j, j] if j < moving else step.rest[j]) != 0.0
+        if is_noisy and not box.low[k] < step.ahead[j] < box.high[k]:
+            return True
+    return False
+
+
+@kernel
 def _propose(step: BackwardMove) -> int:
     """A particle, by its weight."""
     totals = step.totals
@@ -166,7 +182,7 @@ def step_back(step: BackwardMove) -> int:
             step.ahead[j] = after[j, picks[path]]
         pick = int(tape.parents[step.move, picks[path]])
         density = _log_density(step, pick)
-        for _ in range(PROPOSALS):
+        for _ in range(0 if _was_clipped(step, pick) else PROPOSALS):
             other = _propose(step)
             rival = _log_density(step, other)
             if uniform(step.sampler.rng) < math.exp(rival - density):

@@ -12,6 +12,7 @@ for its own noise would thin the noise's tails.
 import math
 
 from statlin.backend import Address, Fixed, Matrix, Vector, call, kernel, stage, wide
+from statlin.kernels.basics.bounds import clip
 from statlin.kernels.basics.geometry import rewind, to_rate
 from statlin.kernels.basics.linalg import add, assign, clear, dot, fill
 from statlin.kernels.basics.status import (
@@ -26,11 +27,12 @@ from statlin.kernels.kalman.tasks import run_all
 from statlin.kernels.maps import MOST_STEPS_IN_A_GAP, spend
 from statlin.kernels.maps.ode import MAX_STEPS, REFINEMENT, STAGES
 from statlin.kernels.samples.moves import Move, add_noise, diagonal, load_sample, store_sample
-from statlin.kernels.samples.rng import normal
+from statlin.kernels.samples.rng import normal, uniform
 
 TOLERANCE = 0.01  # a step's error, as a share of the sampling error of the samples' mean
 CHANGE = 1e-7  # and as a share of the step's own change, for samples with no spread
 STEPS_PER_SPAN = 3
+FAR_FROM_A_STOP = 20.0  # the chance of having met it is then under exp(−40)
 REHEARSALS = 2  # samples on which the first span is tried out
 
 
@@ -60,6 +62,7 @@ class SdeMove(Move):
     trial: Vector  # the leading part of the map's x
     zeros: Vector
     errors: Vector
+    departure: Vector  # where each bounded entry began the span
 
 
 @kernel
@@ -208,6 +211,35 @@ def _rehearse(step: SdeMove, start: float, span: float, shortest: float) -> tupl
     return OK, shortest
 
 
+@kernel
+def _push(step: SdeMove, before: float, after: float, variance: float) -> float:
+    """How far a stop has pushed back a path that would have gone between these distances from it.
+
+    That is how deep the free path went, which is drawn as for a Brownian bridge.
+    """
+    if before * after > FAR_FROM_A_STOP * variance:
+        return 0.0
+    dip = -2.0 * variance * math.log(1.0 - uniform(step.sampler.rng))
+    return max(math.sqrt((after - before) ** 2 + dip) - before - after, 0.0) / 2
+
+
+@kernel
+def _cross_within_stops(step: SdeMove) -> int:
+    stops = step.sampler.stops
+    value = step.value
+    for i in range(len(stops.entries)):
+        step.departure[i] = value[stops.entries[i]]
+    status = call(step.cross, step)
+    for i in range(len(stops.entries)):
+        j = stops.entries[i]
+        variance = step.jitter[j] ** 2
+        up = _push(step, step.departure[i] - stops.low[i], value[j] - stops.low[i], variance)
+        down = _push(step, stops.high[i] - step.departure[i], stops.high[i] - value[j], variance)
+        value[j] += up - down
+    clip(stops, value)
+    return status
+
+
 @stage
 def move(step: SdeMove) -> int:
     """Carry each sample across the gap, span by span."""
@@ -235,7 +267,7 @@ def move(step: SdeMove) -> int:
         while left > 0.0 and not status:
             step.start = start + (gap - left)
             step.span = left / math.ceil(left / span * (1 - 1e-9))
-            status = call(step.cross, step)
+            status = _cross_within_stops(step)
             left -= step.span
             if step.is_noisy:
                 span = step.span / 2 if step.steps > STEPS_PER_SPAN else 1.2 * span
