@@ -18,6 +18,7 @@ from statlin.gaussian import Contents, Gaussian
 from statlin.support.checks import Array
 
 BLOCK = 16  # rows
+UNMEASURED = 8  # rows with no measurement that count as one; a fast input has many between two
 FIRST_FIT = 32  # rows. The later fits come each time that they have doubled.
 FIRST_FIT_AFTER_CHANGE = 256  # until then, the reopened weights know more than a fit would
 OPENING = 4096  # the first rows, which are all kept
@@ -176,7 +177,7 @@ class Journal(NamedTuple):
             after = blocks[-RECENT]
             blocks[-RECENT] = after._replace(start=after.start._replace(follows=False))
         tally = tally._replace(
-            seen=tally.seen + len(self.rows),
+            seen=tally.seen + measured + math.ceil((len(self.rows) - measured) / UNMEASURED),
             measured=tally.measured + measured,
             strays=tally.strays + strays,
             novel=novel,
