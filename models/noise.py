@@ -4,7 +4,7 @@ import copy
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,6 +50,13 @@ class Noise(Immutable):
             raise ValueError(f"{name} must be square, got shape {symbolic.shape}")
         self._set(function=Formulas(name, symbolic.flat), symbolic=symbolic, shape=symbolic.shape)
         self._set(given=copy.deepcopy(value))
+
+    @classmethod
+    def unchecked(cls, name: str, covariances: Array) -> Self:
+        """For a stack that is sound by construction, and whose check would outlast its filter."""
+        noise = cls(name, 0.0)
+        noise._set(numbers=covariances, given=covariances, shape=covariances.shape)
+        return noise
 
     @property
     def size(self) -> int | None:

@@ -5,7 +5,7 @@ One noise level must otherwise explain these and the calm rows alike, and suits 
 
 import numpy as np
 
-from statlin.cli.smooth.trend import noise_fit
+from statlin.cli.smooth.trend import medians, noise_fit
 from statlin.cli.smooth.trend.noise_fit import (
     CURVING,
     UNBROKEN,
@@ -48,12 +48,11 @@ def obvious(t: Array, y: Array) -> Breaks:
     rises = np.diff(y)
     slopes = np.divide(rises, steps, out=np.zeros_like(rises), where=steps > 0)
     off = np.abs(rises - median_filter(slopes, 11, mode="mirror") * steps)
-    nearby = median_filter(off, min(41, len(off)), mode="mirror")
-    usual = 1.4826 * np.maximum(nearby, np.median(off))
-    least = max(1.5 * resolution(y), 1e-9 * np.abs(y).max())
-    off = np.minimum(off, np.abs(rises))  # a slope from short steps says little about a long one
-    at = np.flatnonzero((off > np.maximum(OBVIOUS * usual, least)) & (steps > 0))
-    return Breaks(t[at], t[at + 1], off[at], np.zeros(len(at)))
+    least = max(OBVIOUS * 1.4826 * np.median(off), 1.5 * resolution(y), 1e-9 * np.abs(y).max())
+    sizes = np.minimum(off, np.abs(rises))  # a slope from short steps says little about a long one
+    at = np.flatnonzero((sizes > least) & (steps > 0))
+    at = at[sizes[at] > OBVIOUS * 1.4826 * medians.at(off, min(41, len(off)), at)]
+    return Breaks(t[at], t[at + 1], sizes[at], np.zeros(len(at)))
 
 
 def find(t: Array, y: Array, part: Rows) -> tuple[Breaks, NoiseFit]:
@@ -69,10 +68,15 @@ def find(t: Array, y: Array, part: Rows) -> tuple[Breaks, NoiseFit]:
     for _ in range(ROUNDS):
         was_free = breaks.variances(t) > 0
         breaks = _judged(t, y, fit, was_free, rounding)
-        changes = np.count_nonzero((breaks.variances(t) > 0) != was_free)
-        if changes:
+        is_free = breaks.variances(t) > 0
+        changes = np.count_nonzero(is_free != was_free)
+        is_settled = changes <= len(y) // 5_000  # too few to change the fit
+        if changes and is_settled and not np.any(is_free & ~was_free):
+            # A long log has some obvious jumps by chance. Without them, only the cost is new.
+            fit = noise_fit.at_pace(t[part], y[part], CURVING, fit.pace, breaks)
+        elif changes:
             fit = noise_fit.search(t[part], y[part], CURVING, breaks)
-        if changes <= len(y) // 5_000:  # too few to change the fit
+        if is_settled:
             break
     return breaks, fit
 
@@ -113,27 +117,41 @@ def _mismatches(
     closed = noise_fit.closed_up(y, is_free)
     before = chain.filter(added, chain.free).filter(closed)
     after = mirrored.filter(added[::-1], chain.free).filter(closed[::-1])
-    mirror = np.array([1.0, -1.0])  # the rate changes sign with time
-    gap = mirror * after.mean[-2::-1] - np.einsum("kij,kj->ki", chain.F, before.mean[:-1])
-    cov = chain.F @ before.cov[:-1] @ chain.F.transpose(0, 2, 1) + chain.Q
-    cov += np.outer(mirror, mirror) * after.cov[-2::-1]
+    dt = chain.F[:, 0, 1]
+    early, late = before.mean[:-1].T, after.mean[-2::-1].T
+    P, Q, later = before.cov[:-1].T, chain.Q.T, after.cov[-2::-1].T
+    level = late[0] - early[0] - dt * early[1] + np.diff(y - closed)
+    rate = -late[1] - early[1]  # the rate changes sign with time
+    # Entry by entry, since NumPy is slow on stacks of small matrices.
+    shared = P[0, 1] + dt * P[1, 1]
+    cov = np.array(
+        [
+            P[0, 0] + dt * (P[0, 1] + shared) + Q[0, 0] + later[0, 0],
+            shared + Q[0, 1] - later[0, 1],
+            P[1, 1] + Q[1, 1] + later[1, 1],
+        ]
+    )
+    floor = max(rounding, 1e-18) * np.array([[1.0], [0.0], [1.0]])
+    chi = _chi_squared(level, rate, fit.noise**2 * cov + floor)
     # Where the signal is rougher than the fit says, a break must stand out from that.
-    local = np.maximum(_recent(before.nis)[:-1], _recent(after.nis)[-2::-1])
-    cov *= np.maximum(local / 2, fit.noise**2)[:, None, None]
-    cov += max(rounding, 1e-18) * np.eye(2)
-    level = gap[:, 0] + np.diff(y - closed)
-    rate = gap[:, 1]
-    of_rate = rate**2 / cov[:, 1, 1]
-    lever = cov[:, 0, 1] / cov[:, 1, 1]
-    left = np.maximum(cov[:, 0, 0] - lever * cov[:, 0, 1], 1e-14 * cov[:, 0, 0])
-    return np.array([level, rate, of_rate + (level - lever * rate) ** 2 / left, of_rate])
+    at = np.flatnonzero(chi[0] > BREAK)
+    local = np.maximum(_recent(before.nis, at), _recent(after.nis, len(y) - 2 - at))
+    scale = np.maximum(local / 2, fit.noise**2)
+    chi[:, at] = _chi_squared(level[at], rate[at], scale * cov[:, at] + floor)
+    return np.vstack([level, rate, chi])
 
 
-def _recent(nis: Array) -> Array:
-    """A robust mean of the last few squared innovations."""
-    from scipy.ndimage import median_filter
+def _chi_squared(level: Array, rate: Array, cov: Array) -> Array:
+    """Of both together, and of the rate. The rows of `cov` are its entries 00, 01 and 11."""
+    of_rate = rate**2 / cov[2]
+    lever = cov[1] / cov[2]
+    left = np.maximum(cov[0] - lever * cov[1], 1e-14 * cov[0])
+    return np.array([of_rate + (level - lever * rate) ** 2 / left, of_rate])
 
-    return np.asarray(median_filter(nis, 9, origin=4, mode="mirror") / 0.455)
+
+def _recent(nis: Array, rows: Rows) -> Array:
+    """A robust mean of the last few squared innovations, at these rows."""
+    return medians.at(nis, 9, rows, origin=4) / 0.455
 
 
 def change_of_regime(y: Array, nis: Array, fit: NoiseFit, step: float) -> int | None:

@@ -5,6 +5,7 @@ likelihood is a search along one line with one filter, which is cheap enough for
 """
 
 import math
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -13,9 +14,11 @@ from numpy.typing import NDArray
 
 from statlin.estimators.filters.presets import KF
 from statlin.gaussian import Gaussian
-from statlin.models.components import Continuous, Discrete, Sensor
+from statlin.models.components import Continuous, Discrete, Sensor, with_spec
+from statlin.models.noise import Noise
 from statlin.models.state_space import StateSpace
 from statlin.support.checks import Array
+from statlin.support.facade import inside
 
 Mask = NDArray[np.bool_]
 Rows = NDArray[np.intp]
@@ -88,16 +91,19 @@ class Chain:
         self.F = np.tile(np.eye(2), (len(dt), 1, 1))
         self.F[:, 0, 1] = dt
         self.Q = np.empty_like(self.F)
-        self.Q[:, 0, 0] = wander * dt + bend * dt**3 / 3
+        self.Q[:, 0, 0] = wander * dt + bend * dt**2 * dt / 3  # a cube calls pow
         self.Q[:, 0, 1] = self.Q[:, 1, 0] = bend * dt**2 / 2
         self.Q[:, 1, 1] = bend * dt
         self.free = FREE * (1 + fit.roughness(unit))
 
     def filter(self, added: Array, start: float) -> KF:
         """With variances added in each step, and the variance to start from."""
-        Q = self.Q + added[:, :, None] * np.eye(2)
         # The last row needs a step out of it too, which is never taken.
-        dynamics = Discrete(np.vstack([self.F, self.F[-1:]]), Q=np.vstack([Q, Q[-1:]]))
+        F, Q = (np.vstack([steps, steps[-1:]]) for steps in (self.F, self.Q))
+        Q[:-1, 0, 0] += added[:, 0]
+        Q[:-1, 1, 1] += added[:, 1]
+        still = Discrete(F, Q=0)
+        dynamics = with_spec(still, replace(inside(still), noise=Noise.unchecked("Q", Q)))
         sensor = Sensor(np.eye(1, 2), R=1.0)
         return KF(StateSpace(dynamics, sensor, prior=Gaussian(np.zeros(2), start)))
 
@@ -171,7 +177,7 @@ def or_wandering(plain: NoiseFit, t: Array, y: Array, breaks: Breaks) -> NoiseFi
         return plain
     slopes = np.geomspace(0.01 / len(y) ** 2, 1, 8) / (rough.pace * usual_step(t)) ** 2
     shapes = [(1.0, 10.0 ** round(math.log10(slope))) for slope in slopes]
-    mixed = min(_at(t, y, shape, rough.pace, breaks) for shape in shapes)
+    mixed = min(at_pace(t, y, shape, rough.pace, breaks) for shape in shapes)
     return search(t, y, mixed.shape, breaks) if mixed.cost < rough.cost - 0.5 else rough
 
 
@@ -192,7 +198,7 @@ def _evident_noise(y: Array) -> float:
     return math.sqrt(-products.mean()) if is_evident else 0.0
 
 
-def _at(t: Array, y: Array, shape: Shape, pace: float, breaks: Breaks) -> NoiseFit:
+def at_pace(t: Array, y: Array, shape: Shape, pace: float, breaks: Breaks) -> NoiseFit:
     if len(breaks.start):
         chain = Chain(t, NoiseFit(math.nan, shape, pace, 1.0), usual_step(t))
         is_free = breaks.variances(t) > 0
@@ -233,7 +239,7 @@ def search(t: Array, y: Array, shape: Shape, breaks: Breaks) -> NoiseFit:
     tried = []
 
     def cost(log_step: float) -> float:
-        tried.append(_at(t, y, shape, math.exp(log_step) / step, breaks))
+        tried.append(at_pace(t, y, shape, math.exp(log_step) / step, breaks))
         return tried[-1].cost
 
     stiffest = math.log(1e-2 / len(y)) / power - math.log(max((t[-1] - t[0]) / step, 1))

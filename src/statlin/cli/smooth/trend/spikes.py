@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from statlin.cli.smooth.trend import breaks, noise_fit
+from statlin.cli.smooth.trend import breaks, medians, noise_fit
 from statlin.cli.smooth.trend.noise_fit import MODELS, UNBROKEN, Breaks, Chain, Mask, NoiseFit
 from statlin.support.checks import Array
 
@@ -131,9 +131,9 @@ def _standing_out(t: Array, y: Array, is_voter: Mask) -> Array:
         level = y - climb[voter] - slope.take(voter, mode="clip") * since
         middle = median_filter(level[is_voter], window, mode="mirror")
         off = np.abs(level - middle[voter])
-        usual = median_filter(off[is_voter], min(51, voters), mode="mirror")
-        usual = np.maximum(usual, np.median(off[is_voter]))
-        rows = np.flatnonzero(off > SUSPECT * np.maximum(1.4826 * usual, least)[voter])
+        rows = np.flatnonzero(off > SUSPECT * max(1.4826 * np.median(off[is_voter]), least))
+        nearby = medians.at(off[is_voter], min(51, voters), voter[rows])
+        rows = rows[off[rows] > SUSPECT * 1.4826 * nearby]
         # At the edge of a step, a value goes with those before it or with those after.
         before, after = (
             middle.take(voter[rows] + side * (window // 2 + 1), mode="clip") for side in (-1, 1)
