@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
+from contextlib import suppress
 from typing import ClassVar, Self, TypeVar, cast
 
 import numpy as np
@@ -13,7 +14,7 @@ from statlin.engine import timestamps
 from statlin.engine.protocols import Checkpoint, StateLayout
 from statlin.engine.records import Records
 from statlin.engine.state import KalmanLayout
-from statlin.estimators.filters import smoothing
+from statlin.estimators.filters import paths, smoothing
 from statlin.estimators.filters.adaptation import Adapt, check_adapt
 from statlin.estimators.filters.base import Filter
 from statlin.estimators.results.predicted_outputs import predicted_outputs
@@ -28,6 +29,7 @@ from statlin.gaussian import Gaussian
 from statlin.models.state_space import StateSpace
 from statlin.rules import Rule
 from statlin.support import checks
+from statlin.support.checks import Array
 from statlin.support.facade import inside
 from statlin.support.hints import Duration, FormName, TimeLike
 
@@ -125,6 +127,29 @@ class KalmanEstimator(Estimator[KalmanSetup]):
         found = smoothing.smooth(self.setup, self.t0, read.rows)
         return found.records, found.loglik, self.ended(read, found.final)
 
+    def has_smoothed(self, result: ResultData) -> bool:
+        """It did if smoothing its rows again gives its numbers."""
+        with suppress(ValueError), checks.quietly():
+            again = smoothing.smooth(self.setup, self.t0, result.data.rows).records
+            pairs = (again.means, result.records.means), (again.covs, result.records.covs)
+            return all(np.allclose(*pair, rtol=1e-6, atol=_rounding(pair[1])) for pair in pairs)
+        return False
+
+    def paths(self, result: ResultData, count: int, rng: np.random.Generator) -> Array:
+        size = self.setup.system.size
+        if self.setup.system.is_joint and size > MOST_CUBED:
+            raise ValueError(
+                f"sample needs the square-root smoother, which is too slow for a joint state of "
+                f"{size:,} entries, or any beyond {MOST_CUBED:,}; freeze the model, and smooth that"
+            )
+        rows, states = np.nonzero(np.isinf(np.diagonal(result.records.covs, axis1=1, axis2=2)))
+        if len(rows):
+            raise ValueError(
+                f"cannot sample {self.model.states[states[0]]!r} at row {rows[0]}: the data leave "
+                "its variance infinite; give it a finite prior"
+            )
+        return paths.draw(self.setup, self.t0, result.data.rows, result.records.means, count, rng)
+
     def outputs(self, result: ResultData) -> Gaussian:
         return predicted_outputs(self.setup, result.data.rows, result.records, result.after.state)
 
@@ -213,6 +238,10 @@ class GaussianFilter(Filter[KalmanEstimator]):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.model!r}, rule={self.rule!r}, form={self.form!r})"
+
+
+def _rounding(values: Array) -> float:
+    return 1e-12 * float(np.max(np.abs(values), where=np.isfinite(values), initial=0.0))
 
 
 def _check_size(model: StateSpace, rule: Rule, is_root: bool) -> None:

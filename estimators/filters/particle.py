@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Self
 
+import numpy as np
+
 from statlin.engine.records import Records
 from statlin.engine.samples.method import ParticleMethod
 from statlin.engine.samples.particle_engine import ParticleEngine
@@ -52,6 +54,21 @@ class ParticleEstimator(SampleEstimator[ParticleMethod, ParticleEngine]):
         engine.load(result.data.rows)
         for k in engine.walk_back(engine.drive_taped(self.t0)):
             yield k, engine.buffer
+
+    def has_smoothed(self, result: ResultData) -> bool:
+        return self.looks_back
+
+    def paths(self, result: ResultData, count: int, rng: np.random.Generator) -> Array:
+        """Some of the smoother's own paths. They repeat only if more are wanted than it has."""
+        chosen = np.resize(rng.permutation(self.setup.method.count), count)
+        length, kept = result.records.means.shape
+        paths = np.empty((count, length, kept))
+        engine = self._own_engine()
+        engine.load(result.data.rows)
+        with checks.quietly():
+            for k in engine.walk_back(engine.drive_taped(self.t0)):
+                paths[:, k] = engine.path_states()[:kept, chosen].T
+        return paths
 
     def _own_engine(self) -> ParticleEngine:
         """One at the present state. It is not pooled, since the smoother's arrays are large."""

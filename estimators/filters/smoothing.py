@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, cast
 
@@ -48,12 +48,22 @@ class Pass(NamedTuple):
     roots: Array
     loglik: float
     final: Checkpoint
+    along: Guide | None = None
+
+
+# Takes a stretch of tape, as a block of lines for each row, and the number of its first row.
+TapeReader = Callable[[Array, int], None]
+
+
+def iterates(setup: KalmanSetup) -> bool:
+    system = setup.system
+    is_linear = all(part.is_linear for part in (system.dynamics, *system.sensors))
+    return setup.recipe.iterations > 1 and not is_linear
 
 
 def smooth(setup: KalmanSetup, t0: float, rows: Rows) -> Pass:
     system = setup.system
-    is_linear = all(part.is_linear for part in (system.dynamics, *system.sensors))
-    if setup.recipe.iterations == 1 or is_linear:
+    if not iterates(setup):
         is_flat = len(gaussian.flat_rows(setup.model.prior)) > 0
         is_dense = not (setup.recipe.is_root or is_flat) and system.size >= system.outputs
         # The dense smoother cannot carry a projection back to earlier rows.
@@ -68,6 +78,19 @@ def smooth(setup: KalmanSetup, t0: float, rows: Rows) -> Pass:
     records.means = records.means[:, :kept]
     records.covs = records.covs[:, :kept, :kept]
     return best._replace(records=records)
+
+
+def last_guide(setup: KalmanSetup, t0: float, rows: Rows) -> Guide | None:
+    """What a smoother that iterates linearized about in the end, for rows a single step apart."""
+    with checks.quietly():
+        return _Iteration(setup, t0, rows).run().along
+
+
+def read_tape(
+    setup: KalmanSetup, t0: float, rows: Rows, along: Guide | None, reader: TapeReader
+) -> None:
+    """Show a reader the square-root smoother's tape, from its last stretch to its first."""
+    _run(setup, t0, rows, len(setup.system.states), along=along, reader=reader)
 
 
 def confine(system: System, records: Records) -> None:
@@ -124,6 +147,7 @@ def _run(
     kept: int,
     wants_roots: bool = False,
     along: Guide | None = None,
+    reader: TapeReader | None = None,
 ) -> Pass:
     with lend_smoother(setup, is_guided=along is not None) as engine:
         engine.begin(setup.model.prior, t0)
@@ -131,9 +155,9 @@ def _run(
         roots = np.zeros((len(rows.time) * kept if wants_roots else 0, kept))
         run = _write_tape(engine, along)
         run.roots = roots
-        loglik, final = _sweep(engine, tape_height(engine), rts.smooth_backward)
+        loglik, final = _sweep(engine, tape_height(engine), rts.smooth_backward, reader)
         confine(setup.system, records)
-        return Pass(records, roots, loglik, final)
+        return Pass(records, roots, loglik, final, along)
 
 
 def _dense(setup: KalmanSetup, t0: float, rows: Rows) -> Pass | None:
@@ -184,7 +208,9 @@ def _sweep_dense(engine: KalmanEngine, t0: float, rows: Rows) -> Pass:
     return Pass(records, np.zeros(0), loglik, final)
 
 
-def _sweep(engine: KalmanEngine, height: int, backward: Stage[Any]) -> tuple[float, Checkpoint]:
+def _sweep(
+    engine: KalmanEngine, height: int, backward: Stage[Any], reader: TapeReader | None = None
+) -> tuple[float, Checkpoint]:
     """Forward with `height` lines of tape a row, then backward. Returns the loglik and the end."""
     run = engine.run
     length = len(engine.run.time)
@@ -212,6 +238,8 @@ def _sweep(engine: KalmanEngine, height: int, backward: Stage[Any]) -> tuple[flo
         if isinstance(run, rts.Smoothing):
             run.has_sequel = stop < length
         engine.perform(backward)
+        if reader:
+            reader(run.tape.reshape(stretch, height, total)[: stop - start], start)
     return loglik, final
 
 

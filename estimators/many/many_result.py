@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, cast
 import numpy as np
 
 from statlin import gaussian
+from statlin.engine import sizes
 from statlin.engine.timestamps import as_times
 from statlin.estimators.many.call import named
 from statlin.estimators.many.outcomes import (
@@ -25,7 +26,7 @@ from statlin.support import checks, labels
 from statlin.support.caching import cached_property
 from statlin.support.checks import Array
 from statlin.support.facade import inside
-from statlin.support.hints import TableLike
+from statlin.support.hints import Seed, TableLike
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -58,6 +59,9 @@ class BaseManyResult(Result):
 
     def diagnose(self, truth: object = None) -> NoReturn:
         raise TypeError("diagnose takes one series; choose it first, as in result[id].diagnose()")
+
+    def sample(self, n: int, *, seed: Seed = None) -> Array:
+        raise TypeError("on dask, sample takes one series; choose it, as in result[id].sample(n)")
 
     def plot(self, *arguments: object, **options: object) -> NoReturn:
         raise TypeError("plot takes one series; choose it first, as in result[id].plot()")
@@ -220,6 +224,27 @@ class ManyResult(BaseManyResult):
         found = blank(self._inner.call, split, outcomes)
         place(found, split, outcomes)
         return ManyResult(SeriesResults(self._inner.call, split, found, outcomes))
+
+    def sample(self, n: int, *, seed: Seed = None) -> Array:
+        """Each series' own trajectories: (N, n, T, states), or from a DataFrame (n, rows, states).
+
+        n: how many of each.
+        seed: for the draws.
+        """
+        count = checks.as_count("n", n)
+        sizes.check_paths(count, self._inner.found.means.size)
+        rng = np.random.default_rng(seed)
+        parts: list[Array | None] = []
+        for k, name in enumerate(self.ids):
+            one = self._inner.outcome(k)
+            if not isinstance(one, Result):
+                parts.append(None)
+                continue
+            try:
+                parts.append(one.sample(count, seed=rng).swapaxes(0, 1))
+            except ValueError as error:
+                raise named(name, error) from error
+        return np.moveaxis(self._inner.laid_out(parts), -2, -3).copy()
 
     def __repr__(self) -> str:
         skipped = f", {len(self.failures)} skipped" if self.failures else ""

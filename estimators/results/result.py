@@ -18,7 +18,7 @@ from statlin.support import checks, labels
 from statlin.support.caching import cached_property
 from statlin.support.checks import Array, Immutable
 from statlin.support.facade import Facade, inside
-from statlin.support.hints import Name, NamesOrIndices, TableLike, TimeLike, Times
+from statlin.support.hints import Name, NamesOrIndices, Seed, TableLike, TimeLike, Times
 from statlin.support.printable import Printable
 
 if TYPE_CHECKING:
@@ -49,6 +49,7 @@ class ResultData:
     before: Estimator[Any]
     after: Estimator[Any]
     steps: tuple[Step, ...] | None = None
+    is_smoothed: bool | None = False  # None if it comes from a file that does not say
 
     @property
     def model(self) -> Any:
@@ -262,6 +263,37 @@ class Result(Facade[ResultData], Immutable, Printable):
             times = [time]
         nothing = np.full((len(times), system.outputs), np.nan)
         return after.advance(nothing, times, u)
+
+    def sample(self, n: int, *, seed: Seed = None) -> Array:
+        """Draw n whole trajectories from the posterior, as (n, T, states). It needs `smooth`.
+
+        n: how many.
+        seed: for the draws.
+
+        `cov` describes one row at a time. Trajectories also hold how the rows vary together, so
+        they give the uncertainty of a peak, a sum or the time of a crossing. They are exact for a
+        linear model, and for another follow the smoother's linearization. A particle filter's
+        are its smoother's own paths. Values beyond a bound are put on it.
+
+        A level that never changes is uncertain, but is the same all along each trajectory:
+
+        >>> level = sl.StateSpace(sl.Discrete(1, Q=0), sl.Sensor(1, R=1), prior=sl.Gaussian(0, 1))
+        >>> paths = sl.KF(level).smooth([1.0, 3.0, 4.0]).sample(5000, seed=0)
+        >>> print(paths.shape, paths.mean().round(1), paths.std().round(1))
+        (5000, 3, 1) 2.0 0.5
+        >>> np.allclose(paths[:, 0], paths[:, 2])
+        True
+        """
+        inner = self._inner
+        count = checks.as_count("n", n)
+        sizes.check_paths(count, self.mean.size)
+        is_known = inner.is_smoothed is not None
+        if not (inner.is_smoothed if is_known else inner.before.has_smoothed(inner)):
+            raise ValueError(
+                "sample needs a result of smooth, from a Gaussian or a particle filter: in any "
+                "other, each row knows only the data up to it, and they make no one trajectory"
+            )
+        return inner.before.paths(inner, count, np.random.default_rng(seed))
 
     def diagnose(self, truth: TableLike | None = None) -> Diagnosis:
         """Check the filter's consistency, and say what to change.

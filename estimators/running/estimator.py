@@ -231,7 +231,8 @@ class Estimator(Generic[SetupT]):
             sizes.check_steps(len(read.rows.time), before.stream.layout.length)
         records, loglik, after = before.smooth_rows(read)
         kept = before.steps(read.rows) if steps else None
-        return self.review(Result(ResultData(records, loglik, read, before, after, kept)))
+        found = ResultData(records, loglik, read, before, after, kept, is_smoothed=True)
+        return self.review(Result(found))
 
     def loglik(self, records: Sequence[Rows], beliefs: Sequence[Gaussian] = ()) -> float:
         """The likelihood of records. Stores nothing.
@@ -278,6 +279,14 @@ class Estimator(Generic[SetupT]):
             f"{self.kind.__name__} has no smoother; use filter, or smooth with a Gaussian or a "
             "particle filter"
         )
+
+    def has_smoothed(self, result: ResultData) -> bool:
+        """For a result whose file does not say: whether it came from `smooth`."""
+        return False
+
+    def paths(self, result: ResultData, count: int, rng: np.random.Generator) -> Array:
+        """Trajectories from a smoothed result, as (count, rows, states)."""
+        raise TypeError(f"{self.kind.__name__} cannot draw trajectories")
 
     def outputs(self, result: ResultData) -> Gaussian:
         """What the sensors would read at each row of a result."""

@@ -52,6 +52,11 @@ def check_forecast(rows: int, system: System, has_covs: bool = True) -> None:
     check_result(rows, len(system.states) if has_covs else 0, system, "forecast fewer rows")
 
 
+def check_paths(count: int, numbers: int) -> None:
+    """For trajectories with this many numbers each."""
+    checks.check_size(f"{count:,} trajectories", count * numbers, "draw fewer at a time")
+
+
 def check_steps(rows: int, snapshot: int) -> None:
     """Each step keeps two snapshots, and an innovation of about that size."""
     advice = "leave out steps=True, or filter it in pieces with advance"

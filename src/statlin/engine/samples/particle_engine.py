@@ -176,6 +176,12 @@ class ParticleEngine(SampleEngine[ParticleMethod]):
         step.tape = moves.Tape()
         self.warn()
 
+    def path_states(self) -> Array:
+        """During `walk_back`: each path's state at the row in hand, as a column."""
+        step = self._backward
+        size = self.system.size
+        return np.asarray(step.tape.samples[step.move * size :][:size, step.picks])
+
     def record(self, k: int) -> None:
         """Store the moments of the samples in the buffer as row k's."""
         self.run.at = k

@@ -111,6 +111,7 @@ def _write_result(result: Result) -> Fields:
         "before": inner.before.public(),
         "after": inner.after.public(),
         "steps": None if result.steps is None else _write_steps(result.steps, sensors),
+        "smoothed": inner.is_smoothed,
     }
 
 
@@ -133,7 +134,9 @@ def _read_result(
     before: Filter[Any],
     after: Filter[Any],
     steps: Fields | None,
+    smoothed: bool | None = None,
 ) -> Result:
+    checks.check_type("smoothed", smoothed, bool, type(None))
     for end in (before, after):
         checks.check_type("each end of a result", end, Filter)
     systems = [inside(end).setup.system for end in (before, after)]
@@ -172,7 +175,8 @@ def _read_result(
         raise ValueError(f"index must label the {count} rows")
     data = Data(rows, index.to_series() if index_from_time else index, indexes.as_origin(origin))
     each = None if steps is None else _read_steps(inside(after), **steps)
-    return Result(ResultData(records, float(loglik), data, inside(before), inside(after), each))
+    ends = inside(before), inside(after)
+    return Result(ResultData(records, float(loglik), data, *ends, each, smoothed))
 
 
 def _read_tuning(
