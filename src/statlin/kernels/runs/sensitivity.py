@@ -12,6 +12,7 @@ squares. `look_back` goes over the same steps in reverse, for the slope in the n
 """
 
 from statlin.backend import OPTIONAL, Indices, Matrix, Struct, Vector, kernel, stage
+from statlin.kernels.basics.geometry import carry_columns
 from statlin.kernels.basics.linalg import add, assign, clear, copy, dot, fill, solve_lower
 from statlin.kernels.basics.status import OK
 from statlin.kernels.kalman.steps import FilterStep, Prediction, Update
@@ -158,6 +159,8 @@ def after_update(taper: UpdateTaper) -> int:
         for i in range(size):
             for j in range(len(X)):
                 add(X[j], -gains[i, j], E[i])
+        # A rotation's frame turns with its mean. `look_back` neglects that, as it is slight.
+        carry_columns(step.belief.geometry, X, step.shift)
     _note_step(taper, step)
     return spend(step.map.given, 10 * len(X) * X.shape[1])
 
