@@ -1,0 +1,93 @@
+"""Activations as SymPy expressions. Those with no kernel of their own run as these."""
+
+from collections.abc import Callable
+from functools import lru_cache
+
+import sympy
+from sympy import Expr, Piecewise
+from sympy.codegen.cfunctions import expm1, log1p
+
+a = sympy.Symbol("a", real=True)
+
+SELU_ALPHA = 1.6732632423543772
+SELU_SCALE = 1.0507009873554805
+
+
+def leaky_relu(slope: float = 0.01) -> Expr:
+    return Piecewise((a, a > 0), (slope * a, True))
+
+
+def elu(alpha: float = 1, scale: float = 1, rate: float = 1) -> Expr:
+    """SELU is this with a scale, and CELU with a rate of 1/alpha."""
+    return Piecewise((scale * a, a > 0), (scale * alpha * expm1(rate * a), True))
+
+
+def softplus(beta: float = 1, threshold: float | None = None) -> Expr:
+    """log(1 + exp(βa))/β, in pieces that cannot overflow. Beyond βa = `threshold` it is a."""
+    straight = [] if threshold is None else [(a, beta * a > threshold)]
+    above = a + log1p(sympy.exp(-beta * a)) / beta
+    below = log1p(sympy.exp(beta * a)) / beta
+    return Piecewise(*straight, (above, beta * a > 0), (below, True))
+
+
+def hardtanh(low: float = -1, high: float = 1) -> Expr:
+    """Either end may be infinite."""
+    return Piecewise((low, a <= low), (high, a >= high), (a, True))
+
+
+def hardsigmoid(slope: float = 1 / 6, centre: float = 0.5) -> Expr:
+    line = slope * a + centre
+    return Piecewise((0, line <= 0), (1, line >= 1), (line, True))
+
+
+def _gelu_tanh() -> Expr:
+    return a * (1 + sympy.tanh(sympy.sqrt(2 / sympy.pi) * (a + 0.044715 * a**3))) / 2
+
+
+def _silu() -> Expr:
+    return Piecewise(
+        (a / (1 + sympy.exp(-a)), a > 0), (a * sympy.exp(a) / (1 + sympy.exp(a)), True)
+    )
+
+
+_BY_NAME: dict[str, Callable[[], Expr]] = {
+    "relu": lambda: Piecewise((a, a > 0), (0, True)),
+    "tanh": lambda: sympy.tanh(a),
+    "sigmoid": lambda: (1 + sympy.tanh(a / 2)) / 2,
+    "erf": lambda: sympy.erf(sympy.sqrt(sympy.pi) * a / 2),
+    "gelu": lambda: a * (1 + sympy.erf(a / sympy.sqrt(2))) / 2,
+    "gelu_tanh": _gelu_tanh,
+    "leaky_relu": leaky_relu,
+    "elu": elu,
+    "selu": lambda: elu(SELU_ALPHA, SELU_SCALE),
+    "silu": _silu,
+    "mish": lambda: sympy.piecewise_fold(a * sympy.tanh(softplus())),
+    "softplus": softplus,
+    "softsign": lambda: a / (1 + sympy.Abs(a)),
+    "hardtanh": hardtanh,
+    "relu6": lambda: hardtanh(0, 6),
+    "hardsigmoid": hardsigmoid,
+    "hardswish": lambda: sympy.piecewise_fold(a * hardsigmoid()),
+}
+NAMES = tuple(_BY_NAME)
+
+
+def expression(name: str) -> Expr:
+    """The activation of this name, in the symbol `a`."""
+    return _BY_NAME[name]()
+
+
+@lru_cache(maxsize=256)
+def kinks(curve: Expr) -> tuple[float, ...]:
+    """Where an expression in one symbol passes from one piece to the next, as far as that shows."""
+    switches = [each.lhs - each.rhs for each in curve.atoms(sympy.core.relational.Relational)]
+    switches += [each.args[0] for each in curve.atoms(sympy.Abs)]
+    for each in curve.atoms(sympy.Max, sympy.Min):
+        switches += [other - each.args[0] for other in each.args[1:]]
+    found = set()
+    for symbol in curve.free_symbols:
+        for switch in switches:
+            slope = switch.diff(symbol)
+            if slope.is_number and not slope.is_zero:
+                found.add(float(-switch.subs(symbol, 0) / slope))
+    return tuple(sorted(found))
