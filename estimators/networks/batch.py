@@ -239,7 +239,8 @@ class DenseFit:
         layers = [
             layer for layer in zip(*map(self.shape.by_layer, parts), strict=True) if layer[0].size
         ]
-        layers[-1] = tuple(part[:, :-1].T for part in layers[-1])  # the output biases keep theirs
+        reads = self.shape.layers[-1].reads  # the output biases keep their variances
+        layers[-1] = tuple(part[:, :reads].T for part in layers[-1])
         for variances, first, counts, squares in layers:
             found = (squares.sum(axis=0) + first.mean(axis=0)) / (counts.sum(axis=0).clip(0) + 1)
             variances[:] = np.where(first > 0, found, 0.0)

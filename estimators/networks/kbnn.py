@@ -59,6 +59,8 @@ class KBNN(Facade["KbnnCore"], Printable):
         shape = inside(bnn).architecture
         if not shape.is_plain:
             raise ValueError("KBNN cannot train Conv or AvgPool layers; use BNNLearner")
+        if shape.layers[-1].is_coupled:
+            raise ValueError("KBNN cannot train a network that ends in a softmax; use BNNLearner")
         choose_form(PerNeuron.name, shape, drifts=False)  # which refuses one that is too large
         noise = as_noise(R, shape.outputs)
         if np.count_nonzero(noise) > len(noise):

@@ -35,8 +35,9 @@ class BNNLearner(Facade[LearnerCore], Printable):
     R: the noise's covariance. None learns it, and "by_input" learns it as a function of the input.
     likelihood: "gaussian"; "bernoulli", with each output a logit; or "categorical", with one
         logit for each class.
-    form: how the weights' covariance is held: "dense", a block for each "neuron", a "kronecker"
-        product for each layer, or "diagonal". The default is the fullest that stays fast.
+    form: how the weights' covariance is held: "dense", a block for each "layer" or for each
+        "neuron", a "kronecker" product for each layer, or "diagonal". The default is "dense" for
+        a small network, and one of the last three for a larger one.
     rule: by default `Moments` with a small spread and no Omega, which learns fastest.
     drift: a variance per sample, relative to the prior's; or "auto", which tunes it as it goes.
     outliers: a `Gate`, `Huber` or `StudentT` for the targets, as in a filter. With None, only a

@@ -23,7 +23,7 @@ from statlin.gaussian import Gaussian
 from statlin.models.networks import priors
 from statlin.models.networks.bnn import BNN
 from statlin.models.networks.columns import ColumnNames, named_targets
-from statlin.models.networks.covariances import LARGEST_DENSE, Dense, PerNeuron
+from statlin.models.networks.covariances import LARGEST_DENSE, Dense, PerLayer, PerNeuron
 from statlin.models.networks.network_belief import NetworkBelief
 from statlin.rules import Moments, Rule
 from statlin.support import checks
@@ -343,7 +343,7 @@ class LearnerCore:
     @property
     def _can_forget(self) -> bool:
         """Whether it may lose by the rows' order what it is meant to keep."""
-        is_exact = self.architecture.is_linear and self.setup.form in (Dense, PerNeuron)
+        is_exact = self.architecture.is_linear and self.setup.form in (Dense, PerLayer, PerNeuron)
         return self.setup.drift == 0 and not (is_exact and self.is_gaussian)
 
     def _new_memory(self) -> Memory | None:

@@ -138,7 +138,7 @@ class Weights:
                 site=learner.site,
                 in_precision=likelihood is not likelihoods.gaussian,
                 prior=self.prior[layer.start : layer.start + layer.W.size],
-                W=learner.W,
+                W=np.zeros_like(layer.work),
                 small=learner.small,
             )
             for layer, part in zip(net.layers, self.covariance.parts, strict=False)

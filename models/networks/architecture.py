@@ -27,9 +27,17 @@ def as_activation(name: str, value: ActivationLike) -> Activation:
         return "sigmoid"
     if isinstance(value, str) and value in activations.BY_NAME:
         return value
+    if isinstance(value, str) and value in activations.COUPLED:
+        if name != "output_activation":
+            raise ValueError(f"{name} cannot be {value!r}, which is only for output_activation")
+        return value
     if len(getattr(value, "free_symbols", ())) == 1:
         return Formulas(name, [value])
-    names = [*activations.BY_NAME, "logistic", "identity"]
+    from statlin.models.networks import curves  # which loads SymPy
+
+    if isinstance(value, str) and value in curves.NAMES:
+        return Formulas(name, [curves.expression(value)])
+    names = [*curves.NAMES, "logistic", "identity"]
     raise ValueError(
         f"{name} must be one of {checks.listed(names)} or a SymPy "
         f"expression in one symbol, got {checks.brief(value)}"
@@ -45,6 +53,22 @@ class LayerShape(NamedTuple):
     passed: int = 0  # trailing units that skip the activation
     bypass: bool = False
     patches: Indices | None = None  # (positions, entries of z) for convolution and pooling
+    bias: bool = True
+
+    @property
+    def has_bias(self) -> bool:
+        """Whether each neuron's last weight multiplies a constant 1."""
+        return self.bias and not self.bypass
+
+    @property
+    def reads(self) -> int:
+        """How many units each neuron reads."""
+        return self.fan_in - self.has_bias
+
+    @property
+    def is_coupled(self) -> bool:
+        """Whether its activation mixes the units, as a softmax does."""
+        return isinstance(self.activation, str) and self.activation in activations.COUPLED
 
     @property
     def slides(self) -> bool:

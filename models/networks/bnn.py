@@ -31,9 +31,11 @@ class BNN(Facade[NetworkBelief], Immutable, Printable):
     sizes: inputs, the units of each hidden layer, and outputs. With `input_shape`, `Conv` and
         `AvgPool` layers may come first, and the count of inputs may be left out.
     activation: "relu", "tanh", "sigmoid" or "logistic", "erf" (scaled to unit slope), "gelu",
-        "identity", a SymPy expression in one symbol, or a list of those with one for each hidden
-        layer that has weights.
-    output_activation: one of the same, for the last layer.
+        "gelu_tanh", "leaky_relu", "elu", "selu", "silu", "mish", "softplus", "softsign",
+        "hardtanh", "relu6", "hardsigmoid", "hardswish", "identity", a SymPy expression in one
+        symbol, or a list of those with one for each hidden layer that has weights.
+    output_activation: one of the same, "softmax" or "log_softmax", for the last layer.
+    bias: whether the neurons have biases; or a list with that for each layer that has weights.
     prior_var: one variance for every weight and for the draw of its mean. By default, with D a
         hidden layer's fan-in plus one and U the output layer's fan-in, hidden weights have 1/D,
         hidden biases 4/D, output weights 4/U and output biases 1.
@@ -57,6 +59,7 @@ class BNN(Facade[NetworkBelief], Immutable, Printable):
         *,
         activation: ActivationLike | Sequence[ActivationLike] = "relu",
         output_activation: ActivationLike = None,
+        bias: bool | Sequence[bool] = True,
         prior_var: float | None = None,
         input_shape: int | Sequence[int] | None = None,
         seed: Seed = None,
@@ -64,7 +67,7 @@ class BNN(Facade[NetworkBelief], Immutable, Printable):
         listed = checks.as_items(sizes)
         if input_shape is not None and listed and not checks.is_whole(listed[0]):
             listed.insert(0, math.prod(convolution.first_grid(input_shape, None)))
-        blueprint = lay_out(listed, input_shape, activation, output_activation)
+        blueprint = lay_out(listed, input_shape, activation, output_activation, bias)
         architecture = blueprint.architecture
         what = f"a network of {architecture.weights:,} weights"
         checks.check_size(what, 8 * architecture.weights, "use fewer units")  # to draw its prior
@@ -84,7 +87,7 @@ class BNN(Facade[NetworkBelief], Immutable, Printable):
 
     @property
     def weights(self) -> Gaussian:
-        """The belief about the weights: the first layer first, neuron by neuron, each bias last."""
+        """The belief about the weights: the first layer first, neuron by neuron, any bias last."""
         return self._inner.weights
 
     def with_weights(self, belief: Gaussian) -> BNN:

@@ -23,7 +23,7 @@ def _as_extent(name: str, value: Extent) -> tuple[int, ...]:
 class Conv:
     """A convolution layer of a `BNN`, with stride 1 and no padding, followed by the activation.
 
-    filters: how many filters slide over the input. Each has a bias.
+    filters: how many filters slide over the input. Each has a bias, unless the network has none.
     kernel: a filter's length along each axis, or one length for all.
 
     >>> sl.BNN([sl.Conv(2, 3), 1], input_shape=(5, 5), seed=0)
@@ -71,7 +71,7 @@ def first_grid(input_shape: Extent, layer: int | Conv | AvgPool | None) -> tuple
 
 
 def slide(
-    layer: Conv | AvgPool, grid: tuple[int, ...], activation: Activation
+    layer: Conv | AvgPool, grid: tuple[int, ...], activation: Activation, bias: bool
 ) -> tuple[LayerShape, tuple[int, ...]]:
     """The layer's shape on this grid, and the grid that it leaves."""
     axes = len(grid) - 1
@@ -96,6 +96,6 @@ def slide(
         ]
     positions = views.shape[1 : 1 + axes]
     patches = np.moveaxis(views, 0, axes).reshape(int(np.prod(positions)), -1)
-    patches = np.pad(patches, ((0, 0), (0, 1)), constant_values=entries.size)  # the constant 1
-    shape = LayerShape(layer.filters, patches.shape[1], activation, patches=patches)
+    patches = np.pad(patches, ((0, 0), (0, int(bias))), constant_values=entries.size)  # the 1
+    shape = LayerShape(layer.filters, patches.shape[1], activation, patches=patches, bias=bias)
     return shape, (layer.filters, *positions)

@@ -23,6 +23,7 @@ from statlin.models.networks.layer_covariances import (
     LayerCovariance,
     NeuronBlocks,
     Variances,
+    WholeLayer,
 )
 from statlin.support import checks
 from statlin.support.checks import Array
@@ -161,6 +162,31 @@ class Layered(WeightCovariance):
         return gaussian.assemble(Contents(mean.copy(), blocks=blocks))
 
 
+class PerLayer(Layered, WeightForm):
+    """A block for each layer."""
+
+    name = "layer"
+
+    @classmethod
+    def of(cls, architecture: Architecture, belief: Gaussian) -> Self:
+        held = as_held(architecture, belief)
+        places = architecture.by_layer(np.arange(architecture.weights))
+        parts: list[LayerCovariance] = []
+        for k, entries in enumerate(places):
+            if not entries.size:
+                C = np.zeros((0, 0))
+            elif isinstance(held, Dense):
+                C = held.P[np.ix_(entries.ravel(), entries.ravel())]
+            else:
+                C = held.parts[k].whole()
+            parts.append(WholeLayer(C, *entries.shape))
+        return cls(architecture, parts)
+
+    @staticmethod
+    def cost(architecture: Architecture) -> int:
+        return sum(layer.weights**2 for layer in architecture.layers)
+
+
 class PerNeuron(Layered, WeightForm):
     """A block for each neuron."""
 
@@ -241,7 +267,7 @@ class Diagonal(_Factorised):
 
 
 FORMS: dict[str, type[WeightForm]] = {
-    form.name: form for form in (Dense, PerNeuron, Kronecker, Diagonal)
+    form.name: form for form in (Dense, PerLayer, PerNeuron, Kronecker, Diagonal)
 }
 
 
@@ -280,6 +306,9 @@ def as_held(architecture: Architecture, belief: Gaussian) -> WeightCovariance:
     held_sizes = [(len(block.variances()), block.C.shape[-1]) for block in blocks]
     if held_sizes == [(shape.weights, shape.fan_in) for shape in shapes]:
         return Layered(architecture, list(map(_of_blocks, shapes, blocks)))
+    is_stack = all(block.B is None for block in blocks)
+    if is_stack and held_sizes == [(shape.weights, shape.weights) for shape in shapes]:
+        return Layered(architecture, list(map(_of_whole, shapes, blocks)))
     return Dense.sharing(architecture, belief)
 
 
@@ -291,6 +320,10 @@ def _check_finite(belief: Gaussian) -> None:
 def _of_variances(shape: LayerShape, variances: Array) -> LayerCovariance:
     part = Variances(variances)
     return FilterBlocks(part.neuron_blocks()) if shape.slides else part
+
+
+def _of_whole(shape: LayerShape, blocks: DiagonalBlocks) -> LayerCovariance:
+    return WholeLayer(blocks.C.reshape(shape.weights, shape.weights), shape.neurons, shape.fan_in)
 
 
 def _of_blocks(shape: LayerShape, blocks: DiagonalBlocks) -> LayerCovariance:

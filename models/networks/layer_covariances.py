@@ -5,6 +5,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from statlin import gaussian
 from statlin.backend import Stage
 from statlin.gaussian import DiagonalBlocks
 from statlin.kernels.networks import conditioning, layers
@@ -38,6 +39,38 @@ class LayerCovariance(ABC):
     @abstractmethod
     def for_gaussian(self) -> DiagonalBlocks:
         """A copy of it all, as a `Gaussian` holds it."""
+
+    def whole(self) -> Array:
+        """A copy of it all, as one matrix."""
+        return gaussian.block_diagonal(self.for_gaussian().squares())
+
+
+class WholeLayer(LayerCovariance):
+    """C is over all of the layer's weights."""
+
+    variance = layers.of_blocks
+    add_output_cov = layers.add_cov_of_layer
+    condition = conditioning.condition_whole_layer
+    add_drift = conditioning.drift_blocks
+
+    def __init__(self, C: Array, neurons: int, fan_in: int) -> None:
+        super().__init__(C)
+        self.entries = np.arange(len(C)).reshape(neurons, fan_in)
+
+    def attach(self, layer: Layer) -> None:
+        layer.C = self.C
+        layer.block_step = layer.fan_in
+        layer.Cz = np.zeros(layer.W.shape)
+        layer.variance = self.variance.address
+        layer.work = np.zeros((len(layer.J), len(self.C)))
+        if not len(layer.H):
+            layer.H = np.zeros_like(layer.work)
+
+    def neuron_blocks(self) -> Array:
+        return self.C[self.entries[:, :, None], self.entries[:, None, :]]
+
+    def for_gaussian(self) -> DiagonalBlocks:
+        return DiagonalBlocks(self.C[None].copy())
 
 
 class NeuronBlocks(LayerCovariance):

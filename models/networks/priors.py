@@ -29,17 +29,14 @@ def _drawn(
     output: _LayerPrior,
 ) -> Gaussian:
     variance, draw = np.zeros((2, shape.weights))
-    weighted = [
-        pair
-        for pair in zip(shape.by_layer(variance), shape.by_layer(draw), strict=True)
-        if pair[0].size
-    ]
-    for k, (v, d) in enumerate(weighted):
-        prior = output if k == len(weighted) - 1 else hidden(k, v.shape[1])
-        v[:, :-1] = prior.weights
-        v[:, -1] = prior.biases
-        d[:, :-1] = prior.weight_draws
-        d[:, -1] = prior.bias_draws
+    parts = zip(shape.layers, shape.by_layer(variance), shape.by_layer(draw), strict=True)
+    weighted = [part for part in parts if part[0].weights]
+    for k, (layer, v, d) in enumerate(weighted):
+        prior = output if k == len(weighted) - 1 else hidden(k, layer.reads + 1)
+        v[:, : layer.reads] = prior.weights
+        v[:, layer.reads :] = prior.biases
+        d[:, : layer.reads] = prior.weight_draws
+        d[:, layer.reads :] = prior.bias_draws
     return Gaussian(np.sqrt(draw) * rng.standard_normal(len(draw)), variance)
 
 
@@ -56,12 +53,12 @@ def uniform(
 
 def default(shape: Architecture, rng: np.random.Generator) -> Gaussian:
     """For one pass of regression."""
-    U = shape.layers[-1].fan_in - 1
+    U = shape.layers[-1].reads
     return _drawn(shape, rng, _hidden, _LayerPrior(4 / U, 1, 1 / U, 0))
 
 
 def for_regression_passes(shape: Architecture, rng: np.random.Generator) -> Gaussian:
-    U = shape.layers[-1].fan_in - 1
+    U = shape.layers[-1].reads
     return _drawn(shape, rng, _hidden, _LayerPrior(1 / U, 1, 0.25 / U, 0))
 
 
@@ -71,7 +68,7 @@ def for_class_passes(shape: Architecture, rng: np.random.Generator) -> Gaussian:
     def layer(_: int, D: int) -> _LayerPrior:
         return _LayerPrior(1.0, 1.0, min(0.25, 4 / D), min(0.25, 4 / D))
 
-    return _drawn(shape, rng, layer, layer(0, shape.layers[-1].fan_in))
+    return _drawn(shape, rng, layer, layer(0, shape.layers[-1].reads + 1))
 
 
 def for_one_pass_of_classes(
@@ -85,5 +82,5 @@ def for_one_pass_of_classes(
         variance = min(20 / (1 + (D - 1) * (1.0 if k else input_power)), 1.0)
         return _LayerPrior(variance, variance, 4 / D, 4 / D)
 
-    U = shape.layers[-1].fan_in - 1
+    U = shape.layers[-1].reads
     return _drawn(shape, rng, hidden, _LayerPrior(min(8 / U, 1.0), min(8 / U, 1.0), 4 / U, 0))

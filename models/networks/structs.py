@@ -178,10 +178,17 @@ def _activate(layer: Layer, shape: LayerShape) -> None:
     if shape.activation is None:
         return
     if isinstance(shape.activation, Formulas):
+        from statlin.models.networks import curves  # which loads SymPy
+
         names = ModelNames(tuple(shape.activation.symbols), (), (), {})
         scope = Scope(maps.Given(u=np.zeros(0)), Callbacks(), np.zeros((0, 0)))
         layer.formula = shape.activation.build("activation", names, 1, scope)
+        layer.kinks = np.array(curves.kinks(shape.activation.expressions[0]))
         layer.activate = activations.by_quadrature.address
+    elif shape.is_coupled:
+        activate, couple = activations.COUPLED[shape.activation]
+        layer.activate = activate.address
+        layer.couple = couple.address
     else:
         layer.activate = activations.BY_NAME[shape.activation].address
     layer.curved = shape.units - shape.passed

@@ -50,4 +50,4 @@ Progress: TypeAlias = Callable[[float], None]
 
 # How a filter holds its covariance, and how a network's learner does.
 FormName: TypeAlias = Literal["sqrt", "dense"]
-WeightFormName: TypeAlias = Literal["dense", "neuron", "kronecker", "diagonal"]
+WeightFormName: TypeAlias = Literal["dense", "layer", "neuron", "kronecker", "diagonal"]

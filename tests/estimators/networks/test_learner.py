@@ -13,7 +13,7 @@ from support import OwnRule, close
 
 import statlin as sl
 
-FORMS = ["dense", "neuron", "kronecker", "diagonal"]
+FORMS = ["dense", "layer", "neuron", "kronecker", "diagonal"]
 
 
 def stream(sizes, count=12, seed=0):
@@ -193,7 +193,7 @@ def test_each_form_steps_its_mean_as_the_kalman_filter_would(form):
             )
 
 
-@pytest.mark.parametrize("form", ["dense", "neuron", "diagonal"])
+@pytest.mark.parametrize("form", ["dense", "layer", "neuron", "diagonal"])
 def test_drift_adds_a_share_of_the_prior(form):
     bnn = sl.BNN([2, 3, 1], seed=0)
     still, moving = (sl.BNNLearner(bnn, form=form, drift=drift) for drift in (0, 0.01))

@@ -181,7 +181,7 @@ def _read_kbnn(
     core = inside(kbnn)
     if prior is not None:
         checks.check_type("prior", prior, BNN)
-        if prior.sizes != bnn.sizes:
+        if (prior.sizes, len(prior.weights.mean)) != (bnn.sizes, len(bnn.weights.mean)):
             raise ValueError("prior must have the sizes of bnn")
     _check_memory(memory, core.row_width, 1)
     core.restore(

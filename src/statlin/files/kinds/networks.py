@@ -18,7 +18,12 @@ from statlin.support.facade import around, inside
 
 
 def _read_layers(
-    sizes: Loaded, input_shape: Loaded, activation: Loaded, output_activation: Loaded
+    sizes: Loaded,
+    input_shape: Loaded,
+    activation: Loaded,
+    output_activation: Loaded,
+    bias: Loaded = True,
+    passed: Loaded = None,
 ) -> Blueprint:
     """Sliding layers have few weights but may read any number of entries, so count those first."""
     if input_shape is not None:
@@ -37,7 +42,7 @@ def _read_layers(
             else:
                 axes = [size // width for size, width in pairs]
             spend("the number of entries that its sliding layers read", read, limits.PATCHES)
-    return lay_out(sizes, input_shape, activation, output_activation)
+    return lay_out(sizes, input_shape, activation, output_activation, bias, passed)
 
 
 def _read_bnn(

@@ -36,6 +36,7 @@ MILLS_SERIES = _mills_series()
 HERMITE_NODES, HERMITE_WEIGHTS = normal_grid(16)
 FINE_NODES, FINE_WEIGHTS = normal_grid(64)
 LEGENDRE_NODES, LEGENDRE_WEIGHTS = np.polynomial.legendre.leggauss(5)
+PIECE_NODES, PIECE_WEIGHTS = np.polynomial.legendre.leggauss(32)
 SECH_NODES = np.linspace(-9.0, 9.0, 46)
 SECH_WEIGHTS = np.cosh(SECH_NODES) ** -2 / np.sum(np.cosh(SECH_NODES) ** -2)
 
@@ -185,6 +186,63 @@ def sigmoid(layer: Layer) -> int:
     return OK
 
 
+@kernel
+def _change(layer: Layer, i: int, z: float, centre: float) -> float:
+    """f − centre, at z standard deviations from unit i's mean."""
+    f = layer.formula
+    f.x[0] = layer.a[i] + math.sqrt(layer.a_var[i]) * z
+    call(f.evaluate, f)
+    return float(f.value[0] - centre)
+
+
+@kernel
+def _smooth_sums(layer: Layer, i: int, centre: float) -> tuple[float, float, float]:
+    """E d, E d² and E d z, for d = f − centre and the standardised pre-activation z."""
+    first = 0.0
+    second = 0.0
+    cross = 0.0
+    for k in range(len(FINE_NODES)):
+        change = _change(layer, i, FINE_NODES[k], centre)
+        first += FINE_WEIGHTS[k] * change
+        second += FINE_WEIGHTS[k] * change * change
+        cross += FINE_WEIGHTS[k] * change * FINE_NODES[k]
+    return first, second, cross
+
+
+@kernel
+def _piecewise_sums(layer: Layer, i: int, centre: float) -> tuple[float, float, float]:
+    """The same with nodes for each piece, since those of one rule would step over the kinks."""
+    s = math.sqrt(layer.a_var[i])
+    first = 0.0
+    second = 0.0
+    cross = 0.0
+    low = -float(FAR)
+    for piece in range(len(layer.kinks) + 1):
+        high = float(FAR)
+        if piece < len(layer.kinks):
+            high = min((layer.kinks[piece] - layer.a[i]) / s, high)
+        if high <= low:
+            continue
+        half = (high - low) / 2
+        for k in range(len(PIECE_NODES)):
+            z = low + half * (1 + PIECE_NODES[k])
+            weight = half * PIECE_WEIGHTS[k] * _pdf(z)
+            change = _change(layer, i, z, centre)
+            first += weight * change
+            second += weight * change * change
+            cross += weight * change * z
+        low = high
+    return first, second, cross
+
+
+@kernel
+def _is_near_a_kink(layer: Layer, i: int) -> bool:
+    for k in range(len(layer.kinks)):
+        if (layer.kinks[k] - layer.a[i]) ** 2 < FAR * FAR * layer.a_var[i]:
+            return True
+    return False
+
+
 @stage
 def by_quadrature(layer: Layer) -> int:
     f = layer.formula
@@ -193,21 +251,66 @@ def by_quadrature(layer: Layer) -> int:
         s = math.sqrt(layer.a_var[i])
         call(f.expand, f)
         centre = f.value[0]
-        slope = f.slope[0, 0]
-        first = 0.0
-        second = 0.0
-        cross = 0.0
-        if s > 1e-6 * abs(layer.a[i]) + 1e-9:  # any narrower, and differences are rounding
-            for k in range(len(FINE_NODES)):
-                f.x[0] = layer.a[i] + s * FINE_NODES[k]
-                call(f.evaluate, f)
-                change = f.value[0] - centre
-                first += FINE_WEIGHTS[k] * change
-                second += FINE_WEIGHTS[k] * change * change
-                cross += FINE_WEIGHTS[k] * change * FINE_NODES[k]
-            slope = cross / s
-        _store(layer, i, centre + first, slope, second - first * first)
+        if not s > 1e-6 * abs(layer.a[i]) + 1e-9:  # so narrow that differences are rounding
+            _store(layer, i, centre, f.slope[0, 0], 0.0)
+            continue
+        if _is_near_a_kink(layer, i):
+            first, second, cross = _piecewise_sums(layer, i, centre)
+        else:
+            first, second, cross = _smooth_sums(layer, i, centre)
+        _store(layer, i, centre + first, cross / s, second - first * first)
+    return OK
+
+
+@kernel
+def _take_log_shares(layer: Layer) -> None:
+    """out = a − log Σ exp a."""
+    top = layer.a[0]
+    for i in range(layer.curved):
+        top = max(top, layer.a[i])
+    total = 0.0
+    for i in range(layer.curved):
+        total += math.exp(layer.a[i] - top)
+    for i in range(layer.curved):
+        layer.out[i] = layer.a[i] - top - math.log(total)
+
+
+@stage
+def softmax(layer: Layer) -> int:
+    """To first order. Its slope is (I − p 1ᵀ) diag(p), and `couple_softmax` is the first factor."""
+    _take_log_shares(layer)
+    for i in range(layer.curved):
+        share = math.exp(layer.out[i])
+        _store(layer, i, share, share, 0.0)
+    return OK
+
+
+@stage
+def couple_softmax(layer: Layer) -> int:
+    for p in range(layer.curved):
+        for i in range(layer.curved):
+            layer.J[p, i] -= layer.out[p]
+    return OK
+
+
+@stage
+def log_softmax(layer: Layer) -> int:
+    """To first order. Its slope is I − 1 pᵀ."""
+    _take_log_shares(layer)
+    for i in range(layer.curved):
+        _store(layer, i, layer.out[i], 1.0, 0.0)
+    return OK
+
+
+@stage
+def couple_log_softmax(layer: Layer) -> int:
+    for i in range(layer.curved):
+        share = math.exp(layer.out[i])
+        for p in range(layer.curved):
+            layer.J[p, i] -= share
     return OK
 
 
 BY_NAME = {"relu": relu, "tanh": tanh, "sigmoid": sigmoid, "erf": erf, "gelu": gelu}
+# For the last layer alone: each with the stage that couples its units.
+COUPLED = {"softmax": (softmax, couple_softmax), "log_softmax": (log_softmax, couple_log_softmax)}

@@ -184,8 +184,21 @@ def condition_filters(step: LayerStep) -> int:
 
 
 @stage
+def condition_whole_layer(step: LayerStep) -> int:
+    """The layer's own block of the dense step. `add_cov_of_layer` has left H C in `work`."""
+    layer = step.layer
+    size = layer.fan_in
+    for p in range(len(layer.work)):
+        for i in range(len(layer.W)):
+            add(layer.W[i], step.site.g[p], layer.work[p][i * size : (i + 1) * size])
+    multiply(step.W, step.site.D, layer.work)
+    downdate(layer.C, step.W)
+    return OK
+
+
+@stage
 def drift_blocks(step: LayerStep) -> int:
-    size = step.layer.fan_in
+    size = step.layer.C.shape[1]
     for k in range(len(step.prior)):
         step.layer.C[k, k % size] += step.drift * step.prior[k]
     return OK

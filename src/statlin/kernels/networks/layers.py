@@ -26,7 +26,7 @@ from statlin.kernels.maps import Map
 
 
 class Layer(Struct):
-    """a = W z, then f(a). z ends in a constant 1.
+    """a = W z, then f(a). z ends in a constant 1, which a layer with no bias does not read.
 
     The first `curved` units go through f and the others pass unchanged. A `bypass` layer has no
     bias, and adds the units that the layer before it passed on to its own.
@@ -37,7 +37,9 @@ class Layer(Struct):
     variance: Address  # writes `own`, `trace` and `Cz` for the form in which C is held
     add_output_cov: Address  # adds this layer's share of H P Hᵀ to S, likewise
     activate: Address
+    couple: Address  # for a last layer whose f mixes its units: adds that to J
     formula: Map = OPTIONAL  # f, when it is an expression
+    kinks: Vector = OPTIONAL  # where that passes from one piece to the next, in order
     start: Fixed  # of this layer's weights
     fan_in: Fixed  # weights per neuron
     curved: Fixed
@@ -158,6 +160,13 @@ def add_cov_of_kronecker(layer: Layer) -> int:
     for p in range(len(S)):
         for q in range(len(S)):
             S[p, q] += own * dot(JB[p], layer.J[q])
+    return OK
+
+
+@stage
+def add_cov_of_layer(layer: Layer) -> int:
+    """S += H C Hᵀ, for one block over all of the layer's weights."""
+    add_product(layer.S, layer.H, layer.C, layer.work)
     return OK
 
 

@@ -46,7 +46,7 @@ def _smooth_layer(layer: Layer, g: Vector, h: Vector, g_in: Vector, h_in: Vector
     for i in range(len(layer.W)):
         pull = g[i] * layer.slope[i]
         curvature = h[i] * layer.slope[i] ** 2
-        for j in range(layer.fan_in - 1):
+        for j in range(min(layer.fan_in, len(layer.z) - 1)):  # all but a bias
             g_in[j] += pull * layer.W[i, j]
             h_in[j] += curvature * layer.W[i, j] ** 2
         update_neuron(layer, i, pull, curvature)

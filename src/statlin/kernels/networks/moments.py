@@ -169,6 +169,8 @@ def backward(net: Network) -> int:
     clear(last.J)
     for p in range(len(last.J)):
         last.J[p, p] = 1.0
+    if last.couple:
+        call(last.couple, last)
     for k in range(len(net.layers) - 1, -1, -1):
         layer = net.layers[k]
         _add_omega(net.omega, layer)
