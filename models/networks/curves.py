@@ -63,7 +63,7 @@ _BY_NAME: dict[str, Callable[[], Expr]] = {
     "silu": _silu,
     "mish": lambda: sympy.piecewise_fold(a * sympy.tanh(softplus())),
     "softplus": softplus,
-    "softsign": lambda: a / (1 + sympy.Abs(a)),
+    "softsign": lambda: Piecewise((a / (1 + a), a > 0), (a / (1 - a), True)),
     "hardtanh": hardtanh,
     "relu6": lambda: hardtanh(0, 6),
     "hardsigmoid": hardsigmoid,
@@ -79,11 +79,8 @@ def expression(name: str) -> Expr:
 
 @lru_cache(maxsize=256)
 def kinks(curve: Expr) -> tuple[float, ...]:
-    """Where an expression in one symbol passes from one piece to the next, as far as that shows."""
+    """Where a `Piecewise` in one symbol passes from one piece to the next, as far as that shows."""
     switches = [each.lhs - each.rhs for each in curve.atoms(sympy.core.relational.Relational)]
-    switches += [each.args[0] for each in curve.atoms(sympy.Abs)]
-    for each in curve.atoms(sympy.Max, sympy.Min):
-        switches += [other - each.args[0] for other in each.args[1:]]
     found = set()
     for symbol in curve.free_symbols:
         for switch in switches:
