@@ -110,7 +110,7 @@ class _Search:
     def delays(self) -> list[int | None]:
         """By input; None for one that shows no effect on this output."""
         inputs = range(len(self.powers))
-        if len(self.rows) < 3 * WINDOW * (1 + 2 * len(inputs)):
+        if len(self.rows) < 2 * WINDOW * (1 + 2 * len(inputs)):
             return [None for _ in inputs]
         # A weak input shows only once the strong ones are in place, and they may hide each other.
         for j in [*inputs] * min(len(inputs), 2):
@@ -144,25 +144,25 @@ class _Search:
     def _onset(self, j: int) -> int | None:
         """Add ever shorter lags to the strongest, for as long as they are worth their price."""
         strongest = self.windows[j]
-        lags = range(strongest + 2 * WINDOW - 1, max(strongest - EARLIER, 0) - 1, -1)
+        # A short record can afford fewer lags.
+        spare = int(np.sum(self.age >= strongest + WINDOW)) - len(self._others(j))
+        width = int(np.clip(spare // 8, WINDOW, 2 * WINDOW))
+        earlier = int(np.clip(spare // 4 - width, 0, EARLIER))
+        lags = range(strongest + width - 1, max(strongest - earlier, 0) - 1, -1)
         # Only rows whose regressors are all on record, since the zeros would blur the onset.
         is_kept = self.age >= max(lags[0], max(self.windows.values()) + WINDOW)
         evidence = self._evidence(j, lags, is_kept)
         if np.max(np.cumsum(evidence - HINT)) < CLEAR / 2:
             return None
-        count = int(np.argmax(np.cumsum(evidence - 1))) + 1
-        # Too short a delay costs a state, while too long a one loses part of the answer.
-        while count < len(lags) and evidence[count] > HINT:
-            count += 1
-        first = lags[count - 1]
+        first, is_sharp = _first_lag(lags, evidence)
         if first <= WINDOW:
             # An answer that sets in gently may be a plant of high order, which states describe.
-            is_real = evidence[count - 1] > max(CLEAR, evidence.max() / 2)
+            is_real = is_sharp
         else:
             # Under a slow or a periodic input, the shortest lags may serve as well as any.
-            is_kept = self.age >= first + 2 * WINDOW
-            near = self._evidence(j, range(2 * WINDOW), is_kept)
-            far = self._evidence(j, range(first, first + 2 * WINDOW), is_kept)
+            is_kept = self.age >= first + width
+            near = self._evidence(j, range(min(first, width)), is_kept)
+            far = self._evidence(j, range(first, first + width), is_kept)
             is_real = far.sum() > near.sum() + CLEAR / 2
         return max(first - 1, 0) if is_real else 0  # to act on the next row is no delay
 
@@ -171,7 +171,7 @@ class _Search:
         others = self._others(j)[:, is_kept]
         regressors = np.vstack([others, self._lagged(j, lags)[:, is_kept]]).T
         rows, size = regressors.shape
-        if rows < size + 2 * WINDOW:
+        if rows < size + WINDOW:
             return np.zeros(len(lags))
         # With the target as its last column, a QR factor holds each regressor's own share of it.
         ridge = 1e-6 * math.sqrt(rows) * np.eye(size + 1)
@@ -179,6 +179,19 @@ class _Search:
         shares = np.asarray(np.linalg.qr(whole, mode="r"))[:, -1] ** 2
         left = np.cumsum(shares[::-1])[::-1][len(others) :: 2]
         return np.asarray(-(rows - size) * np.diff(np.log(left)) / (2 * math.log(rows)))
+
+
+def _first_lag(lags: range, evidence: Array) -> tuple[int, bool]:
+    """Of lags from long to short: where the answer begins, and whether it does so at a stroke."""
+    peak = int(np.flatnonzero(evidence >= evidence.max() / 2)[-1])
+    before = np.max(evidence[peak + 1 :], initial=0.0)
+    if evidence[peak] > CLEAR and before < min(CLEAR / 2, evidence[peak] / 20):
+        return lags[peak], True
+    count = int(np.argmax(np.cumsum(evidence - 1))) + 1
+    # Too short a delay costs a state, while too long a one loses part of the answer.
+    while count < len(lags) and evidence[count] > HINT:
+        count += 1
+    return lags[count - 1], False
 
 
 def _orthonormal(rows: Array) -> Array:

@@ -25,7 +25,7 @@ def found(u, y):
     return dead_time.find(*read(u, y))
 
 
-@pytest.mark.parametrize("rows", [0, 2, 17, 250])
+@pytest.mark.parametrize("rows", [0, 2, 6, 9, 17, 250])
 @pytest.mark.parametrize("kind", ["plain", "even", "gaps", "periodic", "exact"])
 def test_the_dead_time_is_found(kind, rows):
     rng = np.random.default_rng(5)
@@ -36,6 +36,13 @@ def test_the_dead_time_is_found(kind, rows):
     if kind == "gaps":
         y[rng.random(900) < 0.25] = np.nan
     assert found(u, y) == (rows,)
+
+
+@pytest.mark.parametrize("rows", [0, 8, 25])
+def test_a_short_record_shows_its_dead_time(rows):
+    rng = np.random.default_rng(9)
+    u = rng.normal(size=90)
+    assert found(u, late(u, rows) + rng.normal(0, 0.01, 90)) == (rows,)
 
 
 def test_each_input_has_its_own_dead_time_to_the_first_output_that_it_reaches():
