@@ -74,9 +74,20 @@ class _Jump(sympy.Function):  # type: ignore[misc]
 
 
 @lru_cache(maxsize=4096)
-def derivative(expression: Basic, name: str) -> Basic:
+def _marked(expression: Basic) -> tuple[Basic, frozenset[Basic]]:
+    """The expression as it is to be differentiated, and its symbols. Both serve every slope."""
     marked = expression.replace(lambda node: isinstance(node, JUMPS), _Jump)
-    slope = marked.replace(sympy.Abs, _RealAbs).diff(real_symbol(name))
+    return marked.replace(sympy.Abs, _RealAbs), frozenset(expression.free_symbols)
+
+
+@lru_cache(maxsize=4096)
+def derivative(expression: Basic, name: str) -> Basic:
+    marked, symbols = _marked(expression)
+    if real_symbol(name) not in symbols:
+        return sympy.S.Zero
+    slope = marked.diff(real_symbol(name))
+    if marked == expression:
+        return slope
     return slope.replace(_RealAbs, sympy.Abs).replace(_Jump, lambda inner: inner)
 
 
