@@ -33,6 +33,7 @@ nav:
   - Estimating states:
       - models.md
       - machines.md
+      - rotations.md
       - filters.md
       - tuning.md
       - particles-ensembles-modes.md

@@ -1,6 +1,6 @@
 """The particle, ensemble and multiple-model filters, on the problems of their examples.
 
-    python benchmarks/toolbox.py [--quick] [DATA/broad_imu]
+    python benchmarks/toolbox.py [--quick]
 
 Speeds are beside filterpy's, from interleaved runs in which both store every mean and covariance.
 Compiling is left out. --quick only shows that the script runs.
@@ -73,13 +73,6 @@ def manoeuvre():
     for name, each in scores.items():
         wins = "" if name == "IMM" else np.sum(scores["IMM"] < each)
         print(f"| {name} | {rms(each):.1f} | {wins} |")
-
-
-def attitude(folder):
-    case = example("attitude")
-    imu, truth = case.read(folder)
-    errors = case.errors(case.estimate(*imu)[0], *truth)
-    print("\nAttitude RMSE: " + ", ".join(f"{name} {rms(e):.2f}°" for name, e in errors.items()))
 
 
 def run_peer(peer, y):
@@ -178,6 +171,4 @@ if __name__ == "__main__":
     two_peaks()
     lorenz96()
     manoeuvre()
-    for folder in [argument for argument in sys.argv[1:] if argument != "--quick"]:
-        attitude(folder)
     speeds()

@@ -68,7 +68,7 @@ class Rotation(Facade[RotationSpec], Immutable):
         >>> np.array(quarter.apply([1, 0, 0]), dtype=float).round(6).ravel().tolist()
         [0.0, 1.0, 0.0]
         """
-        return of_quaternion(_exp(_expressions("v", v, 3)))
+        return of_quaternion(_exp(as_expressions("v", v, 3)))
 
     @classmethod
     def from_quat(
@@ -88,7 +88,7 @@ class Rotation(Facade[RotationSpec], Immutable):
         """
         import sympy
 
-        parts = _expressions("a quaternion", [w, x, y, z], 4)
+        parts = as_expressions("a quaternion", [w, x, y, z], 4)
         length = sympy.sqrt(sum(part**2 for part in parts))
         if length.is_zero:
             raise ValueError("a quaternion of zero length is no rotation")
@@ -113,7 +113,7 @@ class Rotation(Facade[RotationSpec], Immutable):
         """
         import sympy
 
-        return self.as_matrix() * sympy.ImmutableMatrix(_expressions("v", v, 3))
+        return self.as_matrix() * sympy.ImmutableMatrix(as_expressions("v", v, 3))
 
     def as_matrix(self) -> sympy.ImmutableMatrix:
         """The 3 × 3 matrix that `apply` multiplies by.
@@ -186,7 +186,7 @@ def vector_entries(name: str, value: Any) -> list[Any] | None:
     return list(np.array(value, dtype=object).flat)
 
 
-def _expressions(name: str, value: object, count: int) -> list[sympy.Expr]:
+def as_expressions(name: str, value: object, count: int) -> list[sympy.Expr]:
     import sympy
 
     entries = vector_entries(name, value)

@@ -20,6 +20,7 @@ from statlin.estimators.tuning.tune import Tuning, tune
 from statlin.gaussian import Gaussian
 from statlin.models.augment import augment
 from statlin.models.components import Continuous, Discrete, Sensor
+from statlin.models.inertial import attitude, strapdown
 from statlin.models.networks.bnn import BNN
 from statlin.models.networks.convolution import AvgPool, Conv
 from statlin.models.ready import (
@@ -103,6 +104,7 @@ __all__ = [
     "Tuning",
     "UnknownFunction",
     "Unscented",
+    "attitude",
     "augment",
     "constant_acceleration",
     "constant_velocity",
@@ -115,5 +117,6 @@ __all__ = [
     "read_log",
     "save",
     "seasonal_trend",
+    "strapdown",
     "tune",
 ]

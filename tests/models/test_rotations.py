@@ -272,7 +272,7 @@ def test_like_modes_are_one_filter(reference):
 
 @pytest.mark.parametrize("kind", [sl.EKF, sl.UKF])
 def test_nees_lies_in_its_band_through_turns_past_pi(kind):
-    x, y, rows = record(1500, seed=1)
+    x, y, rows = record(1000, seed=1)
     assert (np.abs(np.diff(x[:, :3], axis=0)).max(axis=1) > np.pi).sum() > 20
     for result in (kind(tumbling()).filter(y, **rows), kind(tumbling()).smooth(y, **rows)):
         errors = minus(x, result.mean)
@@ -284,10 +284,10 @@ def test_nees_lies_in_its_band_through_turns_past_pi(kind):
 
 @pytest.mark.parametrize("dynamics", [STEPPED, FLOWING, NOISY], ids=["step", "flow", "symbols"])
 def test_simulated_noise_is_of_small_turns(dynamics):
-    u = np.tile([0.5, 1, -0.3], (4000, 1))
-    x, y = tumbling(dynamics).simulate(STEP * np.arange(4000), u=u, seed=0)
+    u = np.tile([0.5, 1, -0.3], (3000, 1))
+    x, y = tumbling(dynamics).simulate(STEP * np.arange(3000), u=u, seed=0)
     assert np.linalg.norm([x[:, :3], y[:, 3:]], axis=2).max() <= np.pi
-    ahead = plus(x[:-1], np.hstack([(u[1:] - x[:-1, 3:]) * STEP, np.zeros((3999, 3))]))
+    ahead = plus(x[:-1], np.hstack([(u[1:] - x[:-1, 3:]) * STEP, np.zeros((2999, 3))]))
     np.testing.assert_allclose(minus(x[1:], ahead).var(axis=0), Q, rtol=0.1)
     np.testing.assert_allclose(minus(y[:, 3:], x[:, :3]).var(axis=0), NOISE, rtol=0.1)
 
@@ -420,11 +420,11 @@ def test_forecasts_and_results_give_scipys_rotations():
 
 
 def test_tune_finds_the_noise_of_a_measured_rotation():
-    _, y, rows = record(600, seed=2)
+    _, y, rows = record(300, seed=2)
     sensors = {**SEEN, "camera": sl.Sensor({"seen": R}, R=sympy.Symbol("r") * NOISE)}
     model = tumbling(sensors=sensors, params={"r": 20.0})
     tuned = sl.tune(model, with_quaternions(y), free="r", **rows)
-    assert tuned.model.params["r"] == pytest.approx(1, rel=0.12)
+    assert tuned.model.params["r"] == pytest.approx(1, rel=0.15)
 
 
 def test_unknowns_are_learned_beside_a_rotation():

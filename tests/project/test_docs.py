@@ -33,7 +33,7 @@ EXAMPLES = {
     "robot_learns": ("mrclam", r"learning: ([\d.]+)", 0, 0.1),
     "emps_grey_box": ("sysid/emps", r"RMSE ([\d.]+) mm", 0, 10),
     "tanks_black_box": ("sysid/cascaded_tanks", r"Free run: RMSE ([\d.]+)", 0, 0.33),
-    "attitude": ("broad_imu", r"total: RMSE ([\d.]+)", 0, 1.497),  # Madgwick's filter
+    "attitude": ("broad_imu", r"RMSE ([\d.]+)", 0, 0.7),
     "car_gps_imu": ("car_gps_imu", r"outages: ([\d.]+)", 0, 6.65),  # GPS alone
 }
 
