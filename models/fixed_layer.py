@@ -92,6 +92,12 @@ class FixedLayer:
         cov[:, diagonal, diagonal] += (1 - trust) ** 2 * (mean**2 + self.unseen)
         return gaussian.assemble(Contents(trust * mean, cov=cov))
 
+    def slopes(self, weights: Gaussian, rule: Rule, X: Array) -> Array:
+        features = self.features(X)
+        if self.region is not None:
+            features *= self.region.trust(self.scaled(X))[:, None]
+        return np.asarray(np.kron(np.eye(self.outputs), features[:, None, :]), dtype=float)
+
     def build(self, w: Array, P: Array | None, *, is_correlated: bool) -> fixed_units.FixedUnits:
         inputs = self.inputs
         outputs = self.outputs

@@ -212,13 +212,38 @@ class Formulas(FunctionSpec):
         self.size = len(given)
         self.has_slope = has_slope
         self._shown = given if shows_as_given else None
+        # The normal form forgets what was assumed of a symbol, which makes it the user's own.
+        written = {symbol for item in given for symbol in getattr(item, "free_symbols", ())}
+        special = (symbol for symbol in written if symbol != sympy.Symbol(symbol.name))
+        self.own_symbols = tuple(sorted(special, key=sympy.default_sort_key))
 
     @classmethod
-    def from_normal_form(cls, name: str, expressions: Sequence["sympy.Expr"]) -> Self:
+    def from_normal_form(
+        cls,
+        name: str,
+        expressions: Sequence["sympy.Expr"],
+        own_symbols: Sequence["sympy.Symbol"] = (),
+    ) -> Self:
         """From the `expressions` of another. Working them out again might reorder a sum."""
         formulas = cls(name, expressions)
         formulas.expressions = tuple(expressions)
+        if not all(getattr(symbol, "is_Symbol", False) for symbol in own_symbols):
+            raise ValueError(f"the symbols of {name} must be SymPy symbols")
+        formulas.own_symbols = tuple(own_symbols)
         return formulas
+
+    def in_own_symbols(self) -> list["sympy.Expr"]:
+        """The expressions, in the symbols that they were given in."""
+        import sympy
+
+        from statlin.kernels.maps.formulas import real_symbol
+
+        symbols = [*map(sympy.Symbol, self.symbols), *self.own_symbols]
+        own = {real_symbol(symbol.name): symbol for symbol in symbols}
+        return [item.xreplace(own) for item in self.expressions]
+
+    def saved_symbols(self) -> dict[str, object]:
+        return {"symbols": self.own_symbols} if self.own_symbols else {}
 
     def check(self, name: str, names: ModelNames) -> None:
         known = {*names.states, *names.inputs, *names.params, *RESERVED}

@@ -11,6 +11,7 @@ from typing import Self
 import numpy as np
 
 from statlin import gaussian
+from statlin.engine.advancing import Advancer
 from statlin.engine.samples.method import SampledEquation
 from statlin.engine.system import Equation, System
 from statlin.gaussian import Gaussian
@@ -475,6 +476,12 @@ class ModelSpec:
             reopening=self._reopening(),
             bounds=Bounds.among(self.states, self.bounds),
         )
+
+    @cached_property
+    def advancer(self) -> Advancer:
+        if self.functions[0].varies_by_row:
+            raise ValueError("a matrix that varies by row has no single step")
+        return Advancer(self.system, self.labels or self.states, self.prior.std)
 
     def _reopening(self) -> Array:
         if not self.is_augmented:

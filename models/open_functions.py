@@ -32,7 +32,7 @@ class OpenFunction:
 
     @classmethod
     def read(cls, key: object, arguments: list[Any] | tuple[Any, ...]) -> Self:
-        from statlin.kernels.maps.formulas import real_symbol
+        from sympy import Symbol
 
         names = checks.as_names("the keys of unknowns", key)
         label = f"the unknown function {checks.listed(names)}"
@@ -41,7 +41,7 @@ class OpenFunction:
                 f"{label} must have 1 to {MOST_ARGUMENTS} arguments, got {len(arguments)}; for an "
                 "unknown constant give a Gaussian"
             )
-        symbols = [real_symbol(item) if isinstance(item, str) else item for item in arguments]
+        symbols = [Symbol(item) if isinstance(item, str) else item for item in arguments]
         for symbol in symbols:
             if not getattr(symbol, "free_symbols", None):
                 raise TypeError(

@@ -178,6 +178,30 @@ class StateSpace(Facade[ModelSpec], Immutable, Printable):
         times = simulation.as_times(system, time, spec.uses_time)
         return simulation.simulate(system, spec.prior, times, u, step or 0.0, seed)
 
+    def step(
+        self,
+        x: RowLike | TableLike,
+        *,
+        u: RowLike | TableLike | None = None,
+        dt: float | None = None,
+        t: float = 0,
+    ) -> Array:
+        """The next state, with no noise, and with whatever was learned at its mean.
+
+        Angles come back wrapped, and states within their bounds.
+
+        x: one state, or (K, states) of them, which move in one compiled call.
+        u: the input, held over the step: one for all, or (K, inputs).
+        dt: the length of the step, by default 1. A `Discrete` that has a dt of its own takes that,
+            or any whole number of them.
+        t: the time at which the step starts.
+
+        >>> model = sl.constant_velocity("x", Qc=0.1, R=1)
+        >>> model.step([[0, 1], [5, -2]], dt=0.5).tolist()
+        [[0.5, 1.0], [4.0, -2.0]]
+        """
+        return self._inner.advancer.step(x, u, dt, t)
+
     def linearize(
         self,
         at: Gaussian | RowLike,

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Protocol, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from statlin.backend import Indices
 from statlin.gaussian import Gaussian
 from statlin.kernels.networks.approximator import Approximator
 from statlin.models.fixed_layer import FixedLayer
@@ -14,7 +15,7 @@ from statlin.models.functions import Formulas
 from statlin.models.networks.architecture import Activation, Architecture, LayerShape
 from statlin.models.networks.bnn import BNN
 from statlin.models.networks.covariances import PerNeuron
-from statlin.models.networks.runner import LayeredNetwork
+from statlin.models.networks.runner import LayeredNetwork, at_belief
 from statlin.rules import Rule
 from statlin.support.checks import Array
 from statlin.support.facade import inside
@@ -53,6 +54,9 @@ class FunctionNetwork(TermNetwork, Protocol):
     def predict(self, weights: Gaussian, rule: Rule, X: Array) -> Gaussian:
         """A belief about its outputs for each row of X."""
 
+    def slopes(self, weights: Gaussian, rule: Rule, X: Array) -> Array:
+        """Those of its outputs in its weights, as (rows, outputs, weights)."""
+
     def saved_fields(self) -> Mapping[str, object]:
         """What a file needs to make it again, besides its counts of inputs and outputs."""
 
@@ -80,6 +84,11 @@ class OneHiddenLayer:
         variances = np.repeat([1 / fan_in, 1, 1 / self.hidden], counts)
         return Gaussian(np.append(W, np.zeros(self.weights - W.size)), variances)
 
+    def places(self) -> tuple[Indices, Indices, Indices]:
+        """Where each entry of W, L and V lies among its weights."""
+        first, V = self._layers.architecture.by_layer(np.arange(self.weights))
+        return first[: self.hidden], first[self.hidden :], V
+
     def build(self, w: Array, P: Array | None, *, is_correlated: bool) -> Approximator:
         return self._layers.build(w, P, is_correlated=is_correlated)
 
@@ -88,6 +97,10 @@ class OneHiddenLayer:
 
     def predict(self, weights: Gaussian, rule: Rule, X: Array) -> Gaussian:
         return self._layers.predict(weights, rule, X)
+
+    def slopes(self, weights: Gaussian, rule: Rule, X: Array) -> Array:
+        shape = self._layers.architecture
+        return at_belief(shape, weights, rule, is_correlated=True, wants_H=True).linearize(X)[2]
 
     def saved_fields(self) -> Mapping[str, object]:
         curve = self.activation
@@ -118,19 +131,26 @@ class FunctionTerm(ModelTerm):
     input_scale: Array
 
     def argument_names(self) -> list[str]:
+        return [str(item) for item in self._unscaled(self.arguments.expressions)]
+
+    def own_arguments(self) -> list["sympy.Expr"]:
         """The arguments as the user wrote them."""
+        return self._unscaled(self.arguments.in_own_symbols())
+
+    def _unscaled(self, arguments: Sequence["sympy.Expr"]) -> list["sympy.Expr"]:
         import sympy
 
         if isinstance(self.network, FixedLayer):  # which does its own scaling
-            return [str(item) for item in self.arguments.expressions]
-        scaled = zip(self.arguments.expressions, self.input_scale, strict=True)
-        return [str(sympy.nsimplify(item * float(scale), rational=True)) for item, scale in scaled]
+            return list(arguments)
+        scaled = zip(arguments, self.input_scale, strict=True)
+        return [sympy.nsimplify(item * float(scale), rational=True) for item, scale in scaled]
 
     def saved_fields(self) -> dict[str, object]:
         function = {
             "scaled_arguments": self.arguments.expressions,
             "input_scale": self.input_scale,
             "scale": self.scale,
+            **self.arguments.saved_symbols(),
             **self.network.saved_fields(),
         }
         return {"names": self.names, "function": function}
@@ -143,8 +163,9 @@ class FunctionTerm(ModelTerm):
         scaled_arguments: Sequence["sympy.Expr"],
         input_scale: Array,
         scale: Array,
+        symbols: Sequence["sympy.Symbol"],
     ) -> Self:
-        arguments = Formulas.from_normal_form("arguments", scaled_arguments)
+        arguments = Formulas.from_normal_form("arguments", scaled_arguments, symbols)
         return cls(names, network, scale, arguments, input_scale)
 
 

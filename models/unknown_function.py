@@ -48,11 +48,13 @@ class FunctionPrior(Immutable):
 
     def as_term(self, names: tuple[str, ...]) -> tuple[FunctionTerm, Gaussian]:
         """The term for these parameters, and the prior of its weights."""
-        from statlin.kernels.maps.formulas import real_symbol
+        from sympy import Symbol
 
-        symbols = [real_symbol(item) if isinstance(item, str) else item for item in self.arguments]
-        scaled = zip(Formulas("arguments", symbols).expressions, self.input_scale, strict=True)
+        symbols = [Symbol(item) if isinstance(item, str) else item for item in self.arguments]
+        given = Formulas("arguments", symbols)
+        scaled = zip(given.expressions, self.input_scale, strict=True)
         arguments = Formulas("arguments", [item / float(scale) for item, scale in scaled])
+        arguments.own_symbols = given.own_symbols
         network = OneHiddenLayer(len(symbols), len(self.W), len(names), self.activation)
         scale = as_scales("scale", self.scale, len(names))
         term = FunctionTerm(names, network, scale, arguments, self.input_scale)
@@ -278,6 +280,35 @@ class FunctionBelief(Facade[FunctionPosterior], Immutable, Printable):
         """
         return self._inner.has_data(X)
 
+    def to_sympy(self) -> sympy.Expr | sympy.ImmutableMatrix:
+        """The mean of `predict`, exactly, in the arguments' symbols. Several outputs give a column.
+
+        It holds every unit of the network, any bounds, and the fading away from the data, so it is
+        for programs to read. `formula` is for people.
+        """
+        from statlin.models.symbolic import mean
+
+        return _one_or_column(mean.means(self._inner))
+
+    def formula(
+        self, terms: Expression | None = None, *, over: TableLike | None = None
+    ) -> sympy.Expr | sympy.ImmutableMatrix:
+        """A short expression, in the arguments' symbols, that lies within the 95% band.
+
+        It includes the nominal value, and several outputs give a column. If no short expression
+        fits, it raises a ValueError. One that fits need not be the true law, and says nothing
+        beyond the data.
+
+        terms: expressions of the arguments, of which it sums up to 8. List 1 to allow a constant.
+            By default it sums up to 4 powers, products and common curves, and searches for the
+            constants inside one of them, as in tanh(3.3*v).
+        over: rows of arguments, as for `predict`, at which it must hold. By default that is where
+            the data lie. An `UnknownFunction` does not record them, and takes ± input_scale.
+        """
+        from statlin.models.symbolic import formula
+
+        return _one_or_column(formula.formulas(self._inner, terms, over))
+
     def plot(self, *, axes: Axes | Sequence[Axes] | None = None) -> Figure:
         """Draw the function with its 95% band and where the data lie, and return the figure.
 
@@ -295,3 +326,9 @@ class FunctionBelief(Facade[FunctionPosterior], Immutable, Printable):
     def __repr__(self) -> str:
         inner = self._inner
         return f"FunctionBelief({list(inner.names)}, arguments={inner.term.argument_names()})"
+
+
+def _one_or_column(expressions: list[sympy.Expr]) -> sympy.Expr | sympy.ImmutableMatrix:
+    import sympy
+
+    return expressions[0] if len(expressions) == 1 else sympy.ImmutableMatrix(expressions)

@@ -29,6 +29,7 @@ def read_term(
     hidden: Loaded = None,
     activation: Loaded = None,
     fixed_layer: Fields | None = None,
+    symbols: Loaded = (),
 ) -> FunctionTerm:
     """`room` is the size of the belief that holds its weights."""
     label = f"the function {checks.listed(names)}"
@@ -55,6 +56,7 @@ def read_term(
         arguments,
         as_scales("input_scale", shaped("input_scale", input_scale, inputs), inputs),
         as_scales("scale", scale, len(names)),
+        symbols,
     )
 
 

@@ -27,15 +27,18 @@ from statlin.support.facade import inside
 
 def _write_function(function: OpenFunction) -> Fields:
     arguments = function.arguments.expressions
-    return {"names": function.names, "arguments": arguments, "drift": function.drift}
+    fields = {"names": function.names, "arguments": arguments, "drift": function.drift}
+    return fields | function.arguments.saved_symbols()
 
 
-def _read_function(names: Loaded, arguments: Loaded, drift: Loaded) -> OpenFunction:
+def _read_function(
+    names: Loaded, arguments: Loaded, drift: Loaded, symbols: Loaded = ()
+) -> OpenFunction:
     names = checks.as_names("names", names)
     if not arguments or not all(map(is_expression, arguments)):
         raise ValueError(f"the arguments of {checks.listed(names)} must be expressions")
     limits.check("the number of a function's arguments", len(arguments), limits.ARGUMENTS)
-    formulas = Formulas.from_normal_form("arguments", tuple(arguments))
+    formulas = Formulas.from_normal_form("arguments", tuple(arguments), symbols)
     return OpenFunction(names, formulas, checks.as_number("drift", drift, least=0))
 
 

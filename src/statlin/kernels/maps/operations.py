@@ -83,4 +83,4 @@ def sympy_class(name: str) -> "type[Basic]":
 def operation_of(node: "Basic") -> Operation | None:
     """None for anything else, such as a user's own function that has one of these names."""
     name = type(node).__name__
-    return OPERATIONS[name] if name in OPERATIONS and type(node) is sympy_class(name) else None
+    return OPERATIONS[name] if name in OPERATIONS and isinstance(node, sympy_class(name)) else None
