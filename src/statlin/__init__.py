@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from statlin.estimators.filters.enkf import EnKF
     from statlin.estimators.filters.imm import IMM
     from statlin.estimators.filters.particle import ParticleFilter
+    from statlin.export import export_c
     from statlin.files import load, save
     from statlin.logs import read_log
 
@@ -51,6 +52,7 @@ _LATER = {
     "EnKF": "estimators.filters.enkf",
     "IMM": "estimators.filters.imm",
     "ParticleFilter": "estimators.filters.particle",
+    "export_c": "export",
     "load": "files",
     "read_log": "logs",
     "save": "files",
@@ -109,6 +111,7 @@ __all__ = [
     "constant_acceleration",
     "constant_velocity",
     "coordinated_turn",
+    "export_c",
     "identify",
     "learn",
     "load",

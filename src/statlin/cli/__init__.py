@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NoReturn
 
 import statlin
-from statlin.cli import common, identify_command, simulate_command
+from statlin.cli import common, export_command, identify_command, simulate_command
 from statlin.cli.demo import demo_command
 from statlin.cli.smooth import smooth_command
 from statlin.support.printable import visible
@@ -27,7 +27,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = _Parser(prog="statlin", description=statlin.__doc__)
     parser.add_argument("--version", action="version", version=f"statlin {statlin.__version__}")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for command in (demo_command, smooth_command, identify_command, simulate_command):
+    for command in (
+        demo_command,
+        smooth_command,
+        identify_command,
+        simulate_command,
+        export_command,
+    ):
         command.register(commands)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A log's names may not fit the terminal's encoding.
