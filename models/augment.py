@@ -77,7 +77,8 @@ class JointModel(StateSpace):
 
         A constant gives a Gaussian, and a function something with `predict(X)`. Unknowns given
         as a tuple are also found, together, under that tuple. A BNN comes back with its new
-        weights under "dynamics" or its sensor's name.
+        weights under the `name` that it was called with; or, if it is a whole f or h, under
+        "dynamics" or its sensor's name.
 
         at: a belief about the whole joint state, such as a result's `final`.
 
@@ -99,13 +100,15 @@ class JointModel(StateSpace):
             if isinstance(unknown, str):
                 found[unknown] = belief
             elif isinstance(unknown, BNNTerm):
-                found[unknown.names[0]] = unknown.source.with_weights(belief)
+                found[unknown.names[0]] = unknown.learned(belief).source
             elif isinstance(unknown, FunctionTerm):
                 nominal = np.array([self.params[name] for name in unknown.names])
                 bounds = Bounds.among(unknown.names, self._inner.bounds)
                 for k, name in enumerate(unknown.names):
                     learned = FunctionPosterior(unknown, belief, rule, nominal, (k,), bounds)
                     found[name] = around(FunctionBelief, learned)
+        for term in self._inner.given_networks:  # those with nothing to learn are as they were
+            found.setdefault(term.names[0], term.source)
         return found
 
     def freeze(self, at: Gaussian, *, uncertainty: bool = True) -> StateSpace:
@@ -137,9 +140,8 @@ class JointModel(StateSpace):
         fixed = list(group.unknowns)
         for k, term in enumerate(group.unknowns):
             if isinstance(term, BNNTerm):
-                bnn = term.source.with_weights(group.about(term))
-                fixed[k] = dataclasses.replace(term, source=bnn)
-                components[term.part] = components[term.part].with_network(bnn)
+                fixed[k] = new = term.learned(group.about(term))
+                components = spec.with_network(components, term, new.source)
         values = {name: group.about(name).mean[0] for name in group.constants}
         group = group._replace(unknowns=tuple(fixed))
 
@@ -150,7 +152,7 @@ class JointModel(StateSpace):
         kept = group.only(lambda unknown: uncertainty or isinstance(unknown, ModelTerm))
         unknowns = plain.unknowns._replace(
             frozen=old.frozen.plus(kept),
-            rules={**old.rules, **dict.fromkeys(group.terms, rule)},
+            rules={**old.rules, **{term: term.rule_after(rule) for term in group.terms}},
             is_uncertain=bool(uncertainty),
         )
         return around(StateSpace, plain.with_unknowns(unknowns, is_augmented=False))
@@ -215,7 +217,7 @@ def augment(
     Kalman filter as a parameter estimator for linear systems", IEEE Transactions on Automatic
     Control 24.
 
-    model: the nominal model. The weights of a BNN used as its f or h are always added.
+    model: the nominal model. Every uncertain weight of every BNN in it is always added.
     unknowns: maps a parameter, or a tuple of them, to a `Gaussian` (unknown constants), to a list
         of arguments (an unknown function) or to an `UnknownFunction`. With a list, a `DualFilter`
         finds the function's scales and the noise as the data arrive, and no other filter takes
@@ -250,7 +252,10 @@ def augment(
     if networks.unknowns:
         groups.append(networks)
     if not groups:
-        raise ValueError("there is nothing to learn: give unknowns, or a model with a BNN in it")
+        raise ValueError(
+            "there is nothing to learn: give unknowns, or a model with a BNN in it whose weights "
+            "are not all certain, as `with_uncertainty` makes them"
+        )
     added = [unknown for group in groups for unknown in group.unknowns]
     learned = old.learned.plus(*groups)
     frozen = old.frozen.only(lambda unknown: unknown not in added)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from statlin.models import entries
+from statlin.models import entries, network_calls
 from statlin.models.entries import RotationEntry
 from statlin.models.functions import (
     Formulas,
@@ -227,6 +227,12 @@ class ComponentSpec:
 
     def with_network(self, bnn: BNN) -> Self:
         return replace(self, function=GivenFunction(self.function.name, bnn))
+
+    def with_called_network(self, name: str, old: BNN, new: BNN) -> Self:
+        """With another network wherever its expressions call one."""
+        given = self.function
+        value, B = network_calls.replaced((given.value, given.B), name, old, new)
+        return replace(self, function=GivenFunction.read(given.name, value, B))
 
     def callables(self) -> Iterator[PythonArgument]:
         spec = self.function.spec

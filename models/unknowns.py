@@ -7,7 +7,7 @@ import numpy as np
 
 from statlin import gaussian
 from statlin.gaussian import Contents, Gaussian
-from statlin.models.terms import FunctionTerm, ModelTerm
+from statlin.models.terms import BNNTerm, FunctionTerm, ModelTerm
 from statlin.rules import Rule
 from statlin.support.checks import Array
 from statlin.support.facade import inside
@@ -112,6 +112,11 @@ class Unknowns(NamedTuple):
     @property
     def functions(self) -> tuple[FunctionTerm, ...]:
         return tuple(term for term in self.terms if isinstance(term, FunctionTerm))
+
+    @property
+    def networks(self) -> tuple[BNNTerm, ...]:
+        """Those that have uncertain weights."""
+        return tuple(term for term in self.terms if isinstance(term, BNNTerm))
 
     @property
     def function_params(self) -> set[str]:

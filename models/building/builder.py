@@ -15,6 +15,7 @@ from statlin.kernels.basics.geometry import Space
 from statlin.kernels.basics.linalg import Covariance
 from statlin.kernels.maps import differences, linear_ode, ode
 from statlin.kernels.networks import composite
+from statlin.kernels.networks.approximator import Approximator
 from statlin.models import rotation_maps
 from statlin.models.building import confining, noisy
 from statlin.models.building.description import (
@@ -25,6 +26,7 @@ from statlin.models.building.description import (
 )
 from statlin.models.functions import Matrices, Python
 from statlin.models.names import ModelNames
+from statlin.models.networks.partly_certain import PartlyCertainNetwork
 from statlin.models.terms import BNNTerm
 from statlin.support.checks import Array
 
@@ -158,6 +160,7 @@ class PartBuilder:
             given=scope.given,
             physics=physics,
             plain=indices(part.variables.places),
+            reach=np.zeros((self.size, len(physics.x))),
             cov=scope.cov,
             **maps.buffers(width, self.size, omega_columns),
         )
@@ -172,23 +175,24 @@ class PartBuilder:
             if term in noisy:
                 column += outputs
         f.terms = built
-        if built:
-            scope.has_networks = True
-            scope.wants_cov |= len(scope.cov) > 0
+        scope.has_networks |= bool(built)
+        scope.wants_cov |= len(scope.cov) > 0 and any(_reads_spread(term) for term in part.terms)
         return f
 
     def _frozen_settings(self, term: TermDescription) -> tuple[float, float]:
         """A frozen network's own spread and omega_scale. A learned one takes the filter's."""
         held = self.description.held
-        if term.frozen_rule is None or held is None:
+        if term.frozen_rule is None:
             return 0.0, 0.0
         spread, omega_scale = rules.network_settings(term.frozen_rule)
+        if held is None or not term.term.network.weights:
+            return 0.0, omega_scale
         return spread, omega_scale if held.is_uncertain else 0.0
 
     def _has_omega(self, term: TermDescription, scope: Scope) -> bool:
         if term.term.network.keeps_omega:
             return True
-        return len(scope.cov) > 0 or all(self._frozen_settings(term))
+        return (len(scope.cov) > 0 and _reads_spread(term)) or all(self._frozen_settings(term))
 
     def _weights_cov(self, term: TermDescription, scope: Scope) -> tuple[Array, bool]:
         """The covariance of a term's weights, and whether its neurons count as correlated."""
@@ -204,6 +208,21 @@ class PartBuilder:
             is_correlated = len(scope.cov) > 0
         return np.ascontiguousarray(gaussian.finite_cov(belief)), is_correlated
 
+    def _network(
+        self, term: TermDescription, w: Array, scope: Scope, spread: float
+    ) -> Approximator:
+        network = term.term.network
+        if not isinstance(network, PartlyCertainNetwork):
+            P, is_correlated = self._weights_cov(term, scope)
+            has_spread = spread or len(scope.cov)
+            return network.build(w, P if has_spread else None, is_correlated=is_correlated)
+        if (spread and network.has_own_moments) or (len(scope.cov) and network.averages_inputs):
+            return network.build_with_moments(w)
+        net = network.build(w, None, is_correlated=False)
+        if scope.centre is not None and not term.is_frozen and network.belief.is_at_mean:
+            network.keep_to_tangent(net, scope.centre[term.weights])
+        return net
+
     def _term(
         self, term: TermDescription, x: Array, scope: Scope, first_output: int, first_column: int
     ) -> composite.NetworkTerm:
@@ -214,11 +233,9 @@ class PartBuilder:
             spread = 0.0  # it is linear in its weights, whose uncertainty `Held` counts
             is_certain = term.is_frozen and held is not None and not held.is_uncertain
             omega_scale = 0.0 if is_certain else 1.0
-        P, is_correlated = self._weights_cov(term, scope)
-        has_spread = spread or len(scope.cov)
-        net = network.build(x[term.weights], P if has_spread else None, is_correlated=is_correlated)
+        net = self._network(term, x[term.weights], scope, spread)
         net.spread = spread
-        names = self.description.variables.names
+        names = self.description.argument_names(term)
         arguments = term.arguments.build("arguments", names, network.inputs, scope)
         clipped = self.description.clipped
         arguments = confining.around(arguments, term.arguments, names, scope, clipped)
@@ -235,6 +252,12 @@ class PartBuilder:
             scale=term.term.scale,
             omega=linalg.covariance(net.omega),
         )
+
+
+def _reads_spread(term: TermDescription) -> bool:
+    """Whether a rule that takes moments takes them of this term."""
+    network = term.term.network
+    return not isinstance(network, PartlyCertainNetwork) or network.averages_inputs
 
 
 def _flow(

@@ -3,7 +3,7 @@
 A part is the dynamics or one sensor. From the inside out, its map is:
 
     physics    a `FunctionSpec` of the variables, of any noise symbols, and of the outputs of any
-    terms      networks, each of which has its weights among the variables;
+    terms      networks, each of which has its uncertain weights among the variables;
     flow       in continuous time, all that integrated over a step;
     held       and all that at fixed values of the frozen unknowns.
 
@@ -18,13 +18,14 @@ Nothing here builds or calls anything. `builder` turns the tree into maps for th
 other code may walk it to the same end.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 from statlin.gaussian import Gaussian
 from statlin.kernels.basics.bounds import Ends
 from statlin.kernels.basics.geometry import Space
+from statlin.models import network_calls
 from statlin.models.component_specs import ComponentSpec
 from statlin.models.functions import Formulas, FunctionSpec, LinearRow
 from statlin.models.names import ModelNames
@@ -32,7 +33,7 @@ from statlin.models.noise import Noise
 from statlin.models.noise_symbols import NoiseSymbols
 from statlin.models.rotation_maps import reads_rotation
 from statlin.models.terms import BNNTerm, FunctionTerm, ModelTerm
-from statlin.models.unknowns import Unknowns, places
+from statlin.models.unknowns import Unknown, Unknowns, places
 from statlin.rules import Rule
 
 
@@ -50,13 +51,17 @@ class Variables:
 
 @dataclass(frozen=True, eq=False)
 class TermDescription:
-    """nominal + scale·network(arguments), where the term has the scale and the network."""
+    """nominal + scale·network(arguments), where the term has the scale and the network.
+
+    A network that is used twice has two of these, with one term and the same weights.
+    """
 
     term: ModelTerm
     arguments: FunctionSpec
     nominal: tuple[float, ...]
-    weights: slice  # of the variables
+    weights: slice  # of the variables; empty for a network whose weights are all certain
     frozen_rule: Rule | None  # the rule that fitted its weights, or None while they are learned
+    outputs: tuple[str, ...]  # the symbols by which the physics, and later arguments, read it
 
     @property
     def is_frozen(self) -> bool:
@@ -149,8 +154,15 @@ class PartDescription:
     def physics_names(self) -> ModelNames:
         """Its variables are those that the physics reads, and then the terms' outputs."""
         names = self.variables.names
-        added = tuple(name for term in self.terms for name in term.term.names)
-        return names._replace(extras=names.extras + added)
+        return names._replace(extras=names.extras + _outputs_of(self.terms))
+
+    def argument_names(self, term: TermDescription) -> ModelNames:
+        """What a term's arguments read, which is earlier terms' outputs too if it names any."""
+        names = self.variables.names
+        earlier = _outputs_of(self.terms[: self.terms.index(term)])
+        if term.arguments.symbols.isdisjoint(earlier):
+            return names
+        return names._replace(extras=names.extras + earlier)
 
     @property
     def width(self) -> int:
@@ -232,10 +244,17 @@ def describe(
     supplied = state_size + len(inputs)
     where = learned.places | places(frozen.unknowns, supplied)
     terms = tuple(
-        _describe_term(term, function, names, unknowns, where[term])
-        for term in unknowns.terms
-        if _is_in_part(term, position, function)
+        _describe_function(term, names, unknowns, where)
+        for term in unknowns.functions
+        if any(function.uses(name) for name in term.names)
     )
+    function, calls = network_calls.split(function)
+    for call in calls:
+        term = _term_for(BNNTerm.of(call.bnn, call.name), unknowns)
+        terms += (_describe_network(term, call.arguments, call.outputs, unknowns, where),)
+    if (bnn := component.function.bnn) is not None:
+        term = _term_for(BNNTerm.of(bnn, component.function.name, position), unknowns)
+        terms += (_describe_network(term, function, term.names, unknowns, where),)
 
     symbols = component.symbols
     readers = [function, symbols.function, *(term.arguments for term in terms)]
@@ -269,9 +288,9 @@ def describe(
         is_affine = is_affine and not _feels_a_bound(function, names, bounds)
         flow = FlowDescription(is_small and is_affine and not uses("t"), component.max_step, drift)
     held = None
-    if held_constants or any(term.is_frozen for term in terms):
+    if held_constants or any(term.term in frozen.terms for term in terms):
         held = HeldDescription(frozen.belief, unknowns.is_uncertain)
-    added = tuple(name for term in terms for name in term.term.names)
+    added = _outputs_of(terms)
     noise = NoiseDescription(
         component.noise,
         names._replace(extras=learned.constants),
@@ -329,17 +348,30 @@ def _feels_a_bound(rate: FunctionSpec, names: ModelNames, bounds: Mapping[str, E
     return False
 
 
-def _is_in_part(term: ModelTerm, position: int, function: FunctionSpec) -> bool:
-    if isinstance(term, BNNTerm):
-        return term.part == position
-    return any(function.uses(name) for name in term.names)
+def _outputs_of(terms: Sequence[TermDescription]) -> tuple[str, ...]:
+    return tuple(name for term in terms for name in term.outputs)
 
 
-def _describe_term(
-    term: ModelTerm, function: FunctionSpec, names: ModelNames, unknowns: Unknowns, weights: slice
+def _describe_function(
+    term: FunctionTerm, names: ModelNames, unknowns: Unknowns, where: Mapping[Unknown, slice]
 ) -> TermDescription:
     rule = unknowns.rules[term] if term in unknowns.frozen.terms else None
-    if isinstance(term, FunctionTerm):
-        nominal = tuple(float(names.params[name]) for name in term.names)
-        return TermDescription(term, term.arguments, nominal, weights, rule)
-    return TermDescription(term, function, (0.0,) * term.network.outputs, weights, rule)
+    nominal = tuple(float(names.params[name]) for name in term.names)
+    return TermDescription(term, term.arguments, nominal, where[term], rule, term.names)
+
+
+def _term_for(fresh: BNNTerm, unknowns: Unknowns) -> BNNTerm:
+    """The model's own term for a network. One whose weights are all certain is no unknown."""
+    return next((term for term in unknowns.networks if term.stands_for(fresh)), fresh)
+
+
+def _describe_network(
+    term: BNNTerm,
+    arguments: FunctionSpec,
+    outputs: tuple[str, ...],
+    unknowns: Unknowns,
+    where: Mapping[Unknown, slice],
+) -> TermDescription:
+    rule = None if term in unknowns.learned.terms else unknowns.rules.get(term, term.rule)
+    nominal = (0.0,) * term.network.outputs
+    return TermDescription(term, arguments, nominal, where.get(term, slice(0, 0)), rule, outputs)

@@ -1,5 +1,6 @@
 """What lies behind a `BNN`."""
 
+import hashlib
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -7,16 +8,26 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from statlin import gaussian, rules
-from statlin.gaussian import Contents, Gaussian
+from statlin.backend import Indices
+from statlin.gaussian import Contents, Gaussian, UncertainPart
 from statlin.models.networks import columns, structs
 from statlin.models.networks.architecture import Architecture
 from statlin.models.networks.blueprint import Blueprint
 from statlin.models.networks.columns import ColumnNames
-from statlin.models.networks.runner import NetworkRunner, at_belief, check_prediction_size
-from statlin.rules import Linearization, Rule
+from statlin.models.networks.runner import (
+    NetworkRunner,
+    at_belief,
+    check_finite_output,
+    check_prediction_size,
+)
+from statlin.rules import Linearization, Rule, Taylor
 from statlin.support import checks, labels
+from statlin.support.caching import cached_property
 from statlin.support.checks import Array
+from statlin.support.facade import inside
 from statlin.support.hints import RowLike, TableLike
+
+SLOPES_AT_ONCE = 2**20  # numbers, of which the rows of one piece may have this many in all
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,10 +40,43 @@ class NetworkBelief:
     has_default_prior: bool = False
     is_joint: bool = False  # whether a joint filter learned the weights, with their correlations
     input_names: ColumnNames = ()  # of the labelled data that it learned from
+    first_variances: Array | None = None  # of the weights before any data, if the evidence set them
+
+    @classmethod
+    def certain(cls, blueprint: Blueprint, weights: Array) -> Self:
+        """A network that was trained elsewhere, and so at a point."""
+        return cls(blueprint, Gaussian(weights, 0.0), Taylor())
 
     @property
     def architecture(self) -> Architecture:
         return self.blueprint.architecture
+
+    @cached_property
+    def uncertain(self) -> Indices:
+        """The weights that have a variance."""
+        return np.flatnonzero(self.weights.std)
+
+    @property
+    def has_certain_weights(self) -> bool:
+        return len(self.uncertain) < self.architecture.weights
+
+    @property
+    def is_at_mean(self) -> bool:
+        """Whether it was trained at a point, so that no rule may average it over its weights."""
+        is_from_a_point = self.has_certain_weights or self.first_variances is not None
+        return is_from_a_point and isinstance(self.rule, Taylor)
+
+    @cached_property
+    def digest(self) -> str:
+        """The same for equal networks, in any process."""
+        held = inside(self.weights)
+        settings = self.blueprint.saved_fields(), self.rule, self.is_joint, self.input_names
+        summary = hashlib.sha256(repr(settings).encode(errors="replace"))
+        blocks = [array for block in held.blocks or () for array in block]
+        spreads = [held.variances, held.cov, held.sources, *(held.part or ()), *blocks]
+        for array in (held.mean, *spreads, self.first_variances):
+            summary.update(b"none" if array is None else np.ascontiguousarray(array))
+        return summary.hexdigest()[:32]
 
     def with_weights(self, weights: Gaussian, rule: Rule, *, is_joint: bool = False) -> Self:
         is_joint = is_joint and self.architecture.is_plain  # sliding layers have no such kernel
@@ -58,6 +102,8 @@ class NetworkBelief:
         shape = self.architecture
         at = self.weights
         if rules.has_closed_form(self.rule):
+            if (part := inside(at).part) is not None:
+                return self._predict_from(part, X)
             return at_belief(shape, at, self.rule, is_correlated=self.is_joint).predict(X)
         check_prediction_size(len(X), shape.outputs)
         means = np.empty((len(X), shape.outputs))
@@ -68,6 +114,21 @@ class NetworkBelief:
             covs[k] = H @ at.cov @ H.T + Omega
         return gaussian.assemble(Contents(means, cov=covs))
 
+    def _predict_from(self, part: UncertainPart, X: Array) -> Gaussian:
+        """With no covariance but that of the uncertain weights."""
+        shape = self.architecture
+        check_prediction_size(len(X), shape.outputs)
+        runner = at_belief(shape, self.weights, self.rule, is_correlated=False, wants_H=True)
+        means = np.empty((len(X), shape.outputs))
+        covs = np.empty((len(X), shape.outputs, shape.outputs))
+        for rows in pieces_for_slopes(shape, len(X)):
+            means[rows], Omega, H = runner.linearize(X[rows])
+            H = H[:, :, part.entries]
+            HP = (H.reshape(-1, len(part.cov)) @ part.cov).reshape(H.shape)
+            covs[rows] = HP @ np.swapaxes(H, 1, 2) + Omega
+        check_finite_output(means, covs.sum(axis=2))
+        return gaussian.assemble(Contents(means, cov=(covs + np.swapaxes(covs, 1, 2)) / 2))
+
     def linearize(self, x: Array, at: Gaussian, rule: Rule) -> Linearization:
         shape = self.architecture
         if not rules.has_closed_form(rule):
@@ -77,13 +138,16 @@ class NetworkBelief:
         return Linearization(H, value - H @ at.mean, Omega)
 
     def saved_fields(self) -> dict[str, object]:
-        return self.blueprint.saved_fields() | {
+        fields = self.blueprint.saved_fields() | {
             "weights": self.weights,
             "rule": self.rule,
             "joint": self.is_joint,
             "default_prior": self.has_default_prior,
             "input_names": self.input_names,
         }
+        if self.first_variances is not None:
+            fields["first_variances"] = self.first_variances
+        return fields
 
     @classmethod
     def from_saved(
@@ -95,9 +159,16 @@ class NetworkBelief:
         joint: bool,
         default_prior: bool,
         input_names: ColumnNames,
+        first_variances: Array | None = None,
     ) -> Self:
         is_joint = joint and blueprint.architecture.is_plain
-        return cls(blueprint, weights, rule, default_prior, is_joint, input_names)
+        return cls(blueprint, weights, rule, default_prior, is_joint, input_names, first_variances)
+
+
+def pieces_for_slopes(architecture: Architecture, rows: int) -> list[slice]:
+    """The rows, cut up so that the slopes in all the weights take little memory."""
+    step = max(SLOPES_AT_ONCE // (architecture.outputs * architecture.weights), 1)
+    return [slice(first, first + step) for first in range(0, rows, step)]
 
 
 class _AtOneInput:

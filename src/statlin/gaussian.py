@@ -35,8 +35,24 @@ class DiagonalBlocks(NamedTuple):
         return list(self.C) if self.B is None else [np.asarray(np.kron(self.B, self.C))]
 
 
+class UncertainPart(NamedTuple):
+    """A covariance that is zero outside the rows and columns of some entries."""
+
+    entries: NDArray[np.int64]  # in increasing order
+    cov: Array
+
+    def among(self, chosen: NDArray[np.intp]) -> Array:
+        """The covariance of these entries, which may be any."""
+        _check_square(len(chosen))
+        inner = np.flatnonzero(np.isin(chosen, self.entries))
+        places = np.searchsorted(self.entries, chosen[inner])
+        cov = np.zeros((len(chosen), len(chosen)))
+        cov[np.ix_(inner, inner)] = self.cov[np.ix_(places, places)]
+        return cov
+
+
 class Contents(NamedTuple):
-    """What a Gaussian holds, checked: just one of `variances`, `cov`, `sources` and `blocks`."""
+    """What a Gaussian holds, checked: one of `variances`, `cov`, `sources`, `blocks` and `part`."""
 
     mean: Array
     variances: Array | None = None
@@ -48,6 +64,7 @@ class Contents(NamedTuple):
     blocks: tuple[DiagonalBlocks, ...] | None = None  # of a block-diagonal covariance
     names: axes.Axis = None  # of the entries, if they came with any
     fitted: Any = None  # the layers that its weights belong to, if a stream chose them
+    part: UncertainPart | None = None
 
     def saved_fields(self) -> dict[str, object]:
         """In the form in which it is held, since any other would round. Names are not saved."""
@@ -57,6 +74,7 @@ class Contents(NamedTuple):
             "cov": self.cov,
             "factor": self.sources,
             "blocks": self.blocks and [{"C": block.C, "B": block.B} for block in self.blocks],
+            "part": self.part and self.part._asdict(),
             "diffuse": self.flat,
             "rule": self.rule,
             "joint": self.has_states or None,
@@ -187,6 +205,9 @@ class Gaussian(Facade[Contents], Immutable, Printable):
             std = np.sqrt(np.diagonal(held.cov, axis1=-2, axis2=-1))
         elif held.blocks is not None:
             std = np.sqrt(np.concatenate([block.variances() for block in held.blocks]).clip(0))
+        elif held.part is not None:
+            std = np.zeros(len(held.mean))
+            std[held.part.entries] = np.sqrt(np.diagonal(held.part.cov).clip(0))
         else:
             std = np.sqrt(np.asarray(held.variances))
         std[..., _unknown(self)] = np.inf
@@ -288,6 +309,8 @@ def finite_cov(belief: Gaussian) -> Array:
         return interrupts.aside_numpy(lambda: sources.T @ sources, len(sources) * size**2 / 10)
     if held.blocks is not None:
         return block_diagonal([square for block in held.blocks for square in block.squares()])
+    if held.part is not None:
+        return held.part.among(np.arange(size))
     return np.diag(np.asarray(held.variances))
 
 
@@ -326,18 +349,46 @@ def marginal(belief: Gaussian, indices: slice | list[int] | NDArray[np.intp]) ->
     held = inside(belief)
     chosen = np.arange(len(held.mean))[indices]
     cov = held.cov if held.blocks is None else finite_cov(belief)
+    if cov is not None:
+        cov = cov[np.ix_(chosen, chosen)]
+    elif held.part is not None:
+        cov = held.part.among(chosen)
     flat = flat_rows(belief)[:, chosen]
     return assemble(
         Contents(
             held.mean[chosen],
             variances=None if held.variances is None else held.variances[chosen],
-            cov=None if cov is None else cov[np.ix_(chosen, chosen)],
+            cov=cov,
             sources=None if held.sources is None else np.ascontiguousarray(held.sources[:, chosen]),
             flat=flat[flat.any(axis=1)] if flat.any() else None,
             rule=held.rule,
             has_states=held.has_states,
         )
     )
+
+
+def embedded(belief: Gaussian, entries: NDArray[np.int64], others: Array) -> Gaussian:
+    """A belief about a longer vector: this one at these entries, and certainty of `others`."""
+    held = inside(belief)
+    if len(entries) == len(others):
+        return belief
+
+    def spread(rows: Array) -> Array:
+        wide = np.zeros((*rows.shape[:-1], len(others)))
+        wide[..., entries] = rows
+        return wide
+
+    mean = np.array(others)
+    mean[entries] = held.mean
+    whole = Contents(mean, flat=None if held.flat is None else spread(held.flat), rule=held.rule)
+    if held.variances is not None:
+        return assemble(whole._replace(variances=spread(held.variances)))
+    return assemble(whole._replace(part=UncertainPart(entries, finite_cov(belief))))
+
+
+def with_rule(belief: Gaussian, rule: object) -> Gaussian:
+    """The same numbers, as weights that were learned under this rule, or under none."""
+    return assemble(inside(belief)._replace(rule=rule, has_states=False))
 
 
 def stacked(beliefs: list[Gaussian]) -> Gaussian:

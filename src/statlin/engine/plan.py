@@ -271,6 +271,8 @@ class Planner:
         else:
             step.cov = np.zeros((size, size))
         scope = Scope(self.given, self.callbacks, step.cov, draws=self.draws, rng=self.rng)
+        if not (rules.has_closed_form(self.rule) or self.draws):
+            scope.centre = step.at.mean
 
         if callable(equation.noise):
             step.noise_map = equation.noise(scope)

@@ -41,6 +41,7 @@ class Scope:
     scales: Array = field(default_factory=lambda: np.zeros(0))  # on the noise's variances, if any
     symbols: Symbols | None = None
     bounds: Mapping[str, Ends] = field(default_factory=dict)  # of the variables, by name
+    centre: Array | None = None  # the belief's mean, if the rule evaluates maps at points about it
 
 
 class MapBuilder(Protocol):

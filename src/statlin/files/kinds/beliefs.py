@@ -3,8 +3,9 @@
 import numpy as np
 
 from statlin import gaussian, rules
+from statlin.backend import Indices
 from statlin.files.objects import Fields, Loaded, register, register_plain, shaped
-from statlin.gaussian import Contents, DiagonalBlocks, Gaussian
+from statlin.gaussian import Contents, DiagonalBlocks, Gaussian, UncertainPart
 from statlin.models.open_functions import FittedLayers
 from statlin.support import checks
 from statlin.support.facade import inside
@@ -27,12 +28,13 @@ def read_gaussian(
     rule: Loaded = None,
     joint: bool = False,
     fitted: Loaded = None,
+    part: Loaded = None,
 ) -> Gaussian:
     is_single = mean.ndim == 1
     size = mean.shape[-1]
     shaped("mean", mean, *[None] * (1 if is_single else 2))
-    if sum(form is not None for form in (variances, cov, factor, blocks)) != 1:
-        raise ValueError("a Gaussian needs just one of variances, cov, factor and blocks")
+    if sum(form is not None for form in (variances, cov, factor, blocks, part)) != 1:
+        raise ValueError("a Gaussian needs just one of variances, cov, factor, blocks and part")
     if variances is not None:
         checks.as_covariance("variances", shaped("variances", variances, size))
     if cov is not None:
@@ -58,7 +60,24 @@ def read_gaussian(
     )
     if fitted is not None:
         checks.check_type("fitted", fitted, FittedLayers)
-    return gaussian.assemble(contents._replace(fitted=fitted))
+    if part is not None:
+        part = _as_part(len(shaped("mean", mean, None)), **part)
+    return gaussian.assemble(contents._replace(fitted=fitted, part=part))
+
+
+def as_entries(value: Loaded, size: int) -> Indices:
+    """Some of a vector's entries. Kernels trust them to lie within it."""
+    entries = shaped("entries", value, None, dtype=np.int64)
+    if not len(entries) or entries.min() < 0 or entries.max() >= size:
+        raise ValueError(f"entries must be some of the first {size} whole numbers")
+    if (np.diff(entries) <= 0).any():
+        raise ValueError("entries must be in increasing order")
+    return np.ascontiguousarray(entries)
+
+
+def _as_part(size: int, entries: Loaded, cov: Loaded) -> UncertainPart:
+    chosen = as_entries(entries, size)
+    return UncertainPart(chosen, shaped("cov", cov, len(chosen), len(chosen)))
 
 
 def _as_block(C: Loaded, B: Loaded) -> DiagonalBlocks:

@@ -15,7 +15,9 @@ from statlin.files.limits import Refusal
 from statlin.files.objects import NEWER, Fields, Loaded, register, spend
 from statlin.kernels.maps.operations import OPERATIONS, operation_of, sympy_class
 from statlin.kernels.maps.tables import Grid
+from statlin.models.networks.bnn import BNN
 from statlin.support import checks
+from statlin.support.facade import inside
 
 if TYPE_CHECKING:
     from sympy import Basic
@@ -35,6 +37,7 @@ def _write(expression: "Basic") -> Fields:
     import sympy
 
     from statlin.kernels.maps.table_formulas import Lookup
+    from statlin.models.networks.call_node import NetworkOutput
 
     constants = {getattr(sympy.S, name): name for name in CONSTANTS}
     nodes: list[list[object]] = []
@@ -59,6 +62,9 @@ def _write(expression: "Basic") -> Fields:
         elif isinstance(node, Lookup):
             operands = [place(item, depth + 1) for item in node.args]
             entry = ["Lookup", node.grid, node.orders, *operands]
+        elif isinstance(node, NetworkOutput):
+            operands = [place(item, depth + 1) for item in node.args]
+            entry = ["Network", node.bnn, node.label, node.output, *operands]
         elif operation_of(node):
             pairs = node.args if name == "Piecewise" else [node]
             entry = [name, *(place(item, depth + 1) for pair in pairs for item in pair.args)]
@@ -93,6 +99,9 @@ def _read(nodes: list[list[Loaded]]) -> "Basic":
         elif name == "Lookup":
             value = _look_up(worked, *rest)
             exact.append(_look_up(exact, *rest))
+        elif name == "Network":
+            value = _call_network(worked, *rest)
+            exact.append(_call_network(exact, *rest))
         else:
             leaf = _leaf(name, *rest)
             exact.append(leaf)
@@ -113,6 +122,20 @@ def _look_up(known: list["Basic"], grid: Loaded, orders: Loaded, *operands: Load
     return lookup(grid, counts, *(known[k] for k in operands))
 
 
+def _call_network(
+    known: list["Basic"], bnn: Loaded, label: Loaded, output: Loaded, *operands: Loaded
+) -> "Basic":
+    from statlin.models.networks.call_node import output_at
+
+    checks.check_type("the network of an expression", bnn, BNN)
+    shape = inside(bnn).architecture
+    chosen = checks.as_count("a network's output", output, least=0)
+    if len(operands) != shape.inputs or chosen >= shape.outputs:
+        raise ValueError("a Network needs one of its outputs, and an operand for each input")
+    name = checks.as_name("a network's name", label)
+    return output_at(bnn, name, chosen, *(known[k] for k in operands))
+
+
 def _measure(nodes: list[list[Loaded]]) -> None:
     """Shared nodes can make a short list stand for an enormous tree."""
     sizes: list[int] = []
@@ -121,6 +144,8 @@ def _measure(nodes: list[list[Loaded]]) -> None:
         operands = rest if name in OPERATIONS else []
         if name == "Lookup":
             operands = rest[2:]
+        if name == "Network":
+            operands = rest[3:]
         if not all(k in range(len(sizes)) for k in operands):
             raise ValueError("a node of an expression must come after its operands")
         sizes.append(1 + sum(sizes[k] for k in operands))

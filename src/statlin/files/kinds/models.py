@@ -8,6 +8,7 @@ import numpy as np
 
 from statlin import gaussian, rules
 from statlin.files.kinds import callables, functions, networks  # noqa
+from statlin.files.kinds.beliefs import as_entries
 from statlin.files.kinds.callables import LeftOut, Mismatch, users_own
 from statlin.files.kinds.rotations import as_key, as_value
 from statlin.files.limits import Refusal
@@ -76,14 +77,23 @@ def _read_component(
 
 
 def _read_unknown(
-    model: ModelSpec, room: int, names: Loaded, part: Loaded = None, function: Loaded = None
+    model: ModelSpec,
+    room: int,
+    names: Loaded,
+    part: Loaded = None,
+    function: Loaded = None,
+    network: Loaded = None,
+    entries: Loaded = None,
 ) -> Unknown:
     """`room` is the size of the belief that holds it."""
     names = checks.as_names("names", names)
     if part is not None:
-        bnn = model.components[checks.as_count("part", part, least=0)].function.value
-        checks.check_type("the network of an unknown", bnn, BNN)
-        return BNNTerm.of(bnn, names[0], part)
+        network = model.components[checks.as_count("part", part, least=0)].function.value
+    if part is not None or network is not None:
+        checks.check_type("the network of an unknown", network, BNN)
+        count = inside(network).architecture.weights
+        chosen = np.arange(count) if entries is None else as_entries(entries, count)
+        return BNNTerm.of(network, names[0], part, chosen)
     for name in names:
         checks.as_number(f"the parameter {name!r}", ByName(model.names.params)[name])
     return str(names[0]) if function is None else functions.read_term(names, room, **function)

@@ -25,7 +25,7 @@ MANY_STRAYS = 10  # fewer may be only a vague prior, or a sigma point
 class NetworkTerm(Struct):
     """Parameters of the physics given as nominal + scale·network(arguments)."""
 
-    arguments: Map
+    arguments: Map  # of the plain variables, and perhaps of the outputs of earlier terms
     network: Approximator
     first_weight: Fixed  # in x
     first_output: Fixed  # in the physics' variables
@@ -44,6 +44,7 @@ class Composite(Map):
     physics: Map
     plain: Indices
     terms: list[NetworkTerm]
+    reach: Matrix  # the slope in the physics' variables, by way of later terms' arguments too
     cov: Matrix  # of the learned part of x, which leads; may be empty if given.spread is zero
 
 
@@ -62,6 +63,8 @@ def _spread_arguments(f: Composite, term: NetworkTerm, spread: float) -> None:
     A = term.arguments.slope
     P = f.cov
     net = term.network
+    if len(net.input_cov) == 0:  # it takes no moments over its arguments
+        return
     clear(net.input_cov)
     clear(net.cross_cov)
     if not spread > 0.0:
@@ -131,13 +134,15 @@ def _chain(f: Composite, term: NetworkTerm) -> None:
     for i in range(len(f.value)):
         row = f.slope[i]
         for k in range(len(term.scale)):
-            g = f.physics.slope[i, term.first_output + k] * term.scale[k]
+            g = f.reach[i, term.first_output + k] * term.scale[k]
             if g == 0.0:
                 continue
             add(row[term.first_weight : term.first_weight + len(net.w)], g, net.H[k])
             for m in range(len(A)):
                 for j in range(len(f.plain)):
                     row[f.plain[j]] += g * net.J[k, m] * A[m, j]
+                for j in range(len(f.plain), A.shape[1]):
+                    f.reach[i, j] += g * net.J[k, m] * A[m, j]
             if term.first_column:
                 for m in range(k + 1):
                     row[term.first_column + m] += g * size * term.omega.root[m, k]
@@ -154,7 +159,8 @@ def expand(f: Composite) -> int:
         fill(f.slope[i], 0.0)
         for j in range(len(f.plain)):
             f.slope[i, f.plain[j]] = physics.slope[i, j]
-    for k in range(len(f.terms)):
+    copy(f.reach, physics.slope)
+    for k in range(len(f.terms) - 1, -1, -1):
         term = f.terms[k]
         call(term.network.backward, term.network)
         if term.first_column:
