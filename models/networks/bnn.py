@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from statlin import gaussian, rules
 from statlin.gaussian import Gaussian
-from statlin.models.networks import convolution, priors
+from statlin.models.functions import CalledOnSymbols
+from statlin.models.networks import convolution, laplace, priors
 from statlin.models.networks.architecture import ActivationLike
 from statlin.models.networks.blueprint import LayerLike, lay_out
 from statlin.models.networks.network_belief import NetworkBelief
@@ -18,14 +19,14 @@ from statlin.rules import Linearization, Moments, Rule
 from statlin.support import checks
 from statlin.support.checks import Immutable
 from statlin.support.facade import Facade, around, inside
-from statlin.support.hints import NoiseLike, RowLike, Seed, TableLike
+from statlin.support.hints import CovarianceLike, Name, NoiseLike, RowLike, Seed, TableLike
 from statlin.support.printable import Printable
 
 if TYPE_CHECKING:
     from statlin.models.state_space import StateSpace
 
 
-class BNN(Facade[NetworkBelief], Immutable, Printable):
+class BNN(Facade[NetworkBelief], Immutable, Printable, CalledOnSymbols):
     """A network with a Gaussian belief about its weights.
 
     sizes: inputs, the units of each hidden layer, and outputs. With `input_shape`, `Conv` and
@@ -105,6 +106,49 @@ class BNN(Facade[NetworkBelief], Immutable, Printable):
         is_joint = inside(belief).rule is not None and inside(belief).has_states
         rule = rules.learned_with(belief, inner.rule)
         return around(type(self), inner.with_weights(belief, rule, is_joint=is_joint))
+
+    def with_uncertainty(
+        self,
+        X: TableLike,
+        Y: TableLike,
+        *,
+        layers: Literal["last", "all"] = "last",
+        R: CovarianceLike | None = None,
+    ) -> BNN:
+        """The same network, with the doubt about its weights that its training data leave.
+
+        It takes one Kalman pass, in which the weights stay where they are, and so does the mean
+        prediction. That is the linearized Laplace approximation. The prior and the noise are set by
+        the evidence: MacKay (1992), "Bayesian interpolation", Neural Computation 4.
+
+        X: the inputs that it was trained on, as for `predict`.
+        Y: their targets. For a classifier, labels or a column for each class.
+        layers: "last" leaves all other weights certain. "all" suits a few thousand weights.
+        R: the covariance of a regression's noise. By default each output's variance is estimated.
+
+        >>> line = sl.BNN([1, 1]).with_weights(sl.Gaussian([2.0, 1.0], 0.0))
+        >>> x = np.linspace(-1, 1, 100)
+        >>> found = line.with_uncertainty(x, 2 * x + 1, R=1.0).predict([0.0, 10.0])
+        >>> print(found.mean.ravel(), found.std.ravel().round(1))
+        [ 1. 21.] [0.1 1.7]
+        """
+        return around(type(self), laplace.with_uncertainty(self._inner, X, Y, layers, R))
+
+    def __call__(self, *arguments: Any, name: Name = "network") -> Any:
+        """The network as a term for any f or h: an expression, or a vector of them.
+
+        arguments: a SymPy expression or a number for each input. A vector counts as its entries.
+        name: under which `posterior` gives it back. Calls with one name share their weights.
+
+        >>> import sympy
+        >>> v, heat = sympy.symbols("v heat")
+        >>> drag = sl.BNN([2, 8, 1], seed=0)
+        >>> -drag(v, heat / 100, name="drag")
+        -drag(v, heat/100)
+        """
+        from statlin.models.networks import call_node
+
+        return call_node.called(self, arguments, name)
 
     def predict(self, X: TableLike) -> Gaussian:
         """N beliefs about the outputs. They hold no sensor noise.

@@ -5,13 +5,14 @@ the dense one is a list of one `LayerCovariance` for each layer.
 """
 
 from abc import ABC, abstractmethod
+from functools import partial
 from typing import ClassVar, Self
 
 import numpy as np
 
 from statlin import gaussian
-from statlin.backend import Stage
-from statlin.gaussian import Contents, DiagonalBlocks, Gaussian
+from statlin.backend import Indices, Stage
+from statlin.gaussian import Contents, DiagonalBlocks, Gaussian, UncertainPart
 from statlin.kernels.networks import conditioning, layers, moments
 from statlin.kernels.networks.conditioning import Learner
 from statlin.kernels.networks.layers import Layer
@@ -302,6 +303,9 @@ def as_held(architecture: Architecture, belief: Gaussian) -> WeightCovariance:
         checks.check_size("the filters' covariances", numbers, "use smaller kernels")
         by_layer = architecture.by_layer(contents.variances)
         return Layered(architecture, list(map(_of_variances, shapes, by_layer)))
+    if contents.part is not None:  # of which the layers hold only each neuron's own block
+        entries = architecture.by_layer(np.arange(architecture.weights))
+        return Layered(architecture, list(map(partial(_of_part, contents.part), shapes, entries)))
     blocks = contents.blocks or ()
     held_sizes = [(len(block.variances()), block.C.shape[-1]) for block in blocks]
     if held_sizes == [(shape.weights, shape.fan_in) for shape in shapes]:
@@ -320,6 +324,12 @@ def _check_finite(belief: Gaussian) -> None:
 def _of_variances(shape: LayerShape, variances: Array) -> LayerCovariance:
     part = Variances(variances)
     return FilterBlocks(part.neuron_blocks()) if shape.slides else part
+
+
+def _of_part(part: UncertainPart, shape: LayerShape, entries: Indices) -> LayerCovariance:
+    if not np.isin(entries, part.entries).any():
+        return _of_variances(shape, np.zeros(entries.shape))
+    return _of_blocks(shape, DiagonalBlocks(np.array([part.among(own) for own in entries])))
 
 
 def _of_whole(shape: LayerShape, blocks: DiagonalBlocks) -> LayerCovariance:

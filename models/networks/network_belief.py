@@ -40,7 +40,7 @@ class NetworkBelief:
     has_default_prior: bool = False
     is_joint: bool = False  # whether a joint filter learned the weights, with their correlations
     input_names: ColumnNames = ()  # of the labelled data that it learned from
-    first_variances: Array | None = None  # of the weights before any data, if the evidence set them
+    first_variances: Array | None = None  # of a network trained at a point, before any data
 
     @classmethod
     def certain(cls, blueprint: Blueprint, weights: Array) -> Self:
@@ -80,7 +80,27 @@ class NetworkBelief:
 
     def with_weights(self, weights: Gaussian, rule: Rule, *, is_joint: bool = False) -> Self:
         is_joint = is_joint and self.architecture.is_plain  # sliding layers have no such kernel
-        return replace(self, weights=weights, rule=rule, is_joint=is_joint, has_default_prior=False)
+        is_joint = is_joint and inside(weights).part is None
+        # A network that was trained at a point stays one, whatever covariance it is given.
+        stays_at_mean = self.is_at_mean and isinstance(rule, Taylor) and weights.std.any()
+        return replace(
+            self,
+            weights=weights,
+            rule=rule,
+            is_joint=is_joint,
+            has_default_prior=False,
+            first_variances=weights.std**2 if stays_at_mean else None,
+        )
+
+    def adapted(self, weights: Gaussian) -> Self:
+        """With what a filter has made of its weights, at their mean."""
+        new = self.with_weights(weights, Taylor())
+        return replace(new, first_variances=self.variances_to_reopen)
+
+    @property
+    def variances_to_reopen(self) -> Array:
+        """Those of which a change in the plant brings back a share."""
+        return self.weights.std**2 if self.first_variances is None else self.first_variances
 
     def named(self, input_names: ColumnNames) -> Self:
         return replace(self, input_names=input_names)

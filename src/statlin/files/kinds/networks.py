@@ -6,7 +6,7 @@ import numpy as np
 
 from statlin import gaussian, rules
 from statlin.files import limits
-from statlin.files.objects import Loaded, register, spend
+from statlin.files.objects import Loaded, register, shaped, spend
 from statlin.models.networks import convolution
 from statlin.models.networks.blueprint import Blueprint, lay_out
 from statlin.models.networks.bnn import BNN
@@ -51,10 +51,14 @@ def _read_bnn(
     joint: Loaded,
     default_prior: Loaded,
     input_names: Loaded = (),
+    first_variances: Loaded = None,
     **layers: Loaded,
 ) -> BNN:
     blueprint = _read_layers(**layers)
     shape = blueprint.architecture
+    if first_variances is not None:
+        first = shaped("first_variances", first_variances, shape.weights)
+        checks.refuse_where("first_variances", ~(first >= 0), first, "must be at least 0")
     inner = NetworkBelief.from_saved(
         blueprint,
         weights=gaussian.as_belief("weights", weights, shape.weights),
@@ -62,6 +66,7 @@ def _read_bnn(
         joint=bool(joint),
         default_prior=bool(default_prior),
         input_names=read_names("input_names", input_names, shape.inputs),
+        first_variances=first_variances,
     )
     return around(BNN, inner)
 

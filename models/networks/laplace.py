@@ -1,0 +1,162 @@
+"""Gives a trained network a covariance, and leaves its weights where they are.
+
+It is one Kalman pass in information form, with every sample linearized at the trained weights:
+the linearized Laplace approximation. The prior and the noise are those of greatest evidence.
+
+The prior is white in coordinates that do not depend on units: the first layer reads standardised
+inputs, and each layer's weights, or each output's, are measured by their own root mean square.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from statlin import gaussian, interrupts
+from statlin.gaussian import Contents
+from statlin.models.networks import structs
+from statlin.models.networks.architecture import Architecture
+from statlin.models.networks.network_belief import NetworkBelief, pieces_for_slopes
+from statlin.models.networks.runner import NetworkRunner, check_finite_output
+from statlin.models.networks.targets import Likelihood, likelihood_of
+from statlin.rules import Taylor
+from statlin.support import checks
+from statlin.support.checks import Array
+from statlin.support.hints import CovarianceLike, TableLike
+
+LAYERS = ("last", "all")
+ROUNDS = 200  # of the evidence's fixed point, each of which reads only the eigenvalues
+VAGUEST = 1e-8  # a prior precision, for data that say next to nothing
+CONSTANT = 1e-12  # an input's spread over its size, below which it is only rounding
+
+
+class Standardiser(NamedTuple):
+    """A first layer that reads (x − centre)/spread in the place of x."""
+
+    architecture: Architecture
+    centre: Array
+    spread: Array
+
+    @classmethod
+    def of(cls, architecture: Architecture, X: Array, *, is_first: bool) -> "Standardiser":
+        """It changes nothing for hidden units, which have no units, or for a sliding layer."""
+        layer = architecture.layers[0]
+        zeros = np.zeros(X.shape[1])
+        if layer.slides or not is_first:
+            return cls(architecture, zeros, zeros + 1)
+        centre = X.mean(axis=0) if layer.has_bias else zeros
+        spread = np.sqrt(np.mean((X - centre) ** 2, axis=0))
+        return cls(architecture, centre, np.where(spread > CONSTANT * np.abs(centre), spread, 1.0))
+
+    def inputs(self, X: Array) -> Array:
+        return np.asarray((X - self.centre) / self.spread)
+
+    def weights(self, raw: Array) -> Array:
+        return self._changed(raw, self.spread, self.centre)
+
+    def raw(self, weights: Array) -> Array:
+        """The inverse of `weights`, for each row."""
+        return self._changed(weights, 1 / self.spread, -self.centre / self.spread)
+
+    def _changed(self, weights: Array, factors: Array, offsets: Array) -> Array:
+        layer = self.architecture.layers[0]
+        if layer.slides:
+            return np.array(weights)
+        rows = weights.shape[:-1]
+        W = weights[..., : layer.weights].reshape(*rows, layer.neurons, layer.fan_in).copy()
+        if layer.has_bias:
+            W[..., -1] += W[..., :-1] @ offsets
+        W[..., : layer.reads] *= factors
+        return np.concatenate([W.reshape(*rows, -1), weights[..., layer.weights :]], axis=-1)
+
+
+def with_uncertainty(
+    network: NetworkBelief, X: TableLike, Y: TableLike, layers: object, R: CovarianceLike | None
+) -> NetworkBelief:
+    """`BNN.with_uncertainty`, whose arguments it checks."""
+    if not isinstance(layers, str) or layers not in LAYERS:
+        raise ValueError(f'layers must be "last" or "all", got {checks.brief(layers)}')
+    shape = network.architecture
+    mean = np.array(network.weights.mean)
+    kept = len(shape.layers) - 1 if layers == "last" else 0
+    head = Architecture(shape.inputs, shape.layers[:kept])
+    tail = Architecture(head.outputs if kept else shape.inputs, shape.layers[kept:])
+    advice = 'use layers="last"' if layers == "all" else "use a narrower last layer"
+    checks.check_size(f"the covariance of {tail.weights:,} weights", 6 * tail.weights**2, advice)
+    inputs, names = network.as_inputs(X, network.input_names)
+    if len(inputs) < 2:
+        raise ValueError(f"X must have at least two rows, got {len(inputs)}")
+
+    features = _outputs(head, mean[: head.weights], inputs) if kept else inputs
+    trained = mean[head.weights :]
+    tail, likelihood = likelihood_of(tail, partial(_outputs, w=trained, X=features), Y, R)
+    scaling = Standardiser.of(tail, features, is_first=not kept)
+    w = scaling.weights(trained)
+    sizes, distance = _prior_sizes(tail, w, likelihood)
+    slopes = _whitened_slopes(tail, w, scaling.inputs(features), likelihood)
+    information = sum((H.T @ H for H in slopes), np.zeros((len(w), len(w))))
+    information *= np.outer(sizes, sizes)
+    gains, directions = interrupts.aside_numpy(lambda: np.linalg.eigh(information), len(w) ** 3)
+    gains = gains.clip(0)
+    precision, noise = _by_evidence(gains, distance, likelihood)
+
+    sources = scaling.raw((directions * sizes[:, None] / np.sqrt(gains / noise + precision)).T)
+    posterior = gaussian.assemble(Contents(trained, cov=sources.T @ sources, rule=Taylor()))
+    weights = gaussian.embedded(posterior, np.arange(head.weights, shape.weights), mean)
+    # A change in the plant reopens the last layer alone, in which the network is linear.
+    before = np.sum(scaling.raw(np.diag(sizes)) ** 2, axis=0) / precision
+    last = shape.layers[-1].weights
+    first_variances = np.append(np.zeros(shape.weights - last), before[-last:])
+    uncertain = network.with_weights(weights, Taylor()).named(names)
+    return replace(uncertain, first_variances=first_variances)
+
+
+def _outputs(architecture: Architecture, w: Array, X: Array) -> Array:
+    values = NetworkRunner(structs.build(architecture, w, None, wants_H=False), None).means(X)
+    check_finite_output(values, np.zeros(1))
+    return values
+
+
+def _whitened_slopes(
+    architecture: Architecture, w: Array, X: Array, likelihood: Likelihood
+) -> Iterator[Array]:
+    """Pieces of the matrix whose square is the data's information about the weights."""
+    runner = NetworkRunner(structs.build(architecture, w, None), None)
+    for rows in pieces_for_slopes(architecture, len(X)):
+        values, _, H = runner.linearize(X[rows])
+        yield likelihood.whitened(values, H).reshape(-1, len(w))
+
+
+def _prior_sizes(
+    architecture: Architecture, w: Array, likelihood: Likelihood
+) -> tuple[Array, float]:
+    """Each weight's typical size, and the squared distance from the prior's mean in those units."""
+    offsets = np.array(w)
+    sizes = np.ones(len(w))
+    *hidden, last = zip(architecture.by_layer(offsets), architecture.by_layer(sizes), strict=True)
+    groups = [*hidden, last]
+    layer = architecture.layers[-1]
+    if likelihood.centre is not None:  # each output has units, and an origin, of its own
+        groups = [*hidden, *zip(*last, strict=True)]
+        if layer.has_bias and layer.activation is None:
+            last[0][:, -1] -= likelihood.centre
+    for weights, size in groups:
+        if weights.any():
+            size[:] = np.sqrt(np.mean(weights**2))
+    return sizes, max(float(np.sum((offsets / sizes) ** 2)), 1.0)
+
+
+def _by_evidence(gains: Array, distance: float, likelihood: Likelihood) -> tuple[float, float]:
+    """The prior's precision, and a factor on the noise, by MacKay's fixed point.
+
+    gains: the eigenvalues of the data's information.
+    """
+    precision = noise = 1.0
+    for _ in range(ROUNDS):
+        determined = float(np.sum(gains / (gains + precision * noise)))
+        precision = max(determined / distance, VAGUEST)
+        if count := likelihood.residuals:
+            noise = count / max(count - determined, 1.0)
+    return precision, noise
