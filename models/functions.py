@@ -423,6 +423,11 @@ def symbolic_array(value: object) -> NDArray[np.object_] | None:
     return array if any(getattr(item, "free_symbols", None) for item in array.flat) else None
 
 
+class CalledOnSymbols:
+    """Calling it makes an expression, so it is not one of the callables that a model may hold."""
+
+
 def is_callable(value: object) -> bool:
     """SymPy symbols can be called too, but are not meant to be."""
-    return callable(value) and not hasattr(value, "free_symbols")
+    is_symbolic = hasattr(value, "free_symbols") or isinstance(value, CalledOnSymbols)
+    return callable(value) and not is_symbolic

@@ -19,7 +19,7 @@ from statlin.kernels import maps
 from statlin.kernels.basics.bounds import Bounds, Ends
 from statlin.kernels.basics.geometry import Space
 from statlin.models import bounds as bounding
-from statlin.models import naming, noise_symbols, stationary
+from statlin.models import given_networks, naming, network_calls, noise_symbols, stationary
 from statlin.models.building import builder, description
 from statlin.models.building.description import PartDescription
 from statlin.models.component_specs import ComponentSpec, PythonArgument
@@ -27,10 +27,10 @@ from statlin.models.components import Continuous, Discrete, Sensor, with_spec
 from statlin.models.entries import RotationEntry
 from statlin.models.functions import FunctionSpec, Python
 from statlin.models.names import ModelNames
+from statlin.models.networks.bnn import BNN
 from statlin.models.open_functions import OpenFunction
-from statlin.models.terms import BNNTerm, ModelTerm
-from statlin.models.unknowns import Group, Unknown, Unknowns
-from statlin.rules import Rule
+from statlin.models.terms import BNNTerm
+from statlin.models.unknowns import Unknown, Unknowns
 from statlin.support import checks
 from statlin.support.caching import cached_property
 from statlin.support.checks import Array
@@ -97,9 +97,11 @@ class ModelSpec:
             function = spec.function.spec_for(label, names)
             spec.symbols.check(label, function, names)
             function.check(label, spec.symbols.beside(names))
+            given_networks.check_places(label, spec, function)
             if spec.is_continuous:
                 spec.symbols.check_rate(function)
             functions.append(function)
+        networks = given_networks.terms(specs, functions, ("dynamics", *named))
         model = cls(
             dynamics=with_spec(dynamics, specs[0]),
             sensors={name: with_spec(named[name], specs[k]) for k, name in enumerate(named, 1)},
@@ -107,7 +109,7 @@ class ModelSpec:
             names=names,
             angles=wrapping,
             functions=tuple(functions),
-            unknowns=_given_networks(prior, specs, ("dynamics", *named)),
+            unknowns=given_networks.as_unknowns(prior, networks, names),
             labels=labels,
             bounds=bounding.read(bounds, names, [names.states[k] for k in (*wrapping, *turning)]),
         )
@@ -160,7 +162,7 @@ class ModelSpec:
     def with_unknowns(self, unknowns: Unknowns, *, is_augmented: bool) -> Self:
         """The same physics, with other unknowns."""
         for term in unknowns.functions:
-            term.arguments.check(f"the unknown function {checks.listed(term.names)}", self.names)
+            self._check_arguments(term.names, term.arguments)
         model = dataclasses.replace(
             self,
             unknowns=unknowns,
@@ -173,9 +175,30 @@ class ModelSpec:
     def with_open_functions(self, functions: Sequence[OpenFunction]) -> Self:
         for function in functions:
             checks.check_type("an open function", function, OpenFunction)
-            label = f"the unknown function {checks.listed(function.names)}"
-            function.arguments.check(label, self.names)
+            self._check_arguments(function.names, function.arguments)
         return dataclasses.replace(self, open_functions=tuple(functions))
+
+    def _check_arguments(self, names: tuple[str, ...], arguments: FunctionSpec) -> None:
+        label = f"the unknown function {checks.listed(names)}"
+        arguments.check(label, self.names)
+        network_calls.refuse_in(f"the arguments of {label}", arguments)
+
+    @cached_property
+    def given_networks(self) -> list[BNNTerm]:
+        """Each BNN in f and h, certain or not, as it was given."""
+        return given_networks.terms(self.components, self.functions, ("dynamics", *self.sensors))
+
+    def with_network(
+        self, components: Sequence[ComponentSpec], term: BNNTerm, bnn: BNN
+    ) -> list[ComponentSpec]:
+        """These contents of its parts, with another network in a term's place."""
+        changed = list(components)
+        for k, function in enumerate(self.functions):
+            if k == term.part:
+                changed[k] = changed[k].with_network(bnn)
+            elif term.part is None and network_calls.calls_in(function):
+                changed[k] = changed[k].with_called_network(term.names[0], term.source, bnn)
+        return changed
 
     def refuse_open_functions(self) -> None:
         if names := [name for function in self.open_functions for name in function.names]:
@@ -187,17 +210,18 @@ class ModelSpec:
 
     def inheriting(self, old: Unknowns, changed: set[str], *, is_augmented: bool) -> Self:
         """This new model, with those of an older one's unknowns that still belong in it."""
-        networks = {k: component.function.bnn for k, component in enumerate(self.components)}
 
         def belongs(unknown: Unknown) -> bool:
             if isinstance(unknown, BNNTerm):
-                return networks.get(unknown.part) is unknown.source
+                return any(map(unknown.stands_for, self.given_networks))
             return unknown not in changed
 
         learned = old.learned.only(belongs)
         frozen = old.frozen.only(belongs)
-        served = {term.part for term in learned.terms + frozen.terms if isinstance(term, BNNTerm)}
-        fresh = self.unknowns.frozen.only(lambda u: isinstance(u, BNNTerm) and u.part not in served)
+        kept = old._replace(learned=learned, frozen=frozen).networks
+        fresh = self.unknowns.frozen.only(
+            lambda unknown: isinstance(unknown, BNNTerm) and not any(map(unknown.stands_for, kept))
+        )
         unknowns = old._replace(
             learned=learned, frozen=frozen.plus(fresh), rules={**self.unknowns.rules, **old.rules}
         )
@@ -488,6 +512,9 @@ class ModelSpec:
             return np.zeros(0)
         reopening = REOPENED * self.unknowns.variances_to_reopen
         reopening[: len(self.names.states)] = 0.0
+        for term, where in self.unknowns.learned.places.items():
+            if isinstance(term, BNNTerm) and term.is_first_order:
+                reopening[where] = REOPENED * inside(term.source).variances_to_reopen[term.entries]
         return reopening
 
 
@@ -504,17 +531,3 @@ def _labels(
     given = [*(component.state_labels() for component in components), gaussian.names_of(prior)]
     first = next(filter(None, given), ())
     return () if set(first) == set(states) else first
-
-
-def _given_networks(
-    prior: Gaussian, components: Sequence[ComponentSpec], names: Sequence[str]
-) -> Unknowns:
-    """The unknowns of a new model: the weights of any BNN that is an f or h, frozen."""
-    groups = []
-    rules: dict[ModelTerm, Rule] = {}
-    for k, component in enumerate(components):
-        if (bnn := component.function.bnn) is not None:
-            term = BNNTerm.of(bnn, names[k], k)
-            groups.append(Group((term,), bnn.weights))
-            rules[term] = term.rule
-    return Unknowns(Group((), prior, len(prior.mean)), {}, Group().plus(*groups), rules)

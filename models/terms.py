@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Protocol, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from statlin import gaussian
 from statlin.backend import Indices
 from statlin.gaussian import Gaussian
 from statlin.kernels.networks.approximator import Approximator
@@ -15,10 +16,11 @@ from statlin.models.functions import Formulas
 from statlin.models.networks.architecture import Activation, Architecture, LayerShape
 from statlin.models.networks.bnn import BNN
 from statlin.models.networks.covariances import PerNeuron
+from statlin.models.networks.partly_certain import PartlyCertainNetwork
 from statlin.models.networks.runner import LayeredNetwork, at_belief
-from statlin.rules import Rule
+from statlin.rules import Rule, Taylor
 from statlin.support.checks import Array
-from statlin.support.facade import inside
+from statlin.support.facade import around, inside
 
 if TYPE_CHECKING:
     import sympy
@@ -118,6 +120,10 @@ class ModelTerm:
     network: TermNetwork
     scale: Array  # of each output
 
+    def rule_after(self, rule: Rule) -> Rule:
+        """The rule under which its weights hold, once a filter with this one has learned them."""
+        return rule
+
     def saved_fields(self) -> dict[str, object]:
         raise NotImplementedError
 
@@ -171,20 +177,64 @@ class FunctionTerm(ModelTerm):
 
 @dataclass(frozen=True, eq=False)
 class BNNTerm(ModelTerm):
-    """A BNN that is a whole f or h. Its one name is "dynamics", or its sensor's."""
+    """A BNN in a model. Its one name is that of its calls, or else "dynamics" or its sensor's."""
 
+    network: LayeredNetwork | PartlyCertainNetwork
     source: BNN
-    part: int  # 0 for the dynamics, then the sensors
+    part: int | None  # if it is a whole f or h: 0 for the dynamics, then the sensors
+    entries: Indices  # the weights that are unknowns
 
     @classmethod
-    def of(cls, bnn: BNN, name: str, part: int) -> Self:
-        network = LayeredNetwork(inside(bnn).architecture)
-        return cls((name,), network, np.ones(network.outputs), bnn, part)
+    def of(
+        cls, bnn: BNN, name: str, part: int | None = None, entries: Indices | None = None
+    ) -> Self:
+        """By default its uncertain weights are the unknowns."""
+        belief = inside(bnn)
+        shape = belief.architecture
+        entries = belief.uncertain if entries is None else entries
+        network: LayeredNetwork | PartlyCertainNetwork = PartlyCertainNetwork(belief, entries)
+        if len(entries) == shape.weights and shape.is_plain and not belief.is_at_mean:
+            network = LayeredNetwork(shape)
+        return cls((name,), network, np.ones(network.outputs), bnn, part, entries)
 
     @property
     def rule(self) -> Rule:
         """The rule that its weights were fitted under."""
         return inside(self.source).rule
+
+    @property
+    def is_first_order(self) -> bool:
+        """Whether every rule learns it at its mean weights."""
+        return isinstance(self.network, PartlyCertainNetwork)
+
+    @property
+    def prior(self) -> Gaussian:
+        """Its source's belief about the unknowns."""
+        weights = self.source.weights
+        if len(self.entries) < len(weights.mean):
+            weights = gaussian.marginal(weights, self.entries)
+        # One that suits every rule has no say in the choice of a filter's.
+        return gaussian.with_rule(weights, None) if self.is_first_order else weights
+
+    def stands_for(self, other: "BNNTerm") -> bool:
+        """Whether both are the same network, in the same place or under the same name."""
+        is_same_place = self.part == other.part and (
+            self.part is not None or self.names == other.names
+        )
+        return is_same_place and inside(self.source).digest == inside(other.source).digest
+
+    def learned(self, belief: Gaussian) -> Self:
+        """The term whose source has this belief about the unknowns."""
+        if self.is_first_order:
+            at_mean = gaussian.with_rule(belief, Taylor())
+            whole = gaussian.embedded(at_mean, self.entries, self.source.weights.mean)
+            bnn = around(type(self.source), inside(self.source).adapted(whole))
+        else:
+            bnn = self.source.with_weights(belief)
+        return self.of(bnn, self.names[0], self.part, self.entries)
+
+    def rule_after(self, rule: Rule) -> Rule:
+        return Taylor() if self.is_first_order else rule
 
     @property
     def has_independent_neurons(self) -> bool:
@@ -196,4 +246,8 @@ class BNNTerm(ModelTerm):
         return PerNeuron.of(inside(self.source).architecture, weights).belief(weights.mean)
 
     def saved_fields(self) -> dict[str, object]:
-        return {"names": self.names, "part": self.part}
+        fields: dict[str, object] = {"names": self.names}
+        fields |= {"network": self.source} if self.part is None else {"part": self.part}
+        if len(self.entries) < inside(self.source).architecture.weights:
+            fields["entries"] = self.entries
+        return fields

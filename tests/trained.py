@@ -1,5 +1,7 @@
 """Small networks with known weights, and the same networks written out by hand."""
 
+from itertools import pairwise
+
 import numpy as np
 import sympy
 
@@ -13,7 +15,7 @@ def certain(sizes, seed=0, **options):
 
 
 def layers_of(sizes, weights):
-    ends = np.cumsum([(a + 1) * b for a, b in zip(sizes, sizes[1:], strict=False)])
+    ends = np.cumsum([(a + 1) * b for a, b in pairwise(sizes)])
     parts = np.split(np.asarray(weights), ends[:-1])
     return [part.reshape(units, -1) for part, units in zip(parts, sizes[1:], strict=True)]
 

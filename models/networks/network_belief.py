@@ -75,7 +75,7 @@ class NetworkBelief:
         blocks = [array for block in held.blocks or () for array in block]
         spreads = [held.variances, held.cov, held.sources, *(held.part or ()), *blocks]
         for array in (held.mean, *spreads, self.first_variances):
-            summary.update(b"none" if array is None else np.ascontiguousarray(array))
+            summary.update(b"none" if array is None else np.ascontiguousarray(array).data)
         return summary.hexdigest()[:32]
 
     def with_weights(self, weights: Gaussian, rule: Rule, *, is_joint: bool = False) -> Self:

@@ -97,6 +97,7 @@ def test_classifiers(outputs, ending, labels):
     logits = by_hand(net, X)
     p = expit(logits) if outputs == 1 else softmax(logits, axis=1)
     classes = (logits[:, 0] > 0).astype(int) if outputs == 1 else logits.argmax(axis=1)
+    classes[: len(labels)] = range(len(labels))
     curvatures = [np.diag(row) - np.outer(row, row) for row in p]
     pairs = zip(curvatures, hidden(net, X), strict=True)
     information = sum(np.kron(curvature, np.outer(z, z)) for curvature, z in pairs)

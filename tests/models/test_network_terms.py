@@ -110,25 +110,27 @@ def test_networks_within_networks_and_around_an_unknown_function():
     assert_allclose(found["network"].weights.mean[-3:], expected[first.symbols].mean, atol=1e-9)
 
 
-def test_beside_bounds_tables_noise_symbols_and_rotations():
+# Past a bound the arguments and the physics are each continued, and not the two as one.
+@pytest.mark.parametrize(("bounds", "tolerance"), [((-0.9, 3), 1e-9), ((-0.1, 0.4), 2e-4)])
+def test_beside_bounds_tables_noise_symbols_and_rotations(bounds, tolerance):
     R = sl.Rotation("att")
     curve = sl.Table([-1, 0, 1, 2], [0, 0.2, 0.9, 1.0])
 
     def model(net):
-        lean = net(curve(v), R.apply([1, 0, 0])[2])
-        step = {R: R * sl.Rotation.from_rotvec([0.1 * u, 0.1 * lean, 0]), v: v + lean * (0.1 + n)}
+        lean = net(curve(v), sympy.Symbol("att_y"))
+        step = {R: sl.Rotation.from_quat(1, 0.1 * u, 0.1 * lean, 0), v: v + lean * (0.1 + n)}
         return sl.StateSpace(
             sl.Discrete(step, Q=0.01, noise={n: 0.01}),
             sl.Sensor({"y": curve(net(sympy.sqrt(v + 1), u)) + v}, R=0.1),
             inputs=[u],
             params=getattr(net, "params", {}),
-            bounds={v: (-0.1, 0.4)},
+            bounds={v: bounds},
             prior=sl.Gaussian([0.1, 0.2, 0.3, 0.2], 0.02),
         )
 
     written = WrittenOut(UNSURE)
     joint = sl.augment(model(UNSURE))
-    assert_filters_alike(joint, sl.augment(model(written), written.unknowns), tolerance=1e-7)
+    assert_filters_alike(joint, sl.augment(model(written), written.unknowns), tolerance=tolerance)
     final = sl.EKF(joint).filter(Y, u=U).final
     assert_filters_alike(joint.freeze(final), model(joint.posterior(final)["network"]))
 
@@ -138,7 +140,7 @@ def test_smoothing_streams_many_series_and_filterpy():
     ours, theirs = sl.augment(cart(UNSURE)), sl.augment(cart(written), written.unknowns)
     smoothed = sl.EKF(theirs).smooth(Y, u=U)
     assert_allclose(sl.EKF(ours).smooth(Y, u=U).mean, smoothed.mean[:, :2], atol=1e-8)
-    many = sl.EKF(ours).filter_many(np.stack([Y, -Y])[:, :, None], u=U[:, None])
+    many = sl.EKF(ours).filter(np.stack([Y, -Y])[:, :, None], u=U[:, None])
     assert_allclose(many[1].mean, sl.EKF(theirs).filter(-Y, u=U).mean[:, :2], atol=1e-9)
     stream = sl.EKF(ours)
     host = Adapter(ours).ekf()
@@ -154,8 +156,8 @@ def test_smoothing_streams_many_series_and_filterpy():
 
 def test_samples_simulation_and_tuning():
     ours, theirs = cart(SMALL), cart(WrittenOut(SMALL))
-    for kind in (sl.ParticleFilter, sl.EnKF):
-        a, b = (kind(model, seed=0).filter(Y, u=U) for model in (ours, theirs))
+    for kind, size in ((sl.ParticleFilter, "particles"), (sl.EnKF, "members")):
+        a, b = (kind(model, seed=0, **{size: 50}).filter(Y, u=U) for model in (ours, theirs))
         assert_allclose(a.mean, b.mean, atol=1e-8)
     assert_allclose(ours.simulate(12, u=U, seed=0)[1], theirs.simulate(12, u=U, seed=0)[1])
     assert_allclose(ours.linearize([1, 2], u=[0.5]).H, theirs.linearize([1, 2], u=[0.5]).H)
