@@ -76,7 +76,8 @@ class OneHiddenLayer:
         # L z is the first layer's last units, which skip both φ and V.
         first = LayerShape(hidden + outputs, inputs + 1, activation, passed=outputs)
         second = LayerShape(outputs, hidden, None, bypass=True)
-        self._layers = LayeredNetwork(Architecture(inputs, (first, second)))
+        self.architecture = Architecture(inputs, (first, second))
+        self._layers = LayeredNetwork(self.architecture)
         self.weights = self._layers.weights
 
     def prior(self, W: Array) -> Gaussian:
@@ -88,7 +89,7 @@ class OneHiddenLayer:
 
     def places(self) -> tuple[Indices, Indices, Indices]:
         """Where each entry of W, L and V lies among its weights."""
-        first, V = self._layers.architecture.by_layer(np.arange(self.weights))
+        first, V = self.architecture.by_layer(np.arange(self.weights))
         return first[: self.hidden], first[self.hidden :], V
 
     def build(self, w: Array, P: Array | None, *, is_correlated: bool) -> Approximator:
@@ -101,7 +102,7 @@ class OneHiddenLayer:
         return self._layers.predict(weights, rule, X)
 
     def slopes(self, weights: Gaussian, rule: Rule, X: Array) -> Array:
-        shape = self._layers.architecture
+        shape = self.architecture
         return at_belief(shape, weights, rule, is_correlated=True, wants_H=True).linearize(X)[2]
 
     def saved_fields(self) -> Mapping[str, object]:

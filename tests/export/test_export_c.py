@@ -189,7 +189,7 @@ def test_the_exporter_knows_every_field_of_a_description():
     }
     assert fields == {
         "Variables": "names places width",
-        "TermDescription": "term arguments nominal weights frozen_rule",
+        "TermDescription": "term arguments nominal weights frozen_rule outputs",
         "FlowDescription": "is_exact max_step drift",
         "HeldDescription": "belief is_uncertain",
         "SymbolsDescription": "names variances outputs is_additive drawn",
