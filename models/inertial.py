@@ -54,8 +54,8 @@ def strapdown(
     *,
     prior: Gaussian,
     R: NoiseLike,
-    acc_noise: float,
-    gyro_noise: float,
+    acc_noise: float | sympy.Expr,
+    gyro_noise: float | sympy.Expr,
     acc_walk: float = 0,
     gyro_walk: float = 0,
     gravity: float = 9.81,
@@ -66,25 +66,27 @@ def strapdown(
     acc_error: VectorLike = (0, 0, 0),
     gyro_error: VectorLike = (0, 0, 0),
     params: Params | None = None,
+    inputs: Names = (),
     dt: float | None = None,
 ) -> StateSpace:
     """Inertial navigation: an IMU's readings are the inputs, and position fixes correct them.
 
     The 15 states are the position x, y, z and velocity vx, vy, vz in the world's frame, whose z is
     up; the `Rotation` "att", from the body's frame to the world's; and gyro_bias_x, _y, _z and
-    acc_bias_x, _y, _z. The world is flat and does not turn. The four densities and gravity are
-    parameters of those names, for `tune`.
+    acc_bias_x, _y, _z. The world is flat and does not turn. Gravity, and each density that
+    is a number, is a parameter of that name, for `tune`.
 
     prior: the belief about those states at the first row.
     R: the noise of a position fix.
-    acc_noise, gyro_noise: densities as a datasheet gives them, in m/s²/√Hz and rad/s/√Hz.
+    acc_noise, gyro_noise: densities as a datasheet gives them, in m/s²/√Hz and rad/s/√Hz. Either
+        may be an expression.
     acc_walk, gyro_walk: how far each bias wanders in a second, as a standard deviation.
     gravity: in m/s². An accelerometer at rest reads this much, upward.
     acc, gyro: the names of the IMU's columns, in m/s² and rad/s.
     position: the names of the fixes' columns.
     sensors: further ones, by name, which follow the sensor "position".
     acc_error, gyro_error: three expressions each, for what it reads too much beyond its bias.
-    params: the values of any parameters in those sensors and expressions.
+    params, inputs: those that the sensors and expressions need. The inputs follow the IMU's.
     dt: the time between rows. Without it, the data must have times.
 
     >>> prior = sl.Gaussian(np.zeros(15), 0.01)
@@ -95,19 +97,16 @@ def strapdown(
     """
     import sympy
 
-    own = _sizes(
-        acc_noise=acc_noise,
-        gyro_noise=gyro_noise,
-        acc_walk=acc_walk,
-        gyro_walk=gyro_walk,
-        gravity=gravity,
-    )
+    noises = {"acc_noise": acc_noise, "gyro_noise": gyro_noise}
+    written = {name: each for name, each in noises.items() if getattr(each, "free_symbols", None)}
+    numbers = {name: each for name, each in noises.items() if name not in written}
+    own = _sizes(**numbers, acc_walk=acc_walk, gyro_walk=gyro_walk, gravity=gravity)
     more = naming.as_params(params)
     added = {} if sensors is None else sensors
     checks.check_type("sensors", added, Mapping)
     checks.refuse_repeats("params and the arguments of strapdown", [*own, *more])
     checks.refuse_repeats("sensors, whose first is strapdown's own", ["position", *added])
-    symbol = {name: sympy.Symbol(name) for name in own}
+    symbol = {name: sympy.Symbol(name) for name in own} | written
     step = sympy.Symbol("dt")
 
     p = _vector(("x", "y", "z"))
@@ -142,7 +141,7 @@ def strapdown(
         dynamics,
         {"position": fixes, **added},
         prior=prior,
-        inputs=[*readings[0], *readings[1]],
+        inputs=[*readings, *checks.as_items(inputs)],
         params={**own, **more},
     )
 

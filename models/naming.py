@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from statlin.models.component_specs import GivenFunction
 from statlin.models.components import Sensor
 from statlin.models.names import RESERVED, ModelNames, ParamValue, made_up_inputs
+from statlin.models.rotation import Rotation, axis_names
 from statlin.support import checks
 from statlin.support.facade import inside
 
@@ -30,10 +31,23 @@ def as_params(params: object) -> dict[str, ParamValue]:
     checks.check_type("params", params, Mapping)
     assert isinstance(params, Mapping)
     values: dict[str, ParamValue] = {}
-    for name, value in zip(checks.as_names("params", params.keys()), params.values(), strict=True):
+    pairs = [pair for key, value in params.items() for pair in _by_entry(key, value)]
+    names = checks.as_names("params", [key for key, _ in pairs])
+    for name, (_, value) in zip(names, pairs, strict=True):
         array = checks.as_array(f"the parameter {name!r}", value)
         values[name] = checks.read_only(array) if array.ndim else float(array)
     return values
+
+
+def _by_entry(key: object, value: object) -> list[tuple[object, object]]:
+    """A SymPy vector of parameters takes one value for each, or one for all."""
+    if not getattr(key, "is_Matrix", False):
+        return [(key, value)]
+    keys = _spread(key)
+    what = f"the parameters {checks.listed(checks.as_names('params', keys))}"
+    values = checks.as_array(what, value)
+    values = checks.as_vector(what, values if values.ndim else [values] * len(keys), len(keys))
+    return list(zip(keys, values, strict=True))
 
 
 def resolve_names(
@@ -51,17 +65,23 @@ def resolve_names(
 
 
 def _input_names(inputs: object) -> tuple[str, ...]:
-    """A list may hold SymPy vectors."""
+    """A list may hold SymPy vectors, and rotations, whose vectors are then inputs."""
     if isinstance(inputs, (list, tuple)):
         inputs = [name for item in inputs for name in _spread(item)]
     return checks.as_names("inputs", inputs)
 
 
 def _spread(item: object) -> list[object]:
+    if isinstance(item, Rotation) and (name := inside(item).name) is not None:
+        return list(axis_names(name))
     return checks.as_items(item) if getattr(item, "is_Matrix", False) else [item]
 
 
 def _state_names(keys: tuple[str, ...] | None, size: int, states: object) -> tuple[str, ...]:
+    if isinstance(states, (list, tuple)):
+        if keys is None and any(isinstance(item, Rotation) for item in states):
+            raise TypeError("a Rotation can be a state only as a key of a dict f of expressions")
+        states = [name for item in states for name in _spread(item)]
     names = keys if states is None else checks.as_names("states", states)
     if keys not in (None, names):
         raise ValueError(f"states must match the keys of the dynamics, {keys}, got {names}")

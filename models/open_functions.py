@@ -11,6 +11,7 @@ from statlin.gaussian import Gaussian
 from statlin.models.data_region import DataRegion
 from statlin.models.fixed_layer import FixedLayer
 from statlin.models.functions import Formulas
+from statlin.models.rotation import abridged
 from statlin.models.terms import FunctionTerm
 from statlin.models.unknown_function import FunctionBelief, FunctionPosterior
 from statlin.rules import Taylor
@@ -59,7 +60,7 @@ class OpenFunction:
 
     @property
     def argument_names(self) -> list[str]:
-        return [str(expression) for expression in self.arguments.expressions]
+        return [str(abridged(expression)) for expression in self.arguments.expressions]
 
     def bare_layer(self) -> FixedLayer:
         """A layer with no units, which stands in until the data have shown where to put them."""

@@ -167,6 +167,27 @@ def of_quaternion(quaternion: tuple[sympy.Expr, ...]) -> Rotation:
     return around(Rotation, RotationSpec(quaternion))
 
 
+def is_written_out(expression: sympy.Expr) -> bool:
+    """Whether it holds the sines and roots of some rotation vector."""
+    import sympy
+
+    return any(float(number) == TINY for number in expression.atoms(sympy.Float))
+
+
+def abridged(expression: sympy.Expr) -> sympy.Expr:
+    """For people to read: with each entry of a named rotation's matrix as one symbol."""
+    import sympy
+
+    swaps = {}
+    symbols = {symbol.name: symbol for symbol in expression.free_symbols}
+    for stem in (name.removesuffix("_x") for name in symbols if name.endswith("_x")):
+        if set(axis_names(stem)) <= symbols.keys() and is_written_out(expression):
+            vector = [symbols[name] for name in axis_names(stem)]
+            for (i, j), entry in np.ndenumerate(of_quaternion(_exp(vector)).as_matrix()):
+                swaps[entry] = sympy.Symbol(f"{stem}[{i}, {j}]")
+    return expression.xreplace(swaps)
+
+
 def axis_names(name: str, count: int = 3) -> tuple[str, ...]:
     """The names of a vector's entries: by axis up to three, and by number beyond."""
     if count == 1:

@@ -289,6 +289,11 @@ class StateSpace(Facade[ModelSpec], Immutable, Printable):
         if not (keeps_names or "states" in changes or learned.unknowns):
             arguments["states"] = None
         new = ModelSpec.read(**arguments)
+        if keeps_names and old.names.rotations and "states" not in changes:
+            raise TypeError(
+                f"the rotation {old.rotation_names[0]!r} would become three plain numbers; the new "
+                "dynamics must be a dict with that Rotation as a key, or come with other states"
+            )
 
         if covers_unknowns:
             learned = learned._replace(belief=prior)

@@ -18,6 +18,7 @@ from statlin.models.networks.bnn import BNN
 from statlin.models.networks.covariances import PerNeuron
 from statlin.models.networks.partly_certain import PartlyCertainNetwork
 from statlin.models.networks.runner import LayeredNetwork, at_belief
+from statlin.models.rotation import abridged
 from statlin.rules import Rule, Taylor
 from statlin.support.checks import Array
 from statlin.support.facade import around, inside
@@ -138,7 +139,7 @@ class FunctionTerm(ModelTerm):
     input_scale: Array
 
     def argument_names(self) -> list[str]:
-        return [str(item) for item in self._unscaled(self.arguments.expressions)]
+        return [str(abridged(item)) for item in self._unscaled(self.arguments.expressions)]
 
     def own_arguments(self) -> list["sympy.Expr"]:
         """The arguments as the user wrote them."""

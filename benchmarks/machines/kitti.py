@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import sympy
 from outages import BODY_VELOCITY, POSITION, every_tenth_row, score
 
 import statlin as sl
@@ -29,11 +30,27 @@ def model(log, **more):
     return sl.strapdown(prior=prior, R=0.1**2, **densities, **more)
 
 
+def learned(log):
+    """With how the IMU is mounted, and the noise, learned from the rows before the first outage."""
+    yaw, pitch, arm, wz = sympy.symbols("yaw pitch arm wz")
+    forward, sideways, upward = BODY_VELOCITY
+    seen = {"sideways": sideways - yaw * forward - arm * wz, "upward": upward - pitch * forward}
+    spreads = {yaw: 0.02, pitch: 0.02, arm: 1.0}
+    wheels = sl.Sensor(seen, R=WHEELS.R)
+    physics = model(log, sensors={"wheels": wheels}, params=dict.fromkeys(spreads, 0))
+    unknowns = {name: sl.Gaussian(0, spread**2) for name, spread in spreads.items()}
+    return sl.learn(physics, unknowns, log[log.t < STARTS[0]], time="t", progress=False).model
+
+
 def report(options):
     log = read(options.data)
     print("\n## KITTI: RMS drift after 30 s with no fix, in metres\n")
     print("| Model | EKF | UKF |\n|---|---|---|")
-    for name, sensors in {"IMU alone": {}, "With the wheels": {"wheels": WHEELS}}.items():
-        each = model(log, sensors=sensors)
+    models = {
+        "IMU alone": model(log),
+        "With the wheels": model(log, sensors={"wheels": WHEELS}),
+        "And `learn`": learned(log),
+    }
+    for name, each in models.items():
         scores = [score(kind(each), log, STARTS, LENGTH) for kind in (sl.EKF, sl.UKF)]
         print(f"| {name} | {scores[0]:.1f} | {scores[1]:.1f} |")

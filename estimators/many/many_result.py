@@ -63,6 +63,9 @@ class BaseManyResult(Result):
     def sample(self, n: int, *, seed: Seed = None) -> Array:
         raise TypeError("on dask, sample takes one series; choose it, as in result[id].sample(n)")
 
+    def rotation(self, name: object) -> NoReturn:
+        raise TypeError("rotation takes one series; choose it, as in result[id].rotation(name)")
+
     def plot(self, *arguments: object, **options: object) -> NoReturn:
         raise TypeError("plot takes one series; choose it first, as in result[id].plot()")
 

@@ -48,6 +48,13 @@ def test_strapdown_takes_errors_with_parameters():
     np.testing.assert_allclose(found.mean[[3, 8]], [1.5, 0.75])
 
 
+def test_a_density_may_follow_a_further_input():
+    shaking = sympy.Symbol("shaking")
+    model = strapdown(gyro_noise=0.002 + shaking, inputs=[shaking])
+    found = sl.EKF(model, t0=0).predict(dt=4.0, u=[0, 0, 9.81, 0, 0, 0, 0.01])
+    np.testing.assert_allclose(found.std[6:9], 0.024)
+
+
 def test_the_wheels_hold_a_car_as_they_do_in_a_plain_filter(outside, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "benchmarks" / "machines")
     kitti = runpy.run_path(str(ROOT / "benchmarks" / "machines" / "kitti.py"))

@@ -465,6 +465,25 @@ def test_models_and_results_are_saved(tmp_path):
         )
 
 
+def test_vectors_and_rotations_may_name_states_inputs_and_params():
+    mount = sl.Rotation("mount")
+    dynamics = sl.Discrete({R: R * mount * sl.Rotation.from_rotvec(n + w), b: b})
+    names = {"states": [R, b], "inputs": [mount], "params": {n: [0, 0, 0.5], w: 0}}
+    model = sl.StateSpace(dynamics, SEEN, prior=sl.Gaussian(START, 0), **names)
+    found = sl.EKF(model).predict(u=[1, 0, 0]).mean[:3]
+    np.testing.assert_allclose(
+        found, (exp(START[:3]) * exp([1, 0, 0]) * exp([0, 0, 0.5])).as_rotvec()
+    )
+
+
+def test_printing_spares_the_reader_a_rotations_formula():
+    sensors = {"along": sl.Sensor({"along": R.inv().apply(b)[0]}, R=1), **SEEN}
+    shown = str(tumbling(FLOWING, sensors))
+    assert "att's rate about x = -bx + wx" in shown
+    assert "measured along = att[0, 0]*bx + att[1, 0]*by + att[2, 0]*bz" in shown
+    assert "sqrt" not in shown
+
+
 def filtered(y):
     return sl.EKF(tumbling(sensors=SEEN["camera"])).filter([y], u=[[0, 0, 0]])
 
@@ -498,6 +517,11 @@ REFUSALS = {
     "must be finite": lambda: filtered([np.inf, 0, 0, 0]),
     "no rotation 'b'; its rotations are .'att'.": lambda: filtered([0, 0, 0]).rotation("b"),
     "cannot take a model with a Rotation": lambda: Adapter(tumbling()),
+    "only as a key of a dict f": lambda: tumbling(sl.Discrete(lambda x: x), states=[R, b]),
+    "would become three plain numbers": lambda: tumbling().replace(dynamics=sl.Discrete(np.eye(6))),
+    "rotation takes one series": lambda: (
+        sl.EKF(tumbling()).filter(np.stack([Y, Y]), **ROWS).rotation("att")
+    ),
     "is a rotation in some filters": mixed_modes,
 }
 

@@ -7,6 +7,7 @@ from statlin.display.notation import MOST, Math, name
 from statlin.models.component_specs import ComponentSpec
 from statlin.models.functions import LinearRow, Python, RightSide, ShownCall
 from statlin.models.noise import Noise
+from statlin.models.rotation import AXES
 from statlin.models.state_space import StateSpace
 from statlin.support.facade import inside
 
@@ -17,6 +18,9 @@ def of_part(model: StateSpace, k: int) -> list[Math]:
     if k == 0:
         change = _rate if spec.components[0].is_continuous else _next
         left = [change(state) for state in spec.names.states]
+        for first, stem in zip(spec.names.rotations, spec.rotation_names, strict=True):
+            if spec.components[0].is_continuous:  # these are not the rotation vector's rates
+                left[first : first + 3] = [notation.words(f"{stem}'s rate about {a}") for a in AXES]
     else:
         left = [name(output) for output in spec.outputs_of(k, spec.declared_size(k) or 1)]
     function = spec.functions[k]

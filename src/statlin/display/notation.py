@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, SupportsFloat
 
 import numpy as np
 
+from statlin.models import rotation
 from statlin.support.checks import Array
 from statlin.support.printable import visible
 
@@ -103,9 +104,11 @@ def expression(value: object) -> Math:
     import sympy
     from sympy.core.function import AppliedUndef
 
-    found = sympy.sympify(value, strict=True)
-    if next(islice(sympy.preorder_traversal(found), LONGEST, None), None) is not None:
-        return call("long_expression", sorted(symbol.name for symbol in found.free_symbols))
+    given = sympy.sympify(value, strict=True)
+    found = rotation.abridged(given)
+    is_long = next(islice(sympy.preorder_traversal(found), LONGEST, None), None) is not None
+    if is_long or rotation.is_written_out(found):
+        return call("long_expression", sorted(symbol.name for symbol in given.free_symbols))
     # SymPy would write the names of undefined functions into its LaTeX as they are.
     swaps = {node: sympy.Symbol(str(node)) for node in found.atoms(AppliedUndef)}
     swaps |= {node: sympy.Float(number(node)) for node in found.atoms(sympy.Float)}
