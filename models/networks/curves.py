@@ -1,5 +1,6 @@
 """Activations as SymPy expressions. Those with no kernel of their own run as these."""
 
+import math
 from collections.abc import Callable
 from functools import lru_cache
 
@@ -7,10 +8,13 @@ import sympy
 from sympy import Expr, Piecewise
 from sympy.codegen.cfunctions import expm1, log1p
 
+from statlin.kernels.maps.operations import sympy_class
+
 a = sympy.Symbol("a", real=True)
 
 SELU_ALPHA = 1.6732632423543772
 SELU_SCALE = 1.0507009873554805
+PROBES = [sign * 0.7 * 1.6**k for k in (*range(-3, 8), 14, 28) for sign in (-1, 1)]
 
 
 def leaky_relu(slope: float = 0.01) -> Expr:
@@ -77,6 +81,13 @@ def expression(name: str) -> Expr:
     return _BY_NAME[name]()
 
 
+def function(name: str) -> Expr:
+    """A function of mathematics, by its name in C, in the symbol `a`."""
+    if name == "abs":
+        return Piecewise((a, a > 0), (-a, True))
+    return sympy.sqrt(a) if name == "sqrt" else sympy_class(name)(a)
+
+
 @lru_cache(maxsize=256)
 def kinks(curve: Expr) -> tuple[float, ...]:
     """Where a `Piecewise` in one symbol passes from one piece to the next, as far as that shows."""
@@ -88,3 +99,23 @@ def kinks(curve: Expr) -> tuple[float, ...]:
             if slope.is_number and not slope.is_zero:
                 found.add(float(-switch.subs(symbol, 0) / slope))
     return tuple(sorted(found))
+
+
+def _value(curve: Expr, at: float) -> complex:
+    value = curve.xreplace({a: sympy.Float(at)}).evalf()
+    return complex(value) if value.is_finite else math.nan
+
+
+def recognise(curve: Expr) -> tuple[str | Expr, int]:
+    """The named activation that an expression in `a` spells out, and its factor; or else itself.
+
+    Files hold GELU and its like as arithmetic on float32 constants, often with the ½ left for
+    last. The named ones have exact constants, cannot overflow, and may have a kernel.
+    """
+    for name in ("gelu", "gelu_tanh", "silu", "mish", "softsign", "hardswish"):
+        named = expression(name)
+        for factor in (1, 2):
+            gaps = (abs(_value(curve, at) / factor - _value(named, at)) / abs(at) for at in PROBES)
+            if all(gap < 1e-7 for gap in gaps):
+                return name, factor
+    return sympy.piecewise_fold(curve), 1
