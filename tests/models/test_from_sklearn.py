@@ -24,7 +24,7 @@ FRAME = pd.DataFrame(X, columns=["p", "q", "r"])
 
 
 def mlp(kind=MLPRegressor, **options):
-    return kind((5, 4), max_iter=5, random_state=0, **options)
+    return kind(hidden_layer_sizes=(5, 4), max_iter=5, random_state=0, **options)
 
 
 def scaled(estimator):

@@ -9,6 +9,7 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import helper, inliner, numpy_helper
 from onnx.reference import ReferenceEvaluator
+from onnx.reference.ops.op_batch_normalization import BatchNormalization_14
 
 from statlin.models.networks.importing import onnx_operations as operations
 from statlin.models.networks.importing import signals
@@ -26,6 +27,12 @@ KNOWN = {
     *operations.REARRANGING,
     *operations.FOR_CONSTANTS,
 }
+
+
+class BatchNormalization(BatchNormalization_14):  # type: ignore[misc]
+    """For every opset. The evaluator runs the older ones as if in training."""
+
+    op_domain = ""
 
 
 class _Input(NamedTuple):
@@ -67,11 +74,12 @@ def read(source: Any) -> Reading:
         values[each.name] = start.at(places.reshape(each.shape))
     for node in nodes:
         try:
-            values.update(zip(node.output, _results(node, values, opsets), strict=False))
+            results = _results(node, values, opsets, inputs[0].rows)
         except Unsupported as reason:
             raise refusal(_label(node), reason) from None
         except (ValueError, TypeError, LookupError, AttributeError, RuntimeError) as error:
             raise refusal(_label(node), f"it does not fit its inputs ({error})") from error
+        values.update(zip(node.output, results, strict=False))
     if not any(isinstance(values.get(name), Signal) for name in outputs):
         raise refusal(LABEL, "it has no floating-point output that depends on an input")
     end = signals.side_by_side([values[name] for name in outputs])
@@ -79,7 +87,7 @@ def read(source: Any) -> Reading:
     def original(X: Array) -> Array:
         results = [helper.make_empty_tensor_value_info(name) for name in outputs]
         needed = helper.make_graph(nodes, "needed", graph.input, results, graph.initializer)
-        evaluator = ReferenceEvaluator(needed, opsets=opsets)
+        evaluator = ReferenceEvaluator(needed, opsets=opsets, new_ops=[BatchNormalization])
         rows = inputs[0].rows or len(X)
         padded = np.resize(X, (-(-len(X) // rows) * rows, X.shape[1]))
         found = []
@@ -153,7 +161,7 @@ def _evaluated(node: Any, given: list[Any], opsets: dict[str, int]) -> list[Any]
     return list(ReferenceEvaluator(graph, opsets=opsets).run(None, feeds))
 
 
-def _results(node: Any, values: dict[str, Any], opsets: dict[str, int]) -> list[Any]:
+def _results(node: Any, values: dict[str, Any], opsets: dict[str, int], rows: int | None) -> list[Any]:
     kind = node.op_type
     given = [values[name] if name else None for name in node.input]
     if kind == "CastLike" and isinstance(given[1], Signal):
@@ -171,6 +179,6 @@ def _results(node: Any, values: dict[str, Any], opsets: dict[str, int]) -> list[
     if kind not in operations.REARRANGING or any(isinstance(value, Signal) for value in others):
         raise Unsupported("a BNN has no such operation")
     pool, places = signals.pooled(given[:moved])
-    if kind == "Reshape" and len(others[0]) and others[0][0] > 1 and others[0].prod() > places[0].size:
-        others = [np.array([1, *others[0][1:]])]  # the file's batch size, where ours is one
+    if kind == "Reshape" and list(others[0][:1]) == [rows]:
+        others = [np.array([1, *others[0][1:]])]  # our batch is of one row
     return [Signal(pool, each) for each in _evaluated(node, [*places, *others], opsets)]

@@ -7,6 +7,7 @@ which makes views, and writes through them, come out right with no further work.
 import copy
 import inspect
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
@@ -126,9 +127,19 @@ class _Twin:
                 if not all(isinstance(output, torch.Tensor) for output in outputs):
                     raise refusal(self.label, "it must return a tensor, or a tuple of them")
                 if not rows or all(output.shape[:1] == rows for output in outputs):
-                    return (1, width) if rows else (width,)
+                    used = self._columns_read(rows, width)
+                    return (1, used) if rows else (used,)
         assert first_failure is not None
         raise first_failure
+
+    def _columns_read(self, rows: tuple[int, ...], width: int) -> int:
+        """A module that picks its columns also runs on wider rows, so drop those it never reads."""
+        x = torch.tensor(np.random.default_rng(0).uniform(size=(*rows, width)), dtype=self.dtype)
+        with suppress(Exception):  # it needs the column
+            expected = self.run(x.clone())
+            while width > 1 and all(map(torch.equal, self.run(x[..., : width - 1].clone()), expected)):
+                width -= 1
+        return width
 
     def _check_arguments(self) -> None:
         if isinstance(self.module, torch.jit.ScriptModule):
