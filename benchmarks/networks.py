@@ -39,19 +39,23 @@ def moons(data):
         make_moons(500, noise=0.25, random_state=42),
         make_moons(5000, noise=0.25, random_state=0),
     )
-    builders = {
-        "BNNLearner": lambda seed: sl.BNNLearner(
-            sl.BNN([2, 4, 3, 1], activation="tanh", prior_var=1, seed=seed),
-            likelihood="bernoulli",
-            seed=seed,
-        ),
-        "BNNClassifier": lambda seed: BNNClassifier((4, 3), activation="tanh", random_state=seed),
-    }
-    for name, build in builders.items():
+
+    def learner(seed, bias=True):
+        bnn = sl.BNN([2, 4, 3, 1], activation="tanh", bias=bias, prior_var=1, seed=seed)
+        return sl.BNNLearner(bnn, likelihood="bernoulli", seed=seed)
+
+    def classifier(seed):
+        return BNNClassifier((4, 3), activation="tanh", random_state=seed)
+
+    for name, build, reference in (
+        ("BNNLearner", learner, "with_bias"),
+        ("BNNClassifier", classifier, "with_bias"),
+        ("BNNLearner without biases", lambda seed: learner(seed, bias=False), "no_bias"),
+    ):
         models, seconds = zip(*(timed(build(seed).fit, *train) for seed in range(16)), strict=True)
         worst = max(log_loss(test[1], model.predict_proba(test[0])) for model in models)
         gaps = [
-            np.abs(m.predict_proba(grid)[:, 1] - np.ravel(nuts["with_bias"]["p_grid"])).mean()
+            np.abs(m.predict_proba(grid)[:, 1] - np.ravel(nuts[reference]["p_grid"])).mean()
             for m in models
         ]
         print(f"Moons, {name}: worst log loss {worst:.4f}, ", end="")
