@@ -13,7 +13,7 @@ from statlin.estimators.networks import wild_samples
 from statlin.estimators.networks.first_samples import FirstSamples, warn_if_lasting
 from statlin.estimators.networks.forgetting import Memory
 from statlin.estimators.networks.samples import as_noise
-from statlin.estimators.networks.weights import Backup, Weights
+from statlin.estimators.networks.weights import Backup, Weights, warn_if_certain
 from statlin.estimators.networks.wild_samples import (
     SavedUsual,
     new_guard,
@@ -62,6 +62,7 @@ class KBNN(Facade["KbnnCore"], Printable):
         if shape.layers[-1].is_coupled:
             raise ValueError("KBNN cannot train a network that ends in a softmax; use BNNLearner")
         choose_form(PerNeuron.name, shape, drifts=False)  # which refuses one that is too large
+        warn_if_certain(bnn.weights)
         noise = as_noise(R, shape.outputs)
         if np.count_nonzero(noise) > len(noise):
             raise ValueError("R must be diagonal: KBNN takes its outputs as independent")

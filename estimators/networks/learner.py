@@ -13,7 +13,7 @@ from statlin.estimators.networks import online
 from statlin.estimators.networks.learner_core import ONE_PASS, LearnerCore
 from statlin.estimators.networks.online import Likelihood, TrainerSetup
 from statlin.estimators.networks.samples import as_noise
-from statlin.estimators.networks.weights import LIKELIHOODS
+from statlin.estimators.networks.weights import LIKELIHOODS, warn_if_certain
 from statlin.estimators.running.innovation import Innovation
 from statlin.estimators.running.outlier_rules import Gate, Huber, OutlierRule, StudentT
 from statlin.gaussian import Gaussian
@@ -34,7 +34,7 @@ class BNNLearner(Facade[LearnerCore], Printable):
     bnn: the network, whose belief is the prior.
     R: the noise's covariance. None learns it, and "by_input" learns it as a function of the input.
     likelihood: "gaussian"; "bernoulli", with each output a logit; or "categorical", with one
-        logit for each class.
+        logit for each class. A sigmoid or softmax at the network's end is taken as theirs.
     form: how the weights' covariance is held: "dense", a block for each "layer" or for each
         "neuron", a "kronecker" product for each layer, or "diagonal". The default is "dense" for
         a small network, and one of the last three for a larger one.
@@ -71,6 +71,7 @@ class BNNLearner(Facade[LearnerCore], Printable):
         checks.check_type("bnn", bnn, BNN)
         shape = inside(bnn).architecture
         _check_likelihood(likelihood, shape, R)
+        warn_if_certain(bnn.weights)
         if outliers is not None:
             checks.check_type("outliers", outliers, Gate, Huber, StudentT)
             if likelihood != "gaussian":
@@ -207,9 +208,11 @@ def _check_likelihood(likelihood: str, shape: Architecture, R: object) -> None:
         )
     if likelihood == "gaussian":
         return
-    if R is not None or shape.layers[-1].activation is not None:
+    endings = ("sigmoid",) if likelihood == "bernoulli" else ("softmax", "log_softmax")
+    if R is not None or shape.layers[-1].activation not in (None, *endings):
         raise ValueError(
-            f"the {likelihood} likelihood takes logits, so no R and no output_activation"
+            f"the {likelihood} likelihood takes logits, so no R and no output_activation "
+            f"but {endings[0]!r}"
         )
     if likelihood == "categorical" and shape.outputs < 2:
         raise ValueError(

@@ -1,6 +1,7 @@
 """What lies behind a `BNNLearner`: a trainer, and what it takes to start that trainer again."""
 
 import copy
+from dataclasses import replace
 from typing import Any, Self, Unpack
 
 import numpy as np
@@ -41,10 +42,10 @@ FOR_A_GLANCE = 64
 class LearnerCore:
     def __init__(self, prior: BNN, setup: TrainerSetup, given_rule: Rule | None, seed: int) -> None:
         self.prior = prior
-        self.network = inside(prior)
-        self.architecture = self.network.architecture
         self.setup = setup
         self.is_gaussian = setup.likelihood == "gaussian"
+        self.network = self._to_train(prior)
+        self.architecture = self.network.architecture
         self.given_rule = given_rule
         self.seed = seed
         self.input_names = self.network.input_names
@@ -63,7 +64,7 @@ class LearnerCore:
 
     def posterior(self) -> NetworkBelief:
         belief = self.trainer.weights.belief()
-        return self.network.with_weights(belief, self.trainer.rule).named(self.input_names)
+        return inside(self.prior).with_weights(belief, self.trainer.rule).named(self.input_names)
 
     def samples(self, X: Array, Y: ArrayLike, trials: ArrayLike | None) -> Samples:
         return as_samples(X, Y, trials, self.architecture.outputs, self.setup.likelihood)
@@ -224,6 +225,13 @@ class LearnerCore:
         """The memory may come back as a read-only map of a file."""
         vars(self).update(state, memory=copy.deepcopy(state["memory"]))
 
+    def _to_train(self, bnn: BNN) -> NetworkBelief:
+        """A classifier is trained on its logits."""
+        network = inside(bnn)
+        if self.is_gaussian:
+            return network
+        return replace(network, blueprint=network.blueprint.without_output_activation())
+
     def _is_class_index(self, y: object) -> bool:
         if self.setup.likelihood != "categorical" or isinstance(y, bool):
             return False
@@ -329,7 +337,7 @@ class LearnerCore:
             reach=max(STANDARD.reach, samples.X.max(), -samples.X.min()),
             surprise=max(STANDARD.surprise, np.median(np.abs(samples.Y), axis=0).max() ** 2),
         )
-        fresh = Trainer(inside(start), self.setup, rule, limits)
+        fresh = Trainer(self._to_train(start), self.setup, rule, limits)
         if is_dense_fit:
             batch.DenseFit(fresh, samples, learn_prior).run(passes, rng, advance)
         elif passes > 1:

@@ -17,6 +17,7 @@ from statlin.models.networks.covariances import WeightForm
 from statlin.models.networks.network_belief import NetworkBelief
 from statlin.models.networks.runner import NetworkRunner
 from statlin.rules import Rule
+from statlin.support import checks
 from statlin.support.checks import Array
 
 DRAWS = 256
@@ -25,6 +26,13 @@ LIKELIHOODS = {
     "bernoulli": likelihoods.bernoulli,
     "categorical": likelihoods.categorical,
 }
+
+
+def warn_if_certain(prior: Gaussian) -> None:
+    if not prior.std.any():
+        checks.warn(
+            "all the network's weights are certain, so none can learn; see BNN.with_uncertainty"
+        )
 
 
 def softmax_draws(classes: int) -> Array:

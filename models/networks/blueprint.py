@@ -27,6 +27,11 @@ class Blueprint(NamedTuple):
     activations: tuple[ActivationLike, ...]  # of each hidden layer that has weights
     output_activation: ActivationLike
 
+    def without_output_activation(self) -> "Blueprint":
+        *hidden, last = self.architecture.layers
+        shape = self.architecture._replace(layers=(*hidden, last._replace(activation=None)))
+        return self._replace(architecture=shape, output_activation=None)
+
     def saved_fields(self) -> dict[str, object]:
         """The arguments of `lay_out`."""
         fields: dict[str, object] = {

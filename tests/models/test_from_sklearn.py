@@ -126,6 +126,7 @@ def test_by_way_of_onnx(estimator, targets, dtype):
     expected = getattr(estimator, "predict_proba", estimator.predict)(X).reshape(len(X), -1)
     bnn = sl.BNN.from_onnx(skl2onnx.to_onnx(estimator, X[:1].astype(dtype)))
     close(bnn.predict(X).mean, expected, 1e-5 if dtype is np.float32 else 1e-12)
+    assert bnn.sizes == (3, 5, 4, expected.shape[1])
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")

@@ -51,6 +51,7 @@ def as_layers(start: Signal, end: Signal) -> tuple[Blueprint, Array]:
             held = _as_units([node, *kept])
     if last.curve is None:
         layers.append(_layer([held[last]], None))
+        layers[-2:] = _as_two_classes(*layers[-2:]) or layers[-2:]
     blueprint = lay_out(
         [start.node.width, *(len(layer.weights) for layer in layers)],
         None,
@@ -60,6 +61,16 @@ def as_layers(start: Signal, end: Signal) -> tuple[Blueprint, Array]:
         [layer.passed for layer in layers],
     )
     return blueprint, np.concatenate([layer.weights.ravel() for layer in layers])
+
+
+def _as_two_classes(*ending: _Layer) -> list[_Layer] | None:
+    """[1 − p, p] for a sigmoid p, as one softmax, so that the last layer is the one that learned."""
+    logit = ending[0]
+    if logit.curve != "sigmoid" or len(logit.weights) != 1:
+        return None
+    if not np.array_equal(ending[-1].weights, [[-1, 1], [1, 0]]):
+        return None
+    return [logit._replace(weights=logit.weights * [[-0.5], [0.5]], curve="softmax")]
 
 
 def _needed(last: Node) -> list[Node]:

@@ -65,6 +65,29 @@ def test_a_softmax_is_taken_to_first_order(name):
         sl.KBNN(bnn, R=1)
 
 
+@pytest.mark.parametrize(
+    ("likelihood", "ending", "outputs"), [("bernoulli", "sigmoid", 1), ("categorical", "softmax", 2)]
+)
+def test_a_classifier_that_ends_in_probabilities_learns_as_its_logits(likelihood, ending, outputs):
+    labels = (X[:, 0] > 0).astype(int)
+    bare, ended = (
+        sl.BNNLearner(
+            sl.BNN([3, 4, outputs], output_activation=each, seed=0), likelihood=likelihood, seed=0
+        ).fit(X, labels, passes=3)
+        for each in (None, ending)
+    )
+    close(ended.predict_proba(X), bare.predict_proba(X))
+    assert np.array_equal(ended.bnn.predict(X).mean[:, -1].round(), bare.predict_proba(X).argmax(1))
+    with pytest.raises(ValueError, match=f"no output_activation but '{ending}'"):
+        sl.BNNLearner(sl.BNN([3, 2], output_activation="tanh"), likelihood=likelihood)
+
+
+@pytest.mark.parametrize("kind", [sl.BNNLearner, sl.KBNN])
+def test_a_learner_says_when_no_weight_can_learn(kind):
+    with pytest.warns(Warning, match="none can learn; see BNN.with_uncertainty"):
+        kind(sl.BNN([1, 1]).with_weights(sl.Gaussian([2, 1], [0, 0])), R=1)
+
+
 def with_biases_held_at_zero(bnn):
     """The same network as one that has biases, and the places of its weights there."""
     rows = [np.arange(a + 1) < a for a, b in pairwise(bnn.sizes) for _ in range(b)]
