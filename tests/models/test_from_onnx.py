@@ -121,6 +121,8 @@ def exported(module, path, rows=1, **options):
 @pytest.mark.parametrize("opset", [13, 20])
 def test_every_activation_as_torch_exports_it(networks, opset, tmp_path):
     for activation in networks.ACTIVATIONS[:-1]:  # RReLU is exported as random
+        if opset > 13 and type(activation).__name__ not in ("GELU", "Mish", "Hardswish"):
+            continue  # only these have gained operators of their own
         module = networks.chain(activation)
         if "Softplus(beta=3" in repr(activation):  # the exporter drops the threshold
             module = networks.chain(type(activation)(3))

@@ -125,6 +125,15 @@ def test_modules_in_other_guises(wrap):
     close(bnn.predict(X).mean, outputs(module.float(), X), 1e-5)
 
 
+def test_a_forward_for_a_batch_of_one():
+    def steps(net, x):
+        return torch.einsum("bi,oi->bo", x[0, :].view(1, 3), net.first.weight).tanh()
+
+    module = Written(steps)
+    expected = [outputs(module, x[None])[0] for x in X]
+    close(sl.BNN.from_torch(module).predict(X).mean, expected, 1e-5)
+
+
 def test_a_forward_for_one_vector():
     module = Written(lambda net, x: net.first(torch.stack([x[2], x[0], x[1].sin()])).relu())
     expected = [outputs(module, x).ravel() for x in X]
@@ -140,7 +149,7 @@ class TwoArguments(nn.Module):
     ("module", "message"),
     [
         (chain(nn.LayerNorm(5)), r"the layer '1' \(LayerNorm\)"),
-        (chain(nn.Sequential(nn.LSTM(5, 5))), r"the layer '1.0' \(LSTM\)|the layer '2'"),
+        (chain(nn.Sequential(nn.LSTM(5, 5))), r"the layer '1.0' \(LSTM\)"),
         (nn.Sequential(nn.Conv2d(1, 2, 3), nn.Flatten()), r"the layer '0' \(Conv2d\)"),
         (chain(nn.MaxPool1d(1)), r"the layer '1' \(MaxPool1d\)"),
         (chain(nn.Softmax(1)), r"the layer '1' \(Softmax\): a softmax is taken only as .* last"),

@@ -109,7 +109,7 @@ SOFTMAXES = {"Softmax": "softmax", "LogSoftmax": "log_softmax"}
 # These only move the entries of their first input, or of all of them for Concat.
 REARRANGING = {
     *("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand"),
-    *("Concat", "Split", "Slice", "Gather", "ArrayFeatureExtractor"),
+    *("Concat", "Split", "Slice", "Gather", "GatherND", "ArrayFeatureExtractor"),
 }
 # These work out constants from other constants, besides the operators above.
 FOR_CONSTANTS = {"Constant", "ConstantOfShape", "CastLike", "Equal", "Mod", "Size", "ReduceL2"}

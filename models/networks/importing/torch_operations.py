@@ -18,6 +18,15 @@ def _add_product(bias: Value, x: Value, y: Value, beta: float, alpha: float) -> 
     return add(_times(signals.matmul(x, y), alpha), _times(bias, beta))
 
 
+def _batched_product(*factors: Any) -> Signal:
+    """As `einsum` leaves a matrix product."""
+    if factors[0].shape[0] != 1:
+        raise Unsupported("it multiplies a stack of matrices")
+    x, y = (each.at(each.places[0]) if isinstance(each, Signal) else each[0] for each in factors)
+    product = signals.matmul(x, y)
+    return product.at(product.places[None])
+
+
 def _divide(x: Value, y: Value, rounding_mode: str | None = None) -> Any:
     if rounding_mode:
         raise Unsupported("it rounds a quotient")
@@ -69,6 +78,8 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "div": _divide,
     "pow": signals.power,
     "reciprocal": lambda x: signals.power(x, -1.0),
+    "rsqrt": lambda x: signals.power(x, -0.5),
+    "bmm": _batched_product,
     "sum": partial(_total, False),
     "mean": partial(_total, True),
     "clone": lambda x, *_: x,

@@ -36,14 +36,14 @@ def read(module: Any) -> Reading:
         )
     with torch.inference_mode(False), torch.no_grad():
         twin = _Twin(module)
-        shape = twin.input_shape()
-        start = signals.new_input(*shape)
+        *rows, width = twin.input_shape()
+        start = signals.new_input(*[1] * len(rows), width)
         end = _Tracer(twin).follow(start)
 
     def original(X: Array) -> Array:
         with torch.no_grad():
-            rows = torch.tensor(X, dtype=twin.dtype)
-            batches = [rows] if len(shape) > 1 else rows
+            table = torch.tensor(X, dtype=twin.dtype)
+            batches = [table] if rows == [TRIAL_ROWS] else table.reshape(-1, *start.shape)
             results = [list(map(_as_array, twin.run(batch))) for batch in batches]
         return np.vstack([as_rows(outputs, len(X) // len(batches)) for outputs in results])
 
@@ -113,24 +113,17 @@ class _Twin:
         return iter(dict.fromkeys([*sizes[:1], *guesses, 1]))
 
     def input_shape(self) -> tuple[int, ...]:
-        """That of one sample: a batch of one row, or a vector if it takes no batches."""
+        """Of a batch, or of one sample if it takes no batches. If none runs, the likeliest."""
         self._check_arguments()
-        first_failure = None
-        for rows in ((TRIAL_ROWS,), ()):
+        for rows in ((TRIAL_ROWS,), (), (1,)):
             for width in self.widths():
                 try:
                     outputs = self.run(torch.ones(*rows, width, dtype=self.dtype))
-                except Exception as error:  # the user's own code may raise anything
-                    reason = f"it does not take rows of numbers ({error})"
-                    first_failure = first_failure or refusal(self.inside[-1], reason)
+                    if rows != (TRIAL_ROWS,) or all(len(each) == TRIAL_ROWS for each in outputs):
+                        return (*rows, self._columns_read(rows, width))
+                except Exception:  # the user's own code may raise anything
                     continue
-                if not all(isinstance(output, torch.Tensor) for output in outputs):
-                    raise refusal(self.label, "it must return a tensor, or a tuple of them")
-                if not rows or all(output.shape[:1] == rows for output in outputs):
-                    used = self._columns_read(rows, width)
-                    return (1, used) if rows else (used,)
-        assert first_failure is not None
-        raise first_failure
+        return 1, next(self.widths())
 
     def _columns_read(self, rows: tuple[int, ...], width: int) -> int:
         """A module that picks its columns also runs on wider rows, so drop those it never reads."""
@@ -180,10 +173,12 @@ class _Tracer(TorchDispatchMode):  # type: ignore[misc]
             with self:
                 outputs = self.twin.run(x)
         except Exception as error:
-            reason = f"it fails on a single sample ({error})"
+            reason = f"it does not take a row of numbers; with {start.shape[-1]} it says: {error}"
             raise self.failure or refusal(self.twin.inside[-1], reason) from None
         if self.failure:
             raise self.failure
+        if not all(isinstance(output, torch.Tensor) for output in outputs):
+            raise refusal(self.twin.label, "it must return a tensor, or a tuple of them")
         if not self._depends(outputs):
             raise refusal(self.twin.label, "its output does not follow from its input in PyTorch")
         return signals.side_by_side(self._read(outputs))
@@ -203,13 +198,13 @@ class _Tracer(TorchDispatchMode):  # type: ignore[misc]
     def _trace(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """What the operation writes, unless that is a constant or is already in memory."""
         name = func.overloadpacket.__name__.removesuffix("_")  # which marks one that is in place
-        is_known = name in operations.OPERATIONS
         if self.failure:
             return None
-        if torch.Tag.nondeterministic_seeded in func.tags and not is_known:
+        depends = self._depends([args, *kwargs.values()])
+        if torch.Tag.nondeterministic_seeded in func.tags and not depends:
             raise Unsupported(f"it draws random numbers ({name}), even in evaluation mode")
         is_view = func.is_view or torch.Tag.inplace_view in func.tags or name == "_unsafe_view"
-        if is_view or name in operations.SHAPED_LIKE or not self._depends([args, *kwargs.values()]):
+        if is_view or name in operations.SHAPED_LIKE or not depends:
             return None
         schema = func._schema.arguments  # noqa: SLF001
         given = [*args, *(kwargs.get(each.name, each.default_value) for each in schema[len(args) :])]
@@ -222,7 +217,7 @@ class _Tracer(TorchDispatchMode):  # type: ignore[misc]
             return signals.softmax(self._read(args[0]), args[1], curve, self.twin.inside[-1])
         if name in ("_local_scalar_dense", "is_nonzero"):
             raise Unsupported("it reads a value into Python, as in a branch on the input")
-        if not is_known or any(each.is_out for each in schema):
+        if name not in operations.OPERATIONS or any(each.is_out for each in schema):
             raise Unsupported(f"a BNN has no operation like {name}")
         return operations.OPERATIONS[name](*self._read(given))
 
