@@ -41,6 +41,7 @@ nav:
       - many-series.md
   - Learning:
       - networks.md
+      - importing.md
       - learning.md
       - dual-estimation.md
       - identify.md

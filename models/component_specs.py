@@ -25,6 +25,7 @@ from statlin.models.functions import (
 )
 from statlin.models.names import ModelNames, made_up_inputs
 from statlin.models.networks.bnn import BNN
+from statlin.models.networks.importing.advice import refuse_foreign
 from statlin.models.noise import Noise, without_labels
 from statlin.models.noise_symbols import NoiseSymbols
 from statlin.models.rotation import Rotation
@@ -77,6 +78,7 @@ class GivenFunction(Immutable):
     def read(
         cls, name: str, value: Any, B: object = None, jacobian: UserFunction | None = None
     ) -> Self:
+        refuse_foreign(name, value)
         if jacobian is not None and not is_callable(value):
             raise ValueError(
                 f"jacobian goes with a callable {name}; others are differentiated exactly"

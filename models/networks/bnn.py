@@ -11,7 +11,7 @@ import numpy as np
 from statlin import gaussian, rules
 from statlin.gaussian import Gaussian
 from statlin.models.functions import CalledOnSymbols
-from statlin.models.networks import convolution, laplace, priors
+from statlin.models.networks import convolution, importing, laplace, priors
 from statlin.models.networks.architecture import ActivationLike
 from statlin.models.networks.blueprint import LayerLike, lay_out
 from statlin.models.networks.network_belief import NetworkBelief
@@ -80,6 +80,55 @@ class BNN(Facade[NetworkBelief], Immutable, Printable, CalledOnSymbols):
             weights = priors.uniform(architecture, rng, variance, variance)
         inner = NetworkBelief(blueprint, weights, Moments(), has_default_prior=prior_var is None)
         self._set(_inner=inner)
+
+    @classmethod
+    def from_torch(cls, module: Any) -> BNN:
+        """A feed-forward PyTorch network, with certain weights. It needs the `torch` extra.
+
+        module: a `torch.nn.Module` of one tensor, with a `forward` written in any way. It is read
+            as in evaluation mode, and is not changed.
+
+        The result is checked against the module on sample inputs. A layer that a BNN cannot hold
+        is refused by name.
+
+        >>> from torch import nn  # doctest: +SKIP
+        >>> module = nn.Sequential(nn.Linear(2, 8), nn.SiLU(), nn.Linear(8, 1))  # doctest: +SKIP
+        >>> sl.BNN.from_torch(module)  # doctest: +SKIP
+        BNN([2, 8, 1], 33 weights)
+        """
+        return around(cls, importing.read("torch", module))
+
+    @classmethod
+    def from_sklearn(cls, estimator: Any) -> BNN:
+        """A scikit-learn network, with certain weights. It needs the `sklearn` extra.
+
+        estimator: a fitted `MLPRegressor` or `MLPClassifier`, alone or with scalers in a
+            `Pipeline` or a `TransformedTargetRegressor`.
+
+        It gives what `predict` does, or for a classifier `predict_proba`, and is checked against
+        that on sample inputs. Of two classes, it gives only the second's probability.
+
+        >>> from sklearn.neural_network import MLPRegressor
+        >>> mlp = MLPRegressor(hidden_layer_sizes=(8,)).partial_fit([[0, 1], [1, 0]], [0, 1])
+        >>> sl.BNN.from_sklearn(mlp)
+        BNN([2, 8, 1], 33 weights)
+        """
+        return around(cls, importing.read("sklearn", estimator))
+
+    @classmethod
+    def from_onnx(cls, model: Any) -> BNN:
+        """A feed-forward ONNX network, with certain weights. It needs the `onnx` extra.
+
+        model: a path, a file's bytes or an `onnx.ModelProto`. Several inputs or outputs are
+            joined in order. A classifier's labels are left out.
+
+        The result is checked against ONNX's own evaluator on sample inputs. A node that a BNN
+        cannot hold is refused by name.
+
+        >>> sl.BNN.from_onnx("plant.onnx")  # doctest: +SKIP
+        BNN([2, 8, 1], 33 weights)
+        """
+        return around(cls, importing.read("onnx", model))
 
     @property
     def sizes(self) -> tuple[LayerLike, ...]:

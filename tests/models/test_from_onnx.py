@@ -30,7 +30,10 @@ def parsed(steps, shape="N, 3", opset=18):
 @pytest.mark.parametrize(
     ("model", "expected"),
     [
-        (parsed("y = Gemm<alpha=2.0, beta=0.5, transB=1>(h, W, b)"), lambda h: 2 * h @ W.T + [0.5, 1, 2]),
+        (
+            parsed("y = Gemm<alpha=2.0, beta=0.5, transB=1>(h, W, b)"),
+            lambda h: 2 * h @ W.T + [0.5, 1, 2],
+        ),
         (parsed("y = Softmax(h)", shape="3"), lambda h: special.softmax(h, axis=1)),
         (parsed("r = Reshape(h, s) y = Tanh(r)", shape="5, 3"), np.tanh),
         (parsed("y = Min(h, b)"), lambda h: np.minimum(h, [1, 2, 4])),
@@ -93,11 +96,8 @@ def test_a_model_given_straight_to_a_sensor_says_what_to_do():
 
 
 def test_a_missing_extra_is_named(monkeypatch):
-    import statlin.models.networks.importing as package
-
     monkeypatch.setitem(sys.modules, "onnx", None)
-    monkeypatch.delitem(sys.modules, f"{package.__name__}.onnx_reader", raising=False)
-    monkeypatch.delattr(package, "onnx_reader", raising=False)
+    monkeypatch.delitem(sys.modules, "statlin.models.networks.importing.onnx_reader", raising=False)
     with pytest.raises(ImportError, match=r"statlin\[onnx\]"):
         sl.BNN.from_onnx("net.onnx")
 
@@ -148,6 +148,8 @@ def test_the_newer_exporter(networks, tmp_path):
     from torch import nn
 
     middle = [nn.GELU("tanh"), nn.Linear(5, 5), nn.Softplus(2), nn.Linear(5, 5), nn.Mish()]
-    module = nn.Sequential(*networks.built("normalised")[:-1], *middle, nn.Linear(5, 3), nn.Softmax(1))
+    module = nn.Sequential(
+        *networks.built("normalised")[:-1], *middle, nn.Linear(5, 3), nn.Softmax(1)
+    )
     bnn = exported(module, tmp_path / "net.onnx", dynamo=True)
     close(bnn.predict(X).mean, networks.outputs(module, X), 1e-5)

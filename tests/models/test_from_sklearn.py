@@ -43,7 +43,9 @@ REGRESSORS = {
     "clipped": make_pipeline(steps.MinMaxScaler((-1, 2), clip=True), mlp()),
     "whitened": make_pipeline(make_pipeline(steps.MinMaxScaler(), PCA(2, whiten=True)), mlp()),
     "target": around(scaled(mlp()), steps.StandardScaler()),
-    "inner target": scaled(around(mlp(), make_pipeline(steps.MinMaxScaler(), steps.RobustScaler()))),
+    "inner target": scaled(
+        around(mlp(), make_pipeline(steps.MinMaxScaler(), steps.RobustScaler()))
+    ),
     "log target": around(scaled(mlp()), func=np.log1p, inverse_func=np.expm1),
     "log inputs": make_pipeline(steps.FunctionTransformer(np.log), mlp()),
     "search": GridSearchCV(scaled(mlp()), {"mlpregressor__alpha": [0.1, 1]}, cv=2),
@@ -74,7 +76,9 @@ def test_columns_are_read_by_name():
     estimator = make_pipeline(make_column_transformer(*parts), mlp()).fit(FRAME, Y[:, 0])
     found = sl.BNN.from_sklearn(estimator).predict(FRAME[["q", "r", "p"]])
     close(found.mean[:, 0], estimator.predict(FRAME), 1e-12)
-    columns = make_column_transformer((steps.StandardScaler(), slice(1, 2)), remainder="passthrough")
+    columns = make_column_transformer(
+        (steps.StandardScaler(), slice(1, 2)), remainder="passthrough"
+    )
     estimator = make_pipeline(columns, mlp()).fit(X.astype(np.float32), Y)
     close(sl.BNN.from_sklearn(estimator).predict(X).mean, estimator.predict(X), 1e-6)
 

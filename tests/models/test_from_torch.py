@@ -23,8 +23,8 @@ def _seeded():
     torch.manual_seed(0)
 
 
-def sensing(h, cov=1.0, outputs=2):
-    prior = sl.Gaussian(X[0], cov * np.eye(3))
+def sensing(h, outputs=2):
+    prior = sl.Gaussian(X[0], np.eye(3))
     sensor = sl.Sensor(h, R=0.01 * np.eye(outputs))
     return sl.StateSpace(sl.Discrete(np.eye(3), Q=0.01 * np.eye(3)), sensor, prior=prior)
 
@@ -49,7 +49,7 @@ def test_modules_as_people_write_them(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["residual", "normalising", "softmax", "log_softmax"])
-@pytest.mark.parametrize("rule", [sl.Taylor(), sl.Unscented(), sl.GaussHermite(3)], ids=repr)
+@pytest.mark.parametrize("rule", [sl.Taylor(), sl.Unscented(), sl.Moments()], ids=repr)
 def test_a_filter_runs_as_on_the_module_itself(name, rule):
     module = networks.built(name).double().eval()
     Y = outputs(module, X[0] + 0.1 * X[:4])
@@ -65,13 +65,15 @@ def test_a_filter_runs_as_on_the_module_itself(name, rule):
     close(runs[0].cov, runs[1].cov)
 
 
-@pytest.mark.parametrize("name", ["slope_for_each_unit", "normalising", "residual"])
-def test_moments_come_close_to_sampling(name):
-    module = networks.built(name).double()
-    kf = sl.GaussianFilter(sensing(sl.BNN.from_torch(module), cov=0.25), rule=sl.Moments())
-    samples = outputs(module, X[0] + 0.5 * np.random.default_rng(0).normal(size=(50_000, 3)))
-    residual = kf.update(samples.mean(axis=0)).residual
-    assert np.abs(residual / samples.std(axis=0)).max() < 0.05
+@pytest.mark.parametrize("name", ["slope_for_each_unit", "residual", "softmax"])
+def test_slopes_in_the_weights_are_those_of_differences(name):
+    bnn = sl.BNN.from_torch(networks.built(name))
+    w = bnn.weights.mean
+    step = 1e-6 * np.random.default_rng(0).normal(size=len(w))
+    up, down = (
+        bnn.with_weights(sl.Gaussian(w + d, 0.0)).predict(X[0]).mean[0] for d in (step, -step)
+    )
+    close(bnn.linearize(X[0], bnn.weights).H @ step, (up - down) / 2, 1e-6)
 
 
 def test_the_weights_are_the_modules_own():

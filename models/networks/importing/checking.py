@@ -55,7 +55,14 @@ def _samples(shape: Architecture, weights: Array, rng: np.random.Generator) -> A
     biases = first[:, shape.inputs :].sum(axis=1)
     centre = scale * np.linalg.lstsq(W * scale, -biases, rcond=1e-6)[0]
     z = rng.standard_normal((6, ROWS, shape.inputs))
-    groups = [z[0], 10 * z[1], abs(z[2]), centre + scale * z[3], centre + 5 * scale * z[4], z[5] / 10]
+    groups = [
+        z[0],
+        10 * z[1],
+        abs(z[2]),
+        centre + scale * z[3],
+        centre + 5 * scale * z[4],
+        z[5] / 10,
+    ]
     return np.vstack(groups).astype(np.float32).astype(float)
 
 

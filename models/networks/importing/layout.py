@@ -64,7 +64,7 @@ def as_layers(start: Signal, end: Signal) -> tuple[Blueprint, Array]:
 
 
 def _as_two_classes(*ending: _Layer) -> list[_Layer] | None:
-    """[1 − p, p] for a sigmoid p, as one softmax, so that the last layer is the one that learned."""
+    """[1 − p, p] for a sigmoid p, as one softmax, so that the last layer is a trained one."""
     logit = ending[0]
     if logit.curve != "sigmoid" or len(logit.weights) != 1:
         return None

@@ -161,9 +161,11 @@ def _evaluated(node: Any, given: list[Any], opsets: dict[str, int]) -> list[Any]
     return list(ReferenceEvaluator(graph, opsets=opsets).run(None, feeds))
 
 
-def _results(node: Any, values: dict[str, Any], opsets: dict[str, int], rows: int | None) -> list[Any]:
+def _results(
+    node: Any, values: dict[str, Any], opsets: dict[str, int], rows: int | None
+) -> list[Any]:
     kind = node.op_type
-    given = [values[name] if name else None for name in node.input]
+    given: list[Any] = [values[name] if name else None for name in node.input]
     if kind == "CastLike" and isinstance(given[1], Signal):
         return given[:1]
     if not any(isinstance(value, Signal) for value in given):

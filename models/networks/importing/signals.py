@@ -122,10 +122,14 @@ def new_input(*shape: int) -> Signal:
 
 
 def _line(x: Signal, factor: Array | float, offset: Array | float | None) -> Signal:
-    shape = np.broadcast_shapes(x.shape, np.shape(factor), () if offset is None else np.shape(offset))
+    shape = np.broadcast_shapes(
+        x.shape, np.shape(factor), () if offset is None else np.shape(offset)
+    )
     source = _spread(x, shape)
     matrix = sparse.diags_array(_spread(factor, shape), format="csr")
-    node = Node(source.width, [source], [matrix], None if offset is None else _spread(offset, shape))
+    node = Node(
+        source.width, [source], [matrix], None if offset is None else _spread(offset, shape)
+    )
     slope = _as_scalar(factor)
     shift = 0.0 if offset is None else _as_scalar(offset)
     if slope is not None and shift is not None:
@@ -165,7 +169,7 @@ def fused(combine: Callable[..., "Expr"], *values: Value) -> Signal:
     return found if factor == 1 else _line(found, factor, None)
 
 
-def _applied(curve: ActivationLike, to: "Expr") -> "Expr":
+def _applied(curve: Any, to: "Expr") -> "Expr":
     curves = _curves()
     formula = curves.expression(curve) if isinstance(curve, str) else curve
     return formula.xreplace({curves.a: to})
@@ -241,7 +245,7 @@ def power(x: Value, y: Value) -> Signal:
 
 def maximum(x: Value, y: Value) -> Any:
     for signal, other in ((x, y), (y, x)):
-        if isinstance(signal, Signal) and _as_scalar(other) == 0 and np.size(other) == 1:
+        if isinstance(signal, Signal) and _as_scalar(other) == 0 and not shape_of(other):
             return bend(signal, "relu")
     if _share_a_base([x, y]):
         return fused(lambda p, q: _curves().Piecewise((p, p > q), (q, True)), x, y)
@@ -255,7 +259,10 @@ def minimum(x: Value, y: Value) -> Any:
 
 
 def clip(x: Signal, low: Value | None, high: Value | None) -> Any:
-    ends = [-math.inf if low is None else _as_scalar(low), math.inf if high is None else _as_scalar(high)]
+    ends = [
+        -math.inf if low is None else _as_scalar(low),
+        math.inf if high is None else _as_scalar(high),
+    ]
     if ends == [0, math.inf]:
         return bend(x, "relu")
     if None not in ends:
@@ -285,7 +292,7 @@ def matmul(x: Value, y: Value) -> Signal:
     if isinstance(x, Signal) == isinstance(y, Signal):
         raise Unsupported("it multiplies two things that both depend on the input")
     if isinstance(y, Signal):
-        product = matmul(y.at(y.places.T), np.transpose(x))
+        product = matmul(y.at(y.places.T), np.asarray(x).T)
         return product.at(product.places.T)
     assert isinstance(x, Signal)
     W = np.asarray(y, dtype=float)

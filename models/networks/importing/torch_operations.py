@@ -67,7 +67,9 @@ _FUNCTIONS = ("exp", "expm1", "log", "log1p", "sqrt", "sin", "cos", "atan", "asi
 OPERATIONS: dict[str, Callable[..., Any]] = {
     **{name: partial(bend, curve=name) for name in _NAMED},
     **{name: partial(signals.apply, name) for name in _FUNCTIONS},
-    **{name: partial(signals.compare, getattr(operator, name)) for name in ("gt", "ge", "lt", "le")},
+    **{
+        name: partial(signals.compare, getattr(operator, name)) for name in ("gt", "ge", "lt", "le")
+    },
     **dict.fromkeys(("mm", "mv", "dot"), signals.matmul),
     **dict.fromkeys(("addmm", "addmv"), _add_product),
     "add": lambda x, y, alpha: add(x, _times(y, alpha)),

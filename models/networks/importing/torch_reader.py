@@ -130,7 +130,9 @@ class _Twin:
         x = torch.tensor(np.random.default_rng(0).uniform(size=(*rows, width)), dtype=self.dtype)
         with suppress(Exception):  # it needs the column
             expected = self.run(x.clone())
-            while width > 1 and all(map(torch.equal, self.run(x[..., : width - 1].clone()), expected)):
+            while width > 1 and all(
+                map(torch.equal, self.run(x[..., : width - 1].clone()), expected)
+            ):
                 width -= 1
         return width
 
@@ -207,7 +209,10 @@ class _Tracer(TorchDispatchMode):  # type: ignore[misc]
         if is_view or name in operations.SHAPED_LIKE or not depends:
             return None
         schema = func._schema.arguments  # noqa: SLF001
-        given = [*args, *(kwargs.get(each.name, each.default_value) for each in schema[len(args) :])]
+        given = [
+            *args,
+            *(kwargs.get(each.name, each.default_value) for each in schema[len(args) :]),
+        ]
         if not (kwargs.get("dtype") or torch.float32).is_floating_point:
             raise Unsupported("it turns numbers into integers")
         if name in operations.REARRANGING and not self._depends(args[1:]):

@@ -66,7 +66,8 @@ def test_a_softmax_is_taken_to_first_order(name):
 
 
 @pytest.mark.parametrize(
-    ("likelihood", "ending", "outputs"), [("bernoulli", "sigmoid", 1), ("categorical", "softmax", 2)]
+    ("likelihood", "ending", "outputs"),
+    [("bernoulli", "sigmoid", 1), ("categorical", "softmax", 2)],
 )
 def test_a_classifier_that_ends_in_probabilities_learns_as_its_logits(likelihood, ending, outputs):
     labels = (X[:, 0] > 0).astype(int)
