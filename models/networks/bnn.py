@@ -23,6 +23,12 @@ from statlin.support.hints import CovarianceLike, Name, NoiseLike, RowLike, Seed
 from statlin.support.printable import Printable
 
 if TYPE_CHECKING:
+    from os import PathLike
+
+    import onnx
+    import torch
+    from sklearn.base import BaseEstimator
+
     from statlin.models.state_space import StateSpace
 
 
@@ -82,7 +88,7 @@ class BNN(Facade[NetworkBelief], Immutable, Printable, CalledOnSymbols):
         self._set(_inner=inner)
 
     @classmethod
-    def from_torch(cls, module: Any) -> BNN:
+    def from_torch(cls, module: torch.nn.Module) -> BNN:
         """A feed-forward PyTorch network, with certain weights. It needs the `torch` extra.
 
         module: a `torch.nn.Module` of one tensor, with a `forward` written in any way. It is read
@@ -99,7 +105,7 @@ class BNN(Facade[NetworkBelief], Immutable, Printable, CalledOnSymbols):
         return around(cls, importing.read("torch", module))
 
     @classmethod
-    def from_sklearn(cls, estimator: Any) -> BNN:
+    def from_sklearn(cls, estimator: BaseEstimator) -> BNN:
         """A scikit-learn network, with certain weights. It needs the `sklearn` extra.
 
         estimator: a fitted `MLPRegressor` or `MLPClassifier`, alone or with scalers in a
@@ -116,7 +122,7 @@ class BNN(Facade[NetworkBelief], Immutable, Printable, CalledOnSymbols):
         return around(cls, importing.read("sklearn", estimator))
 
     @classmethod
-    def from_onnx(cls, model: Any) -> BNN:
+    def from_onnx(cls, model: str | PathLike[str] | bytes | onnx.ModelProto) -> BNN:
         """A feed-forward ONNX network, with certain weights. It needs the `onnx` extra.
 
         model: a path, a file's bytes or an `onnx.ModelProto`. Several inputs or outputs are
