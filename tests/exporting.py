@@ -71,27 +71,34 @@ class Case(NamedTuple):
     u: np.ndarray | None = None
     dt: float | np.ndarray = 1.0
 
-    def rows(self):
-        """The time since the row before, the inputs and the outputs."""
-        gaps = np.array(np.broadcast_to(self.dt, len(self.y)))
-        gaps[0] = 0
-        u = [None] * len(self.y) if self.u is None else self.u
-        return zip(gaps.tolist(), u, self.y, strict=True)
+    @property
+    def gaps(self):
+        """The time since the row before."""
+        return np.append(0, np.broadcast_to(self.dt, len(self.y))[1:])
+
+    def log(self):
+        """As the example program reads it."""
+        return np.column_stack([self.gaps, *([] if self.u is None else [self.u]), self.y])
+
+
+def gaps_between(state, compiled):
+    """The worst error of the mean in deviations, and of the covariance in their products."""
+    std = np.where(state.std > 0, state.std, 1)
+    errors = (compiled.mean - state.mean) / std, (compiled.cov - state.cov) / np.outer(std, std)
+    return [np.abs(each).max() for each in errors]
 
 
 def gaps_from_python(case, compiled):
-    """The worst error of the mean in deviations, and of the covariance in their products."""
+    """The worst of those over all the rows."""
     kf = case.filter.copy()
-    worst = np.zeros(2)
-    for dt, u, y in case.rows():
+    gaps = []
+    for k, (dt, y) in enumerate(zip(case.gaps.tolist(), case.y, strict=True)):
+        u = None if case.u is None else case.u[k]
         kf.predict(dt=dt)
         kf.update(y, u=u)
         assert (compiled.predict(dt), compiled.update(y, u)) == (0, 0)
-        state = kf.state
-        std = np.where(state.std > 0, state.std, 1)
-        errors = (compiled.mean - state.mean) / std, (compiled.cov - state.cov) / np.outer(std, std)
-        worst = np.maximum(worst, [np.abs(each).max() for each in errors])
-    return worst
+        gaps.append(gaps_between(kf.state, compiled))
+    return np.max(gaps, axis=0)
 
 
 def with_holes(y, share=0.15):
@@ -163,9 +170,10 @@ def strapdown(rows):
 
 def demo(rows):
     """The dual filter that learns the pendulum's friction."""
-    record = pendulum.simulate(0)
-    dual = sl.DualFilter(pendulum.joint_model(0))
-    return Case(dual, record.y[:rows, None], record.u[:rows, None], pendulum.DT)
+    waves = np.sin(2 * np.pi * np.outer(pendulum.DT * np.arange(rows), pendulum.FREQUENCIES))
+    u = 1.5 * waves.sum(axis=1, keepdims=True)
+    _, y = pendulum.model(pendulum.TRUE_FRICTION).simulate(rows, u=u, seed=0)
+    return Case(sl.DualFilter(pendulum.joint_model(0)), y, u, pendulum.DT)
 
 
 CASES = {each.__name__: each for each in (tracker, swinging, battery, strapdown, demo)}

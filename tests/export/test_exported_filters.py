@@ -32,15 +32,12 @@ def test_it_follows_python(name, dtype, tolerance, tmp_path):
 def test_the_example_runs_clean_under_the_sanitizers_and_the_source_is_cpp_too(name, tmp_path):
     case = case_of(name)
     _, source, example = sl.export_c(case.filter, tmp_path)
-    rows = list(case.rows())[:60]
-    log = [np.hstack([dt, [] if u is None else u, y]) for dt, u, y in rows]
-    np.savetxt(tmp_path / "log.csv", log, delimiter=",")
+    np.savetxt(tmp_path / "log.csv", case.log(), delimiter=",")
     sanitizers = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
     run(*C99, *sanitizers, source, example, "-lm", "-o", tmp_path / "example")
     printed = np.loadtxt(run(tmp_path / "example", tmp_path / "log.csv").splitlines())
 
-    u = None if case.u is None else case.u[:60]
-    result = case.filter.filter(case.y[:60], u=u, time=np.cumsum([row[0] for row in rows]))
+    result = case.filter.filter(case.y, u=case.u, time=np.cumsum(case.gaps))
     close(printed[:, ::2], result.mean, 1e-6)
     close(printed[:, 1::2], result.std, 1e-6)
     run("g++", "-std=c++11", *STRICT, "-fsyntax-only", "-x", "c++", source, example)

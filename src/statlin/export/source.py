@@ -135,9 +135,12 @@ class Source:
         self.add("constants", name.partition("(")[0], f"#define {name} {text}{remark}")
 
     def make_room(self, **sizes: int) -> None:
-        """Each MOST_<NAME> is the largest size that has been asked for."""
+        """Each MOST_<NAME> is the largest size that has been asked for.
+
+        It is at least 2, since gcc -O2 takes some loops over an array of one for an overrun.
+        """
         for name, size in sizes.items():
-            self._sizes[name] = max(self._sizes.get(name, 1), size)
+            self._sizes[name] = max(self._sizes.get(name, 2), size)
             self.define(f"MOST_{name.upper()}", self._sizes[name])
 
     def table(self, kind: str, name: str, entries: Sequence[str], comment: str = "") -> str:
