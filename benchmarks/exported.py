@@ -37,16 +37,16 @@ int take_rows(filter_t *f, const real *row, int count)
 
 def deepest_stack(graph):
     """In bytes, from gcc's call graph. It leaves out libm's own frames."""
-    frames = {
-        name: int(size) for name, size in re.findall(r'title: "(.*?)".*?(\d+) bytes', graph)
-    }
+    frames = {name: int(size) for name, size in re.findall(r'title: "(.*?)".*?(\d+) bytes', graph)}
     edges = set(re.findall(r'sourcename: "(.*?)" targetname: "(.*?)"', graph))
     # A call through a pointer may reach any formula or activation, but none that is under way.
     pointed_to = [name for name in frames if re.search("as_written|curve|moments|softmax", name)]
     edges |= {("__indirect_call", name) for name in pointed_to}
 
     def depth(name, path):
-        later = [to for start, to in edges if start == name and (to not in frames or to not in path)]
+        later = [
+            to for start, to in edges if start == name and (to not in frames or to not in path)
+        ]
         return frames.get(name, 0) + max((depth(to, path | {name}) for to in later), default=0)
 
     return max(depth(call, frozenset()) for call in CALLS)

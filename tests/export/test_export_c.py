@@ -31,7 +31,13 @@ def listed_unknown():
     return sl.DualFilter(sl.augment(level({x: x + g}, params={g: 0}), {g: [x]}))
 
 
+def convolving():
+    network = sl.BNN([3, sl.Conv(1, 2), 1], input_shape=(3,), seed=0)
+    return sl.EKF(level({x: network(x, x**2, x**3, name="scan")}))
+
+
 REFUSED = {
+    "the network ['scan'] in the dynamics f, which has a Conv": convolving,
     "the dynamics f, which is a Python callable": lambda: sl.EKF(level(f=lambda x: x)),
     "the sensor h, which is a Python callable": lambda: sl.EKF(level(h=lambda x: x)),
     "noise R of the sensor h, which is a Python callable": lambda: sl.KF(level(R=lambda x: 1)),

@@ -198,6 +198,26 @@ def test_whole_networks_as_f_and_h(rule, follows):
     follows(sl.DualFilter(sl.augment(model), rule=rule))
 
 
+@pytest.mark.parametrize("rule", [sl.Taylor(), sl.Moments()])
+@pytest.mark.parametrize("kind", ["certain", "last layer", "Laplace", "all"])
+def test_networks_in_expressions_nested_and_used_twice(kind, rule, follows):
+    network = sl.BNN([2, 3, 2], activation="tanh", prior_var=0.2, seed=0)
+    mean = network.weights.mean
+    if kind in ("certain", "last layer"):
+        is_uncertain = (np.arange(len(mean)) >= 9) & (kind == "last layer")
+        network = network.with_weights(sl.Gaussian(mean, 0.1 * is_uncertain))
+    elif kind == "Laplace":
+        X = np.random.default_rng(0).normal(size=(30, 2))
+        network = network.with_uncertainty(X, np.sin(X), R=0.1)
+    inner = network(a, b + u)
+    outer = network(inner[0] * a, inner[1])
+    step = sl.Discrete({a: a + b / 10, b: b / 2 + outer[0] + inner[1]}, Q=0.01)
+    model = plant(step, sl.Sensor([a + outer[1]], R=0.1))
+    follows(sl.GaussianFilter(model, rule=rule))
+    if kind != "certain":
+        follows(sl.DualFilter(sl.augment(model), rule=rule))
+
+
 def test_what_learn_makes_within_and_beyond_its_data(follows):
     truth = plant(
         sl.Discrete({a: a + 0.1 * b, b: b + 0.1 * (u - k * a - sympy.tanh(3 * b))}, Q=1e-5),

@@ -1,12 +1,14 @@
 """The statements that run one network inside a part, as `kernels.networks.composite` does."""
 
 from dataclasses import dataclass
+from typing import get_args
 
 import numpy as np
 
 from statlin import gaussian, rules
 from statlin.export import expressions, functions
 from statlin.export.source import Source, block
+from statlin.gaussian import Gaussian
 from statlin.kernels.networks import activations, fixed_units
 from statlin.models.building.description import PartDescription, TermDescription
 from statlin.models.fixed_layer import FixedLayer
@@ -14,20 +16,18 @@ from statlin.models.functions import Formulas
 from statlin.models.names import ModelNames
 from statlin.models.networks import curves
 from statlin.models.networks.architecture import Activation, Architecture, LayerShape
+from statlin.models.networks.covariances import PerNeuron
+from statlin.models.networks.partly_certain import PartlyCertainNetwork
 from statlin.models.networks.runner import LayeredNetwork
 from statlin.models.terms import BNNTerm, OneHiddenLayer
 from statlin.rules import Rule
 from statlin.support.checks import Array
+from statlin.support.facade import inside
 
-KINDS = (FixedLayer, LayeredNetwork, OneHiddenLayer)
+Layered = LayeredNetwork | OneHiddenLayer | PartlyCertainNetwork
+KINDS = (FixedLayer, *get_args(Layered))
 NAMED = ("relu", "tanh", "sigmoid", "erf", "gelu")
 COUPLED = ("softmax", "log_softmax")
-
-
-def architecture_of(network: object) -> Architecture:
-    assert isinstance(network, (LayeredNetwork, OneHiddenLayer))
-    layered = network._layers if isinstance(network, OneHiddenLayer) else network  # noqa: SLF001
-    return layered.architecture
 
 
 def add_constants(source: Source) -> None:
@@ -57,28 +57,35 @@ class TermWriter:
     @property
     def input_spread(self) -> float:
         """The factor on the belief's covariance, for the moments of the arguments."""
+        network = self.term.term.network
+        if isinstance(network, PartlyCertainNetwork) and not network.averages_inputs:
+            return 0.0
         return rules.network_settings(self.rule)[0]
 
     @property
-    def _settings(self) -> tuple[float, float]:
-        """The factors on its weights' covariance, and on its Omega."""
+    def _weight_spread(self) -> float:
+        """The factor on its weights' covariance."""
+        network = self.term.term.network
+        has_moments = not network.keeps_omega
+        if isinstance(network, PartlyCertainNetwork):
+            has_moments = self.term.is_frozen and network.has_own_moments
+        return rules.network_settings(self.term.frozen_rule or self.rule)[0] if has_moments else 0.0
+
+    @property
+    def _omega_scale(self) -> float:
+        network = self.term.term.network
         held = self.part.held
-        is_certain = self.term.is_frozen and held is not None and not held.is_uncertain
-        spread, omega_scale = rules.network_settings(self.term.frozen_rule or self.rule)
-        if self.term.term.network.keeps_omega:
-            spread, omega_scale = 0.0, 1.0
-        return spread, 0.0 if is_certain else omega_scale
+        if self.term.is_frozen and network.weights and held and not held.is_uncertain:
+            return 0.0
+        if network.keeps_omega:
+            return 1.0
+        return rules.network_settings(self.term.frozen_rule or self.rule)[1]
 
     @property
     def omega_columns(self) -> int:
         network = self.term.term.network
-        spread, omega_scale = self._settings
-        has_omega = omega_scale and (network.keeps_omega or spread or self.input_spread)
-        return network.outputs if has_omega else 0
-
-    @property
-    def _has_H(self) -> bool:
-        return not self.term.is_frozen or has_uncertain_frozen(self.part)
+        has_omega = network.keeps_omega or self._weight_spread or self.input_spread
+        return network.outputs if has_omega and self._omega_scale else 0
 
     @property
     def _among_frozen(self) -> slice:
@@ -91,43 +98,23 @@ class TermWriter:
         name = self.name
         term = self.term
         network = term.term.network
-        inputs, outputs, weights = network.inputs, network.outputs, network.weights
-        names = self.part.variables.names
-        plain = len(names.variables)
-        source.make_room(network_outputs=outputs, factorised=outputs)
-        has_cross_cov = self.input_spread and not (term.is_frozen or network.keeps_omega)
-        sizes = {
-            "z": inputs,
-            "A": inputs * plain,
-            "z_cov": inputs * inputs if self.input_spread else 0,
-            "cross_cov": inputs * weights if has_cross_cov else 0,
-            "value": outputs,
-            "H": outputs * weights if self._has_H else 0,
-            "J": outputs * inputs,
-            "omega": outputs * outputs,
-        }
-        lines = [f"real {name}_{array}[{size}] = {{0}};" for array, size in sizes.items() if size]
-        arrays = ", ".join(f"{name}_{array}" if size else "NULL" for array, size in sizes.items())
-        w = (
-            f"frozen + {self._among_frozen.start}"
-            if term.is_frozen
-            else f"x + {term.weights.start}"
-        )
-        lines.append(f"const term {name} = {{{inputs}, {outputs}, {weights}, {w}, {arrays}}};")
-
-        no_stds = ["0.0"] * plain
+        names = self.part.argument_names(term)
+        lines = self._declarations(len(names.variables))
+        no_stds = ["0.0"] * len(names.variables)
         reader = functions.write(
             source, f"{name}_arguments", term.arguments, names, self.part, no_stds
         )
         lines.append(f"{reader}(c, v, {name}_z, {name}_A);")
         if self.input_spread:
             spread = source.number(self.input_spread)
+            plain = len(self.part.variables.places)
             first = term.weights.start
             lines.append(f"spread_arguments(&{name}, c->cov, {spread}, places, {plain}, {first});")
         if isinstance(network, FixedLayer):
             lines += self._fixed_layer(network)
         else:
-            lines += self._layers(architecture_of(network))
+            assert isinstance(network, Layered)
+            lines += self._layers(network.architecture)
         for i, (nominal, scale) in enumerate(zip(term.nominal, term.term.scale, strict=True)):
             value = f"{source.number(nominal)} + {source.number(scale)} * {name}_value[{i}]"
             lines.append(f"v[{first_output + i}] = {value};")
@@ -136,20 +123,72 @@ class TermWriter:
     def backward(self, first_output: int, variables: int, columns: int, omega: int) -> list[str]:
         """Add its share to a slope with this many columns, where its Omega starts at `omega`."""
         name = self.name
-        fields = [
+        fields = _initialiser(
             self.part.size,
             columns,
+            variables,
             len(self.part.variables.places),
             "places",
-            self.term.weights.start if self._has_H else -1,
+            first_output,
+            self.term.weights.start,
             omega if self.omega_columns else -1,
-            self.source.number(self._settings[1]),
-        ]
+            self.source.number(self._omega_scale),
+        )
         scale = self.source.reals(f"{name}_scale", self.term.term.scale)
         return [
-            f"const wiring {name}_wiring = {{{', '.join(map(str, fields))}}};",
-            f"chain(slope, &{name}_wiring, &{name}, {scale}, dv + {first_output}, {variables});",
+            f"const wiring {name}_wiring = {fields};",
+            f"chain(slope, dv, &{name}_wiring, &{name}, {scale});",
         ]
+
+    def _declarations(self, reads: int) -> list[str]:
+        """Its `term`, with the arrays that it points to."""
+        name = self.name
+        term = self.term
+        network = term.term.network
+        inputs = network.inputs
+        outputs = network.outputs
+        self.source.make_room(network_outputs=outputs, factorised=outputs)
+        unknowns = network.weights if not term.is_frozen or has_uncertain_frozen(self.part) else 0
+        has_cross_cov = self.input_spread and not (term.is_frozen or network.keeps_omega)
+        sizes = {
+            "z": inputs,
+            "A": inputs * reads,
+            "z_cov": inputs * inputs if self.input_spread else 0,
+            "cross_cov": inputs * network.weights if has_cross_cov else 0,
+            "value": outputs,
+            "H": outputs * unknowns,
+            "J": outputs * inputs,
+            "omega": outputs * outputs,
+        }
+        lines = [f"real {name}_{array}[{size}] = {{0}};" for array, size in sizes.items() if size]
+        arrays = [f"{name}_{array}" if size else "NULL" for array, size in sizes.items()]
+
+        count = network.weights
+        entries = "NULL"
+        w = (
+            f"frozen + {self._among_frozen.start}"
+            if term.is_frozen
+            else f"x + {term.weights.start}"
+        )
+        if isinstance(network, PartlyCertainNetwork) and count < len(network.mean):
+            count = len(network.mean)
+            stem = self.source.name_for("network", term.term)  # one for all its calls
+            entries = self.source.whole_numbers(f"{stem}_entries", network.entries)
+            whole = self.source.reals(f"{stem}_weights", self._with_frozen(network))
+            if not term.is_frozen:
+                gathering = f"{name}_w, {whole}, {count}, {entries}, {w}, {unknowns}"
+                lines += [f"real {name}_w[{count}];", f"gather_weights({gathering});"]
+            w = whole if term.is_frozen else f"{name}_w"
+        fields = _initialiser(inputs, outputs, count, w, unknowns, entries, reads, *arrays)
+        return [*lines, f"const term {name} = {fields};"]
+
+    def _with_frozen(self, network: PartlyCertainNetwork) -> Array:
+        """All its weights."""
+        weights = np.array(network.mean)
+        if self.term.is_frozen and network.weights:
+            assert self.part.held is not None
+            weights[network.entries] = self.part.held.belief.mean[self._among_frozen]
+        return weights
 
     def _fixed_layer(self, layer: FixedLayer) -> list[str]:
         source = self.source
@@ -171,7 +210,7 @@ class TermWriter:
         ]
         source.make_room(arguments=layer.inputs)
         return [
-            f"const fixed_layer {self.name}_layer = {{{', '.join(fields)}}};",
+            f"const fixed_layer {self.name}_layer = {_initialiser(*fields)};",
             f"run_fixed_layer(&{self.name}, &{self.name}_layer);",
         ]
 
@@ -185,61 +224,66 @@ class TermWriter:
         lines = [f"const layer {name}_layers[] = {{{rows}}};"]
         call = f"&{name}, {name}_layers, {len(shapes)}"
 
-        spread, _ = self._settings
-        P = self._frozen_cov() if self.term.is_frozen and spread else None
-        if not self.input_spread and (P is None or self._has_independent_neurons):
-            blocks = "NULL" if P is None else self._blocks(architecture, spread * P)
+        spread = self._weight_spread
+        frozen = self._frozen_belief() if self.term.is_frozen and spread else None
+        if not self.input_spread and (frozen is None or self._has_independent_neurons):
+            blocks = "NULL" if frozen is None else self._blocks(frozen, spread)
             return [*lines, f"run_layers({call}, {blocks});"]
+        cov: tuple[object, ...] = ("NULL", 0, 0)
         if not self.term.is_frozen:
-            cov = f"c->cov, SIZE, {self.term.weights.start}"
-        else:
-            cov = "NULL, 0, 0" if P is None else f"{source.packed(f'{name}_P', P)}, {len(P)}, 0"
+            cov = ("c->cov", "SIZE", self.term.weights.start)
+        elif frozen is not None:
+            cov = (source.packed(f"{name}_P", gaussian.finite_cov(frozen)), len(frozen.mean), 0)
         source.make_room(
             spread_units=widest,
-            spread_weights=0 if cov.startswith("NULL") else architecture.weights,
+            spread_weights=0 if cov[0] == "NULL" else architecture.weights,
             traces=sum(shape.units**2 for shape in shapes),
         )
-        lines.append(f"const weight_spread {name}_spread = {{{cov}, {source.number(spread)}}};")
+        fields = _initialiser(*cov, source.number(spread))
+        lines.append(f"const weight_spread {name}_spread = {fields};")
         return [*lines, f"spread_layers({call}, &{name}_spread);"]
 
     @property
     def _has_independent_neurons(self) -> bool:
         term = self.term.term
-        return isinstance(term, BNNTerm) and term.has_independent_neurons
+        return isinstance(term, BNNTerm) and (term.is_first_order or term.has_independent_neurons)
 
-    def _frozen_cov(self) -> Array | None:
-        """Of its weights, as its moments count it. None if they are certain."""
+    def _frozen_belief(self) -> Gaussian | None:
+        """About all its weights, as its moments count them. None if they are certain."""
         assert self.part.held is not None
-        belief = gaussian.marginal(self.part.held.belief, self._among_frozen)
+        network = self.term.term.network
+        assert isinstance(network, Layered)
+        if isinstance(network, PartlyCertainNetwork):
+            belief = network.belief.weights
+        else:
+            belief = gaussian.marginal(self.part.held.belief, self._among_frozen)
         if not belief.std.any():
             return None
-        term = self.term.term
-        if isinstance(term, BNNTerm) and term.has_independent_neurons:
-            belief = term.by_neuron(belief)
-        return gaussian.finite_cov(belief)
+        if self._has_independent_neurons:
+            return PerNeuron.of(network.architecture, belief).belief(belief.mean)
+        return belief
 
-    def _blocks(self, architecture: Architecture, P: Array) -> str:
-        places = architecture.by_layer(np.arange(len(P)))
-        blocks = [
-            P[np.ix_(neuron, neuron)][np.triu_indices(len(neuron))]
-            for layer in places
-            for neuron in layer
-        ]
-        return self.source.reals(f"{self.name}_blocks", np.concatenate(blocks))
+    def _blocks(self, by_neuron: Gaussian, spread: float) -> str:
+        squares = [each for block in inside(by_neuron).blocks or () for each in block.squares()]
+        packed = np.concatenate([each[np.triu_indices(len(each))] for each in squares])
+        return self.source.reals(f"{self.name}_blocks", spread * packed)
+
+
+def _initialiser(*fields: object) -> str:
+    return "{" + ", ".join(map(str, fields)) + "}"
 
 
 def _layer(source: Source, shape: LayerShape) -> str:
     curve = shape.activation
     is_curved = curve is not None and not shape.is_coupled
-    fields = [
+    return _initialiser(
         shape.units,
         shape.fan_in,
         shape.units - shape.passed if is_curved else 0,
         int(shape.bypass),
         _activation(source, curve) if is_curved else "NULL",
         curve if shape.is_coupled else "NULL",
-    ]
-    return "{" + ", ".join(map(str, fields)) + "}"
+    )
 
 
 def _activation(source: Source, curve: Activation) -> str:

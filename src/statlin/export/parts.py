@@ -160,7 +160,7 @@ class PartWriter:
             lines.append(f"{self._physics()}(c, v, value, dv);")
         lines.append(f"scatter(slope, {self.columns}, dv, {count}, {size}, places, {len(places)});")
         omega = self.first_omega
-        for term, first in zip(self.terms, firsts, strict=False):
+        for term, first in reversed(list(zip(self.terms, firsts, strict=False))):
             lines += term.backward(first, count, self.columns, omega)
             omega += term.omega_columns
         return lines + self._symbols(firsts[-1], count)

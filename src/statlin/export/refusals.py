@@ -8,7 +8,6 @@ from statlin.estimators.filters.kalman import KalmanEstimator
 from statlin.export import networks
 from statlin.models.building.description import PartDescription, TermDescription
 from statlin.models.component_specs import NetworkInput
-from statlin.models.fixed_layer import FixedLayer
 from statlin.models.functions import Formulas, FunctionSpec, Matrices, Python
 from statlin.models.noise_symbols import Variances
 from statlin.models.rotation_maps import RotationFormulas
@@ -17,7 +16,9 @@ from statlin.rules import Moments, Taylor
 from statlin.support import checks
 from statlin.support.facade import inside
 
-MOST_ENTRIES = 1000  # of the state. A call keeps a copy of the filter on the stack.
+# A call keeps a copy of the state on the stack, and of a network that is partly learned.
+MOST_ENTRIES = 1000
+MOST_WEIGHTS = 100_000
 
 FUNCTIONS = (Matrices, NetworkInput, Formulas, RotationFormulas, Variances)
 TERMS = (FunctionTerm, BNNTerm)
@@ -73,6 +74,13 @@ def _check_part(label: str, part: PartDescription) -> None:
         _check_term(label, term)
     if part.held and len(gaussian.flat_rows(part.held.belief)):
         _refuse(f"{label}, which has a frozen unknown with an infinite variance")
+    if part.held and networks.has_uncertain_frozen(part):
+        count = len(part.held.belief.mean)
+        if count > MOST_ENTRIES:
+            _refuse(
+                f"{label}, which has {count:,} frozen unknowns with a covariance",
+                f"the most is {MOST_ENTRIES:,}, so make the last layer alone uncertain",
+            )
 
 
 def _check_function(label: str, function: FunctionSpec) -> None:
@@ -91,9 +99,11 @@ def _check_term(label: str, term: TermDescription) -> None:
     network = term.term.network
     if type(term.term) not in TERMS or type(network) not in networks.KINDS:
         _refuse(f"{what}, which is a {type(network).__name__}")
-    if isinstance(network, FixedLayer):
+    if not isinstance(network, networks.Layered):
         return
-    for layer in networks.architecture_of(network).layers:
+    if network.architecture.weights > MOST_WEIGHTS:
+        _refuse(f"{what}, which has over {MOST_WEIGHTS:,} weights")
+    for layer in network.architecture.layers:
         if layer.slides:
             _refuse(f"{what}, which has a Conv or AvgPool layer")
         curve = layer.activation

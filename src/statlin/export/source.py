@@ -114,10 +114,6 @@ class Source:
             )
         return "0.0" if is_small else repr(float(str(np.float32(value))))
 
-    def listed(self, values: ArrayLike) -> str:
-        """Numbers, as an initialiser."""
-        return "{" + ", ".join(self.number(value, True) for value in np.ravel(values)) + "}"
-
     def add(self, section: str, name: str, text: str) -> str:
         """Returns the name."""
         self._sections[section][name] = text

@@ -4,12 +4,15 @@ typedef struct {
     int outputs;
     int weights;
     const real *w;
+    int unknowns;       /* how many of the weights H has a column for */
+    const int *entries; /* which those are, or NULL for all */
+    int reads;          /* the plain variables, and perhaps the outputs of earlier networks */
     real *z;
-    real *A;         /* the slope of z in the plain variables */
+    real *A;         /* the slope of z in what it reads */
     real *z_cov;     /* NULL if z counts as certain */
     real *cross_cov; /* Cov(z, w), or NULL */
     real *value;
-    real *H; /* NULL if the weights are certain */
+    real *H;
     real *J;
     real *omega;
 } term;
@@ -54,7 +57,7 @@ static void spread_arguments(const term *net, const real *P, real spread, const 
 {
     for (int i = 0; i < net->inputs; i++) {
         for (int j = 0; j < plain; j++) {
-            const real a = spread * net->A[i * plain + j];
+            const real a = spread * net->A[i * net->reads + j];
             if (a == 0.0 || places[j] < 0 || places[j] >= SIZE) continue;
             for (int k = 0; k < net->weights && net->cross_cov; k++) {
                 const real shared = symmetric(P, SIZE, places[j], first_weight + k);
@@ -63,7 +66,7 @@ static void spread_arguments(const term *net, const real *P, real spread, const 
             for (int k = 0; k < plain && places[k] >= 0 && places[k] < SIZE; k++) {
                 const real shared = symmetric(P, SIZE, places[j], places[k]);
                 for (int m = 0; m < net->inputs; m++) {
-                    net->z_cov[i * net->inputs + m] += a * shared * net->A[m * plain + k];
+                    net->z_cov[i * net->inputs + m] += a * shared * net->A[m * net->reads + k];
                 }
             }
         }
@@ -140,10 +143,13 @@ static void go_back(const term *net, const layer *layers, int depth, const pass 
         for (int q = 0; q < m; q++) {
             real *row = J + q * stride;
             real in[MOST_UNITS + 1] = {0};
+            for (int e = 0; e < net->unknowns; e++) {
+                const int place = (net->entries ? net->entries[e] : e) - start;
+                if (place < 0 || place >= l->units * l->fan_in) continue;
+                net->H[q * net->unknowns + e] = row[place / l->fan_in] * p->z[k][place % l->fan_in];
+            }
             for (int i = 0; i < l->units; i++) {
-                const int first = start + i * l->fan_in;
-                if (net->H) add(net->H + q * net->weights + first, row[i], p->z[k], l->fan_in);
-                add(in, row[i], net->w + first, l->fan_in);
+                add(in, row[i], net->w + start + i * l->fan_in, l->fan_in);
                 if (l->bypass) in[l->fan_in + i] = row[i];
             }
             copy(row, in, stride);
@@ -406,17 +412,18 @@ static void run_fixed_layer(const term *net, const fixed_layer *l)
 typedef struct {
     int rows;
     int columns;
-    int plain;
-    const int *places; /* the column of each plain variable */
+    int variables; /* of the physics */
+    int plain;     /* those that come before the networks' outputs */
+    const int *places; /* the column of each plain one */
+    int first_output;  /* of this network, among the variables */
     int weight_column;
     int omega_column;
     real omega_scale;
 } wiring;
 
-/* Add what reaches a part through a network: from its arguments, its weights and its omega. G is
- * the part's slope in scale times the network's outputs, and has rows that are `stride` apart. */
-static void chain(real *slope, const wiring *to, const term *net, const real *scale, const real *G,
-                  int stride)
+/* Add what reaches a part through a network: from its arguments, its weights and its omega. dv is
+ * the part's slope in its variables, and gains what passes on to earlier networks' outputs. */
+static void chain(real *slope, real *dv, const wiring *to, const term *net, const real *scale)
 {
     const int m = net->outputs;
     real root[TRIANGLE(MOST_NETWORK_OUTPUTS)] = {0};
@@ -424,13 +431,22 @@ static void chain(real *slope, const wiring *to, const term *net, const real *sc
     if (to->omega_column >= 0) factorise(root, net->omega, m); /* what is left is rounding */
     for (int i = 0; i < to->rows; i++) {
         real *row = slope + i * to->columns;
+        real *reach = dv + i * to->variables;
         for (int k = 0; k < m; k++) {
-            const real g = G[i * stride + k] * scale[k];
+            const real g = reach[to->first_output + k] * scale[k];
             if (g == 0.0) continue;
-            if (net->H) add(row + to->weight_column, g, net->H + k * net->weights, net->weights);
-            for (int j = 0; j < to->plain; j++) {
-                for (int q = 0; q < net->inputs && to->places[j] >= 0; q++) {
-                    row[to->places[j]] += g * net->J[k * net->inputs + q] * net->A[q * to->plain + j];
+            for (int e = 0; e < net->unknowns; e++) {
+                row[to->weight_column + e] += g * net->H[k * net->unknowns + e];
+            }
+            for (int j = 0; j < net->reads; j++) {
+                real through = 0.0;
+                for (int q = 0; q < net->inputs; q++) {
+                    through += g * net->J[k * net->inputs + q] * net->A[q * net->reads + j];
+                }
+                if (j >= to->plain) {
+                    reach[j] += through;
+                } else if (to->places[j] >= 0) {
+                    row[to->places[j]] += through;
                 }
             }
             for (int q = 0; q <= k && to->omega_column >= 0; q++) {
@@ -438,4 +454,12 @@ static void chain(real *slope, const wiring *to, const term *net, const real *sc
             }
         }
     }
+}
+
+/* All of a network's weights, of which these entries are the state's from x on. */
+static void gather_weights(real *w, const real *certain, int n, const int *entries, const real *x,
+                           int count)
+{
+    copy(w, certain, n);
+    for (int e = 0; e < count; e++) w[entries[e]] = x[e];
 }
