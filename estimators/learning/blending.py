@@ -47,13 +47,13 @@ def _products(parts: Sequence[Candidate], counts: Mask, folds: Folds) -> Array:
         own = [part.misses.of(reach, output) for part in parts]
         blocks = own[0][0]
         misses = np.array([values for _, values in own])
-        typical = np.mean(misses[0] ** 2)
-        for k in np.unique(blocks):
-            here = misses[:, blocks == k]
-            product = here @ here.T / here.shape[1]
-            # So that neither the hardest blocks nor the easiest decide alone.
-            scale = (product[0, 0] + typical) or 1.0
-            products[k] += folds.blocks[k].rows * product / scale
+        scored = np.unique(blocks)
+        by_block = [misses[:, blocks == k] for k in scored]
+        means = np.array([each @ each.T / each.shape[1] for each in by_block])
+        # So that neither the hardest blocks nor the easiest decide alone.
+        scales = means[:, 0, 0] + np.median(means[:, 0, 0])
+        for k, mean, scale in zip(scored, means, scales, strict=True):
+            products[k] += folds.blocks[k].rows * mean / (scale or 1.0)
     return products
 
 

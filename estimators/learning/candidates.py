@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from statlin.estimators.learning import band, fitting, validation
+from statlin.estimators.learning import band, factors, fitting, validation
 from statlin.estimators.learning.fitting import Fit
 from statlin.estimators.learning.validation import Judge, Misses
 from statlin.estimators.running.autocorrelation import persistence
@@ -39,12 +39,13 @@ def judged(fit: Fit, judge: Judge, scales: Array) -> Candidate:
     return Candidate(fit, means, judge.misses(fit, means, scales), band.widening(scatter), scatter)
 
 
-def longest_persistence(fit: Fit) -> float:
+def longest_persistence(fit: Fit, lines: slice = slice(None)) -> float:
     """How many rows the residuals take to forget, in the output where that is longest."""
-    outputs = fit.passes.line_outputs
+    outputs = fit.passes.line_outputs[lines]
     run = fit.run
-    residuals = run.residuals - run.E @ (fit.weights.mean - run.w)
-    each = [residuals[(outputs == k) & (run.residuals != 0)] for k in np.unique(outputs)]
+    residuals = run.residuals[lines] - run.E[lines] @ (fit.weights.mean - run.w)
+    is_seen = run.residuals[lines] != 0
+    each = [residuals[(outputs == k) & is_seen] for k in np.unique(outputs)]
     return max([1.0, *(persistence(own) for own in each if len(own) > 2)])
 
 
@@ -56,6 +57,22 @@ def modest_scales(fit: Fit) -> Array:
     """
     process, sensors = np.split(fit.scales, [fit.process_noises])
     return np.append(np.minimum(process, 1.0), np.maximum(sensors, 1.0))
+
+
+def modest_noise(fit: Fit) -> Array:
+    """Scales with a modest Q, under which the model's faults show as errors of the sensors.
+
+    A filter takes those as independent, so each R is raised by the number of rows that they last.
+    """
+    scales = modest_scales(fit)
+    if "R" not in fit.problem.free:
+        return scales
+    scales = fitting.noise_at(fit, scales, ("R",))
+    fit = fitting.under(fit, scales)
+    sensors = factors.places(fit.problem.model)[1:]
+    for place, lines in zip(sensors, fit.passes.lines[1:], strict=True):
+        scales[place.entries.start : place.symbols.stop] *= longest_persistence(fit, lines)
+    return scales
 
 
 def calmed(first: Fit) -> Iterator[tuple[float, Fit]]:

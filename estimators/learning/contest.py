@@ -69,9 +69,8 @@ class Contest:
         fit = candidate.fit
         if fit.scales[: fit.process_noises].max() < MOST_Q:
             return candidate
-        free = tuple(set(fit.problem.free) - {"Q"})
         try:
-            scales = fitting.noise_at(fit, candidates.modest_scales(fit), free)
+            scales = candidates.modest_noise(fit)
         except StepError:
             return candidate
         return self.winner([candidate, candidate.under(scales, judge)])
