@@ -129,7 +129,6 @@ class FixedLayer:
             levels=np.zeros(len(self.c)),
             shrinks=np.ones(len(self.c)),
             untrusted=np.zeros(outputs),
-            trust_slope=np.zeros(inputs),
             curvature=np.zeros((inputs, inputs)),
             product=np.zeros((inputs, inputs)),
             skew=np.zeros(inputs),

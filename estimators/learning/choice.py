@@ -8,6 +8,7 @@ near what the user gave.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,7 +16,7 @@ from scipy.linalg import block_diag
 
 from statlin.estimators.learning import band, fitting
 from statlin.estimators.learning.candidates import Candidate, longest_persistence
-from statlin.estimators.learning.contest import MOST_Q, Contest
+from statlin.estimators.learning.contest import CLEAR_GAIN, MOST_Q, Contest
 from statlin.estimators.learning.evidence import Weights
 from statlin.estimators.learning.fitting import Fit
 from statlin.estimators.learning.held import HeldModel
@@ -23,7 +24,7 @@ from statlin.estimators.learning.passes import Passes
 from statlin.estimators.learning.problem import Problem, has_networks
 from statlin.estimators.learning.validation import Folds
 from statlin.gaussian import Gaussian
-from statlin.support.checks import Array, Mask
+from statlin.support.checks import Array, Mask, StepError
 
 WHITE = 1.6  # the longest that residuals may persist, in rows, in a sound model
 AGREEING = 4.0  # and the most that its folds may scatter
@@ -79,7 +80,7 @@ def choose(problem: Problem, seed: int, progress: Callable[[float], None]) -> Ch
     final = replace(best.fit, weights=best.fit.weights._replace(root=root))
     if not is_learned:
         final = _fallen_back(final, contest.baselines[-1], kept.fit.scales)
-    final = fitting.under(final, final.scales)
+    final = _without_idle_extremes(fitting.under(final, final.scales))
     return Choice(
         fit=final,
         keeps_functions=is_learned and bool(problem.functions),
@@ -119,6 +120,24 @@ def _first_fit(problem: Problem, seed: int) -> Fit:
         HeldModel(problem.without(is_outlier), fit.held.layers), fit.passes.takes_moments
     )
     return fitting.improve(replace(fit, passes=passes, run=passes.run(fit.run.w, fit.scales)))
+
+
+def _without_idle_extremes(fit: Fit) -> Fit:
+    """Undo each huge factor on Q that the predictions can all but do without.
+
+    The likelihood lets a bias race to follow some other fault, for a slight gain one step ahead.
+    The price comes later, when a sensor drops out and the bias is all that is left to go by.
+    """
+    process = fit.scales[: fit.process_noises]
+    limit = fit.run.cost + CLEAR_GAIN * np.count_nonzero(fit.run.residuals)
+    # Correlated entries share a factor, and so go together.
+    extremes = np.unique(process[process > MOST_Q])[::-1]
+    for factor in extremes:
+        with suppress(StepError):
+            trial = fitting.under(fit, np.where(fit.scales == factor, 1.0, fit.scales))
+            if trial.run.cost < limit:
+                fit = trial
+    return fitting.under(fit, fit.scales) if len(extremes) else fit
 
 
 def _fallen_back(fit: Fit, plain: Candidate | None, scales: Array) -> Fit:

@@ -277,7 +277,7 @@ def _learned(fit: Learned) -> Card:
 @card_of.register
 def _function(belief: FunctionBelief) -> Card:
     function = inside(belief)
-    arguments = function.term.argument_names()
+    arguments = report.argument_labels(function.term.argument_names())
     title = f"{listing(function.names)} as a function of {listing(arguments)}"
     if is_unlearned(function):
         return Card(f"{title}, with no data yet")

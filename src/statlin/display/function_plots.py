@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from statlin.display.notation import number
 from statlin.display.plots import Z95, Panels, band, panels, plain
+from statlin.display.report import argument_labels
 from statlin.models.open_functions import refuse_unlearned
 from statlin.models.unknown_function import FunctionPosterior
 
@@ -76,7 +77,8 @@ def _slices(row: NDArray[Any], function: FunctionPosterior) -> None:
     point = function.usual_point()
     visited = function.visited
     low, high = function.extent()
-    for i, (axes, argument) in enumerate(zip(row, function.term.argument_names(), strict=True)):
+    arguments = argument_labels(function.term.argument_names())
+    for i, (axes, argument) in enumerate(zip(row, arguments, strict=True)):
         x = np.linspace(low[i], high[i], ALONG)
         X = np.tile(point, (ALONG, 1))
         X[:, i] = x
@@ -108,7 +110,7 @@ def _surface(left: Axes, right: Axes, function: FunctionPosterior) -> None:
     visited = function.visited
     has_data = np.ones(len(X), bool) if visited is None else function.has_data(X)
     name = plain(function.names[0])
-    arguments = [plain(argument) for argument in function.term.argument_names()]
+    arguments = [plain(argument) for argument in argument_labels(function.term.argument_names())]
     for axes, values, label, colours in (
         (left, belief.mean[:, 0], name, "viridis"),
         (right, Z95 * belief.std[:, 0], f"95% band of {name} (±)", "YlOrRd"),

@@ -15,6 +15,7 @@ from statlin.support.facade import inside
 
 NOTICEABLE = 1.05  # a ratio of errors or widths that is worth telling
 MATTERS = 0.002  # an argument's share of a function's variance, which is 4% of its spread
+LONGEST_ARGUMENT = 50  # characters
 NOISES = {
     "Q": "the variance of the noise that disturbs the states",
     "Qc": "the variance per unit time of the noise that disturbs the states",
@@ -43,6 +44,14 @@ def _functions(fit: LearnedData) -> Iterable[list[FunctionPosterior]]:
         if isinstance(belief, FunctionBelief):
             by_term.setdefault(inside(belief).term, []).append(inside(belief))
     return by_term.values()
+
+
+def argument_labels(names: Sequence[str]) -> list[str]:
+    """An argument may be an expression of many lines, and then goes by its number."""
+    return [
+        name if len(name) <= LONGEST_ARGUMENT else f"argument {k}"
+        for k, name in enumerate(names, 1)
+    ]
 
 
 def _series(items: Sequence[str], last: str = "and") -> str:
@@ -110,14 +119,16 @@ def _trial(found: Findings) -> str:
 
 def _function(outputs: list[FunctionPosterior], found: Findings) -> Iterator[str]:
     term = outputs[0].term
-    arguments = term.argument_names()
+    arguments = argument_labels(term.argument_names())
+    labels = dict(zip(term.argument_names(), arguments, strict=True))
     for name, output in zip(term.names, outputs, strict=True):
         is_open = name in found.shares  # or else it came with a prior
         if not (found.keeps_functions if is_open else found.keeps_stated):
             nominal = number(output.nominal[output.outputs[0]])
             yield f"Learning {name} did not help, so in the model returned it stays at {nominal}."
         elif is_open:
-            yield _dependence(output, found.shares[name])
+            shares = {labels[argument]: share for argument, share in found.shares[name].items()}
+            yield _dependence(output, shares)
         else:
             yield f"{name} was learned as a function of {_series(arguments)}."
     if (visited := outputs[0].visited) is not None:

@@ -136,10 +136,12 @@ def test_a_filter_and_predict_agree_inside_at_the_edge_and_far_away(at):
     layer, w, points = surface()
     region = DataRegion.around(layer.scaled(points))
     model, function = frozen(replace(layer, region=region, unseen=np.ones(1), warns=False), w)
+    trust = region.trust(layer.scaled(np.array([at])))
     H, b, Omega = model.linearize(at)
     belief = function.predict([at])
     steps = 1e-6 * np.eye(2)
-    rises = function.predict(at + steps).mean - function.predict(at - steps).mean
+    rises = (layer.features(at + steps) - layer.features(at - steps)) @ w
     assert H[0] @ at + b[0] == pytest.approx(belief.mean[0, 0])
     assert Omega[0, 0] == pytest.approx(belief.cov[0, 0, 0])
-    np.testing.assert_allclose(H[0], rises[:, 0] / 2e-6, atol=1e-6)
+    # The fading itself has no slope, since it says nothing about the state.
+    np.testing.assert_allclose(H[0], trust * rises / 2e-6, atol=1e-6)

@@ -3,7 +3,8 @@
     y = trust(z) · W [1, z, erf(A z + c)]        z = (arguments − centre) / reach
 
 `trust` is 1 near the places that the data visited, and falls to 0 away from them. What it takes
-from the mean, it gives back as variance.
+from the mean, it gives back as variance. The slope leaves out that of `trust`, which is ignorance
+and not physics. It can reverse the function's own, and would push a filter further from the data.
 
 For a Gaussian a with mean μ and variance v, E erf(a) = erf(μ / √(1 + 2v)). The derivatives of that
 in μ are the expected derivatives of erf, and they give the slope and Omega.
@@ -42,7 +43,6 @@ class FixedUnits(Approximator):
     shrinks: Vector  # 1/√(1 + 2v)
     untrusted: Vector  # the outputs before trust is applied
     trust: float
-    trust_slope: Vector
     has_spread: int
     curvature: Matrix  # scratch for one output's expected second derivatives
     product: Matrix
@@ -53,8 +53,8 @@ class FixedUnits(Approximator):
 def _find_trust(net: FixedUnits) -> None:
     """A smooth step in the distance to the nearest landmark."""
     net.trust = 1.0
-    fill(net.trust_slope, 0.0)
-    nearest = -1
+    if len(net.landmarks) == 0:
+        return
     least = math.inf
     for k in range(len(net.landmarks)):
         squared = 0.0
@@ -62,17 +62,9 @@ def _find_trust(net: FixedUnits) -> None:
             squared += (net.z[i] - net.landmarks[k, i]) ** 2
         if squared <= net.radius**2:
             return
-        if squared < least:
-            least = squared
-            nearest = k
-    if nearest < 0:
-        return
-    distance = math.sqrt(least)
-    gone = min((distance - net.radius) / FADE, 1.0)
+        least = min(least, squared)
+    gone = min((math.sqrt(least) - net.radius) / FADE, 1.0)
     net.trust = 1.0 - gone * gone * (3.0 - 2.0 * gone)
-    rate = -6.0 * gone * (1.0 - gone) / FADE
-    for i in range(len(net.z)):
-        net.trust_slope[i] = rate * (net.z[i] - net.landmarks[nearest, i]) / distance
 
 
 @kernel
@@ -171,7 +163,7 @@ def backward(net: FixedUnits) -> int:
             if net.has_spread:
                 _add_bends(net, j, slope)
         for i in range(size):
-            J[i] = (net.trust * J[i] + net.untrusted[k] * net.trust_slope[i]) / net.reach[i]
+            J[i] *= net.trust / net.reach[i]
         doubt = (1.0 - net.trust) ** 2 * (net.untrusted[k] ** 2 + net.unseen[k])
         net.omega[k, k] = net.white[k] + doubt
         if net.has_spread:
