@@ -22,7 +22,7 @@ ROWS_AT_ONCE = 4096  # bounds the memory of a prediction
 class FixedLayer:
     """W [1, z, erf(A z + c)], with z = (arguments − centre)/reach. See `kernels.fixed_units`.
 
-    Away from its region the mean fades to zero, and the variance grows to what is `unseen`.
+    Away from its region the mean fades to its `trend`, and the variance grows by what is `unseen`.
     """
 
     centre: Array
@@ -32,6 +32,7 @@ class FixedLayer:
     unseen: Array  # each output's variance where there are no data
     region: DataRegion | None = None  # None while it is being fitted
     warns: bool = True  # when a filter runs it far outside its region
+    trend: Array | None = None  # each output's weights on [1, z] there; None for zeros
 
     keeps_omega: ClassVar[bool] = True
 
@@ -50,6 +51,11 @@ class FixedLayer:
     @property
     def weights(self) -> int:
         return self.outputs * self.feature_count
+
+    @property
+    def plane(self) -> Array:
+        """The trend, or zeros."""
+        return np.zeros((self.outputs, 1 + self.inputs)) if self.trend is None else self.trend
 
     def scaled(self, X: Array) -> Array:
         return (X - self.centre) / self.reach
@@ -89,8 +95,10 @@ class FixedLayer:
         cov *= trust[..., None] ** 2
         diagonal = np.arange(outputs)
         cov[:, diagonal, diagonal] = np.maximum(cov[:, diagonal, diagonal], 0)
-        cov[:, diagonal, diagonal] += (1 - trust) ** 2 * (mean**2 + self.unseen)
-        return gaussian.assemble(Contents(trust * mean, cov=cov))
+        plane = self.plane[:, 0] + self.scaled(X) @ self.plane[:, 1:].T
+        doubt = (mean - plane) ** 2 + (fixed_units.TREND_DOUBT * plane) ** 2 + self.unseen
+        cov[:, diagonal, diagonal] += (1 - trust) ** 2 * doubt
+        return gaussian.assemble(Contents(trust * mean + (1 - trust) * plane, cov=cov))
 
     def slopes(self, weights: Gaussian, rule: Rule, X: Array) -> Array:
         features = self.features(X)
@@ -121,6 +129,7 @@ class FixedLayer:
             white=np.zeros(outputs),
             landmarks=np.ascontiguousarray(region.landmarks),
             radius=region.radius,
+            trend=np.ascontiguousarray(self.plane),
             unseen=self.unseen,
             warns=self.warns,
             z=np.zeros(inputs),
@@ -129,6 +138,7 @@ class FixedLayer:
             levels=np.zeros(len(self.c)),
             shrinks=np.ones(len(self.c)),
             untrusted=np.zeros(outputs),
+            planes=np.zeros(outputs),
             curvature=np.zeros((inputs, inputs)),
             product=np.zeros((inputs, inputs)),
             skew=np.zeros(inputs),
@@ -146,4 +156,6 @@ class FixedLayer:
             "radius": self.region.radius,
             "warns": self.warns,
         }
+        if self.trend is not None:
+            layer["trend"] = self.trend
         return {"fixed_layer": layer}

@@ -1,7 +1,8 @@
 """Where a function's hidden units go, and the shape of the prior on their weights.
 
-Units come in groups: one along each argument, one across each pair, and one across all. Within a
-group each level is twice as fine as the last. A weight's prior variance v is
+Units come in groups: one along each argument, one across each pair, and one across all. Each
+straight line is a group too, so that a steep function need not be a curved one. Within a group
+each level is twice as fine as the last. A weight's prior variance v is
 
     log v = α − γ·level − log(units in its level)
 
@@ -72,13 +73,14 @@ def lay_out(visited: Array, outputs: int, seed: int) -> Layout:
     reach = np.maximum((high - low) / 2, 1e-9 * np.maximum(np.abs(centre), 1e-100))
     z = ((visited - centre) / reach)[:: 1 + len(visited) // SAMPLE]
 
-    members: list[tuple[int, ...]] = [(), *((i,) for i in range(size))]
+    singles = [(i,) for i in range(size)]
+    members: list[tuple[int, ...]] = [(), *singles, *singles]
     members += itertools.combinations(range(size), 2)
     if size > 2:
         members.append(tuple(range(size)))
     rng = np.random.default_rng(seed)
     levels: list[Level] = []
-    for group, arguments in enumerate(members[1:], 1):
+    for group, arguments in enumerate(members[1 + size :], 1 + size):
         if len(arguments) == 1:
             levels += _along(group, arguments[0], z)
         else:

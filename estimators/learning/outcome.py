@@ -15,17 +15,40 @@ from statlin.models.data_region import DataRegion
 from statlin.models.fixed_layer import FixedLayer
 from statlin.models.state_space import StateSpace
 from statlin.rules import Moments, Rule, Taylor
+from statlin.support.checks import Array
 from statlin.support.facade import around, inside
+
+STRAIGHT = (0.93, 0.97)  # shares of a function's square in a plane, between which that is trusted
 
 
 def finished_layers(fit: Fit, warns: bool) -> list[FixedLayer]:
     """The fit's layers, which now know where their data lie."""
     layers = []
     for function, layer in enumerate(fit.held.layers):
-        visited = layer.scaled(fitting.settled(fit.passes, function))
-        region = DataRegion.around(visited)
-        layers.append(replace(layer, region=region, unseen=fit.mean_squares[function], warns=warns))
+        visited = fitting.settled(fit.passes, function)
+        region = DataRegion.around(layer.scaled(visited))
+        W = fit.weights.mean[fit.held.places[function]].reshape(layer.outputs, -1)
+        trend, explained = _trend(layer, W, visited[:: 1 + len(visited) // fitting.SAMPLE])
+        unseen = fit.mean_squares[function] * (1 - explained).clip(0)
+        layers.append(replace(layer, region=region, trend=trend, unseen=unseen, warns=warns))
     return layers
+
+
+def _trend(layer: FixedLayer, W: Array, visited: Array) -> tuple[Array, Array]:
+    """What each output carries on as beyond its data, and the share of it that this explains.
+
+    A nearly straight function keeps to its line. If it fell to its nominal value, a filter that
+    was knocked outside the data would lose the very slope that could bring it back.
+    """
+    features = layer.features(visited)
+    values = features @ W.T
+    lines = features[:, : 1 + layer.inputs]
+    # Directions in which the arguments hardly varied get no slope.
+    planes = np.linalg.lstsq(lines, values, rcond=0.05)[0]
+    totals = np.maximum(np.sum(values**2, axis=0), np.finfo(float).tiny)
+    straightness = np.sum((lines @ planes) ** 2, axis=0) / totals
+    shares = np.interp(straightness, STRAIGHT, [0.0, 1.0])
+    return (planes * shares).T, straightness * shares * (2 - shares)
 
 
 def rule_of(fit: Fit) -> Rule:

@@ -127,7 +127,7 @@ def _function(outputs: list[FunctionPosterior], found: Findings) -> Iterator[str
             nominal = number(output.nominal[output.outputs[0]])
             yield f"Learning {name} did not help, so in the model returned it stays at {nominal}."
         elif is_open:
-            shares = {labels[argument]: share for argument, share in found.shares[name].items()}
+            shares = {labels.get(key, key): share for key, share in found.shares[name].items()}
             yield _dependence(output, shares)
         else:
             yield f"{name} was learned as a function of {_series(arguments)}."

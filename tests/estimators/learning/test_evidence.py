@@ -135,7 +135,9 @@ def test_moments_in_the_arguments_against_quadrature():
 def test_a_filter_and_predict_agree_inside_at_the_edge_and_far_away(at):
     layer, w, points = surface()
     region = DataRegion.around(layer.scaled(points))
-    model, function = frozen(replace(layer, region=region, unseen=np.ones(1), warns=False), w)
+    trend = np.array([[0.3, -0.2, 0.5]])
+    layer = replace(layer, region=region, trend=trend, unseen=np.ones(1), warns=False)
+    model, function = frozen(layer, w)
     trust = region.trust(layer.scaled(np.array([at])))
     H, b, Omega = model.linearize(at)
     belief = function.predict([at])
@@ -144,4 +146,5 @@ def test_a_filter_and_predict_agree_inside_at_the_edge_and_far_away(at):
     assert H[0] @ at + b[0] == pytest.approx(belief.mean[0, 0])
     assert Omega[0, 0] == pytest.approx(belief.cov[0, 0, 0])
     # The fading itself has no slope, since it says nothing about the state.
-    np.testing.assert_allclose(H[0], trust * rises / 2e-6, atol=1e-6)
+    slopes = trust * rises / 2e-6 + (1 - trust) * trend[0, 1:] / layer.reach
+    np.testing.assert_allclose(H[0], slopes, atol=1e-6)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import sympy
+from scipy.signal import lfilter
 
 import statlin as sl
 
@@ -84,6 +85,14 @@ def test_far_from_its_data_it_says_so_and_falls_back(fit):
         sl.EKF(fit.model).filter(np.full(50, 5.0), u=np.full(50, 3.0))
 
 
+def test_a_straight_function_carries_on_straight_with_a_band_that_reaches_the_nominal_value():
+    found = sl.learn(plant(), {g: [x]}, record(0.3 * x), u=PUSH)[g]
+    far = found.predict([5.0])
+    assert not found.has_data([5.0])[0]
+    assert far.mean[0, 0] == pytest.approx(1.5, rel=0.05)
+    assert far.mean[0, 0] <= 2 * far.std[0, 0] < 2 * far.mean[0, 0]
+
+
 def test_has_data_looks_at_the_arguments_together():
     found = sl.learn(plant(), {g: [x, u]}, record(), u=PUSH)
     pairs = np.column_stack([record()[:, 0], PUSH])[10:]
@@ -159,6 +168,18 @@ def test_outliers_are_left_out(rule):
     assert_learned(sl.learn(plant(), {g: [x]}, y, u=PUSH, outliers=rule)[g], loss(GRID))
 
 
+def test_a_fault_at_arguments_of_its_own_is_not_learned_by_heart():
+    """A glitch spoils the logged v and the reading together."""
+    sensor = sl.Sensor({"y": x + h}, R=4e-4)
+    model = plant().replace(inputs=[u, v], sensors=sensor, params={g: 0, h: 0})
+    inputs = np.column_stack([PUSH, np.cos(0.3 * np.arange(ROWS))])
+    y = record(sympy.Integer(0)) + 0.1 * inputs[:, 1:] ** 2
+    inputs[200:204, 1] = 6
+    y[200:204] += 40
+    found = sl.learn(model, {h: [v]}, y, u=inputs, outliers=sl.Huber())[h]
+    assert found.has_data([0.5, 6.0]).tolist() == [True, False]
+
+
 def test_a_wild_value_with_no_rule_is_pointed_out():
     y = record()
     y[100] = 2
@@ -178,6 +199,37 @@ def test_a_function_that_only_soaks_up_another_fault_does_no_harm():
     truth = sl.EKF(plant()).filter(blind, u=PUSH).mean
     error = sl.EKF(found.model).filter(blind, u=PUSH).mean - truth
     assert np.std(error) < 0.05
+
+
+def test_a_slow_state_is_not_given_up_to_a_sensors_lasting_errors():
+    """A charge is counted almost exactly, and read through a bent gauge whose errors linger."""
+    model = sl.StateSpace(
+        sl.Discrete({x: x + 0.002 * u}, Q=1e-10),
+        sl.Sensor({"y": x + h}, R=1e-4),
+        inputs=[u],
+        params={h: 0},
+        prior=sl.Gaussian(0, 1e-6),
+    )
+    flow = np.sign(np.sin(np.arange(2000) / 80))
+    truth = 0.002 * (np.cumsum(flow) - flow)
+
+    def readings(seed):
+        noise = np.random.default_rng(seed).normal(size=(2, 2000))
+        lingering = 0.006 * lfilter([1], [1, -0.97], noise[0])
+        return truth + 0.1 * np.sin(8 * truth) + lingering + 0.002 * noise[1]
+
+    found = sl.learn(model, {h: [x]}, [readings(0), readings(1)], u=flow)
+    run = sl.EKF(found.model).filter(readings(2), u=flow, prior=sl.Gaussian(0.05, 0.05**2))
+    errors = (run.mean[:, 0] - truth)[500:]
+    assert np.abs(errors).max() < 0.02  # a reading errs by 0.025, as a standard deviation
+    assert np.all(np.abs(errors) < 3 * run.std[500:, 0])
+
+
+def test_an_argument_too_long_to_read_goes_by_its_number():
+    long = x + sum(1e-9 * x**n for n in range(2, 9))
+    report = " ".join(str(sl.learn(plant(), {g: [long]}, record(), u=PUSH)).split())
+    assert "g depends on argument 1." in report
+    assert "x**8" not in report
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -17,7 +17,7 @@ from statlin.support import checks
 from statlin.support.checks import Array
 from statlin.support.facade import around, inside
 
-LAYER_FIELDS = ("centre", "reach", "A", "c", "unseen", "landmarks", "radius", "warns")
+LAYER_FIELDS = ("centre", "reach", "A", "c", "unseen", "landmarks", "radius", "warns", "trend")
 
 
 def read_term(
@@ -78,6 +78,7 @@ def read_layer(fields: Fields, inputs: int, outputs: int) -> FixedLayer:
         unseen=checks.as_covariance("unseen", finite("unseen", outputs)),
         region=DataRegion(landmarks, checks.as_number("radius", fields["radius"], above=0)),
         warns=fields["warns"],
+        trend=finite("trend", outputs, 1 + inputs) if "trend" in fields else None,
     )
 
 

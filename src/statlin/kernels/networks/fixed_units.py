@@ -1,10 +1,12 @@
 """A network whose hidden layer is fixed, so that it is linear in its weights.
 
-    y = trust(z) · W [1, z, erf(A z + c)]        z = (arguments − centre) / reach
+    y = trust(z) · W [1, z, erf(A z + c)] + (1 − trust(z)) · T [1, z]
+    z = (arguments − centre) / reach
 
-`trust` is 1 near the places that the data visited, and falls to 0 away from them. What it takes
-from the mean, it gives back as variance. The slope leaves out that of `trust`, which is ignorance
-and not physics. It can reverse the function's own, and would push a filter further from the data.
+`trust` is 1 near the places that the data visited, and falls to 0 away from them, where only the
+trend T is left. What it takes from the mean, it gives back as variance. The slope leaves out that
+of `trust`, which is ignorance and not physics. It can reverse the function's own, and would push a
+filter further from the data.
 
 For a Gaussian a with mean μ and variance v, E erf(a) = erf(μ / √(1 + 2v)). The derivatives of that
 in μ are the expected derivatives of erf, and they give the slope and Omega.
@@ -19,6 +21,7 @@ from statlin.kernels.networks.approximator import Approximator
 
 SATURATED = 5.5  # beyond this, erf is ±1 to rounding
 FADE = 0.5  # the distance over which trust falls to zero
+TREND_DOUBT = 0.5  # a trend's deviation over its value, so that its band reaches back to zero
 TWO_OVER_ROOT_PI = 2 / math.sqrt(math.pi)
 
 
@@ -33,6 +36,7 @@ class FixedUnits(Approximator):
 
     landmarks: Matrix  # values of z that the data visited; with none, all are trusted
     radius: float  # of full trust around each
+    trend: Matrix
     unseen: Vector  # of each output, where there are no data
     warns: Fixed
 
@@ -42,6 +46,7 @@ class FixedUnits(Approximator):
     levels: Vector  # each unit's μ·shrink
     shrinks: Vector  # 1/√(1 + 2v)
     untrusted: Vector  # the outputs before trust is applied
+    planes: Vector  # the trend's
     trust: float
     has_spread: int
     curvature: Matrix  # scratch for one output's expected second derivatives
@@ -83,7 +88,8 @@ def _evaluate(net: FixedUnits) -> None:
     _find_trust(net)
     for k in range(len(net.value)):
         net.untrusted[k] = dot(features, net.w[k * len(features) :])
-        net.value[k] = net.trust * net.untrusted[k]
+        net.planes[k] = dot(net.trend[k], features)
+        net.value[k] = net.trust * net.untrusted[k] + (1.0 - net.trust) * net.planes[k]
     net.strays = net.strays + 1 if net.warns and net.trust < 0.5 else 0
 
 
@@ -163,9 +169,10 @@ def backward(net: FixedUnits) -> int:
             if net.has_spread:
                 _add_bends(net, j, slope)
         for i in range(size):
-            J[i] *= net.trust / net.reach[i]
-        doubt = (1.0 - net.trust) ** 2 * (net.untrusted[k] ** 2 + net.unseen[k])
-        net.omega[k, k] = net.white[k] + doubt
+            J[i] = (net.trust * J[i] + (1.0 - net.trust) * net.trend[k, 1 + i]) / net.reach[i]
+        plane = net.planes[k]
+        doubt = (net.untrusted[k] - plane) ** 2 + (TREND_DOUBT * plane) ** 2 + net.unseen[k]
+        net.omega[k, k] = net.white[k] + (1.0 - net.trust) ** 2 * doubt
         if net.has_spread:
             net.omega[k, k] += net.trust**2 * _variance_of_bends(net)
     return OK
