@@ -37,6 +37,7 @@ from statlin.support.checks import Array
 from statlin.support.facade import inside
 
 REOPENED = 0.1  # the share of its prior variance that an unknown regains when the plant changes
+CALM = 200.0  # rows that must fit before a trained network is reopened again
 
 
 @dataclass(frozen=True, eq=False)
@@ -498,6 +499,7 @@ class ModelSpec:
             dynamics=moving,
             sensors=tuple(sensors),
             reopening=self._reopening(),
+            calm=CALM if self.unknowns.trained_networks else 0.0,
             bounds=Bounds.among(self.states, self.bounds),
         )
 
@@ -512,10 +514,22 @@ class ModelSpec:
             return np.zeros(0)
         reopening = REOPENED * self.unknowns.variances_to_reopen
         reopening[: len(self.names.states)] = 0.0
-        for term, where in self.unknowns.learned.places.items():
-            if isinstance(term, BNNTerm) and term.is_first_order:
-                reopening[where] = REOPENED * inside(term.source).variances_to_reopen[term.entries]
+        for term in self.unknowns.trained_networks:
+            reopening[self.unknowns.learned.places[term]] = REOPENED * term.variances_to_reopen
         return reopening
+
+    def with_networks_reopened(self) -> Self:
+        """With the prior that its trained networks have once the plant has changed."""
+        learned = self.unknowns.learned
+        if not self.unknowns.trained_networks:
+            return self
+        added = np.zeros(len(self.prior.mean))
+        for term in self.unknowns.trained_networks:
+            added[learned.places[term]] = REOPENED * term.variances_to_reopen
+        sources = np.vstack([gaussian.upper_root(self.prior), np.diag(np.sqrt(added))[added > 0]])
+        wider = inside(self.prior)._replace(variances=None, cov=None, sources=sources)
+        learned = learned._replace(belief=gaussian.assemble(wider))
+        return dataclasses.replace(self, unknowns=self.unknowns._replace(learned=learned))
 
 
 def _part_labels(sensors: Mapping[str, Sensor], is_lone: bool) -> list[str]:

@@ -218,6 +218,10 @@ class BNNTerm(ModelTerm):
         # One that suits every rule has no say in the choice of a filter's.
         return gaussian.with_rule(weights, None) if self.is_first_order else weights
 
+    @property
+    def variances_to_reopen(self) -> Array:
+        return inside(self.source).variances_to_reopen[self.entries]
+
     def stands_for(self, other: "BNNTerm") -> bool:
         """Whether both are the same network, in the same place or under the same name."""
         is_same_place = self.part == other.part and (

@@ -119,6 +119,12 @@ class Unknowns(NamedTuple):
         return tuple(term for term in self.terms if isinstance(term, BNNTerm))
 
     @property
+    def trained_networks(self) -> tuple[BNNTerm, ...]:
+        """Those that were trained at a point, and that the model learns on from."""
+        learned = [term for term in self.networks if term in self.learned.terms]
+        return tuple(term for term in learned if inside(term.source).is_at_mean)
+
+    @property
     def function_params(self) -> set[str]:
         """The parameters that are unknown functions, and so have no one value."""
         return {name for term in self.functions for name in term.names}

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TypedDict, Unpack
 
 from statlin.estimators.dual import stalling
 from statlin.estimators.dual.offline import learn
-from statlin.estimators.filters.adaptation import Adapt
+from statlin.estimators.filters.adaptation import Adapt, default_adapt
 from statlin.estimators.filters.base import Filter
 from statlin.estimators.filters.kalman import GaussianFilter, KalmanEstimator, with_options
 from statlin.estimators.results.result import Result
 from statlin.estimators.running.data import Inputs, RecordLike, RowTimes
+from statlin.estimators.running.kalman_setup import KalmanSetup
 from statlin.estimators.running.outlier_rules import OutlierChoice
 from statlin.estimators.running.priors import Priors
 from statlin.models.state_space import StateSpace
@@ -131,6 +133,9 @@ class DualFilter(GaussianFilter):
     options: any of the following, by keyword.
     {options}
 
+    For a network that was trained elsewhere, `adapt` is "weights" by default; `adapt=()` turns
+    that off.
+
     If a function was given as a list of its arguments, the filter keeps up to 9,000 rows, and now
     and then pauses to choose the function's network, its prior and the noise from them, as
     `statlin.learn` does. The default rule is then that of the fit. It refuses `smooth`, many
@@ -163,6 +168,7 @@ class DualFilter(GaussianFilter):
         if rule is None:
             fitted = inside(model.prior).rule if inside(model).holds_weights else None
             rule = fitted if isinstance(fitted, Taylor) else DUAL_RULE
+        options.setdefault("adapt", default_adapt(model))
         super().__init__(model, rule=rule, **options)
 
     def learn(
@@ -211,4 +217,9 @@ class DualFilter(GaussianFilter):
                     "its fit runs until it has settled"
                 )
             return streaming.learn(self._inner.fresh(), data, time, u, prior, progress)
-        return learn(self._inner.fresh(), data, time, u, passes, polish, progress, prior)
+        fresh = self._inner.fresh()
+        options = fresh.setup.options
+        if passes != 1 and options.adapt and options.adapt == default_adapt(self.model):
+            # Many passes take the records as those of one plant.
+            fresh = fresh.with_setup(KalmanSetup(self.model, replace(options, adapt=())))
+        return learn(fresh, data, time, u, passes, polish, progress, prior)

@@ -30,6 +30,8 @@ LAYERS = ("last", "all")
 ROUNDS = 200  # of the evidence's fixed point, each of which reads only the eigenvalues
 VAGUEST = 1e-8  # a prior precision, for data that say next to nothing
 CONSTANT = 1e-12  # an input's spread over its size, below which it is only rounding
+WIDEST_CHANGE = 3.0  # the variance to reopen, over the mean square of what an output adds
+LEAST_ADDED = 1e-4  # of an output's variance
 
 
 class Standardiser(NamedTuple):
@@ -80,19 +82,17 @@ def with_uncertainty(
         raise ValueError(f'layers must be "last" or "all", got {checks.brief(layers)}')
     shape = network.architecture
     mean = np.array(network.weights.mean)
-    kept = len(shape.layers) - 1 if layers == "last" else 0
-    head = Architecture(shape.inputs, shape.layers[:kept])
-    tail = Architecture(head.outputs if kept else shape.inputs, shape.layers[kept:])
+    head, tail = _cut(shape, -1 if layers == "last" else 0)
     advice = 'use layers="last"' if layers == "all" else "use a narrower last layer"
     checks.check_size(f"the covariance of {tail.weights:,} weights", 6 * tail.weights**2, advice)
     inputs, names = network.as_inputs(X, network.input_names)
     if len(inputs) < 2:
         raise ValueError(f"X must have at least two rows, got {len(inputs)}")
 
-    features = _outputs(head, mean[: head.weights], inputs) if kept else inputs
+    features = _outputs(head, mean[: head.weights], inputs)
     trained = mean[head.weights :]
     tail, likelihood = likelihood_of(tail, partial(_outputs, w=trained, X=features), Y, R)
-    scaling = Standardiser.of(tail, features, is_first=not kept)
+    scaling = Standardiser.of(tail, features, is_first=not head.layers)
     w = scaling.weights(trained)
     sizes, distance = _prior_sizes(tail, w, likelihood)
     slopes = _whitened_slopes(tail, w, scaling.inputs(features), likelihood)
@@ -105,15 +105,43 @@ def with_uncertainty(
     sources = scaling.raw((directions * sizes[:, None] / np.sqrt(gains / noise + precision)).T)
     posterior = gaussian.assemble(Contents(trained, cov=sources.T @ sources, rule=Taylor()))
     weights = gaussian.embedded(posterior, np.arange(head.weights, shape.weights), mean)
-    # A change in the plant reopens the last layer alone, in which the network is linear.
     before = np.sum(scaling.raw(np.diag(sizes)) ** 2, axis=0) / precision
-    last = shape.layers[-1].weights
-    first_variances = np.append(np.zeros(shape.weights - last), before[-last:])
+    first_variances = _to_reopen(shape, mean, before, inputs, likelihood.targets)
     uncertain = network.with_weights(weights, Taylor()).named(names)
     return replace(uncertain, first_variances=first_variances)
 
 
+def _cut(architecture: Architecture, layer: int) -> tuple[Architecture, Architecture]:
+    """The layers before this one, and the rest."""
+    head = Architecture(architecture.inputs, architecture.layers[:layer])
+    inputs = head.outputs if head.layers else head.inputs
+    return head, Architecture(inputs, architecture.layers[layer:])
+
+
+def _to_reopen(
+    architecture: Architecture, w: Array, prior: Array, X: Array, Y: Array | None
+) -> Array:
+    """The variances that a change in the plant draws on: the last layer's prior, within limits.
+
+    A network that gives the next state mostly repeats an input. Its prior is as wide as that
+    state, but a change is only of the size of what the network adds to it.
+    """
+    head, tail = _cut(architecture, -1)
+    (layer,) = tail.layers
+    variances = prior[-layer.weights :].reshape(layer.neurons, layer.fan_in)
+    if Y is not None and layer.activation is None:
+        powers = np.mean(_outputs(head, w[: head.weights], X) ** 2, axis=0)
+        reach = variances @ np.append(powers, np.ones(layer.fan_in - layer.reads))
+        added = np.min([np.mean((Y - x[:, None]) ** 2, axis=0) for x in X.T], axis=0)
+        widest = WIDEST_CHANGE * np.maximum(added, LEAST_ADDED * Y.var(axis=0))
+        shares = np.divide(widest, reach, out=np.ones(len(reach)), where=reach > widest)
+        variances = variances * shares[:, None]
+    return np.append(np.zeros(head.weights), variances)
+
+
 def _outputs(architecture: Architecture, w: Array, X: Array) -> Array:
+    if not architecture.layers:
+        return X
     values = NetworkRunner(structs.build(architecture, w, None, wants_H=False), None).means(X)
     check_finite_output(values, np.zeros(1))
     return values
@@ -138,10 +166,10 @@ def _prior_sizes(
     *hidden, last = zip(architecture.by_layer(offsets), architecture.by_layer(sizes), strict=True)
     groups = [*hidden, last]
     layer = architecture.layers[-1]
-    if likelihood.centre is not None:  # each output has units, and an origin, of its own
+    if likelihood.targets is not None:  # each output has units, and an origin, of its own
         groups = [*hidden, *zip(*last, strict=True)]
         if layer.has_bias and layer.activation is None:
-            last[0][:, -1] -= likelihood.centre
+            last[0][:, -1] -= likelihood.targets.mean(axis=0)
     for weights, size in groups:
         if weights.any():
             size[:] = np.sqrt(np.mean(weights**2))

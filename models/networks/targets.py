@@ -17,7 +17,7 @@ LEAST_NOISE = 1e-7  # of an output's size. Networks are trained in single precis
 class Likelihood:
     """How much one sample says of a network's outputs, or of a classifier's logits."""
 
-    centre: Array | None = None  # the mean of targets that are quantities
+    targets: Array | None = None  # if they are quantities
     residuals: int = 0  # how many the noise was measured on; zero if it is known
 
     def whitened(self, values: Array, H: Array) -> Array:
@@ -28,7 +28,7 @@ class Likelihood:
 @dataclass
 class Quantities(Likelihood):
     whitener: Array  # the inverse of a factor of R
-    centre: Array | None = None
+    targets: Array | None = None
     residuals: int = 0
 
     def whitened(self, values: Array, H: Array) -> Array:
@@ -72,13 +72,12 @@ def likelihood_of(
         return architecture._replace(layers=(*hidden, last._replace(activation=None))), classes
     if last.is_coupled:
         raise ValueError("R is the noise of a regression; a classifier takes none")
-    centre = targets.mean(axis=0)
     if R is not None:
-        return architecture, Quantities(_whitener(R, len(centre)), centre)
+        return architecture, Quantities(_whitener(R, targets.shape[1]), targets)
     errors = np.sqrt(np.mean((targets - values) ** 2, axis=0))
     floor = LEAST_NOISE * np.abs(targets).max(axis=0)
     std = np.maximum(errors, np.where(floor > 0, floor, LEAST_NOISE))
-    return architecture, Quantities(np.diag(1 / std), centre, targets.size)
+    return architecture, Quantities(np.diag(1 / std), targets, targets.size)
 
 
 def _as_targets(Y: Any, rows: int, outputs: int, *, is_squashed: bool) -> Array:

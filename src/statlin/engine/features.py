@@ -65,6 +65,7 @@ def _change_watcher(step: Update, sensor: int, system: System, state: State) -> 
         evidence=state.evidence,
         changed_at=state.changed_at,
         reopening=system.reopening,
+        calm=system.calm,
     )
 
 

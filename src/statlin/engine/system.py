@@ -100,6 +100,7 @@ class System(NamedTuple):
     reopening: Array = np.zeros(0)  # the variances to add when the plant changes
     rotations: tuple[int, ...] = ()  # the first of each one's three entries
     bounds: Bounds = Bounds()  # on the states
+    calm: float = 0.0  # about how many rows must fit between one change and the next
 
     @property
     def space(self) -> Space:

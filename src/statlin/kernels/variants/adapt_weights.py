@@ -21,12 +21,17 @@ SIGN_PER_LOG = 0.7
 
 
 class ChangeWatcher(Task):
-    """After one sensor's update: looks for a change in the plant."""
+    """After one sensor's update: looks for a change in the plant.
+
+    An alarm leaves each output's first sum at minus `calm`. Rows that fit pay that off, and until
+    they have, another alarm only renews it: a misfit that relearning does not cure is no change.
+    """
 
     step: Update
     evidence: Vector  # two sums for each output of all the sensors
     changed_at: Vector  # one entry
     reopening: Vector  # the variances that a change adds
+    calm: float
 
 
 class Holder(Task):
@@ -53,18 +58,28 @@ def watch(watcher: ChangeWatcher) -> int:
     step = watcher.step
     evidence = watcher.evidence
     is_alarm = False
+    is_waiting = False
     more = math.log(len(evidence) / 2)
     for j in range(len(step.y)):
         if not math.isnan(step.whitened[j]):
             e = min(max(step.whitened[j], -FURTHEST), FURTHEST)
             sums = evidence[2 * (step.column + j) :]
-            sums[0] = max(0.0, sums[0] + min(e * e, LARGEST_NIS) - USUAL)
+            excess = min(e * e, LARGEST_NIS) - USUAL
+            if sums[0] < 0.0:
+                is_waiting = True
+                sums[0] = min(0.0, max(sums[0] - excess, -watcher.calm))
+            else:
+                sums[0] = max(0.0, sums[0] + excess)
             sums[1] = math.copysign(max(0.0, abs(sums[1] + e) - LEAN), sums[1] + e)
             is_alarm = is_alarm or sums[0] > SIZE_ALARM + SIZE_PER_LOG * more
             is_alarm = is_alarm or abs(sums[1]) > SIGN_ALARM + SIGN_PER_LOG * more
     if not is_alarm:
         return OK
     fill(evidence, 0.0)
+    for j in range(0, len(evidence), 2):
+        evidence[j] -= watcher.calm
+    if is_waiting:
+        return OK
     watcher.changed_at[0] = step.map.given.t
     source = step.work[: len(step.belief.mean)]
     for j in range(len(watcher.reopening)):
