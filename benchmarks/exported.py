@@ -15,9 +15,10 @@ import numpy as np
 from harness import describe
 
 import statlin as sl
+from statlin.cli.demo import pendulum
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from exporting import C99, CASES, CORTEX_M4, Compiled, gaps_between, gaps_from_python, run
+from exporting import C99, CASES, CORTEX_M4, Case, Compiled, gaps_between, gaps_from_python, run
 
 CALLS = [f"filter_{call}" for call in ("init", "predict", "update", "mean", "cov")]
 
@@ -74,6 +75,12 @@ def agreement(name, folder):
     for dtype in ("float64", "float32"):
         mean, cov = gaps_from_python(case, Compiled(case.filter, folder, dtype, "-O2"))
         print(f"{name}, {dtype}: mean {mean:.1e} deviations, covariance {cov:.1e}")
+    for seed in range(5 if name == "demo" else 0):
+        record = pendulum.simulate(seed)
+        dual = sl.DualFilter(pendulum.joint_model(seed))
+        case = Case(dual, record.y[:, None], record.u[:, None], pendulum.DT)
+        mean, _ = gaps_from_python(case, Compiled(dual, folder / str(seed), "float32", "-O2"))
+        print(f"the record of statlin demo --seed {seed}, float32: mean {mean:.1e} deviations")
 
 
 def million(name, folder):

@@ -198,9 +198,8 @@ def test_whole_networks_as_f_and_h(rule, follows):
     follows(sl.DualFilter(sl.augment(model), rule=rule))
 
 
-@pytest.mark.parametrize("rule", [sl.Taylor(), sl.Moments()])
 @pytest.mark.parametrize("kind", ["certain", "last layer", "Laplace", "all"])
-def test_networks_in_expressions_nested_and_used_twice(kind, rule, follows):
+def test_networks_in_expressions_nested_and_used_twice(kind, follows):
     network = sl.BNN([2, 3, 2], activation="tanh", prior_var=0.2, seed=0)
     mean = network.weights.mean
     if kind in ("certain", "last layer"):
@@ -213,9 +212,8 @@ def test_networks_in_expressions_nested_and_used_twice(kind, rule, follows):
     outer = network(inner[0] * a, inner[1])
     step = sl.Discrete({a: a + b / 10, b: b / 2 + outer[0] + inner[1]}, Q=0.01)
     model = plant(step, sl.Sensor([a + outer[1]], R=0.1))
-    follows(sl.GaussianFilter(model, rule=rule))
-    if kind != "certain":
-        follows(sl.DualFilter(sl.augment(model), rule=rule))
+    follows(sl.GaussianFilter(model, rule=sl.Moments()))
+    follows(sl.EKF(model) if kind == "certain" else sl.DualFilter(sl.augment(model)))
 
 
 def test_what_learn_makes_within_and_beyond_its_data(follows):
@@ -231,7 +229,7 @@ def test_what_learn_makes_within_and_beyond_its_data(follows):
     filters = (
         sl.EKF(fit.model),
         sl.DualFilter(fit.joint),
-        sl.DualFilter(fit.joint, rule=sl.Moments()),
+        sl.DualFilter(fit.joint, rule=sl.Taylor()),
     )
     for kf in filters:
         with pytest.warns(match="outside its data"):

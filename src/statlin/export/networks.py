@@ -7,7 +7,7 @@ import numpy as np
 
 from statlin import gaussian, rules
 from statlin.export import expressions, functions
-from statlin.export.source import Source, block
+from statlin.export.source import INDENT, Source, block, record
 from statlin.gaussian import Gaussian
 from statlin.kernels.networks import activations, fixed_units
 from statlin.models.building.description import PartDescription, TermDescription
@@ -116,29 +116,29 @@ class TermWriter:
             assert isinstance(network, Layered)
             lines += self._layers(network.architecture)
         for i, (nominal, scale) in enumerate(zip(term.nominal, term.term.scale, strict=True)):
-            value = f"{source.number(nominal)} + {source.number(scale)} * {name}_value[{i}]"
+            value = f"{source.number(scale)} * {name}_value[{i}]"
+            value += f" + {source.number(nominal)}" if nominal else ""
             lines.append(f"v[{first_output + i}] = {value};")
         return lines
 
     def backward(self, first_output: int, variables: int, columns: int, omega: int) -> list[str]:
         """Add its share to a slope with this many columns, where its Omega starts at `omega`."""
         name = self.name
-        fields = _initialiser(
-            self.part.size,
-            columns,
-            variables,
-            len(self.part.variables.places),
-            "places",
-            first_output,
-            self.term.weights.start,
-            omega if self.omega_columns else -1,
-            self.source.number(self._omega_scale),
+        wiring = record(
+            "wiring",
+            f"{name}_wiring",
+            rows=self.part.size,
+            columns=columns,
+            variables=variables,
+            plain=len(self.part.variables.places),
+            places="places",
+            first_output=first_output,
+            weight_column=self.term.weights.start,
+            omega_column=omega if self.omega_columns else -1,
+            omega_scale=self.source.number(self._omega_scale),
         )
         scale = self.source.reals(f"{name}_scale", self.term.term.scale)
-        return [
-            f"const wiring {name}_wiring = {fields};",
-            f"chain(slope, dv, &{name}_wiring, &{name}, {scale});",
-        ]
+        return [*wiring, f"chain(slope, dv, &{name}_wiring, &{name}, {scale});"]
 
     def _declarations(self, reads: int) -> list[str]:
         """Its `term`, with the arrays that it points to."""
@@ -161,7 +161,7 @@ class TermWriter:
             "omega": outputs * outputs,
         }
         lines = [f"real {name}_{array}[{size}] = {{0}};" for array, size in sizes.items() if size]
-        arrays = [f"{name}_{array}" if size else "NULL" for array, size in sizes.items()]
+        arrays = {array: f"{name}_{array}" if size else "NULL" for array, size in sizes.items()}
 
         count = network.weights
         entries = "NULL"
@@ -179,8 +179,18 @@ class TermWriter:
                 gathering = f"{name}_w, {whole}, {count}, {entries}, {w}, {unknowns}"
                 lines += [f"real {name}_w[{count}];", f"gather_weights({gathering});"]
             w = whole if term.is_frozen else f"{name}_w"
-        fields = _initialiser(inputs, outputs, count, w, unknowns, entries, reads, *arrays)
-        return [*lines, f"const term {name} = {fields};"]
+        return lines + record(
+            "term",
+            name,
+            inputs=inputs,
+            outputs=outputs,
+            weights=count,
+            w=w,
+            unknowns=unknowns,
+            entries=entries,
+            reads=reads,
+            **arrays,
+        )
 
     def _with_frozen(self, network: PartlyCertainNetwork) -> Array:
         """All its weights."""
@@ -197,22 +207,22 @@ class TermWriter:
         arrays = {
             "centre": layer.centre,
             "reach": layer.reach,
-            "directions": layer.A,
-            "offsets": layer.c,
+            "A": layer.A,
+            "c": layer.c,
             "unseen": layer.unseen,
             "landmarks": landmarks,
         }
-        fields = [
-            str(len(layer.c)),
-            str(len(landmarks)),
-            source.number(0 if region is None else region.radius),
-            *(source.reals(f"{self.name}_{label}", array) for label, array in arrays.items()),
-        ]
+        name = f"{self.name}_layer"
+        fields = record(
+            "fixed_layer",
+            name,
+            units=len(layer.c),
+            landmark_count=len(landmarks),
+            radius=source.number(0 if region is None else region.radius),
+            **{label: source.reals(f"{name}_{label}", array) for label, array in arrays.items()},
+        )
         source.make_room(arguments=layer.inputs)
-        return [
-            f"const fixed_layer {self.name}_layer = {_initialiser(*fields)};",
-            f"run_fixed_layer(&{self.name}, &{self.name}_layer);",
-        ]
+        return [*fields, f"run_fixed_layer(&{self.name}, &{name});"]
 
     def _layers(self, architecture: Architecture) -> list[str]:
         source = self.source
@@ -220,8 +230,8 @@ class TermWriter:
         shapes = architecture.layers
         widest = max(architecture.inputs, *(shape.units for shape in shapes))
         source.make_room(layers=len(shapes), units=widest)
-        rows = ", ".join(_layer(source, shape) for shape in shapes)
-        lines = [f"const layer {name}_layers[] = {{{rows}}};"]
+        rows = [f"{INDENT}{_layer(source, shape)}," for shape in shapes]
+        lines = [f"const layer {name}_layers[] = {{", *rows, "};"]
         call = f"&{name}, {name}_layers, {len(shapes)}"
 
         spread = self._weight_spread
@@ -229,18 +239,19 @@ class TermWriter:
         if not self.input_spread and (frozen is None or self._has_independent_neurons):
             blocks = "NULL" if frozen is None else self._blocks(frozen, spread)
             return [*lines, f"run_layers({call}, {blocks});"]
-        cov: tuple[object, ...] = ("NULL", 0, 0)
+        P, n, first = "NULL", 0, 0
         if not self.term.is_frozen:
-            cov = ("c->cov", "SIZE", self.term.weights.start)
+            P, n, first = "c->cov", self.part.width, self.term.weights.start
         elif frozen is not None:
-            cov = (source.packed(f"{name}_P", gaussian.finite_cov(frozen)), len(frozen.mean), 0)
+            P, n = source.packed(f"{name}_P", gaussian.finite_cov(frozen)), len(frozen.mean)
         source.make_room(
             spread_units=widest,
-            spread_weights=0 if cov[0] == "NULL" else architecture.weights,
+            spread_weights=architecture.weights if n else 0,
             traces=sum(shape.units**2 for shape in shapes),
         )
-        fields = _initialiser(*cov, source.number(spread))
-        lines.append(f"const weight_spread {name}_spread = {fields};")
+        lines += record(
+            "weight_spread", f"{name}_spread", P=P, n=n, first=first, spread=source.number(spread)
+        )
         return [*lines, f"spread_layers({call}, &{name}_spread);"]
 
     @property
@@ -269,14 +280,10 @@ class TermWriter:
         return self.source.reals(f"{self.name}_blocks", spread * packed)
 
 
-def _initialiser(*fields: object) -> str:
-    return "{" + ", ".join(map(str, fields)) + "}"
-
-
 def _layer(source: Source, shape: LayerShape) -> str:
     curve = shape.activation
     is_curved = curve is not None and not shape.is_coupled
-    return _initialiser(
+    fields = (
         shape.units,
         shape.fan_in,
         shape.units - shape.passed if is_curved else 0,
@@ -284,6 +291,7 @@ def _layer(source: Source, shape: LayerShape) -> str:
         _activation(source, curve) if is_curved else "NULL",
         curve if shape.is_coupled else "NULL",
     )
+    return "{" + ", ".join(map(str, fields)) + "}"
 
 
 def _activation(source: Source, curve: Activation) -> str:

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 WIDTH = 100
+BREAK = 90  # where long lines are broken, which leaves room for the suffixes of float32
 INDENT = "    "
 
 # In the order of the file, each with its heading. Those of `TEMPLATES` start from a file in `c`.
@@ -68,10 +69,16 @@ def block(head: str, lines: Sequence[str], comment: str = "") -> str:
     return "\n".join([*([f"/* {comment} */"] if comment else []), head, "{", *body, "}"])
 
 
+def record(kind: str, name: str, **fields: object) -> list[str]:
+    """A constant struct, with its fields in their order. C++ could not take them by name."""
+    rows = [f"{INDENT}{value}, /* {field} */" for field, value in fields.items()]
+    return [f"const {kind} {name} = {{", *rows, "};"]
+
+
 def _wrapped(line: str) -> list[str]:
     return textwrap.wrap(
         line,
-        WIDTH,
+        BREAK,
         initial_indent=INDENT,
         subsequent_indent=2 * INDENT,
         break_long_words=False,
@@ -143,9 +150,9 @@ class Source:
         """A constant array."""
         head = f"static const {kind} {name}[{len(entries)}] = {{"
         text = ", ".join(entries)
-        if len(head + text) > WIDTH - 2:
+        if len(head + text) > BREAK:
             text = "\n" + textwrap.fill(
-                text, WIDTH, initial_indent=INDENT, subsequent_indent=INDENT
+                text, BREAK, initial_indent=INDENT, subsequent_indent=INDENT
             )
             text += "\n"
         remark = f"/* {comment} */\n" if comment else ""

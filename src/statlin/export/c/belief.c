@@ -75,7 +75,8 @@ static void pull_to_bounds(projection *p, const prefix_t *f)
         const int j = state_bounds[i].entry;
         p->pulls[i] = p->sides[i] ? held_end(p, i) - f->mean[j] : 0.0;
         for (int k = 0; k < BOUNDED && p->sides[i]; k++) {
-            if (p->sides[k]) held[i * BOUNDED + k] = covariance(f->root, SIZE, j, state_bounds[k].entry);
+            const int other = state_bounds[k].entry;
+            if (p->sides[k]) held[i * BOUNDED + k] = covariance(f->root, SIZE, j, other);
         }
     }
     factorise(root, held, BOUNDED);

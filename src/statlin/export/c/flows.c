@@ -1,5 +1,5 @@
 /* The slope of the rate has a column for each of CARRIED things that stay fixed over a step, and
- * then one for each noise symbol. This adds the symbols' density to Qc, and the constants' drift. */
+ * then one for each noise symbol. This adds their density to Qc, and the constants' drift. */
 static void whole_density(real *density, const real *Qc, const real *A)
 {
     fill(density, 0.0, MOVING * MOVING);

@@ -182,7 +182,7 @@ static void scatter(real *to, int to_columns, const real *from, int from_columns
     }
 }
 
-/* Write the slope in one deviation of each noise symbol. Returns whether the variances are valid. */
+/* Write the slope in one deviation of each noise symbol. Returns whether they are all valid. */
 static int scale_symbols(real *to, int to_columns, const real *from, int from_columns, int rows,
                          const real *variances, int count)
 {

@@ -86,7 +86,7 @@ static void begin_pass(pass *p, const term *net)
     p->z[0][net->inputs] = 1.0;
 }
 
-/* Unit i of layer k has this mean and variance before its activation. Returns the variance after. */
+/* Unit i of layer k has these moments before its activation. Returns its variance after. */
 static real activate(pass *p, const layer *l, int k, int i, real mu, real v)
 {
     const moments out = i < l->curved ? l->curve(mu, v) : moments_of(mu, 1.0, v);
@@ -107,11 +107,12 @@ static real weigh_inputs(const layer *l, const real *W, const real *z, int i)
 static void add_omega(const term *net, const real *J, const real *C, int n, int is_diagonal)
 {
     const int m = net->outputs;
+    const int stride = MOST_UNITS + 1;
     for (int q = 0; q < m; q++) {
-        const real *row = J + q * (MOST_UNITS + 1);
+        const real *row = J + q * stride;
         for (int i = 0; i < n; i++) {
             const real reach = is_diagonal ? C[i] * row[i] : dot(C + i * n, row, n);
-            for (int r = 0; r < m; r++) net->omega[r * m + q] += J[r * (MOST_UNITS + 1) + i] * reach;
+            for (int r = 0; r < m; r++) net->omega[r * m + q] += J[r * stride + i] * reach;
         }
     }
 }
@@ -403,8 +404,9 @@ static void run_fixed_layer(const term *net, const fixed_layer *l)
         }
         for (int i = 0; i < n; i++) J[i] = (trust * J[i] + total * trust_slope[i]) / l->reach[i];
         net->value[k] = trust * total;
-        net->omega[k * net->outputs + k] = squared(1.0 - trust) * (total * total + l->unseen[k]) +
-                                           trust * trust * variance_of_bends(curvature, skew, z_cov, n);
+        const real doubt = squared(1.0 - trust) * (total * total + l->unseen[k]);
+        const real bends = trust * trust * variance_of_bends(curvature, skew, z_cov, n);
+        net->omega[k * net->outputs + k] = doubt + bends;
     }
 }
 
