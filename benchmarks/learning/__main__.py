@@ -8,6 +8,7 @@ import argparse
 from pathlib import Path
 
 import battery
+import formulas
 import kink
 import known_plants
 import new_plants
@@ -29,6 +30,7 @@ PARTS = {
     "new": lambda options: simulated.report(
         "New simulated plants, in steps", [plant.stepped() for plant in NEW.values()], options
     ),
+    "formulas": formulas.report,
     "kink": kink.report,
     "battery": battery.report,
     "tclab": tclab.report,

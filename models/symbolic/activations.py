@@ -1,18 +1,21 @@
 """E f(a) and E f′(a) of an activation, for a normal a, as `kernels.networks.activations` has them.
 
-Where a kernel integrates numerically, the expression is the same sum over the same nodes.
+Where a kernel integrates numerically, the expression is a sum over its nodes.
 """
 
+import itertools
 import math
 from collections.abc import Callable
 
 import sympy
 from sympy import Expr
+from sympy.core.relational import Relational
 
 from statlin.kernels.networks import activations as kernels
 from statlin.models.functions import Formulas
+from statlin.models.networks import curves
 from statlin.models.networks.architecture import Activation
-from statlin.models.symbolic.writing import Max, number, weighted_sum
+from statlin.models.symbolic.writing import Max, clipped, number, weighted_sum
 
 WIDE = 0.6  # the deviation from which the kernel of tanh changes its nodes
 Moments = tuple[Expr, Expr]
@@ -86,9 +89,33 @@ def _by_quadrature(curve: Expr, mu: Expr, v: Expr) -> Moments:
     if v == 0:
         return curve.xreplace({a: mu}), sympy.S.Zero
     s = sympy.sqrt(v)
+    if kinks := curves.kinks(curve):
+        pieces = itertools.pairwise([-math.inf, *kinks, math.inf])
+        means, crosses = zip(*(_over_piece(curve, mu, s, *ends) for ends in pieces), strict=True)
+        return sympy.Add(*means), sympy.Add(*crosses) / s
     values = [curve.xreplace({a: mu + s * number(node)}) for node in kernels.FINE_NODES]
     cross = weighted_sum(kernels.FINE_WEIGHTS * kernels.FINE_NODES, values)
     return weighted_sum(kernels.FINE_WEIGHTS, values), cross / s
+
+
+def _over_piece(curve: Expr, mu: Expr, s: Expr, low: float, high: float) -> tuple[Expr, Expr]:
+    """What the stretch between two kinks adds to E f and to E f z, where a = mu + s z."""
+    (a,) = curve.free_symbols
+    within = (max(low, high - 1 - abs(high)) + high) / 2 if high < math.inf else low + 1 + abs(low)
+    switches = [each for each in curve.atoms(Relational) if (each.lhs - each.rhs).diff(a).is_number]
+    branch = curve.xreplace({each: each.subs(a, within) for each in switches})
+    far = number(kernels.FAR)
+    start, stop = (
+        clipped((number(end) - mu) / s, -kernels.FAR, kernels.FAR) if math.isfinite(end) else side
+        for end, side in ((low, -far), (high, far))
+    )
+    nodes = [weighted_sum([(1 - t) / 2, (1 + t) / 2], [start, stop]) for t in kernels.PIECE_NODES]
+    # A piece that is out of reach has no width, but its branch must still be finite.
+    values = [_pdf(z) * branch.xreplace({a: clipped(mu + s * z, low, high)}) for z in nodes]
+    crosses = [z * value for z, value in zip(nodes, values, strict=True)]
+    half = (stop - start) / 2
+    weights = kernels.PIECE_WEIGHTS
+    return half * weighted_sum(weights, values), half * weighted_sum(weights, crosses)
 
 
 BY_NAME: dict[str, Callable[[Expr, Expr], Moments]] = {

@@ -34,6 +34,7 @@ class Term(NamedTuple):
     written: Callable[..., Expr]  # constants -> an expression
     cost: float
     grids: tuple[Array, ...] = ()  # the values to try of each constant; they rise, and bound it
+    is_curve: bool = False  # whether it is a default term other than a product of powers
 
 
 class Curve(NamedTuple):
@@ -52,7 +53,7 @@ def default_terms(arguments: Sequence[Expr], points: Array) -> list[Term]:
         for degree in range(5 if has_few else 4)
         for factors in itertools.combinations_with_replacement(moving, degree)
     ]
-    products += [(j,) * 5 for j in moving]
+    products += [(j,) * degree for j in moving for degree in range(5 if has_few else 4, 8)]
     terms = [_product(factors, arguments, points) for factors in products]
     for j in moving:
         multipliers: list[tuple[int, ...]] = [(), (j,)]
@@ -83,7 +84,7 @@ def _curved(curve: Curve, argument: Expr, column: Array, multiplier: Term) -> Te
         return multiplier.written() * curve.expression.xreplace({x: argument, **numbers})
 
     cost = multiplier.cost + CURVE_COST + CONSTANT_COST * len(curve.grids)
-    return Term(values, written, cost, curve.grids)
+    return Term(values, written, cost, curve.grids, is_curve=True)
 
 
 @cache

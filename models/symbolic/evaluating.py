@@ -25,7 +25,7 @@ def at_points(term: Expr, arguments: Sequence[Expr], points: Array) -> Array:
             f"the term {checks.brief(term)} must be a function of the arguments "
             f"{checks.listed(map(str, arguments))} alone"
         )
-    scope = Scope(maps.Given(), Callbacks(), np.zeros((0, 0)))
+    scope = Scope(maps.Given(u=np.zeros(0)), Callbacks(), np.zeros((0, 0)))
     f = formula.build("terms", ModelNames(names, (), (), {}), 1, scope)
     values = np.empty(len(points))
     for row, point in enumerate(points):

@@ -53,6 +53,11 @@ def _points(function: FunctionPosterior, over: TableLike | None) -> Array:
         points = np.unique(function.as_inputs(over) * function.term.input_scale, axis=0)
         if len(points) < 2:
             raise ValueError(f"over must have at least 2 different rows, got {len(points)}")
+        if function.visited is not None and not (has_data := function.has_data(points)).all():
+            raise ValueError(
+                f"over must lie where the data do, but has {points[~has_data][0].tolist()}; "
+                "has_data tells where"
+            )
         return points[np.linspace(0, len(points) - 1, min(len(points), MOST_POINTS), dtype=int)]
     points = function.examples()
     if function.visited is None or not 2 < len(points) < FEWEST_POINTS:

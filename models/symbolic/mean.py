@@ -12,7 +12,7 @@ from statlin.kernels.networks.fixed_units import FADE
 from statlin.models.data_region import DataRegion
 from statlin.models.fixed_layer import FixedLayer
 from statlin.models.symbolic import activations
-from statlin.models.symbolic.writing import Max, Min, least, number, weighted_sum
+from statlin.models.symbolic.writing import Max, Min, clipped, least, number, weighted_sum
 from statlin.models.terms import OneHiddenLayer
 from statlin.models.unknown_function import FunctionPosterior
 
@@ -32,12 +32,7 @@ def means(function: FunctionPosterior) -> list[Expr]:
             spread, _ = rules.network_settings(function.rule)
             raw = _of_hidden_layer(network, function.weights, spread, inputs, k)
         mean = number(function.nominal[k]) + number(term.scale[k]) * raw
-        low, high = ends.get(term.names[k], (-math.inf, math.inf))
-        if low > -math.inf:
-            mean = Max(mean, number(low))
-        if high < math.inf:
-            mean = Min(mean, number(high))
-        found.append(mean)
+        found.append(clipped(mean, *ends.get(term.names[k], (-math.inf, math.inf))))
     return found
 
 

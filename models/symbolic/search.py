@@ -18,9 +18,13 @@ from statlin.support.checks import Array
 # than this share of its variance count as if they held that much.
 DETAIL = 0.003
 BAND = 1.96  # deviations
-# Errors along a curve are correlated, so even the truth often leaves the band for a stretch.
-SHARE_INSIDE = 0.75  # of the points, at which a formula must lie within the band
-FARTHEST = 2.5  # bands from the mean, which it may pass nowhere
+# The shares of the points at which a formula must lie within 1, 2 and 4 bands of the mean. Errors
+# along a curve are correlated, so even the truth often leaves the band for a stretch, and it goes
+# further at a kink, which a network rounds off.
+SHARES = (0.75, 0.95, 1.0)
+BANDS = (1.0, 2.0, 4.0)
+MOST_CURVES = 2
+MOST_CANCELLING = 4.0  # how many times the parts of a sum may vary more than the sum does
 BEAM = 60  # sums of each length that are extended
 REFINED = 20  # of those, how many have their constants improved
 DEPENDENT = 1e-7  # a term with less than this share of it outside the others adds only rounding
@@ -47,8 +51,7 @@ class Target:
         return np.asarray(np.abs(values - self.mean) / (BAND * self.std))
 
     def admits(self, values: Array) -> bool:
-        misses = self.misses(values)
-        return bool(np.mean(misses <= 1) >= SHARE_INSIDE and misses.max() <= FARTHEST)
+        return bool((np.quantile(self.misses(values), SHARES) <= BANDS).all())
 
 
 class Sum(NamedTuple):
@@ -63,6 +66,19 @@ class Sum(NamedTuple):
     @property
     def score(self) -> float:
         return self.misfit + sum(term.cost for term in self.terms)
+
+    @property
+    def is_mimicry(self) -> bool:
+        """Whether its curves are many or nearly cancel, as when they copy a shape that none has.
+
+        The other terms count as one part, since powers must cancel to move their origin.
+        """
+        is_curve = np.array([term.is_curve for term in self.terms], dtype=bool)
+        if is_curve.sum() > MOST_CURVES:
+            return True
+        parts = columns_of(self.terms, self.constants, len(self.values)) * self.coefficients
+        apart = parts[:, is_curve].std(axis=0).sum() + parts[:, ~is_curve].sum(axis=1).std()
+        return bool(is_curve.any() and apart > MOST_CANCELLING * self.values.std())
 
 
 def columns_of(terms: Sequence[Term], constants: Sequence[float], count: int) -> Array:
@@ -127,7 +143,7 @@ class Search:
         for _ in range(most_terms):
             beam = self._longer(beam)
             beam[:REFINED] = [_refined(self.target, each) for each in beam[:REFINED]]
-            yield from beam
+            yield from (each for each in beam if not each.is_mimicry)
 
     def _longer(self, beam: list[Sum]) -> list[Sum]:
         options = [(*option, shorter) for shorter in beam for option in self._additions(shorter)]

@@ -1,5 +1,6 @@
 """Pieces of expressions that keep every digit, and that stay quick however many there are."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -36,6 +37,13 @@ class Max(sympy.Max):  # type: ignore[misc]
         if all(sympy.sympify(item, strict=True).is_number for item in items):
             return sympy.Max(*items)
         return super().__new__(cls, *items, evaluate=False)
+
+
+def clipped(item: Expr, low: float, high: float) -> Expr:
+    """Either end may be infinite."""
+    if low > -math.inf:
+        item = Max(item, number(low))
+    return Min(item, number(high)) if high < math.inf else item
 
 
 def least(items: Sequence[Expr]) -> Expr:
