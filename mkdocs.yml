@@ -49,6 +49,7 @@ nav:
       - command-line.md
       - logs.md
       - files.md
+      - leaving-python.md
       - filterpy.md
   - Background:
       - mathematics.md

@@ -44,7 +44,7 @@ def learned(law, arguments=(p,), low=-1.0, high=1.0):
 
 @cache
 def learned_pair():
-    y, u = record([p * q - 2 * p**3, 1 + q**2])
+    y, u = record([p * q - 2 * p**3, 1 + q**2], rows=120)
     return sl.learn(gauge((g, h)), {(g, h): [p, q]}, y, u=u)
 
 

@@ -26,6 +26,7 @@ EXAMPLES = {
     "co2": (None, r"RMSE ([\d.]+) ppm over 209 weeks", 0, 2),
     "two_moons": (None, r"Accuracy ([\d.]+)", 0.93, 0.96),
     "changing_plant": (None, r"changed at \[([\d.]+)", 100, 103),
+    "learn_then_control": (None, r"learned model: RMSE ([\d.]+)", 0, 0.05),
     "manoeuvre": (None, r"IMM: position RMSE (\d+)", 0, 50),
     "two_peaks": (None, r"particles: .* ([\d.]+)", 0, 0.05),
     "lorenz96": (None, r"sqrt.* ([\d.]+)", 0, 0.25),
