@@ -16,6 +16,10 @@ import sympy
 from sympy.codegen.cfunctions import log1p
 
 import statlin as sl
+from statlin.models.networks.importing import signals
+from statlin.models.networks.importing.layout import as_layers
+from statlin.models.networks.network_belief import NetworkBelief
+from statlin.support.facade import around
 from statlin.models.unknown_function import FunctionBelief
 from statlin.sklearn import BNNClassifier, BNNRegressor
 
@@ -82,6 +86,15 @@ def learned(model):
     return sl.learn(model, {"leak": ["x"], "gain": sl.Gaussian(0.1, 1e-4)}, y, u=pump)
 
 
+def imported():
+    """With a layer that has no bias, a skip connection and a softmax."""
+    start = signals.new_input(1, 5)
+    hidden = signals.bend(signals.matmul(start, X[:5]), "elu")
+    logits = signals.add(signals.add(hidden, signals.matmul(start, X[5:10])), Y[:2])
+    end = signals.softmax(logits, 1, "softmax", "the softmax")
+    return around(sl.BNN, NetworkBelief.certain(*as_layers(start, end)))
+
+
 def learned_things():
     with patch("statlin.estimators.learning.layers.MARGIN", 0.03):  # few units make a small file
         fit = learned(tank())
@@ -138,7 +151,7 @@ def things():
     layers = [sl.Conv(2, 2), sl.AvgPool(2), 1]
     learners = {
         f"BNNLearner-{form}": sl.BNNLearner(small, form=form, seed=0)
-        for form in ("neuron", "kronecker", "diagonal")
+        for form in ("layer", "neuron", "kronecker", "diagonal")
     }
     learners["BNNLearner"] = sl.BNNLearner(small, R="by_input", drift="auto", seed=0)
     learners["KBNN"] = sl.KBNN(small, R=0.1)
@@ -193,6 +206,7 @@ def things():
         ),
         "Table": curve,
         "JointModel": joint,
+        "BNN-imported": imported(),
         "BNN": sl.BNN(layers, input_shape=(5,), activation=a / (1 + abs(a)), seed=0),
         "BNNRegressor": BNNRegressor((2,), passes=2, random_state=seed).fit(frame, Y),
         "BNNRegressor-sorted": BNNRegressor((4,), random_state=0).partial_fit(ramp, ramp.p**2),
