@@ -195,3 +195,11 @@ def test_a_module_that_takes_arrays_is_still_a_callable():
     module = Written(lambda net, x: net.first(torch.from_numpy(x)).detach().numpy()).double()
     kf = sl.EKF(sensing(module, outputs=5))
     close(kf.update(np.zeros(5)).residual, -module(X[0]))
+
+
+def test_a_module_with_a_call_of_its_own_is_still_a_callable():
+    class Timed(nn.Linear):
+        def __call__(self, x, t):
+            return t + x[:2]
+
+    close(sl.EKF(sensing(Timed(3, 2))).update(np.zeros(2)).residual, -X[0, :2])

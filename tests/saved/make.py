@@ -19,9 +19,9 @@ import statlin as sl
 from statlin.models.networks.importing import signals
 from statlin.models.networks.importing.layout import as_layers
 from statlin.models.networks.network_belief import NetworkBelief
-from statlin.support.facade import around
 from statlin.models.unknown_function import FunctionBelief
 from statlin.sklearn import BNNClassifier, BNNRegressor
+from statlin.support.facade import around
 
 X = np.column_stack([np.sin(np.arange(12.0)), np.cos(2 * np.arange(12.0))])
 Y = X[:, 0] - X[:, 1] ** 2

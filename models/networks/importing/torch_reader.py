@@ -52,6 +52,8 @@ def read(module: Any) -> Reading:
 
 def refuses_arrays(module: Any) -> bool:
     """Whether a copy of it is seen to need tensors. Some modules convert arrays themselves."""
+    if type(module).__call__ is not torch.nn.Module.__call__:  # it may ask for u, t or dt
+        return False
     try:
         twin = _Twin(module)
     except Exception:  # nothing can be tried, so the callable gets the benefit of the doubt
