@@ -81,6 +81,11 @@ def expression(name: str) -> Expr:
     return _BY_NAME[name]()
 
 
+def name_of(curve: Expr) -> str | None:
+    """The name of an activation, if it is written just as that one is."""
+    return next((name for name in NAMES if expression(name) == curve), None)
+
+
 def function(name: str) -> Expr:
     """A function of mathematics, by its name in C, in the symbol `a`."""
     if name == "abs":

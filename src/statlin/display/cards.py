@@ -143,13 +143,17 @@ def _model(model: StateSpace) -> Card:
     )
 
 
+def _activation(curve: Formulas) -> str:
+    from statlin.models.networks import curves  # which loads SymPy
+
+    return curves.name_of(curve.expressions[0]) or notation.expression(curve.expressions[0]).text
+
+
 def _layers(bnn: BNN) -> Rows:
     rows: Rows = [("input", f"{inside(bnn).architecture.inputs:,}", "", "")]
     for size, layer in zip(bnn.sizes[1:], inside(bnn).architecture.layers, strict=True):
         curve = layer.activation or ""
-        shown = (
-            notation.expression(curve.expressions[0]).text if isinstance(curve, Formulas) else curve
-        )
+        shown = _activation(curve) if isinstance(curve, Formulas) else curve
         kind = "dense" if layer.patches is None else repr(size)
         rows.append((kind, f"{layer.units:,}", shown, f"{layer.neurons * layer.fan_in:,}"))
     return _table(("layer", "units", "activation", "weights"), rows, len(rows))

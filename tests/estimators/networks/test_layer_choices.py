@@ -31,6 +31,7 @@ CURVES = {
 @pytest.mark.parametrize("name", CURVES)
 def test_moments_of_activations_with_kinks_against_adaptive_quadrature(name):
     bnn = sl.BNN([1, 1], output_activation=name)
+    assert name in str(bnn)
     for mu, s in [(0.4, 0.05), (-0.3, 1.0), (2.0, 3.0), (-900.0, 1.0), (900.0, 1.0)]:
         kinks = ((np.array([-3, -1, 0, 1, 3, 6]) - mu) / s).clip(-8, 8)
 
