@@ -94,7 +94,8 @@ def with_biases_held_at_zero(bnn):
     """The same network as one that has biases, and the places of its weights there."""
     rows = [np.arange(a + 1) < a for a, b in pairwise(bnn.sizes) for _ in range(b)]
     is_weight = np.concatenate(rows)
-    mean, variances = np.zeros((2, len(is_weight)))
+    mean = np.zeros(len(is_weight))
+    variances = np.full(len(is_weight), 1e-30)  # a filter leaves certain weights out of its state
     mean[is_weight] = bnn.weights.mean
     variances[is_weight] = bnn.weights.std**2
     return sl.BNN(bnn.sizes).with_weights(sl.Gaussian(mean, variances)), is_weight
