@@ -63,3 +63,36 @@ class WrittenOut:
             z = [*map(sympy.tanh, W @ np.array(z, dtype=object)), 1]
         outputs = last @ np.array(z, dtype=object)
         return outputs[0] if len(outputs) == 1 else sympy.ImmutableMatrix(outputs)
+
+
+# A cart whose drag a network has learned
+
+v, u = sympy.symbols("v u")
+SPEEDS = np.linspace(-3, 3, 2000)
+PUSH = np.repeat(np.random.default_rng(0).uniform(-3, 3, 60), 20)
+
+
+def drag(speed):
+    return 0.8 * speed + 0.4 * speed * abs(speed)
+
+
+def fitted(X, y):
+    """Its last layer is fitted by ridge regression, and then given a covariance."""
+    net = certain([np.reshape(X, (len(X), -1)).shape[1], 24, 1])
+    Phi = hidden(net, X)
+    last = np.linalg.solve(Phi.T @ Phi + 1e-2 * np.eye(25), Phi.T @ y)
+    weights = sl.Gaussian(np.append(net.weights.mean[:-25], last), 0.0)
+    return net.with_weights(weights).with_uncertainty(X, y)
+
+
+NET = fitted(SPEEDS, drag(SPEEDS) + 0.02 * np.random.default_rng(1).normal(size=2000))
+
+
+def cart(loss):
+    step = sl.Discrete({v: v + 0.1 * (u - loss)}, Q=1e-5)
+    return sl.StateSpace(step, sl.Sensor(1.0, R=4e-4), inputs=[u], prior=sl.Gaussian(0, 0.01))
+
+
+def error(net, factor):
+    grid = np.linspace(-1.5, 1.5, 31)
+    return np.std(by_hand(net, grid)[:, 0] - factor * drag(grid))
