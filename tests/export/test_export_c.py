@@ -12,6 +12,7 @@ from support import close
 import statlin as sl
 from statlin.cli import main
 from statlin.models.building import description
+from statlin.models.fixed_layer import FixedLayer
 from statlin.models.functions import Matrices
 from statlin.models.networks.architecture import LayerShape
 
@@ -203,4 +204,6 @@ def test_the_exporter_knows_every_field_of_a_description():
         "PartDescription": "name size angles rotations variables physics terms flow held noise "
         "is_linear bounds clipped",
     }
+    layer = " ".join(field.name for field in dataclasses.fields(FixedLayer))
+    assert layer == "centre reach A c unseen region warns trend"
     assert " ".join(LayerShape._fields) == "neurons fan_in activation passed bypass patches bias"

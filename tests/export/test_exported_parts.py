@@ -8,6 +8,7 @@ from support import close, random_cov
 
 import statlin as sl
 from statlin.kernels.maps.operations import OPERATIONS, sympy_class
+from statlin.support.facade import inside
 
 a, b, u, k, g, n, m, t, dt = sympy.symbols("a b u k g n m t dt")
 ROWS = 25
@@ -144,6 +145,7 @@ def test_every_operation_that_python_compiles(follows):
             (a, sympy.ITE(a > b, u >= 0, sympy.Ne(u, 0))), (b, ~((u <= 0) & (b < 0))), (1, True)
         ),
         sympy.floor(49 * sympy.ceiling(x) / (49 + u - sympy.Max(u, -9))) - (a - b) / (3 * x**2.5),
+        sympy.Piecewise((a, b > sympy.pi / 9), (sympy.sign(a - sympy.sqrt(2) / 3), True)),
         x**-1.5 + x**b + (-a) ** 3 * sympy.pi - 1 / (x * (1 + b**4)) - 2 ** (-a) / sympy.sqrt(x),
     ]
     for name, operation in OPERATIONS.items():
@@ -216,21 +218,30 @@ def test_networks_in_expressions_nested_and_used_twice(kind, follows):
     follows(sl.EKF(model) if kind == "certain" else sl.DualFilter(sl.augment(model)))
 
 
+def test_it_notices_a_change_in_the_plant_and_learns_again(follows):
+    sensors = {"a": sl.Sensor([a], R=1e-3), "b": sl.Sensor([b], R=1e-3)}
+    joint = sl.augment(plant(sensors=sensors), {g: sl.Gaussian(0.1, 1)})
+    push = np.zeros((60, 1))
+    plants = [plant(sensors=sensors, params={k: 2, g: value}) for value in (0.1, 2)]
+    y = np.vstack([each.simulate(60, u=push, seed=0)[1] for each in plants])
+    dual = sl.DualFilter(joint, adapt="weights", outliers=sl.Huber())
+    dual.advance(y[:60], u=push)
+    follows(dual, with_holes(y[60:]), dt=1, u=push)
+    dual.advance(with_holes(y[60:]), u=push)
+    assert dual.changed_at >= 60
+
+
 def test_what_learn_makes_within_and_beyond_its_data(follows):
-    truth = plant(
-        sl.Discrete({a: a + 0.1 * b, b: b + 0.1 * (u - k * a - sympy.tanh(3 * b))}, Q=1e-5),
-        sl.Sensor([a], R=1e-5),
-    )
-    push = np.sin(np.arange(200) / 5)[:, None]
-    _, y = truth.simulate(200, u=push, seed=0)
-    fit = sl.learn(plant(sensors=sl.Sensor([a], R=1e-5)), {g: [b]}, y, u=push)
-    growing = np.linspace(0, 4, 60)[:, None] * push[:60]
+    sensor = sl.Sensor([a], R=1e-5)
+    step = {a: a + 0.1 * b, b: b + 0.1 * (u - k * a - b - sympy.tanh(3 * b) / 2)}
+    truth = plant(sl.Discrete(step, Q=1e-5), sensor)
+    push = np.sin(np.arange(150) / 5)[:, None]
+    _, y = truth.simulate(150, u=push, seed=0)
+    fit = sl.learn(plant(sensors=sensor), {g: [b]}, y, u=push)
+    (term,) = inside(fit.joint).unknowns.functions
+    assert term.network.plane.any()
+    growing = np.linspace(0, 5, 60)[:, None] * push[:60]
     _, wider = truth.simulate(60, u=growing, seed=1)
-    filters = (
-        sl.EKF(fit.model),
-        sl.DualFilter(fit.joint),
-        sl.DualFilter(fit.joint, rule=sl.Taylor()),
-    )
-    for kf in filters:
+    for kf in (sl.EKF(fit.model), sl.DualFilter(fit.joint, rule=sl.Moments())):
         with pytest.warns(match="outside its data"):
-            follows(kf, wider, u=growing, tolerance=1e-7)
+            follows(kf, wider, u=growing)

@@ -31,6 +31,8 @@ class Quotient(sympy.Function):  # type: ignore[misc]
 
 
 def _divided(node: Basic) -> Basic:
+    if node.is_number:
+        return node
     if node.is_Add:
         return sympy.Add(*map(_divided, node.args))
     top, bottom = sympy.fraction(node, exact=True)

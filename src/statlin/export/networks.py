@@ -36,6 +36,7 @@ def add_constants(source: Source) -> None:
             source.reals(f"{name}_{kind}", getattr(activations, f"{name}_{kind}".upper()))
     source.define("FAR_OUT", float(activations.FAR), "deviations, beyond which nothing counts")
     source.define("SATURATED", fixed_units.SATURATED, "beyond this, erf is flat")
+    source.define("TREND_DOUBT", fixed_units.TREND_DOUBT, "a trend's deviation over its value")
     source.define("FADE", fixed_units.FADE, "the distance over which trust falls to zero")
 
 
@@ -209,6 +210,7 @@ class TermWriter:
             "reach": layer.reach,
             "A": layer.A,
             "c": layer.c,
+            "trend": layer.plane,
             "unseen": layer.unseen,
             "landmarks": landmarks,
         }

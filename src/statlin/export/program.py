@@ -16,7 +16,7 @@ from statlin.export.source import WIDTH, Source, block, is_identifier, template
 from statlin.kernels.basics import bounds, linalg, rotations
 from statlin.kernels.kalman import driver
 from statlin.kernels.maps import ode
-from statlin.kernels.variants import outliers
+from statlin.kernels.variants import adapt_noise, adapt_weights, outliers
 from statlin.support.facade import inside
 
 # What depends on the precision: for float64, for float32, and what it means.
@@ -43,6 +43,8 @@ def files(estimator: KalmanEstimator, name: str, is_single: bool) -> dict[str, s
     _add_constants(source)
     _add_state(source, estimator)
     _add_clock(source, estimator)
+    if "weights" in estimator.setup.options.adapt:
+        _add_watch(source, estimator)
     _add_parts(source, estimator)
 
     fields = {
@@ -161,6 +163,22 @@ def _add_clock(source: Source, estimator: KalmanEstimator) -> None:
         source.define("FIRST_LAST_DT", float(last))
 
 
+def _add_watch(source: Source, estimator: KalmanEstimator) -> None:
+    system = estimator.setup.system
+    stream = estimator.stream
+    more = math.log(system.outputs)
+    source.features.add("WATCH")
+    source.reals("first_evidence", stream.layout.split(stream.snapshot).evidence)
+    source.reals("reopening", system.reopening, "The variances that a change in the plant adds.")
+    source.define("CALM", float(system.calm))
+    source.define("USUAL_NIS", adapt_weights.USUAL)
+    source.define("LARGEST_NIS", adapt_noise.LARGEST_NIS)
+    source.define("LEAN", adapt_weights.LEAN)
+    source.define("FURTHEST", adapt_weights.FURTHEST)
+    source.define("SIZE_ALARM", adapt_weights.SIZE_ALARM + adapt_weights.SIZE_PER_LOG * more)
+    source.define("SIGN_ALARM", adapt_weights.SIGN_ALARM + adapt_weights.SIGN_PER_LOG * more)
+
+
 def _add_parts(source: Source, estimator: KalmanEstimator) -> None:
     spec = inside(estimator.model)
     system = spec.system
@@ -177,13 +195,16 @@ def _add_parts(source: Source, estimator: KalmanEstimator) -> None:
         writer.write()
     lines = ["int status = PREFIX_OK;"]
     for k, sensor in enumerate(sensors):
-        update = _add_update(source, sensor, k, options.outliers.get(k))
-        lines.append(f"if (!status) status = {update}(f, y + {system.columns(k).start});")
+        column = system.columns(k).start
+        update = _add_update(source, sensor, k, column, options.outliers.get(k))
+        lines.append(f"if (!status) status = {update}(f, y + {column});")
     head = "static int take_sensors(prefix_t *f, const real *y)"
     source.add("steps", "take_sensors", block(head, [*lines, "return status;"]))
 
 
-def _add_update(source: Source, sensor: PartWriter, k: int, rule: OutlierRule | None) -> str:
+def _add_update(
+    source: Source, sensor: PartWriter, k: int, column: int, rule: OutlierRule | None
+) -> str:
     size = sensor.size
     part = sensor.part
     source.make_room(readings=size)
@@ -215,6 +236,7 @@ def _add_update(source: Source, sensor: PartWriter, k: int, rule: OutlierRule | 
         f"f->weight[{k}] = r.weight;",
         "if (r.weight > 0.0) fuse(f, &r);",
         *(["project_within(f);"] if "BOUNDS" in source.features else []),
+        *([f"watch_for_change(f, &r, {column});"] if "WATCH" in source.features else []),
         "return finish_step(f);",
     ]
     name = f"take_{sensor.name}"

@@ -53,9 +53,9 @@ def _check_options(estimator: KalmanEstimator, has_curved_sensor: bool) -> None:
         _refuse(f"the rule {type(recipe.rule).__name__}", "use Taylor, as in an EKF, or Moments")
     if recipe.iterations > 1 and has_curved_sensor:
         _refuse(f"iterations={recipe.iterations}", "use a filter with iterations=1")
-    if recipe.adapt:
-        _refuse(f"adapt={checks.listed(recipe.adapt)}", "tune the noise first, or give a drift")
-    if not dataclasses.replace(recipe, outliers={}).is_plain:
+    if adapted := [name for name in recipe.adapt if name != "weights"]:
+        _refuse(f"adapt={checks.listed(adapted)}", "tune the noise first, and leave it fixed")
+    if not dataclasses.replace(recipe, outliers={}, adapt=()).is_plain:
         _refuse("a filter with these options")
 
 

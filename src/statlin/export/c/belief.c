@@ -108,6 +108,35 @@ static void project_within(prefix_t *f)
     clip(f->mean, state_bounds, BOUNDED);
 }
 
+/* Look for a change in the plant, by sums that see residuals grow or keep one sign. A change makes
+ * the unknowns uncertain again. The first sums then start from -CALM, which rows that fit must pay
+ * off before another alarm counts. The sensor's outputs start at `column`. */
+static void watch_for_change(prefix_t *f, const reading *r, int column)
+{
+    int is_alarm = 0;
+    int is_waiting = 0;
+
+    for (int j = 0; j < r->part->outputs; j++) {
+        if (isnan(r->whitened[j])) continue;
+        real *sums = f->evidence + 2 * (column + j);
+        const real e = within(r->whitened[j], -FURTHEST, FURTHEST);
+        const real excess = smaller(e * e, LARGEST_NIS) - USUAL_NIS;
+        if (sums[0] < 0.0) {
+            is_waiting = 1;
+            sums[0] = within(sums[0] - excess, -CALM, 0.0);
+        } else {
+            sums[0] = larger(sums[0] + excess, 0.0);
+        }
+        sums[1] = copysign(larger(fabs(sums[1] + e) - LEAN, 0.0), sums[1] + e);
+        is_alarm |= sums[0] > SIZE_ALARM || fabs(sums[1]) > SIGN_ALARM;
+    }
+    if (!is_alarm) return;
+    for (int j = 0; j < 2 * PREFIX_OUTPUTS; j++) f->evidence[j] = j % 2 ? 0.0 : -CALM;
+    if (is_waiting) return;
+    f->changes++;
+    add_variances(f->root, reopening, 1.0);
+}
+
 /* Wrap the angles, and report a belief that has stopped being finite. */
 static int finish_step(prefix_t *f)
 {

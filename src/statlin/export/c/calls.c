@@ -13,7 +13,7 @@ static int predict_once(prefix_t *f, real t, real dt)
     f->last_dt = dt;
 #endif
 #if HAS_DRIFT
-    add_drift(f->root, drift_rates, dt);
+    add_variances(f->root, drift_rates, dt);
 #endif
 #if HAS_BOUNDS
     if (!isfinite(dot(value, value, MOVING))) return PREFIX_NOT_FINITE;
@@ -70,6 +70,10 @@ void prefix_init(prefix_t *f)
 #endif
 #if HAS_EVEN_STEPS
     f->usual_gap = FIRST_GAP;
+#endif
+#if HAS_WATCH
+    copy(f->evidence, first_evidence, 2 * PREFIX_OUTPUTS);
+    f->changes = 0;
 #endif
 #if HAS_LAST_STEP
     f->last_dt = FIRST_LAST_DT;

@@ -49,6 +49,10 @@ typedef struct {
 #if HAS_EVEN_STEPS
     prefix_real usual_gap; /* the first dt, which later ones must be close to */
 #endif
+#if HAS_WATCH
+    prefix_real evidence[2 * PREFIX_OUTPUTS]; /* of a change in the plant */
+    unsigned changes;                         /* how many it has noticed */
+#endif
     /* How each sensor fared in the last update, or NaN if it had no reading. */
     prefix_real nis[PREFIX_SENSORS];    /* the normalised squared residual */
     prefix_real weight[PREFIX_SENSORS]; /* 1, less for an outlier, and 0 if it was rejected */

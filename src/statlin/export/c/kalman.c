@@ -70,12 +70,12 @@ static void propagate(real *U, const line *part)
     copy(U, top, TRIANGLE(SIZE) - TRIANGLE(SIZE - MOVING));
 }
 
-/* Add to each entry's variance its rate of drift, times dt. */
-static void add_drift(real *U, const real *rates, real dt)
+/* Add to each entry's variance, `factor` times its own amount. */
+static void add_variances(real *U, const real *amounts, real factor)
 {
     for (int j = 0; j < SIZE; j++) {
         real row[SIZE] = {0};
-        row[j] = sqrt(rates[j] * dt);
+        row[j] = sqrt(amounts[j] * factor);
         absorb(U, SIZE, row);
     }
 }
@@ -90,6 +90,7 @@ typedef struct {
     real noise_weight;            /* the update's noise is this times R, */
     real spread_weight;           /* plus this times H P H' */
     real S[TRIANGLE(MOST_READINGS)]; /* the root of the residual's covariance */
+    real whitened[MOST_READINGS];    /* NaN for an output that told nothing */
     real nis;
     int dof;
     real weight; /* 1, less for an outlier, and 0 if it is rejected */
@@ -180,6 +181,7 @@ static int compare(reading *r, const real *mean, const real *U)
 
     stack_noise(r, U, 1.0);
     copy(rest, r->residual, m);
+    fill(r->whitened, NAN, MOST_READINGS);
     r->nis = 0.0;
     r->dof = 0;
     for (int j = 0; j < m; j++) {
@@ -191,6 +193,7 @@ static int compare(reading *r, const real *mean, const real *U)
         const real whitened = rest[j] / row[j];
         add(rest + j + 1, -whitened, row + j + 1, m - j - 1);
         r->nis += whitened * whitened;
+        r->whitened[j] = whitened;
         r->dof++;
         if (!isfinite(row[j])) return PREFIX_NOT_FINITE;
     }

@@ -303,8 +303,9 @@ static void spread_layers(const term *net, const layer *layers, int depth, const
     go_back(net, layers, depth, &p, traces);
 }
 
-/* y = trust(z) W [1, z, erf(A z + c)], with z = (arguments - centre) / reach. Trust is 1 within
- * `radius` of a landmark, where there were data. What it takes from the mean becomes variance. */
+/* y = trust W [1, z, erf(A z + c)] + (1 - trust) trend [1, z], where z is the arguments less
+ * `centre`, over `reach`. Trust is 1 within `radius` of a landmark, where there were data. What it
+ * takes from the mean becomes variance. Its own slope is not physics, and is left out. */
 typedef struct {
     int units;
     int landmark_count;
@@ -313,32 +314,24 @@ typedef struct {
     const real *reach;
     const real *A;
     const real *c;
+    const real *trend;
     const real *unseen; /* each output's variance where there were no data */
     const real *landmarks;
 } fixed_layer;
 
-/* A smooth step in the distance to the nearest landmark. It writes its slope, if it has one. */
-static real find_trust(const fixed_layer *l, const real *z, int n, real *slope)
+/* A smooth step in the distance to the nearest landmark. */
+static real find_trust(const fixed_layer *l, const real *z, int n)
 {
-    const real *nearest = NULL;
     real least = INFINITY;
 
+    if (l->landmark_count == 0) return 1.0;
     for (int k = 0; k < l->landmark_count; k++) {
-        const real *landmark = l->landmarks + k * n;
         real total = 0.0;
-        for (int i = 0; i < n; i++) total += squared(z[i] - landmark[i]);
+        for (int i = 0; i < n; i++) total += squared(z[i] - l->landmarks[k * n + i]);
         if (total <= l->radius * l->radius) return 1.0;
-        if (total < least) {
-            least = total;
-            nearest = landmark;
-        }
+        least = smaller(least, total);
     }
-    if (!nearest) return 1.0;
-    const real distance = sqrt(least);
-    const real gone = smaller((distance - l->radius) / FADE, 1.0);
-    for (int i = 0; i < n; i++) {
-        slope[i] = -6.0 * gone * (1.0 - gone) / FADE * (z[i] - nearest[i]) / distance;
-    }
+    const real gone = smaller((sqrt(least) - l->radius) / FADE, 1.0);
     return 1.0 - gone * gone * (3.0 - 2.0 * gone);
 }
 
@@ -363,7 +356,6 @@ static void run_fixed_layer(const term *net, const fixed_layer *l)
     const int count = 1 + n + l->units;
     real z[MOST_ARGUMENTS] = {0};
     real z_cov[MOST_ARGUMENTS * MOST_ARGUMENTS] = {0};
-    real trust_slope[MOST_ARGUMENTS] = {0};
 
     for (int i = 0; i < n; i++) {
         z[i] = (net->z[i] - l->centre[i]) / l->reach[i];
@@ -371,7 +363,7 @@ static void run_fixed_layer(const term *net, const fixed_layer *l)
             z_cov[i * n + m] = net->z_cov[i * n + m] / (l->reach[i] * l->reach[m]);
         }
     }
-    const real trust = find_trust(l, z, n, trust_slope);
+    const real trust = find_trust(l, z, n);
     for (int k = 0; k < net->outputs; k++) {
         const real *w = net->w + k * count;
         real *H = net->H ? net->H + k * net->weights + k * count : NULL;
@@ -402,11 +394,15 @@ static void run_fixed_layer(const term *net, const fixed_layer *l)
                 skew[i] += (4.0 * level * level - 2.0) * shrink * shrink * slope * cubed(a[i]);
             }
         }
-        for (int i = 0; i < n; i++) J[i] = (trust * J[i] + total * trust_slope[i]) / l->reach[i];
-        net->value[k] = trust * total;
-        const real doubt = squared(1.0 - trust) * (total * total + l->unseen[k]);
-        const real bends = trust * trust * variance_of_bends(curvature, skew, z_cov, n);
-        net->omega[k * net->outputs + k] = doubt + bends;
+        const real *trend = l->trend + k * (1 + n);
+        const real plane = trend[0] + dot(trend + 1, z, n);
+        const real doubt = squared(total - plane) + squared(TREND_DOUBT * plane) + l->unseen[k];
+        const real bends = variance_of_bends(curvature, skew, z_cov, n);
+        for (int i = 0; i < n; i++) {
+            J[i] = (trust * J[i] + (1.0 - trust) * trend[1 + i]) / l->reach[i];
+        }
+        net->value[k] = trust * total + (1.0 - trust) * plane;
+        net->omega[k * net->outputs + k] = squared(1.0 - trust) * doubt + squared(trust) * bends;
     }
 }
 
