@@ -5,9 +5,11 @@ import re
 import string
 import textwrap
 from collections.abc import Sequence
+from typing import cast
 
 import statlin
 from statlin import gaussian
+from statlin.engine.state import KalmanLayout, State
 from statlin.estimators.filters.kalman import KalmanEstimator
 from statlin.estimators.running.outlier_rules import Gate, OutlierRule, StudentT, weighing
 from statlin.export import expressions, functions, networks
@@ -117,13 +119,17 @@ def _add_constants(source: Source) -> None:
     networks.add_constants(source)
 
 
+def _present(estimator: KalmanEstimator) -> State:
+    stream = estimator.stream
+    return cast(KalmanLayout, stream.layout).split(stream.snapshot)
+
+
 def _add_state(source: Source, estimator: KalmanEstimator) -> None:
     system = estimator.setup.system
     belief = estimator.state
     source.reals("first_point", belief.mean, "The filter as it was exported.")
     source.packed("first_root", gaussian.upper_root(belief))
-    stream = estimator.stream
-    source.reals("first_inputs", stream.layout.split(stream.snapshot).u)
+    source.reals("first_inputs", _present(estimator).u)
     source.whole_numbers("state_angles", system.angles)
     source.whole_numbers("state_rotations", system.rotations, "The first entry of each.")
     source.reals("drift_rates", system.drift)
@@ -165,10 +171,9 @@ def _add_clock(source: Source, estimator: KalmanEstimator) -> None:
 
 def _add_watch(source: Source, estimator: KalmanEstimator) -> None:
     system = estimator.setup.system
-    stream = estimator.stream
     more = math.log(system.outputs)
     source.features.add("WATCH")
-    source.reals("first_evidence", stream.layout.split(stream.snapshot).evidence)
+    source.reals("first_evidence", _present(estimator).evidence)
     source.reals("reopening", system.reopening, "The variances that a change in the plant adds.")
     source.define("CALM", float(system.calm))
     source.define("USUAL_NIS", adapt_weights.USUAL)
