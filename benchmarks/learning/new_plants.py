@@ -1,103 +1,117 @@
 """Plants that played no part in the learner's development, each in its natural units."""
 
 import sympy
-from plant import Levels, Plant, g, u
+from plant import Levels, Plant, Sines, g, u
 
-height, climb, rotor = sympy.symbols("height climb rotor")
-cells, sugar, base, spool, level = sympy.symbols("cells sugar base spool level")
-voltage, current = sympy.symbols("voltage current")
+charge, polarization = sympy.symbols("charge polarization")
+shaft, wind = sympy.symbols("shaft wind")
+heading, yaw, rudder = sympy.symbols("heading yaw rudder")
+glucose, insulin, gut = sympy.symbols("glucose insulin gut")
+motor, motor_rate, load, load_rate = sympy.symbols("motor motor_rate load load_rate")
 
-# A drone's thrust per kilogram, which grows near the ground. An autopilot steers it to the height
-# u. The learner is also offered the climb rate, which plays no part. Metres, seconds and rpm.
-drone = Plant(
-    name="drone",
-    f={
-        height: climb,
-        climb: g - 9.81 - 0.3 * climb,
-        rotor: (5000 + 900 * (u - height) - 600 * climb - rotor) / 0.1,
-    },
-    h={"lidar": height, "tachometer": rotor},
-    arguments=[rotor, height, climb],
-    truth=9.81 * (rotor / 5000) ** 2 * (1 + 0.3 * sympy.exp(-height / 0.5)),
-    nominal=9.81,
-    Q=[0, 4e-3, 2e4],
-    R=[0.01**2, 20.0**2],
-    start=[1, 0, 5000],
-    start_std=[0.05, 0.05, 50],
-    dt=0.025,
-    rows=2000,
-    drive=Levels(0.1, 1.8, rows=70),
+# The unknown is in h: a 2 Ah cell's open-circuit voltage, against a state of charge that no sensor
+# reads. A cycler steers the charge to u. Fractions of full charge, amperes, volts and seconds.
+amperes = 6 * (u - charge)
+battery = Plant(
+    name="battery",
+    f={charge: amperes / 7200, polarization: (0.02 * amperes - polarization) / 60},
+    h={"terminals": g + polarization + 0.03 * amperes},
+    arguments=[charge],
+    truth=3.55 + 0.25 * charge + 0.4 * charge**3 - 0.5 * sympy.exp(-charge / 0.08),
+    nominal=3.7,
+    Q=[2e-9, 2e-8],
+    R=[2e-3**2],
+    start=[0.5, 0],
+    start_std=[0.02, 2e-3],
+    dt=20.0,
+    rows=1800,
+    drive=Levels(0.02, 1, rows=90),
 )
 
-# A culture's growth rate, which too much sugar inhibits. The input is the sugar in the feed.
-# Grams per litre and hours.
-chemostat = Plant(
-    name="chemostat",
-    f={cells: (g - 0.15) * cells, sugar: 0.15 * (u - sugar) - 2 * g * cells},
-    h={"turbidity": cells, "assay": sugar},
-    arguments=[sugar],
-    truth=0.5 * sugar / (2 + sugar + sugar**2 / 8),
-    nominal=0.15,
-    Q=[2e-4, 5e-4],
-    R=[0.05**2, 0.15**2],
-    start=[3, 1.5],
-    start_std=[0.2, 0.2],
-    dt=0.25,
-    rows=1200,
-    drive=Levels(2, 16, rows=48),
-)
-
-# The unknown is the only sensor: a mixing tank's pH, against its excess of base. The input is the
-# feed's excess. Mol/L and seconds.
-titration = Plant(
-    name="titration",
-    f={base: (u - base) / 60},
-    h={"pH": g},
-    arguments=[base],
-    truth=7 + sympy.asinh(base / 2e-4),
-    nominal=7,
-    Q=[2e-11],
-    R=[0.03**2],
-    start=[0],
-    start_std=[1e-4],
-    dt=5.0,
-    rows=800,
-    drive=Levels(-2e-3, 2e-3, rows=20),
-)
-
-# The flow through a valve that is shut until its spool has moved 30%, into a tank that has a
-# steady feed and a drain. Percent, centimetres and seconds.
-valve = Plant(
-    name="valve",
-    f={spool: (u - spool) / 4, level: 0.4 + g - 0.02 * level},
-    h={"gauge": level},
-    arguments=[spool],
-    truth=0.03 * sympy.Piecewise((spool - 30, spool > 30), (0, True)),
-    nominal=0.5,
-    Q=[0.1, 2e-3],
-    R=[0.3**2],
-    start=[40, 40],
-    start_std=[3, 2],
-    dt=1.0,
-    rows=1500,
-    drive=Levels(0, 80, rows=25),
-)
-
-# A tunnel diode's current, which falls over a range of voltage and so makes the circuit oscillate.
-# It has 100 pF across it, and is fed through 1 µH and 20 ohms. Volts, amperes and seconds.
-diode = Plant(
-    name="diode",
-    f={voltage: (current - g) / 1e-10, current: (u - voltage - 20 * current) / 1e-6},
-    h={"probe": voltage},
-    arguments=[voltage],
-    truth=2e-3 * (voltage / 0.1) * sympy.exp(1 - voltage / 0.1) + 0.02 * voltage**3,
-    Q=[2e3, 0.05],
-    R=[4e-3**2],
-    start=[0.1, 2e-3],
-    start_std=[0.01, 1e-4],
-    dt=1e-9,
+# The wind's torque on a turbine of radius 20 m, which is most efficient when its tips move seven
+# times as fast as the wind. The input is the mean wind. Rad/s, m/s, newton metres and seconds.
+tip_ratio = 20 * shaft / wind
+turbine = Plant(
+    name="turbine",
+    f={shaft: (g - 8000 * shaft**2) / 3e5, wind: (u - wind) / 4},
+    h={"tachometer": shaft, "anemometer": wind},
+    arguments=[shaft, wind],
+    truth=350 * wind**3 / shaft * sympy.exp(-(((tip_ratio - 7) / 5) ** 2)),
+    nominal=6e4,
+    Q=[2e-5, 0.1],
+    R=[0.01**2, 0.5**2],
+    start=[2.8, 8],
+    start_std=[0.1, 0.5],
+    dt=0.5,
     rows=1600,
-    drive=Levels(0.08, 0.5, rows=100),
+    drive=Levels(6, 11, rows=30),
 )
 
-PLANTS = {plant.name: plant for plant in (drone, chemostat, titration, valve, diode)}
+# The yaw damping of a ship that cannot hold a straight course unaided. An autopilot steers it to
+# the heading u. The learner is also offered the heading, which plays no part. Degrees and seconds.
+ship = Plant(
+    name="ship",
+    f={
+        heading: yaw,
+        yaw: (0.08 * rudder - g) / 40,
+        rudder: (30 * sympy.tanh((1.5 * (u - heading) - 40 * yaw) / 30) - rudder) / 4,
+    },
+    h={"compass": heading, "rudder angle": rudder},
+    arguments=[yaw, heading],
+    truth=-0.6 * yaw + 3 * yaw**3 + 0.15,
+    Q=[0, 1e-5, 0.01],
+    R=[0.2**2, 0.3**2],
+    start=[0, 0, 0],
+    start_std=[2, 0.05, 1],
+    dt=1.0,
+    rows=2000,
+    drive=Levels(-50, 50, rows=110),
+)
+
+# The body's uptake of glucose, which unmeasured insulin speeds up. The input is the rate of
+# eating. The learner is also offered the gut's content, which plays no part. Mg/dL, mU/L, minutes.
+body = Plant(
+    name="body",
+    f={
+        glucose: 2 + gut / 40 - g,
+        insulin: (0.002 * glucose**2 - insulin) / 50,
+        gut: u - gut / 40,
+    },
+    h={"monitor": glucose},
+    arguments=[glucose, insulin, gut],
+    truth=1 + (2 + 0.12 * insulin) * glucose / (220 + glucose),
+    nominal=3,
+    Q=[0.1, 0.01, 0.1],
+    R=[3.0**2],
+    start=[140, 40, 60],
+    start_std=[10, 4, 10],
+    dt=5.0,
+    rows=1400,
+    drive=Levels(0, 4, rows=18),
+)
+
+# The torque through a gear whose teeth have 0.02 rad of play each way. A servo steers the motor to
+# the angle u, and the load hangs on a spring. Radians, newton metres and seconds.
+twist = motor - load
+gear = Plant(
+    name="gear",
+    f={
+        motor: motor_rate,
+        motor_rate: (8 * (u - motor) - 0.3 * motor_rate - g) / 0.01,
+        load: load_rate,
+        load_rate: (g - 2 * load - 0.15 * load_rate) / 0.02,
+    },
+    h={"motor encoder": motor, "load encoder": load},
+    arguments=[motor, load],
+    truth=20
+    * sympy.Piecewise((twist - 0.02, twist > 0.02), (twist + 0.02, twist < -0.02), (0, True)),
+    Q=[0, 0.02, 0, 0.01],
+    R=[5e-4**2, 5e-4**2],
+    start=[0, 0, 0, 0],
+    start_std=[0.005, 0.05, 0.005, 0.05],
+    dt=0.005,
+    rows=2000,
+    drive=Sines(0.06, [0.3, 0.7, 1.7, 2.9]),
+)
+
+PLANTS = {plant.name: plant for plant in (battery, turbine, ship, body, gear)}
