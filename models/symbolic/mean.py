@@ -45,9 +45,10 @@ def _of_fixed_layer(layer: FixedLayer, weights: Gaussian, inputs: list[Expr], ou
     ]
     w = weights.mean.reshape(layer.outputs, -1)[output]
     untrusted = weighted_sum(w, [sympy.S.One, *z, *units])
-    if layer.region is None or untrusted == 0:
+    plane = weighted_sum(layer.plane[output], [sympy.S.One, *z])
+    if layer.region is None or untrusted == plane:
         return untrusted
-    return _trust(layer.region, z) * untrusted
+    return plane + _trust(layer.region, z) * (untrusted - plane)
 
 
 def _trust(region: DataRegion, z: list[Expr]) -> Expr:

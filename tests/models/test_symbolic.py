@@ -69,6 +69,13 @@ def test_a_learned_function_inside_and_outside_its_data():
     close(values(expression, WIDE), expected, 1e-11)
 
 
+def test_a_straight_function_carries_on_beyond_its_data():
+    function = learned(3 * p - 1)
+    expression = function.to_sympy()
+    close(values(expression, WIDE), function.predict(WIDE[:, :1]).mean, 1e-11)
+    assert values(expression, np.array([[4.0, 0.0]])).item() == pytest.approx(11, rel=0.01)
+
+
 def test_numbers_can_be_substituted():
     function = learned(sympy.tanh(4 * p) + p)
     expression = function.to_sympy()
