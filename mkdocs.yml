@@ -42,6 +42,7 @@ nav:
   - Learning:
       - networks.md
       - importing.md
+      - own-network.md
       - learning.md
       - dual-estimation.md
       - identify.md

@@ -35,6 +35,11 @@ def cpu_time(job, rounds=3):
     return min(times)
 
 
+def megabytes_in_use():
+    pages = int(Path("/proc/self/statm").read_text().split()[1])
+    return pages * resource.getpagesize() / 2**20
+
+
 def peak_megabytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
@@ -111,7 +116,7 @@ def speed(_):
 
     stream(ours(sl.BNN.from_torch(mlp(5, 4, 4, 4))), y, u)  # which loads the code
     module = mlp(5, 125, 125, 4).requires_grad_(False)
-    before = peak_megabytes()
+    before = megabytes_in_use()
     net = sl.BNN.from_torch(module)
     kf = ours(net)
     found = stream(kf, y, u)

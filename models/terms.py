@@ -16,7 +16,7 @@ from statlin.models.functions import Formulas
 from statlin.models.networks.architecture import Activation, Architecture, LayerShape
 from statlin.models.networks.bnn import BNN
 from statlin.models.networks.covariances import PerNeuron
-from statlin.models.networks.partly_certain import PartlyCertainNetwork
+from statlin.models.networks.partly_certain import MaskedNetwork, PartlyCertainNetwork
 from statlin.models.networks.runner import LayeredNetwork, at_belief
 from statlin.models.rotation import abridged
 from statlin.rules import Rule, Taylor
@@ -25,6 +25,9 @@ from statlin.support.facade import around, inside
 
 if TYPE_CHECKING:
     import sympy
+
+
+BNNNetwork = LayeredNetwork | PartlyCertainNetwork | MaskedNetwork
 
 
 class TermNetwork(Protocol):
@@ -181,7 +184,7 @@ class FunctionTerm(ModelTerm):
 class BNNTerm(ModelTerm):
     """A BNN in a model. Its one name is that of its calls, or else "dynamics" or its sensor's."""
 
-    network: LayeredNetwork | PartlyCertainNetwork
+    network: BNNNetwork
     source: BNN
     part: int | None  # if it is a whole f or h: 0 for the dynamics, then the sensors
     entries: Indices  # the weights that are unknowns
@@ -194,9 +197,12 @@ class BNNTerm(ModelTerm):
         belief = inside(bnn)
         shape = belief.architecture
         entries = belief.uncertain if entries is None else entries
-        network: LayeredNetwork | PartlyCertainNetwork = PartlyCertainNetwork(belief, entries)
+        partly = PartlyCertainNetwork(belief, entries)
+        network: BNNNetwork = partly
         if len(entries) == shape.weights and shape.is_plain and not belief.is_at_mean:
             network = LayeredNetwork(shape)
+        elif MaskedNetwork.suits(partly):
+            network = MaskedNetwork(partly)
         return cls((name,), network, np.ones(network.outputs), bnn, part, entries)
 
     @property
@@ -232,12 +238,15 @@ class BNNTerm(ModelTerm):
     def learned(self, belief: Gaussian) -> Self:
         """The term whose source has this belief about the unknowns."""
         if self.is_first_order:
-            at_mean = gaussian.with_rule(belief, Taylor())
-            whole = gaussian.embedded(at_mean, self.entries, self.source.weights.mean)
+            whole = self._with_certain(gaussian.with_rule(belief, Taylor()))
             bnn = around(type(self.source), inside(self.source).adapted(whole))
         else:
-            bnn = self.source.with_weights(belief)
+            bnn = self.source.with_weights(self._with_certain(belief))
         return self.of(bnn, self.names[0], self.part, self.entries)
+
+    def _with_certain(self, belief: Gaussian) -> Gaussian:
+        """A belief about the unknowns, as one about all its weights."""
+        return gaussian.embedded(belief, self.entries, self.source.weights.mean)
 
     def rule_after(self, rule: Rule) -> Rule:
         return Taylor() if self.is_first_order else rule
@@ -249,7 +258,9 @@ class BNNTerm(ModelTerm):
 
     def by_neuron(self, weights: Gaussian) -> Gaussian:
         """This belief without the correlations between neurons."""
-        return PerNeuron.of(inside(self.source).architecture, weights).belief(weights.mean)
+        whole = self._with_certain(weights)
+        apart = PerNeuron.of(inside(self.source).architecture, whole).belief(whole.mean)
+        return gaussian.marginal(apart, self.entries)
 
     def saved_fields(self) -> dict[str, object]:
         fields: dict[str, object] = {"names": self.names}

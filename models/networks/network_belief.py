@@ -80,7 +80,6 @@ class NetworkBelief:
 
     def with_weights(self, weights: Gaussian, rule: Rule, *, is_joint: bool = False) -> Self:
         is_joint = is_joint and self.architecture.is_plain  # sliding layers have no such kernel
-        is_joint = is_joint and inside(weights).part is None
         # A network that was trained at a point stays one, whatever covariance it is given.
         stays_at_mean = self.is_at_mean and isinstance(rule, Taylor) and weights.std.any()
         return replace(
@@ -122,7 +121,7 @@ class NetworkBelief:
         shape = self.architecture
         at = self.weights
         if rules.has_closed_form(self.rule):
-            if (part := inside(at).part) is not None:
+            if (part := inside(at).part) is not None and not self._counts_correlations:
                 return self._predict_from(part, X)
             return at_belief(shape, at, self.rule, is_correlated=self.is_joint).predict(X)
         check_prediction_size(len(X), shape.outputs)
@@ -133,6 +132,12 @@ class NetworkBelief:
             means[k] = H @ at.mean + b
             covs[k] = H @ at.cov @ H.T + Omega
         return gaussian.assemble(Contents(means, cov=covs))
+
+    @property
+    def _counts_correlations(self) -> bool:
+        """Whether its moments are those of a joint filter, which need the whole covariance."""
+        spread, _ = rules.network_settings(self.rule)
+        return self.is_joint and spread > 0
 
     def _predict_from(self, part: UncertainPart, X: Array) -> Gaussian:
         """With no covariance but that of the uncertain weights."""

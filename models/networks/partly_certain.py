@@ -13,8 +13,11 @@ from statlin.models.networks import structs
 from statlin.models.networks.architecture import Architecture
 from statlin.models.networks.covariances import WeightCovariance, as_held
 from statlin.models.networks.network_belief import NetworkBelief
+from statlin.models.networks.runner import LayeredNetwork
 from statlin.support import checks
 from statlin.support.checks import Array
+
+MOST_MASKED = 1000  # weights, beyond which a square of them is too dear for their moments
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,19 +86,7 @@ class PartlyCertainNetwork:
         whole = structs.build(self.architecture, np.array(self.mean), covariance)
         whole.at_mean = moments.at_mean.address
         self._drop_certain_slopes(whole)
-        return PartlyCertain(
-            forward=partly_certain.forward.address,
-            at_mean=partly_certain.forward.address,
-            backward=partly_certain.backward.address,
-            inputs=whole.inputs,
-            w=w,
-            value=whole.value,
-            H=np.zeros((self.outputs, self.weights)),
-            J=whole.J,
-            omega=whole.omega,
-            whole=whole,
-            entries=self.entries,
-        )
+        return _around(whole, w, self.entries)
 
     def keep_to_tangent(self, net: PartlyCertain, centre: Array) -> None:
         """Make it linear in its weights about these, so that sigma points leave its mean alone."""
@@ -109,6 +100,65 @@ class PartlyCertainNetwork:
             first, last = np.searchsorted(self.entries, [layer.start, layer.start + layer.W.size])
             if first == last:
                 layer.H = layer.H[:0]
+
+
+@dataclass(frozen=True, eq=False)
+class MaskedNetwork:
+    """A small network with doubt in a hidden layer, whose moments are as if all its weights had."""
+
+    partly: PartlyCertainNetwork
+
+    @staticmethod
+    def suits(partly: PartlyCertainNetwork) -> bool:
+        shape = partly.architecture
+        is_small = shape.is_plain and shape.weights <= MOST_MASKED
+        has_hidden_doubt = partly.weights > 0 and not partly.is_linear_in_weights
+        return is_small and has_hidden_doubt and not partly.belief.is_at_mean
+
+    @property
+    def keeps_omega(self) -> bool:
+        return False
+
+    @property
+    def inputs(self) -> int:
+        return self.partly.inputs
+
+    @property
+    def outputs(self) -> int:
+        return self.partly.outputs
+
+    @property
+    def weights(self) -> int:
+        return self.partly.weights
+
+    def build(self, w: Array, P: Array | None, *, is_correlated: bool) -> PartlyCertain:
+        if P is None:
+            return self.partly.build(w, None, is_correlated=False)
+        mean = np.array(self.partly.mean)
+        layers = LayeredNetwork(self.partly.architecture)
+        whole = layers.build(mean, np.zeros((len(mean),) * 2), is_correlated=is_correlated)
+        net = _around(whole, w, self.partly.entries)
+        net.forward = partly_certain.with_moments.address
+        net.P = P
+        net.input_cov = whole.input_cov
+        net.cross_cov = np.zeros((len(whole.cross_cov), len(w)))
+        return net
+
+
+def _around(whole: Network, w: Array, entries: Indices) -> PartlyCertain:
+    return PartlyCertain(
+        forward=partly_certain.forward.address,
+        at_mean=partly_certain.forward.address,
+        backward=partly_certain.backward.address,
+        inputs=whole.inputs,
+        w=w,
+        value=whole.value,
+        H=np.zeros((len(whole.value), len(entries))),
+        J=whole.J,
+        omega=whole.omega,
+        whole=whole,
+        entries=entries,
+    )
 
 
 def _make_room_for_covariances(whole: Network) -> Array:

@@ -380,7 +380,8 @@ def embedded(belief: Gaussian, entries: NDArray[np.int64], others: Array) -> Gau
 
     mean = np.array(others)
     mean[entries] = held.mean
-    whole = Contents(mean, flat=None if held.flat is None else spread(held.flat), rule=held.rule)
+    flat = None if held.flat is None else spread(held.flat)
+    whole = Contents(mean, flat=flat, rule=held.rule, has_states=held.has_states)
     if held.variances is not None:
         return assemble(whole._replace(variances=spread(held.variances)))
     return assemble(whole._replace(part=UncertainPart(entries, finite_cov(belief))))

@@ -190,8 +190,22 @@ def test_moments_average_a_certain_network_over_its_arguments():
     assert_filters_alike(cart(net), cart(nearly), sl.GaussianFilter, rule=sl.Moments())
 
 
-def test_a_frozen_network_with_doubt_inside_predicts_as_it_does_alone():
-    net = SMALL.with_weights(sl.Gaussian(SMALL.weights.mean, [0.5] * 6 + [0] * 3))
+def test_moments_count_doubt_in_hidden_weights_beside_certain_ones():
+    found = []
+    for rest in (0, 1e-30):
+        net = SMALL.with_weights(sl.Gaussian(SMALL.weights.mean, [0.3] * 4 + [rest] * 4 + [0.1]))
+        joint = sl.augment(cart(net))
+        run = sl.DualFilter(joint).filter(Y, u=U)
+        learned = joint.posterior(run.final)["network"].predict([1.0, 2.0])
+        frozen = [sl.DualFilter(m).filter(Y, u=U).mean for m in (cart(net), joint.freeze(run.final))]
+        found.append(np.concatenate([run.mean, learned.mean, learned.std, *frozen], axis=None))
+    assert_allclose(*found, atol=1e-10)
+
+
+@pytest.mark.parametrize("units", [2, 300])
+def test_a_frozen_network_with_doubt_inside_predicts_as_it_does_alone(units):
+    net = certain([2, units, 1])
+    net = net.with_weights(sl.Gaussian(net.weights.mean, [0.5] * 3 * units + [0] * (units + 1)))
     model = sl.StateSpace(
         sl.Discrete({p: net(p, 2)}), sl.Sensor(1.0, R=1), prior=sl.Gaussian(0.4, 0)
     )

@@ -15,6 +15,8 @@ PAGES = {
 
 @pytest.mark.parametrize("page", sorted(name for name, text in PAGES.items() if BLOCK.search(text)))
 def test_code_blocks(page):
+    if "import torch" in PAGES[page]:
+        pytest.importorskip("torch", reason=f"{page} needs PyTorch, the torch extra")
     names = {}
     exec(compile("\n".join(BLOCK.findall(PAGES[page])), page, "exec"), names)
     assert "sl" in names

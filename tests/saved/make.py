@@ -48,6 +48,15 @@ def with_rotation():
     )
 
 
+def with_networks():
+    """A certain network inside one whose last layer is being learned."""
+    x = sympy.Symbol("x")
+    inner = sl.BNN([1, 2], seed=0).with_weights(sl.Gaussian(Y[:4], 0))
+    outer = sl.BNN([2, 2, 1], activation="tanh", seed=0).with_uncertainty(X, Y)
+    step = sl.Discrete({x: x / 2 + outer(inner(x), name="push")}, Q=0.1)
+    return sl.augment(sl.StateSpace(step, sl.Sensor(1, R=0.1), prior=sl.Gaussian(1, 0.1)))
+
+
 def polynomial():
     """A regression on 1, t, t², t³ far from t = 0, so that its first rows barely tell them apart.
 
@@ -207,6 +216,7 @@ def things():
         "Table": curve,
         "JointModel": joint,
         "BNN-imported": imported(),
+        "JointModel-network": with_networks(),
         "BNN": sl.BNN(layers, input_shape=(5,), activation=a / (1 + abs(a)), seed=0),
         "BNNRegressor": BNNRegressor((2,), passes=2, random_state=seed).fit(frame, Y),
         "BNNRegressor-sorted": BNNRegressor((4,), random_state=0).partial_fit(ramp, ramp.p**2),

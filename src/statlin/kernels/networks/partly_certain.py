@@ -1,6 +1,6 @@
 """A network inside a model, of whose weights only some, or none, are variables."""
 
-from statlin.backend import OPTIONAL, Indices, Vector, call, kernel, stage
+from statlin.backend import OPTIONAL, Indices, Matrix, Vector, call, kernel, stage
 from statlin.kernels.basics.linalg import add, dot, fill
 from statlin.kernels.basics.status import OK
 from statlin.kernels.networks.approximator import Approximator
@@ -13,20 +13,39 @@ class PartlyCertain(Approximator):
     whole: Network
     entries: Indices  # of w, among the whole network's weights
     centre: Vector = OPTIONAL  # if given, the network is taken as linear in w about these weights
+    P: Matrix = OPTIONAL  # the covariance of w, for `with_moments`
+
+
+@kernel
+def _place(net: PartlyCertain, w: Vector) -> None:
+    for k in range(len(w)):
+        net.whole.w[net.entries[k]] = w[k]
+    net.whole.spread = net.spread
 
 
 @kernel
 def _run_at(net: PartlyCertain, w: Vector) -> int:
-    whole = net.whole
-    for k in range(len(w)):
-        whole.w[net.entries[k]] = w[k]
-    whole.spread = net.spread
-    return call(whole.at_mean, whole)
+    _place(net, w)
+    return call(net.whole.at_mean, net.whole)
 
 
 @stage
 def forward(net: PartlyCertain) -> int:
     return _run_at(net, net.w)
+
+
+@stage
+def with_moments(net: PartlyCertain) -> int:
+    """The whole network's, under a covariance that is zero for its other weights."""
+    whole = net.whole
+    entries = net.entries
+    _place(net, net.w)
+    for k in range(len(entries)):
+        for j in range(len(entries)):
+            whole.P[entries[k], entries[j]] = net.P[k, j]
+        for i in range(len(net.cross_cov)):
+            whole.cross_cov[i, entries[k]] = net.cross_cov[i, k]
+    return call(whole.forward, whole)
 
 
 @stage
