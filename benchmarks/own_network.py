@@ -7,6 +7,7 @@ import os
 import resource
 import sys
 import time
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -47,7 +48,7 @@ def peak_megabytes():
 def mlp(*sizes):
     torch.manual_seed(0)
     layers = [torch.nn.Linear(sizes[0], sizes[1])]
-    for inputs, outputs in zip(sizes[1:-1], sizes[2:], strict=True):
+    for inputs, outputs in pairwise(sizes[1:]):
         layers += [torch.nn.Tanh(), torch.nn.Linear(inputs, outputs)]
     return torch.nn.Sequential(*layers).double()
 
@@ -198,7 +199,7 @@ def changed_plants(rng):
 def change(_):
     """The error is that of a free run on new inputs, after 1,000 rows of adapting."""
     rng = np.random.default_rng(0)
-    print("\n| Plant, and what the network is | Change | Recovered | With adapt=() |\n|---|---|---|---|")
+    print("\n| Plant, network | Change | Recovered | With adapt=() |\n|---|---|---|---|")
     for name, model, arguments, law, net in changed_plants(rng):
         joint = sl.augment(model(net(*arguments)))
         for factor in (0.8, 1.2):
@@ -234,15 +235,19 @@ def ahead(kf, model, y, u, lead=30):
 
 
 def tclab(data):
-    """The network is the whole step, from T1 and Q1. `tune` finds the noise on its training data."""
+    """The network is the whole step, from T1 and Q1. The noise is tuned on its training data."""
     logs = {name: pd.read_csv(data / "tclab" / f"{name}.csv") for name in TRAINING + TESTS}
     X = np.vstack([logs[name][["T1", "Q1"]][:-1] for name in TRAINING])
     net = trained(X, np.concatenate([logs[name].T1[1:] for name in TRAINING]))
     sensor = sl.Sensor([1.0], R=0.01, outputs=["T1"])
-    guess = sl.StateSpace(sl.Discrete(net, Q=0.01), sensor, inputs=["Q1"], prior=sl.Gaussian(25, 25))
+    guess = sl.StateSpace(
+        sl.Discrete(net, Q=0.01), sensor, inputs=["Q1"], prior=sl.Gaussian(25, 25)
+    )
     model = sl.tune(guess, [logs[name] for name in TRAINING], free=["Q", "R"]).model
     joint = sl.augment(model)
-    print("\n| Record | 1 s ahead, K | Adapting | 30 s ahead, K | Adapting |\n|---|---|---|---|---|")
+    print(
+        "\n| Record | 1 s ahead, K | Adapting | 30 s ahead, K | Adapting |\n|---|---|---|---|---|"
+    )
     for name in TESTS:
         y, u = logs[name].T1.to_numpy(), logs[name].Q1.to_numpy()
         fixed = ahead(sl.EKF(model), model, y, u)

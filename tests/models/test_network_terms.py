@@ -197,7 +197,9 @@ def test_moments_count_doubt_in_hidden_weights_beside_certain_ones():
         joint = sl.augment(cart(net))
         run = sl.DualFilter(joint).filter(Y, u=U)
         learned = joint.posterior(run.final)["network"].predict([1.0, 2.0])
-        frozen = [sl.DualFilter(m).filter(Y, u=U).mean for m in (cart(net), joint.freeze(run.final))]
+        frozen = [
+            sl.DualFilter(m).filter(Y, u=U).mean for m in (cart(net), joint.freeze(run.final))
+        ]
         found.append(np.concatenate([run.mean, learned.mean, learned.std, *frozen], axis=None))
     assert_allclose(*found, atol=1e-10)
 
