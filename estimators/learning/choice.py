@@ -63,15 +63,17 @@ def choose(problem: Problem, seed: int, progress: Callable[[float], None]) -> Ch
 
     is_white = longest_persistence(fit) < WHITE
     has_modest_Q = bool(fit.scales[: fit.process_noises].max() < MOST_Q)
-    is_sound = is_white and has_modest_Q and first.scatter < AGREEING
-    learners: list[Candidate | None] = [first]
+    fits_well = is_white and has_modest_Q
+    is_sound = fits_well and first.scatter < AGREEING
+    cautious = None
     # In a sound model a cautious fit could win only by chance.
     if problem.functions and not is_sound:
         contest.doubt_the_physics_noise()
-        learners.append(contest.cautious(lambda share: progress(0.6 + 0.3 * share)))
-    kept = contest.winner([*contest.baselines, *learners], is_sound)
-    is_learned = any(kept is each for each in learners)
-    best = kept if is_learned else contest.winner(learners)
+        cautious = contest.cautious(lambda share: progress(0.6 + 0.3 * share))
+    kept = contest.winner([*contest.baselines, first], heeds_evidence=fits_well)
+    kept = contest.winner([kept, cautious])
+    is_learned = kept is first or kept is cautious
+    best = kept if is_learned else contest.winner([first, cautious])
 
     root = best.fit.weights.root * np.sqrt(best.widening)
     is_bootstrapped = kept is first and is_white and band.are_arguments_noisy(fit)

@@ -16,7 +16,9 @@ from statlin.estimators.learning.validation import Folds, Judge, Margin
 from statlin.support.checks import StepError
 
 MOST_Q = 40.0  # a larger factor on Q than this is likely to be taking up some fault
-PLAIN_EVIDENCE = 5.0  # log odds that a sound model's unknowns must have over the physics
+PLAIN_EVIDENCE = (
+    5.0  # log odds that the unknowns of a model that fits well must have over the physics
+)
 CLEAR_GAIN = 0.02  # in log RMS error, beyond a standard error, which any other fit must have
 ASTRAY = -0.4  # a gain over the physics below which a fit is no use even in a blend
 
@@ -49,11 +51,11 @@ class Contest:
         physics = self.baselines[0] or self.first._replace(misses=lost)
         return float(np.exp(self.margin(physics, candidate).gain))
 
-    def winner(self, contenders: list[Candidate | None], is_sound: bool = False) -> Candidate:
+    def winner(self, contenders: list[Candidate | None], heeds_evidence: bool = False) -> Candidate:
         """Each must clearly beat the best of those before it."""
         kept, *others = (each for each in contenders if each is not None)
         for contender in others:
-            if _beats(contender, kept, self.margin(kept, contender), is_sound):
+            if _beats(contender, kept, self.margin(kept, contender), heeds_evidence):
                 kept = contender
         return kept
 
@@ -124,9 +126,14 @@ def _baseline(problem: Problem, folds: Folds) -> Candidate | None:
         return None
 
 
-def _beats(contender: Candidate, holder: Candidate, margin: Margin, is_sound: bool) -> bool:
-    """A few folds see small gains poorly, so in a sound model the evidence may speak too."""
+def _beats(contender: Candidate, holder: Candidate, margin: Margin, heeds_evidence: bool) -> bool:
+    """A few folds see small gains poorly, so where the model fits well the evidence may speak too."""
     odds = contender.fit.log_evidence - holder.fit.log_evidence
-    if is_sound and odds > PLAIN_EVIDENCE and margin.assured > -CLEAR_GAIN and margin.gain > 0:
+    if (
+        heeds_evidence
+        and odds > PLAIN_EVIDENCE
+        and margin.assured > -CLEAR_GAIN
+        and margin.gain > 0
+    ):
         return True
     return margin.assured > CLEAR_GAIN
