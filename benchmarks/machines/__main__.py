@@ -1,6 +1,6 @@
 """Models of real machines: python benchmarks/machines DATA [--only PART...]
 
-DATA is the folder that holds kitti, crazyflie and broad_imu; see docs/data.md. The output is
+DATA is the folder that holds kitti, crazyflie, broad_imu and battery; see docs/data.md. The output is
 Markdown.
 """
 
@@ -8,10 +8,16 @@ import argparse
 from pathlib import Path
 
 import broad
+import charge
 import crazyflie
 import kitti
 
-PARTS = {"kitti": kitti.report, "crazyflie": crazyflie.report, "broad": broad.report}
+PARTS = {
+    "kitti": kitti.report,
+    "crazyflie": crazyflie.report,
+    "broad": broad.report,
+    "charge": charge.report,
+}
 
 
 def parse():

@@ -8,6 +8,7 @@ from scipy.spatial.transform import Rotation
 
 import statlin as sl
 
+TRAINING = ["train_star", "train_trefoil"]
 TESTS = ["test_circle", "test_figure8"]
 STARTS = [10.05, 20.05]
 LENGTH = 5
@@ -41,6 +42,21 @@ def model(log, **more):
     return sl.strapdown(prior=prior(log), R=0.005**2, **(DENSITIES | more))
 
 
+def learned(folder):
+    """With the drag and the noise learned on two other flights, from too small a gyro noise."""
+    logs = [read(folder, flight) for flight in TRAINING]
+    drag = sympy.symbols("drag_ax drag_ay")
+    physics = model(
+        logs[0],
+        sensors={"rotors": rotors(drag)},
+        params=dict.fromkeys(drag, 0),
+        gyro_noise=DENSITIES["gyro_noise"] / 6,
+    )
+    unknowns = {drag: BODY_VELOCITY[:2]}
+    priors = [prior(log) for log in logs]
+    return sl.learn(physics, unknowns, logs, time="t", prior=priors, progress=False).model
+
+
 def report(options):
     logs = [read(options.data, flight) for flight in TESTS]
     print("\n## Crazyflie: RMS drift after 5 s with no fix, in metres\n")
@@ -49,3 +65,7 @@ def report(options):
     for name, sensors in {"No drag": {}, "Hand-written drag": written}.items():
         scores = [score(sl.EKF(model(log, sensors=sensors)), log, STARTS, LENGTH) for log in logs]
         print(f"| {name} | {scores[0]:.2f} | {scores[1]:.2f} |")
+    found = learned(options.data)
+    for kind in (sl.EKF, sl.UKF):
+        scores = [score(kind(found.replace(prior=prior(log))), log, STARTS, LENGTH) for log in logs]
+        print(f"| Learned drag, {kind.__name__} | {scores[0]:.2f} | {scores[1]:.2f} |")

@@ -21,7 +21,7 @@ from statlin.estimators.learning.evidence import Weights
 from statlin.estimators.learning.fitting import Fit
 from statlin.estimators.learning.held import HeldModel
 from statlin.estimators.learning.passes import Passes
-from statlin.estimators.learning.problem import Problem, has_networks
+from statlin.estimators.learning.problem import Problem
 from statlin.estimators.learning.validation import Folds
 from statlin.gaussian import Gaussian
 from statlin.support.checks import Array, Mask, StepError
@@ -111,7 +111,7 @@ def _first_fit(problem: Problem, seed: int) -> Fit:
         if (pilot.weights < GROSS).any():
             problem = problem.without(pilot.weights < GROSS)
             pilot = fitting.fly_pilot(problem)
-        takes_moments = is_linear and not has_networks(problem.model)
+        takes_moments = is_linear and not problem.has_networks
         fit = fitting.fit_functions(problem, pilot, takes_moments, seed)
     else:
         fit = fitting.fit_physics(problem)

@@ -11,7 +11,7 @@ from statlin.estimators.learning.blending import blend
 from statlin.estimators.learning.candidates import Candidate, judged
 from statlin.estimators.learning.evidence import Weights
 from statlin.estimators.learning.fitting import Fit
-from statlin.estimators.learning.problem import Problem, has_networks
+from statlin.estimators.learning.problem import Problem
 from statlin.estimators.learning.validation import Folds, Judge, Margin
 from statlin.support.checks import StepError
 
@@ -33,7 +33,7 @@ class Contest:
         self.first = judged(fit, self.judge, fit.scales)
         # With both constants and functions, the constants alone stand between the two.
         simpler = [problem.without_unknowns()]
-        if problem.functions and (problem.stated or has_networks(problem.model)):
+        if problem.functions and (problem.stated or problem.has_networks):
             simpler.append(problem.without_functions())
         self.baselines = [_baseline(each, self.folds) for each in simpler]
         rivals = [each for each in (self.first, *self.baselines) if each is not None]

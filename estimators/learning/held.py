@@ -11,7 +11,7 @@ from statlin.engine.kalman_engine import KalmanEngine
 from statlin.engine.plan import Planner, indices
 from statlin.engine.recipe import Recipe
 from statlin.estimators.learning import factors
-from statlin.estimators.learning.problem import Problem, has_networks
+from statlin.estimators.learning.problem import Problem
 from statlin.estimators.running.outlier_rules import Gate, Huber, weighing
 from statlin.gaussian import Contents, Gaussian
 from statlin.kernels.basics.bounds import Bounds
@@ -60,7 +60,7 @@ class HeldModel:
         self.stated_mean = np.zeros(0)
         self.stated_root = np.zeros((0, 0))
         self.bounds = Bounds()  # on the values of the stated constants
-        if problem.stated or layers or has_networks(problem.model):
+        if problem.stated or layers or problem.has_networks:
             self._freeze()
         frozen = inside(self.model).unknowns.frozen
         where = {names_of(unknown): place for unknown, place in frozen.places.items()}

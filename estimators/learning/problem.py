@@ -20,7 +20,7 @@ from statlin.models.open_functions import OpenFunction
 from statlin.models.state_space import StateSpace
 from statlin.support import checks
 from statlin.support.checks import Array, Mask, StepError
-from statlin.support.facade import inside
+from statlin.support.facade import around, inside
 
 OPENING = 200  # rows from which a diffuse first state is guessed
 VAGUE = 30.0  # how many of that guess's deviations the prior then spans
@@ -38,6 +38,12 @@ class Problem:
     records: tuple[TrainingRecord, ...]
     free: tuple[str, ...]  # of "Q" and "R"
     outliers: Mapping[int, OutlierRule]  # by sensor
+    refines_networks: bool = True  # or else the model's own networks stay as they came
+
+    @property
+    def has_networks(self) -> bool:
+        """Whether it is to learn weights of the model's own, as `augment` always does."""
+        return self.refines_networks and bool(inside(self.model).unknowns.networks)
 
     @property
     def rows(self) -> int:
@@ -56,13 +62,15 @@ class Problem:
         for k, (function, layer) in enumerate(zip(self.functions, layers, strict=True)):
             weights = Gaussian(np.zeros(layer.weights), variances[k] if variances else 1.0)
             unknowns[function.names] = function.belief(self.model, layer, weights)
-        return augment(self.model, unknowns, drift=drift)
+        joint = augment(self.model, unknowns, drift=drift)
+        # A trained network is sure of the plant that it came from, and these data may be another's.
+        return around(JointModel, inside(joint).with_networks_reopened())
 
     def without_functions(self) -> Self:
         return replace(self, functions=())
 
     def without_unknowns(self) -> Self:
-        return replace(self, functions=(), stated={})
+        return replace(self, functions=(), stated={}, refines_networks=False)
 
     def without(self, dropped: Mask) -> Self:
         """With some measurements missing, which are marked by row and sensor."""
@@ -97,8 +105,3 @@ def with_finite_start(model: StateSpace, record: TrainingRecord) -> TrainingReco
     cov[:, is_flat] = 0.0
     cov[is_flat, is_flat] = std[is_flat] ** 2
     return record._replace(start=Gaussian(mean, cov))
-
-
-def has_networks(model: StateSpace) -> bool:
-    """Whether it has weights of its own, which `augment` always makes learnable."""
-    return any(part.function.bnn is not None for part in inside(model).components)

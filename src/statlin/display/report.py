@@ -28,6 +28,7 @@ def paragraphs(fit: LearnedData) -> list[str]:
     sentences = [
         [_verdict(fit), _trial(found)],
         *(_function(outputs, found) for outputs in _functions(fit)),
+        _networks(fit),
         _constants(fit),
         _noises(found),
         _doubts(found),
@@ -160,6 +161,15 @@ def _dependence(function: FunctionPosterior, shares: Mapping[str, float]) -> str
         f"{name} depends {ranking}{rest}. It runs from {values}, with a typical "
         f"uncertainty (standard deviation) of {_rounded(std)}."
     )
+
+
+def _networks(fit: LearnedData) -> Iterator[str]:
+    for term in inside(fit.joint).unknowns.networks:
+        weights = f"{count(term.network.weights, 'weight')} of {term.names[0]}"
+        if fit.findings.keeps_stated:
+            yield f"The fit refined {weights}; the physics alone has that network as it came."
+        else:
+            yield f"Refining {weights} did not help, so the model returned has it as it came."
 
 
 def _constants(fit: LearnedData) -> Iterator[str]:
