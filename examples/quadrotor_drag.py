@@ -63,7 +63,7 @@ for name, each in {"no drag": plain, "learned drag": fit.model}.items():
     print(label := f"{name}: at most {miss.max():.2f} m")
     drift.plot(log.t[miss.index], miss, label=label)
 drift.set(xlabel="time (s)", ylabel="horizontal error (m)", title="Two outages of 5 s")
-drift.legend()
+drift.legend(loc="upper left")
 
 speeds = np.linspace(-1.2, 1.4, 100)
 found = fit[drag[0]].predict(np.column_stack([speeds, 0 * speeds]))

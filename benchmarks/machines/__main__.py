@@ -1,7 +1,7 @@
 """Models of real machines: python benchmarks/machines DATA [--only PART...]
 
-DATA is the folder that holds kitti, crazyflie, broad_imu and battery; see docs/data.md. The output is
-Markdown.
+DATA is the folder that holds kitti, crazyflie, broad_imu and battery; see docs/data.md. The
+output is Markdown.
 """
 
 import argparse

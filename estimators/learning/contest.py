@@ -127,7 +127,7 @@ def _baseline(problem: Problem, folds: Folds) -> Candidate | None:
 
 
 def _beats(contender: Candidate, holder: Candidate, margin: Margin, heeds_evidence: bool) -> bool:
-    """A few folds see small gains poorly, so where the model fits well the evidence may speak too."""
+    """A few folds see small gains poorly, so for a model that fits well the evidence counts."""
     odds = contender.fit.log_evidence - holder.fit.log_evidence
     if (
         heeds_evidence
