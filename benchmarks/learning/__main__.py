@@ -8,6 +8,7 @@ import argparse
 from pathlib import Path
 
 import battery
+import flawed
 import formulas
 import kink
 import known_plants
@@ -31,6 +32,9 @@ PARTS = {
         "New simulated plants, in steps", [plant.stepped() for plant in NEW.values()], options
     ),
     "formulas": formulas.report,
+    "flawed": lambda options: flawed.report(
+        "The new plants with a second fault", [plant.stepped() for plant in NEW.values()], options
+    ),
     "kink": kink.report,
     "battery": battery.report,
     "tclab": tclab.report,
