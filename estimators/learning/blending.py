@@ -16,21 +16,23 @@ from statlin.estimators.learning.evidence import Weights
 from statlin.estimators.learning.validation import Folds
 from statlin.support.checks import Array, Mask
 
+PREMIUM = 1.02  # the factor on the RMS error that leaning toward the physics may cost
+
 
 def blend(parts: Sequence[Candidate], counts: Mask, folds: Folds) -> Candidate:
     """Its `misses` are still those of its heaviest part, so it has yet to be judged.
 
-    parts: the first sets the scale of each block's errors.
+    parts: the physics comes first.
     counts: by range and output, whether its errors count.
     """
     products = _products(parts, counts, folds)
-    shares = _shares(products.sum(axis=0))
+    shares = _hedged_shares(products.sum(axis=0))
     # A fold is predicted by shares that were chosen without it, so the blend's score is fair.
     of_blocks = np.array([block.fold for block in folds.blocks])
-    left_out = [
-        _shares(products[of_blocks != fold].sum(axis=0)) @ [part.left_out[fold] for part in parts]
-        for fold in range(folds.total)
-    ]
+    left_out = []
+    for fold in range(folds.total):
+        own = _hedged_shares(products[of_blocks != fold].sum(axis=0))
+        left_out.append(own @ [part.left_out[fold] for part in parts])
     # The physics has no prior on the weights to hand on.
     heaviest = parts[1 + int(np.argmax(shares[1:]))]
     return heaviest._replace(
@@ -55,6 +57,23 @@ def _products(parts: Sequence[Candidate], counts: Mask, folds: Folds) -> Array:
         for k, mean, scale in zip(scored, means, scales, strict=True):
             products[k] += folds.blocks[k].rows * mean / (scale or 1.0)
     return products
+
+
+def _hedged_shares(product: Array) -> Array:
+    """The best shares, moved toward the physics as far as costs next to nothing.
+
+    The blocks of one record have its peculiarities in common, so they overrate what was learned.
+    """
+    best = _shares(product)
+    physics = np.eye(len(best))[0]
+    limit = PREMIUM**2 * (best @ product @ best)
+
+    def excess(way: float) -> float:
+        shares = best + way * (physics - best)
+        return float(shares @ product @ shares - limit)
+
+    way = optimize.brentq(excess, 0, 1) if excess(0) < 0 < excess(1) else float(excess(1) <= 0)
+    return np.asarray(best + way * (physics - best))
 
 
 def _shares(product: Array) -> Array:

@@ -16,9 +16,7 @@ from statlin.estimators.learning.validation import Folds, Judge, Margin
 from statlin.support.checks import StepError
 
 MOST_Q = 40.0  # a larger factor on Q than this is likely to be taking up some fault
-PLAIN_EVIDENCE = (
-    5.0  # log odds that the unknowns of a model that fits well must have over the physics
-)
+PLAIN_EVIDENCE = 5.0  # log odds over the physics, with which a small gain will do
 CLEAR_GAIN = 0.02  # in log RMS error, beyond a standard error, which any other fit must have
 ASTRAY = -0.4  # a gain over the physics below which a fit is no use even in a blend
 
@@ -129,11 +127,7 @@ def _baseline(problem: Problem, folds: Folds) -> Candidate | None:
 def _beats(contender: Candidate, holder: Candidate, margin: Margin, heeds_evidence: bool) -> bool:
     """A few folds see small gains poorly, so for a model that fits well the evidence counts."""
     odds = contender.fit.log_evidence - holder.fit.log_evidence
-    if (
-        heeds_evidence
-        and odds > PLAIN_EVIDENCE
-        and margin.assured > -CLEAR_GAIN
-        and margin.gain > 0
-    ):
+    has_small_gain = margin.gain > 0 and margin.assured > -CLEAR_GAIN
+    if heeds_evidence and odds > PLAIN_EVIDENCE and has_small_gain:
         return True
     return margin.assured > CLEAR_GAIN

@@ -25,6 +25,13 @@ def test_shares_match_a_general_solver(seed):
     np.testing.assert_allclose(blending._shares(product), expected, atol=1e-5)
 
 
+def test_hedging_gives_up_two_percent_for_the_physics():
+    """A function removes 3 of the physics' miss, and leaves 4 that are at right angles to that."""
+    misses = np.array([[3.0, 4.0], [0.0, 4.0]])
+    physics, _ = blending._hedged_shares(misses @ misses.T)
+    assert np.hypot(3 * physics, 4) == pytest.approx(4 * 1.02)
+
+
 def test_a_mixture_has_the_moments_of_its_draws():
     rng = np.random.default_rng(0)
     beliefs = [Weights(rng.normal(size=2), rng.normal(size=(2, 2)), 0.0) for _ in range(2)]
