@@ -38,7 +38,23 @@ EXAMPLES = {
     "tanks_black_box": ("sysid/cascaded_tanks", r"Free run: RMSE ([\d.]+)", 0, 0.33),
     "attitude": ("broad_imu", r"RMSE ([\d.]+)", 0, 0.7),
     "car_gps_imu": ("car_gps_imu", r"outages: ([\d.]+)", 0, 6.65),  # GPS alone
+    "battery_charge": ("battery", r"learned term: ([\d.]+)", 0, 4.1),  # the circuit alone
+    "quadrotor_drag": ("crazyflie", r"learned drag: at most ([\d.]+)", 0, 1),
 }
+# Learning from whole logs takes a minute, so these get the first rows of some of their files.
+SHORTENED = {"battery": ("*_cycle*", 1500), "crazyflie": ("train_*", 1000)}
+
+
+def shortened(folder, copy):
+    if folder.name not in SHORTENED:
+        return folder
+    pattern, rows = SHORTENED[folder.name]
+    copy.mkdir()
+    for path in folder.glob("*.csv"):
+        lines = path.read_text("utf-8").splitlines()
+        kept = lines[:rows] if path.match(pattern) else lines
+        (copy / path.name).write_text("\n".join(kept), "utf-8")
+    return copy
 
 
 def test_every_example_is_listed():
@@ -46,10 +62,12 @@ def test_every_example_is_listed():
 
 
 @pytest.mark.filterwarnings("ignore:the gate has rejected", "ignore:. of 10 members diverged")
+@pytest.mark.filterwarnings("ignore:some measurements .* lie far")
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_examples(name, outside, tmp_path, monkeypatch, capsys):
     data, pattern, low, high = EXAMPLES[name]
-    monkeypatch.setattr("sys.argv", [name, str(outside(data).resolve())] if data else [name])
+    folders = [str(shortened(outside(data).resolve(), tmp_path / "data"))] if data else []
+    monkeypatch.setattr("sys.argv", [name, *folders])
     monkeypatch.syspath_prepend(ROOT / "examples")
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(ROOT / "examples" / f"{name}.py"), run_name="__main__")
