@@ -117,6 +117,8 @@ def test_a_file_keeps_the_symbols(tmp_path):
     sl.save(learned_pair()[g], tmp_path / "function.npz")
     found = sl.load(tmp_path / "function.npz").formula([p * q, p**3, q])
     assert coefficients(found) == pytest.approx({p * q: 1, p**3: -2}, rel=0.01)
+    real = sl.load(ROOT / "tests/saved/0.2/FunctionBelief-symbols.npz")
+    assert real.to_sympy().free_symbols == {sympy.Symbol("x", real=True)}
     named = sl.load(ROOT / "tests/saved/0.2/FunctionBelief.npz")
     assert named.to_sympy().free_symbols == {x}
     close(float(named.to_sympy().subs(x, 0.9)), named.predict([0.9]).mean[0, 0], 1e-11)

@@ -111,7 +111,13 @@ def learned_things():
         joint = sl.augment(tank().replace(sensors=sl.Sensor([[1]], R=1e-3)), {"leak": ["x"]})
         dual = sl.DualFilter(joint)
         dual.advance(y[:70], u=pump[:70])
-    return {"Learned": fit, "FunctionBelief": fit["leak"], "DualFilter-learning": dual}
+        own = sl.learn(tank(), {"leak": [sympy.Symbol("x", real=True)]}, y, u=pump)["leak"]
+    return {
+        "Learned": fit,
+        "FunctionBelief": fit["leak"],
+        "FunctionBelief-symbols": own,
+        "DualFilter-learning": dual,
+    }
 
 
 def things():
