@@ -19,11 +19,11 @@ from statlin.kernels import maps
 from statlin.kernels.basics.bounds import Bounds, Ends
 from statlin.kernels.basics.geometry import Space
 from statlin.models import bounds as bounding
-from statlin.models import given_networks, naming, network_calls, noise_symbols, stationary
+from statlin.models import given_networks, network_calls, noise_symbols
 from statlin.models.building import builder, description
 from statlin.models.building.description import PartDescription
 from statlin.models.component_specs import ComponentSpec, PythonArgument
-from statlin.models.components import Continuous, Discrete, Sensor, with_spec
+from statlin.models.components import Continuous, Discrete, Sensor
 from statlin.models.entries import RotationEntry
 from statlin.models.functions import FunctionSpec, Python
 from statlin.models.names import ModelNames
@@ -54,77 +54,6 @@ class ModelSpec:
     is_augmented: bool = False  # whether it belongs to a JointModel
     open_functions: tuple[OpenFunction, ...] = ()  # unknown, and as yet with no weights
     bounds: Mapping[str, Ends] = dataclasses.field(default_factory=dict)  # of states and params
-
-    @classmethod
-    def read(
-        cls,
-        dynamics: Discrete | Continuous,
-        sensors: Sensor | Mapping[str, Sensor],
-        prior: object,
-        states: object,
-        inputs: object,
-        params: object,
-        angles: object,
-        bounds: object = None,
-    ) -> Self:
-        """From the arguments of `StateSpace`, which it checks against each other."""
-        checks.check_type("dynamics", dynamics, Discrete, Continuous)
-        is_stationary = stationary.is_asked(prior)
-        if is_stationary:  # which only the finished dynamics can tell
-            prior = Gaussian(np.zeros(stationary.state_count(dynamics)), 1.0)
-        prior = gaussian.as_belief("prior", prior)
-        size = len(prior.mean)
-        names = naming.resolve_names(inside(dynamics).function, size, states, inputs, params)
-        names = names._replace(rotations=inside(dynamics).function.rotation_places)
-        named = naming.as_sensors(sensors)
-        is_lone = isinstance(sensors, Sensor)
-
-        is_unnamed = gaussian.are_made_up(names.states)
-        given = [inside(dynamics), *map(inside, named.values())]
-        labels = _labels(given, prior, names.states) if is_unnamed else ()
-        order = labels or names.states
-        specs = [
-            spec.in_order(order, names.inputs, is_unnamed) if spec.has_labels else spec
-            for spec in given
-        ]
-        prior = gaussian.with_names("prior", prior, order, is_unnamed)
-        checks.warn_of_values("angles", angles)
-        wrapping = checks.as_indices("angles", checks.as_items(angles), names.states)
-
-        turning = [first + axis for first in names.rotations for axis in range(3)]
-
-        functions = []
-        for spec, label in zip(specs, _part_labels(named, is_lone), strict=True):
-            function = spec.function.spec_for(label, names)
-            spec.symbols.check(label, function, names)
-            function.check(label, spec.symbols.beside(names))
-            given_networks.check_places(label, spec, function)
-            if spec.is_continuous:
-                spec.symbols.check_rate(function)
-            functions.append(function)
-        networks = given_networks.terms(specs, functions, ("dynamics", *named))
-        model = cls(
-            dynamics=with_spec(dynamics, specs[0]),
-            sensors={name: with_spec(named[name], specs[k]) for k, name in enumerate(named, 1)},
-            is_lone=is_lone,
-            names=names,
-            angles=wrapping,
-            functions=tuple(functions),
-            unknowns=given_networks.as_unknowns(prior, networks, names),
-            labels=labels,
-            bounds=bounding.read(bounds, names, [names.states[k] for k in (*wrapping, *turning)]),
-        )
-        if is_stationary:
-            model = model._with_stationary_prior()
-        model.check_within("prior", model.prior)
-        model.check_parts()
-        return model
-
-    def _with_stationary_prior(self) -> Self:
-        unbounded = dataclasses.replace(self, bounds={})
-        prior = stationary.prior_of(unbounded.describe(0), self.components[0].dt)
-        unknowns = self.unknowns._replace(learned=self.unknowns.learned._replace(belief=prior))
-        return dataclasses.replace(self, unknowns=unknowns, is_stationary=True)
 
     def check_parts(self) -> None:
         """Check each part as far as is possible without calling it."""
@@ -301,7 +230,7 @@ class ModelSpec:
 
     def label(self, k: int) -> str:
         """What messages call part k."""
-        return _part_labels(self.sensors, self.is_lone)[k]
+        return part_labels(self.sensors, self.is_lone)[k]
 
     def sensor_index(self, name: object) -> int:
         """Its place among the sensors, which is one less than its part's number."""
@@ -532,16 +461,7 @@ class ModelSpec:
         return dataclasses.replace(self, unknowns=self.unknowns._replace(learned=learned))
 
 
-def _part_labels(sensors: Mapping[str, Sensor], is_lone: bool) -> list[str]:
+def part_labels(sensors: Mapping[str, Sensor], is_lone: bool) -> list[str]:
     if is_lone:
         return ["the dynamics f", "the sensor h"]
     return ["the dynamics f", *(f"the sensor {name!r}" for name in sensors)]
-
-
-def _labels(
-    components: Sequence[ComponentSpec], prior: Gaussian, states: tuple[str, ...]
-) -> tuple[str, ...]:
-    """The first names that any labelled array gives the states, if they are not the states'."""
-    given = [*(component.state_labels() for component in components), gaussian.names_of(prior)]
-    first = next(filter(None, given), ())
-    return () if set(first) == set(states) else first

@@ -19,6 +19,7 @@ from statlin.models import lti, naming, stationary
 from statlin.models.bounds import GivenBounds
 from statlin.models.component_specs import ComponentSpec
 from statlin.models.components import Continuous, Discrete, Sensor, with_spec
+from statlin.models.model_reading import read_model
 from statlin.models.model_spec import ModelSpec
 from statlin.models.names import ByName
 from statlin.rules import Linearization, Rule
@@ -81,7 +82,7 @@ class StateSpace(Facade[ModelSpec], Immutable, Printable):
         angles: NamesOrIndices = (),
         bounds: GivenBounds | None = None,
     ) -> None:
-        spec = ModelSpec.read(dynamics, sensors, prior, states, inputs, params, angles, bounds)
+        spec = read_model(dynamics, sensors, prior, states, inputs, params, angles, bounds)
         bounding.warn_of_signs(bounding.state_symbols(dynamics.f, states), spec.bounds)
         self._set(_inner=spec)
 
@@ -288,7 +289,7 @@ class StateSpace(Facade[ModelSpec], Immutable, Printable):
         keeps_names = is_same_size and not _names_states(arguments["dynamics"])
         if not (keeps_names or "states" in changes or learned.unknowns):
             arguments["states"] = None
-        new = ModelSpec.read(**arguments)
+        new = read_model(**arguments)
         if keeps_names and old.names.rotations and "states" not in changes:
             raise TypeError(
                 f"the rotation {old.rotation_names[0]!r} would become three plain numbers; the new "

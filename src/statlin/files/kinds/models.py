@@ -18,6 +18,7 @@ from statlin.models.bounds import from_saved as bounds_from_saved
 from statlin.models.component_specs import PythonArgument
 from statlin.models.components import Component, Continuous, Discrete, Sensor
 from statlin.models.functions import FunctionSpec, is_callable
+from statlin.models.model_reading import read_model
 from statlin.models.model_spec import ModelSpec
 from statlin.models.names import ByName
 from statlin.models.naming import LONE_SENSOR
@@ -173,7 +174,7 @@ def _read(
         lent = {} if given is None else borrow(inside(given))
         moving, *sensing = (_read_component(each, k, lent) for k, each in enumerate(components))
         start = gaussian.marginal(prior, slice(n)) if learned else prior
-        plain = ModelSpec.read(
+        plain = read_model(
             moving,
             dict(zip(sensor_names, sensing, strict=True)) if sensor_names else sensing[0],
             prior="stationary" if stationary else start,
