@@ -87,6 +87,7 @@ def _rotation(name: str, key: object, names: tuple[str, ...]) -> RotationEntry:
     if not _is_vector(key):
         return RotationEntry(axis_names(names[0]), f"{names[0]}_w", False, False)
     if len(names) == 4:
+        _check_scalar_first(names)
         return RotationEntry(names[1:], names[0], True, False)
     if len(names) != 3:
         raise ValueError(
@@ -94,6 +95,18 @@ def _rotation(name: str, key: object, names: tuple[str, ...]) -> RotationEntry:
             f"quaternion, got {checks.listed(names)}"
         )
     return RotationEntry(names, names[0][:-1] + "w" if names[0].endswith("x") else "", False, False)
+
+
+def _check_scalar_first(names: tuple[str, ...]) -> None:
+    """SciPy and ROS put w last, and read in that order a quaternion is another rotation."""
+    differing = [
+        "".join(letters).lower() for letters in zip(*names, strict=False) if len(set(letters)) > 1
+    ]
+    if differing == ["xyzw"]:
+        raise ValueError(
+            f"a quaternion's names must have w first, got {checks.listed(names)}; "
+            f"write {(names[3], *names[:3])}, whatever the order of a table's columns"
+        )
 
 
 def check_rates(rotations: tuple[RotationEntry, ...], is_continuous: bool) -> None:

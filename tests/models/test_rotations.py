@@ -530,3 +530,13 @@ REFUSALS = {
 def test_refusals(message):
     with pytest.raises((TypeError, ValueError, RuntimeError), match=message):
         REFUSALS[message]()
+
+
+@pytest.mark.parametrize("pattern", ["q{}", "{}", "Quat {} (raw)"])
+@pytest.mark.parametrize("letters", ["xyzw", "XYZW"])
+def test_a_quaternion_named_with_w_last_is_refused(pattern, letters):
+    names = tuple(map(pattern.format, letters))
+    with pytest.raises(ValueError, match="must have w first"):
+        sl.Sensor({names: R}, R=NOISE)
+    with pytest.raises(ValueError, match="must have w first"):
+        tumbling(sensors=sl.Sensor(R, R=NOISE, outputs=names))
