@@ -114,6 +114,33 @@ def _check_spacing(name: str, record: Any) -> None:
             )
 
 
+def check_alignment(u: Any, name: str, y: Any) -> None:
+    """Rows are paired by position, which pandas' users may not expect."""
+    if not all(is_pandas(side, "DataFrame", "Series") and len(side) for side in (u, y)):
+        return
+    kinds = {u.index.dtype.kind, y.index.dtype.kind}
+    first_u, first_y = u.index[0], y.index[0]
+    # Numbers that start at zero may have been reset, and then say nothing.
+    are_comparable = kinds in ({"M"}, {"m"}) or (kinds in ({"i"}, {"f"}) and first_u and first_y)
+    if are_comparable and first_u != first_y:
+        checks.warn(
+            f"u starts at {first_u} and {name} at {first_y}, but their rows are paired by "
+            "position; start them at the same row, or pass arrays"
+        )
+
+
+def _check_outputs_are_no_inputs(
+    record: PlantRecord, inputs: tuple[Hashable, ...], outputs: tuple[Hashable, ...]
+) -> None:
+    """A whole table given as u holds y too, and the fit then looks perfect."""
+    for k, name in enumerate(outputs):
+        if name in inputs and np.array_equal(record.u[:, inputs.index(name)], record.y[:, k]):
+            checks.warn(
+                f"the output {name!r} is also a column of u, so the plant will only copy it; "
+                "give u the inputs' columns alone"
+            )
+
+
 def _check_spikes(y: Array, has_inputs: bool) -> None:
     """The fit is least squares, and every error is judged against the spread of y."""
     for column in y.T:
@@ -179,6 +206,8 @@ def read(
                 f"u and y must have the same number of rows, "
                 f"got {len(record.u)} and {len(record.y)}{where}"
             )
+        check_alignment(inputs[k], "y", outputs[k])
+    _check_outputs_are_no_inputs(records[0], input_units.names, output_units.names)
     return records, input_units, output_units
 
 

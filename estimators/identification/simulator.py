@@ -11,7 +11,12 @@ from statlin import gaussian
 from statlin.estimators.identification import dead_time
 from statlin.estimators.identification.designs import start
 from statlin.estimators.identification.member import DelayedMember, Member
-from statlin.estimators.identification.plant_records import PlantRecord, Units, as_columns
+from statlin.estimators.identification.plant_records import (
+    PlantRecord,
+    Units,
+    as_columns,
+    check_alignment,
+)
 from statlin.gaussian import Contents, Gaussian
 from statlin.models.state_space import StateSpace
 from statlin.support import checks, labels
@@ -132,6 +137,7 @@ class Simulator:
             raise ValueError(f"u is needed, since the plant has {len(inputs.mean)} input(s)")
         given = None if u is None else as_columns("u", u, inputs.names, len(inputs.mean), False)
         seen = as_columns(name, y, outputs.names, len(outputs.mean), gaps=True)
+        check_alignment(u, name, y)
         return PlantRecord(np.empty((len(seen) + further, 0)) if given is None else given, seen)
 
     def _arriving(self, record: PlantRecord, earlier: Array) -> PlantRecord:

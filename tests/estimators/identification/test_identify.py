@@ -189,3 +189,27 @@ def test_what_would_spoil_a_fit_or_a_simulation_is_pointed_out(fitted):
         fitted[0].simulate(1e4 + log.pump[:9], y_init=log["$level$"][:5])
     with warnings.catch_warnings(action="error"), pytest.raises(RuntimeWarning, match="-999"):
         sl.identify(log.pump, log["$level$"].mask(log.index == 50, -999))
+
+
+def echo_log(index=None):
+    u = np.random.default_rng(0).normal(size=60)
+    return pd.DataFrame({"valve": u, "flow": np.roll(u, 1)}, index=index)
+
+
+@pytest.mark.parametrize("index", [None, pd.date_range("2026", periods=60, freq="s")])
+def test_rows_that_start_apart_get_a_warning(index):
+    log = echo_log(index)
+    plant = sl.identify(log.valve[:40], log.flow[:40], order=1, members=1, n_jobs=1)
+    with pytest.warns(RuntimeWarning, match="and y_init at .* paired by position"):
+        plant.simulate(log.valve[40:], y_init=log.flow[35:40])
+    with pytest.warns(RuntimeWarning, match="and y at .* paired by position"):
+        sl.identify(log.valve[2:], log.flow[1:-1], order=1, members=1, n_jobs=1)
+    with warnings.catch_warnings(action="error"):
+        plant.simulate(log.valve[40:], y_init=log.flow[40:45])
+        plant.simulate(log.valve[40:].reset_index(drop=True), y_init=log.flow[40:45])
+
+
+def test_an_output_among_the_inputs_gets_a_warning():
+    log = echo_log()
+    with pytest.warns(RuntimeWarning, match="'flow' is also a column of u"):
+        sl.identify(log, log.flow, order=1, members=1, n_jobs=1)
