@@ -87,7 +87,7 @@ def strapdown(
     sensors: further ones, by name, which follow the sensor "position".
     acc_error, gyro_error: three expressions each, for what it reads too much beyond its bias.
     params, inputs: those that the sensors and expressions need. The inputs follow the IMU's.
-    dt: the time between rows. Without it, the data must have times.
+    dt: the time between rows. Without it, give the filter `time`, or they are a second apart.
 
     >>> prior = sl.Gaussian(np.zeros(15), 0.01)
     >>> model = sl.strapdown(prior=prior, R=0.01, acc_noise=0.03, gyro_noise=0.001, dt=1)
@@ -192,7 +192,12 @@ def attitude(
 
     dt = checks.as_number("dt", dt, above=0)
     params = _sizes(gyro_noise=gyro_noise, gyro_slip=gyro_slip, gyro_walk=gyro_walk, speed=speed)
-    params["speed_time"] = checks.as_number("speed_time", speed_time, least=dt)
+    params["speed_time"] = checks.as_number("speed_time", speed_time, above=0)
+    if params["speed_time"] < dt:
+        raise ValueError(
+            f"speed_time must be at least dt, got {speed_time:g} and {dt:g}; "
+            "dt is the seconds between rows, and not their rate"
+        )
     spreads = _sizes(gyro_gain=gyro_gain, mag_delay=mag_delay)
     columns = {"gyro": _columns("gyro", gyro), "acc": _columns("acc", acc)}
     if mag is not None:

@@ -1,6 +1,7 @@
 """Reads the arrays and tables that users pass to a filter."""
 
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -22,6 +23,7 @@ RowTimes: TypeAlias = Times | Name | None  # a time for each row, or the name of
 Inputs: TypeAlias = TableLike | Names | None  # a row for each row, or the names of their columns
 
 TIME_KINDS = ("datetime64", "datetime", "date", "period", "timedelta64", "timedelta")
+TIME_NAMES = ("t", "time", "timestamp")
 
 
 class Data(NamedTuple):
@@ -116,17 +118,38 @@ def as_seconds(
 
 
 def warn_of_unused_times(model: FilterModel, data: Any) -> None:
-    """An index of numbers is not taken as the time, though `read_log` leaves the seconds there."""
-    if not (is_pandas(data, "DataFrame", "Series") and "notes" in data.attrs):
-        return
+    """Neither a column nor an index of numbers is taken as the time unless it is named."""
     system = inside(model).system
-    name = data.index.name
-    if data.index.dtype.kind == "f" and name not in (None, "row") and not system.needs_even_times:
-        step = system.period or 1.0
-        if not np.allclose(np.diff(np.unique(data.index)), step, rtol=1e-6, atol=0):
+    if system.needs_even_times or not is_pandas(data, "DataFrame", "Series"):
+        return
+    step = system.period or 1.0
+    for name, times in _possible_times(model, data):
+        if not np.allclose(np.diff(np.unique(times)), step, rtol=1e-6, atol=0):
             checks.warn(
                 f"rows were taken as {step:g} apart; for the log's times, give time={name!r}"
             )
+            return
+
+
+def _possible_times(model: FilterModel, data: Any) -> Iterator[tuple[Any, Any]]:
+    """The index in which `read_log` leaves the seconds, and what else looks like the time."""
+    facts = inside(model)
+    index = data.index
+    if "notes" in data.attrs and index.dtype.kind == "f" and index.name not in (None, "row"):
+        yield index.name, index
+    if facts.system.period:
+        return  # a model with its own step needs no times
+    if index.inferred_type in TIME_KINDS:
+        return  # such an index is taken as the time
+    named = [(index.name, index), *(data.items() if data.ndim == 2 else ())]
+    for name, times in named:
+        if name in facts.outputs or name in facts.inputs:
+            continue
+        kind = times.dtype.kind
+        if kind in "Mm":
+            yield name, (times - times.min()).dropna().dt.total_seconds()
+        elif kind in "fiu" and str(name).lower() in TIME_NAMES:
+            yield name, times.dropna().to_numpy(dtype=np.float64)
 
 
 def from_frame(

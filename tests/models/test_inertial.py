@@ -111,7 +111,9 @@ REFUSALS = {
     "no row with all of .'mx'": lambda: sl.attitude(STILL + np.array([0] * 8 + [np.nan]), dt=0.01),
     r"rest must have shape \(rows, 9\)": lambda: sl.attitude(STILL[:, :6], dt=0.01),
     "dt must be above 0": lambda: sl.attitude(STILL, dt=0),
-    "speed_time must be at least 1": lambda: sl.attitude(STILL, dt=1),
+    "speed_time must be at least dt, got 0.2 and 1; dt is the seconds": lambda: sl.attitude(
+        STILL, dt=1
+    ),
     "gyro must name three columns": lambda: strapdown(gyro=["p", "q"]),
     "acc_noise must be at least 0": lambda: strapdown(acc_noise=-1),
     "acc_error must have 3 entries": lambda: strapdown(acc_error=[0, 0]),

@@ -202,7 +202,7 @@ def test_interleaved_series_of_unequal_lengths(method, is_even):
     run, frame = getattr(sl.KF(TRACKER), method), fleet((9, 4, 1, 9, 9, 9), is_even)
     result = check_grouped(run, frame, time="t")
     close(result.final.mean[1], result[result.ids[1]].final.mean)
-    check_grouped(run, frame.sort_values("id", kind="stable"))
+    check_grouped(run, frame.drop(columns="t").sort_values("id", kind="stable"))
 
 
 def test_dates_count_from_each_series_first():
@@ -357,11 +357,11 @@ def test_frames_forecasts_and_steps():
         (noise(2, 4, 2), {"by": "id"}, "must be a DataFrame"),
         (noise(2, 4, 2), {"n_jobs": 0}, "n_jobs"),
         (noise(2, 4, 2), {"errors": "ignore"}, "errors must be"),
-        (fleet(), {"by": "name"}, "no by column 'name'"),
-        (fleet(), {"by": fleet()["id"]}, "by must be a column's name"),
+        (fleet(), {"by": "name", "time": "t"}, "no by column 'name'"),
+        (fleet(), {"by": fleet()["id"], "time": "t"}, "by must be a column's name"),
         (fleet(), {"by": "id", "time": [1, 2]}, "one row for each"),
-        (fleet().drop(columns="y"), {"by": "id"}, "no output column 'y'"),
-        (fleet().replace("car 1", None), {"by": "id"}, "has no id at row"),
+        (fleet().drop(columns="y"), {"by": "id", "time": "t"}, "no output column 'y'"),
+        (fleet().replace("car 1", None), {"by": "id", "time": "t"}, "has no id at row"),
     ],
 )
 def test_what_is_wrong_with_the_whole_call_is_never_skipped(data, options, words):

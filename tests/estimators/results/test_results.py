@@ -48,7 +48,7 @@ def test_missing_values_in_any_container(log):
     y = log[["x", "y"]].to_numpy(copy=True)
     masked, nullable = (
         np.ma.masked_array(y.copy(), mask=y > 0),
-        log.astype({"x": "Float64", "y": "Float64"}),
+        log[["x", "y"]].astype({"x": "Float64", "y": "Float64"}),
     )
     nullable[["x", "y"]] = nullable[["x", "y"]].mask(y > 0)
     y[y > 0] = np.nan

@@ -1,5 +1,6 @@
 """Whatever has names is read by them. The reference is always a plain array in the right order."""
 
+import warnings
 from collections import deque, namedtuple
 
 import numpy as np
@@ -238,3 +239,22 @@ def test_a_plant_reads_tables_by_name(plant, table):
 def test_a_plant_starts_from_a_named_row(plant, row):
     found = plant[0].simulate(U, y_init=row({"y": 2.0, "x": 1.0}))
     same(found.mean, plant[1].simulate(U, y_init=[1, 2]).mean)
+
+
+@pytest.mark.parametrize(
+    ("name", "times"),
+    [
+        ("t", [0, 0.1, 0.2]),
+        ("Time", pd.array([0, 5, 10], dtype="Int64")),
+        ("when", pd.date_range("2026", periods=3, freq="5s", tz="UTC")),
+    ],
+)
+def test_times_that_are_left_unused_get_a_warning(name, times):
+    kf = sl.KF(sl.constant_velocity("x", Qc=1, R=1))
+    log = pd.DataFrame({name: times, "x": [1.0, 2.0, 3.0]})
+    with pytest.warns(RuntimeWarning, match=f"taken as 1 apart.*time='{name}'"):
+        kf.filter(log)
+    with warnings.catch_warnings(action="error"):
+        kf.filter(log, time=name)
+        kf.filter(log.set_index(name), time=name)
+        kf.filter(log.assign(**{name: [7, 8, 9]}))
