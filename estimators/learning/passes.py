@@ -82,6 +82,7 @@ class Passes:
         self.carried = Carried(
             X=np.zeros((system.size, self.width)),
             moved=np.zeros((system.size, self.width)),
+            bounds=system.bounds.struct(),
             order=np.zeros(sum(map(len, self.step_rows)) + len(records), dtype=np.int64),
         )
         self.tapes = [self._tape(part) for part in range(len(sizes))]

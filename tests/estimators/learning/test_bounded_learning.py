@@ -52,3 +52,27 @@ def test_a_leak_is_learned_in_a_tank_that_overflows(streams):
         found = sl.learn(model, {leak: [x]}, y, u=pump)[leak]
     assert found.predict([0.64, 1.0]).mean[:, 0] == pytest.approx([0.08, 0.1], abs=0.003)
     assert 0 <= min(levels) <= max(levels) <= 1.2
+
+
+def test_rows_spent_on_a_stop_do_not_bend_the_function():
+    """The tank runs dry and overflows for much of the time."""
+    rng = np.random.default_rng(0)
+    pump = np.repeat(rng.choice([-1.0, 0.3, 0.8, 2.5], 32), 25)
+    levels = [1.0]
+    for flow in pump[:-1]:
+        step = 0.1 * flow - 0.03 * levels[-1] ** 2 + rng.normal(0, 0.005)
+        levels.append(np.clip(levels[-1] + step, 0, 2))
+    assert np.isin(levels, [0, 2]).mean() > 0.2
+    model = sl.StateSpace(
+        sl.Discrete({x: x + 0.1 * u - leak}, Q=0.005**2),
+        sl.Sensor({"y": x}, R=0.01**2),
+        inputs=[u],
+        params={leak: 0.05},
+        bounds={x: (0, 2)},
+        prior=sl.Gaussian(1, 0.1),
+    )
+    found = sl.learn(model, {leak: [x]}, levels + rng.normal(0, 0.01, len(pump)), u=pump)[leak]
+    grid = np.linspace(0, 2, 21)
+    curve = found.predict(grid)
+    assert np.all(np.abs(curve.mean[:, 0] - 0.03 * grid**2) < 4 * curve.std[:, 0])
+    assert curve.std.max() < 0.005

@@ -12,6 +12,7 @@ squares. `look_back` goes over the same steps in reverse, for the slope in the n
 """
 
 from statlin.backend import OPTIONAL, Indices, Matrix, Struct, Vector, kernel, stage
+from statlin.kernels.basics.bounds import Box
 from statlin.kernels.basics.geometry import carry_columns
 from statlin.kernels.basics.linalg import add, assign, clear, copy, dot, fill, solve_lower
 from statlin.kernels.basics.status import OK
@@ -28,6 +29,7 @@ class Carried(Struct):
 
     X: Matrix
     moved: Matrix  # scratch, as large as X
+    bounds: Box  # of the states
     order: Indices  # the part that took each step: 0 for the dynamics, then the sensors
     steps: int
 
@@ -96,6 +98,16 @@ def _note_step(taper: Taper, step: FilterStep) -> None:
 
 
 @kernel
+def _heed_bounds(carried: Carried, mean: Vector) -> None:
+    """A state that is held on its bound stays there, whatever the unknowns are."""
+    box = carried.bounds
+    for i in range(len(box.entries)):
+        j = box.entries[i]
+        if mean[j] <= box.low[i] or mean[j] >= box.high[i]:
+            fill(carried.X[j], 0.0)
+
+
+@kernel
 def _chain(line: Vector, taper: Taper, H: Matrix, i: int) -> None:
     """line = the slope of output i in the unknowns, directly and through the state."""
     if len(taper.in_unknowns):
@@ -115,6 +127,7 @@ def after_prediction(taper: PredictionTaper) -> int:
         _chain(carried.moved[i], taper, step.H, i)
         assign(taper.tape.slopes[first + i][: step.H.shape[1]], 1.0, step.H[i])
     copy(carried.X, carried.moved)
+    _heed_bounds(carried, step.belief.mean)
     _note_step(taper, step)
     return spend(step.map.given, 10 * len(carried.X) * carried.X.shape[1])
 
@@ -161,6 +174,7 @@ def after_update(taper: UpdateTaper) -> int:
                 add(X[j], -gains[i, j], E[i])
         # A rotation's frame turns with its mean. `look_back` neglects that, as it is slight.
         carry_columns(step.belief.geometry, X, step.shift)
+        _heed_bounds(taper.carried, step.belief.mean)
     _note_step(taper, step)
     return spend(step.map.given, 10 * len(X) * X.shape[1])
 
