@@ -51,6 +51,7 @@ nav:
       - logs.md
       - files.md
       - leaving-python.md
+      - export-c.md
       - filterpy.md
   - Background:
       - mathematics.md

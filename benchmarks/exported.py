@@ -1,4 +1,4 @@
-"""Exported filters: python benchmarks/exported.py [size] [agreement] [million] (about five minutes)
+"""Exported filters: python benchmarks/exported.py [size] [agreement] [million] (about ten minutes)
 
 size        flash and RAM on a Cortex-M4, which needs arm-none-eabi-gcc and newlib
 agreement   the worst gap from Python over 4,000 rows
@@ -6,6 +6,7 @@ million     the same in float32, looked at 100 times in a million rows; it fails
 """
 
 import ctypes
+import functools
 import re
 import sys
 import tempfile
@@ -36,6 +37,19 @@ int take_rows(filter_t *f, const real *row, int count)
 """
 
 
+@functools.cache
+def learned_friction():
+    return pendulum.learn_friction(pendulum.simulate(0), lambda _: None)
+
+
+def learned(rows):
+    """What `statlin demo` learns, carrying on in a dual filter."""
+    return CASES["demo"](rows)._replace(filter=sl.DualFilter(learned_friction().joint))
+
+
+FILTERS = CASES | {"learned": learned}
+
+
 def deepest_stack(graph):
     """In bytes, from gcc's call graph. It leaves out libm's own frames."""
     frames = {name: int(size) for name, size in re.findall(r'title: "(.*?)".*?(\d+) bytes', graph)}
@@ -54,7 +68,7 @@ def deepest_stack(graph):
 
 
 def size(name, folder):
-    kf = CASES[name](10).filter
+    kf = FILTERS[name](10).filter
     for dtype in ("float32", "float64"):
         sl.export_c(kf, folder, dtype=dtype)
         (folder / "one.c").write_text('#include "filter.h"\nfilter_t one;\n')
@@ -70,21 +84,25 @@ def size(name, folder):
         )
 
 
+def report(label, gaps):
+    print("{}: mean {:.1e} deviations, covariance {:.1e}, states alone {:.1e}".format(label, *gaps))
+
+
 def agreement(name, folder):
-    case = CASES[name](4000)
+    case = FILTERS[name](4000)
     for dtype in ("float64", "float32"):
-        mean, cov = gaps_from_python(case, Compiled(case.filter, folder, dtype, "-O2"))
-        print(f"{name}, {dtype}: mean {mean:.1e} deviations, covariance {cov:.1e}")
+        compiled = Compiled(case.filter, folder, dtype, "-O2")
+        report(f"{name}, {dtype}", gaps_from_python(case, compiled))
     for seed in range(5 if name == "demo" else 0):
         record = pendulum.simulate(seed)
         dual = sl.DualFilter(pendulum.joint_model(seed))
         case = Case(dual, record.y[:, None], record.u[:, None], pendulum.DT)
-        mean, _ = gaps_from_python(case, Compiled(dual, folder / str(seed), "float32", "-O2"))
-        print(f"the record of statlin demo --seed {seed}, float32: mean {mean:.1e} deviations")
+        compiled = Compiled(dual, folder / str(seed), "float32", "-O2")
+        report(f"the demo's record {seed}, float32", gaps_from_python(case, compiled))
 
 
 def million(name, folder):
-    case = CASES[name](1_000_000)
+    case = FILTERS[name](1_000_000)
     compiled = Compiled(case.filter, folder, "float32", "-O2")
     (folder / "rows.c").write_text(TAKE_ROWS)
     run(*C99, "-O3", "-shared", "-fPIC", "rows.c", "filter.c", "-lm", "-o", "rows.so", cwd=folder)
@@ -100,14 +118,13 @@ def million(name, folder):
         assert np.linalg.eigvalsh(compiled.cov / np.outer(std, std))[0] > -1e-5
         gaps.append(gaps_between(kf.state, compiled))
     for count in (10, 100):
-        mean, cov = np.max(gaps[:count], axis=0)
-        print(f"{name}, {count * 10_000:,} rows: mean {mean:.1e} deviations, covariance {cov:.1e}")
+        report(f"{name}, {count * 10_000:,} rows", np.max(gaps[:count], axis=0))
 
 
 if __name__ == "__main__":
     describe()
     jobs = {job.__name__: job for job in (size, agreement, million)}
     for chosen in sys.argv[1:] or jobs:
-        for case_name in CASES:
+        for case_name in CASES if chosen == "million" else FILTERS:
             with tempfile.TemporaryDirectory() as scratch:
                 jobs[chosen](case_name, Path(scratch))

@@ -38,6 +38,7 @@ class Compiled:
         self.c = ctypes.CDLL(str(library))
         self.dtype = np.dtype(dtype)
         self.size = len(kf.state.mean)
+        self.states = len(kf.model.states)
         self.struct = np.zeros(self.size**2 + 200)
         self.c.filter_init(self.struct.ctypes)
 
@@ -82,10 +83,12 @@ class Case(NamedTuple):
 
 
 def gaps_between(state, compiled):
-    """The worst error of the mean in deviations, and of the covariance in their products."""
+    """The worst error of the mean in deviations, of the covariance in their products, and of the
+    mean without any weights.
+    """
     std = np.where(state.std > 0, state.std, 1)
     errors = (compiled.mean - state.mean) / std, (compiled.cov - state.cov) / np.outer(std, std)
-    return [np.abs(each).max() for each in errors]
+    return [np.abs(each).max() for each in (*errors, errors[0][: compiled.states])]
 
 
 def gaps_from_python(case, compiled):

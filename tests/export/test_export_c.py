@@ -37,7 +37,14 @@ def convolving():
     return sl.EKF(level({x: network(x, x**2, x**3, name="scan")}))
 
 
+def masked():
+    network = sl.BNN([1, 2, 1], seed=0)
+    belief = sl.Gaussian(network.weights.mean, [1, 0, 0, 0, 1, 1, 1])
+    return sl.EKF(level({x: network.with_weights(belief)(x)}))
+
+
 REFUSED = {
+    "both certain weights and uncertain ones in a hidden layer": masked,
     "the network ['scan'] in the dynamics f, which has a Conv": convolving,
     "the dynamics f, which is a Python callable": lambda: sl.EKF(level(f=lambda x: x)),
     "the sensor h, which is a Python callable": lambda: sl.EKF(level(h=lambda x: x)),

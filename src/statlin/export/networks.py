@@ -64,6 +64,20 @@ class TermWriter:
         return rules.network_settings(self.rule)[0]
 
     @property
+    def cov_size(self) -> int:
+        """How many leading entries of the belief it needs the covariance of."""
+        if self._has_cross_cov:
+            return self.part.width
+        plain = sum(place < self.part.width for place in self.part.variables.places)
+        return plain if self.input_spread else 0
+
+    @property
+    def _has_cross_cov(self) -> bool:
+        """Whether its moments count how its weights vary with its arguments."""
+        term = self.term
+        return bool(self.input_spread) and not (term.is_frozen or term.term.network.keeps_omega)
+
+    @property
     def _weight_spread(self) -> float:
         """The factor on its weights' covariance."""
         network = self.term.term.network
@@ -110,7 +124,7 @@ class TermWriter:
             spread = source.number(self.input_spread)
             plain = len(self.part.variables.places)
             first = term.weights.start
-            lines.append(f"spread_arguments(&{name}, c->cov, {spread}, places, {plain}, {first});")
+            lines.append(f"spread_arguments(&{name}, c, {spread}, places, {plain}, {first});")
         if isinstance(network, FixedLayer):
             lines += self._fixed_layer(network)
         else:
@@ -150,12 +164,11 @@ class TermWriter:
         outputs = network.outputs
         self.source.make_room(network_outputs=outputs, factorised=outputs)
         unknowns = network.weights if not term.is_frozen or has_uncertain_frozen(self.part) else 0
-        has_cross_cov = self.input_spread and not (term.is_frozen or network.keeps_omega)
         sizes = {
             "z": inputs,
             "A": inputs * reads,
             "z_cov": inputs * inputs if self.input_spread else 0,
-            "cross_cov": inputs * network.weights if has_cross_cov else 0,
+            "cross_cov": inputs * network.weights if self._has_cross_cov else 0,
             "value": outputs,
             "H": outputs * unknowns,
             "J": outputs * inputs,

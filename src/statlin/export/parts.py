@@ -57,8 +57,9 @@ class PartWriter:
 
         needs = " || ".join(f"!isfinite(c.u[{k}])" for k in self.equation.needs)
         lines = [f"if ({needs}) return PREFIX_MISSING_INPUT;"] if needs else []
-        if any(term.input_spread for term in self.terms):
-            lines += ["real P[TRIANGLE(SIZE)];", "multiply_out(P, c.root, SIZE);", "c.cov = P;"]
+        if count := max((term.cov_size for term in self.terms), default=0):
+            lines += [f"real P[TRIANGLE({count})];", f"multiply_out(P, {count}, c.root, SIZE);"]
+            lines += ["c.cov = P;", f"c.cov_size = {count};"]
         lines += self._stated_noise()
         call = self._flow(part.flow) if part.flow else f"{expand}(&c, x, part->value, part->slope)"
         lines += [f"const int status = {call};", "if (status) return status;"]

@@ -9,6 +9,7 @@ from statlin.export import networks
 from statlin.models.building.description import PartDescription, TermDescription
 from statlin.models.component_specs import NetworkInput
 from statlin.models.functions import Formulas, FunctionSpec, Matrices, Python
+from statlin.models.networks.partly_certain import MaskedNetwork
 from statlin.models.noise_symbols import Variances
 from statlin.models.rotation_maps import RotationFormulas
 from statlin.models.terms import BNNTerm, FunctionTerm
@@ -97,6 +98,11 @@ def _check_function(label: str, function: FunctionSpec) -> None:
 def _check_term(label: str, term: TermDescription) -> None:
     what = f"the network {checks.listed(term.term.names)} in {label}"
     network = term.term.network
+    if isinstance(network, MaskedNetwork):
+        _refuse(
+            f"{what}, which has both certain weights and uncertain ones in a hidden layer",
+            "make all of them uncertain, or only the last layer's",
+        )
     if type(term.term) not in TERMS or type(network) not in networks.KINDS:
         _refuse(f"{what}, which is a {type(network).__name__}")
     if not isinstance(network, networks.Layered):

@@ -81,13 +81,13 @@ static real deviation(const real *U, int n, int j)
     return sqrt(covariance(U, n, j, j));
 }
 
-/* P = U'U, packed. */
-static void multiply_out(real *P, const real *U, int n)
+/* P = the leading `count` rows and columns of U'U, packed. */
+static void multiply_out(real *P, int count, const real *U, int n)
 {
-    fill(P, 0.0, TRIANGLE(n));
-    for (int k = 0; k < n; k++) {
+    fill(P, 0.0, TRIANGLE(count));
+    for (int k = 0; k < count; k++) {
         const real *row = ROW(U, n, k);
-        for (int i = k; i < n; i++) add(ROW(P, n, i) + i, row[i], row + i, n - i);
+        for (int i = k; i < count; i++) add(ROW(P, count, i) + i, row[i], row + i, count - i);
     }
 }
 

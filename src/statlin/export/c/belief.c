@@ -152,9 +152,9 @@ static int finish_step(prefix_t *f)
 static context context_of(const prefix_t *f, real t, real dt)
 {
 #if HAS_INPUTS
-    const context c = {f->root, NULL, f->u, t, dt};
+    const context c = {f->root, NULL, 0, f->u, t, dt};
 #else
-    const context c = {f->root, NULL, NULL, t, dt};
+    const context c = {f->root, NULL, 0, NULL, t, dt};
 #endif
     return c;
 }

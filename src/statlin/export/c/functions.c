@@ -1,7 +1,8 @@
 /* What a function may depend on beside its variables. */
 typedef struct {
     const real *root; /* U, of the belief */
-    const real *cov;  /* U'U, if a network needs it */
+    const real *cov;  /* as much of U'U as the networks need, */
+    int cov_size;     /* which is this many leading entries */
     const real *u;
     real t;
     real dt;

@@ -50,9 +50,9 @@ static void softmax(real *value, real *slope, int stride, int n)
     }
 }
 
-/* Cov(z, z) and Cov(z, w), to first order, under `spread` times the belief's covariance P. Plain
+/* Cov(z, z) and Cov(z, w), to first order, under `spread` times the belief's covariance. Plain
  * variable j is entry places[j], unless that is outside the belief: it is then frozen. */
-static void spread_arguments(const term *net, const real *P, real spread, const int *places,
+static void spread_arguments(const term *net, const context *c, real spread, const int *places,
                              int plain, int first_weight)
 {
     for (int i = 0; i < net->inputs; i++) {
@@ -60,11 +60,11 @@ static void spread_arguments(const term *net, const real *P, real spread, const 
             const real a = spread * net->A[i * net->reads + j];
             if (a == 0.0 || places[j] < 0 || places[j] >= SIZE) continue;
             for (int k = 0; k < net->weights && net->cross_cov; k++) {
-                const real shared = symmetric(P, SIZE, places[j], first_weight + k);
+                const real shared = symmetric(c->cov, c->cov_size, places[j], first_weight + k);
                 net->cross_cov[i * net->weights + k] += a * shared;
             }
             for (int k = 0; k < plain && places[k] >= 0 && places[k] < SIZE; k++) {
-                const real shared = symmetric(P, SIZE, places[j], places[k]);
+                const real shared = symmetric(c->cov, c->cov_size, places[j], places[k]);
                 for (int m = 0; m < net->inputs; m++) {
                     net->z_cov[i * net->inputs + m] += a * shared * net->A[m * net->reads + k];
                 }
