@@ -193,10 +193,16 @@ class BNNTerm(ModelTerm):
     def of(
         cls, bnn: BNN, name: str, part: int | None = None, entries: Indices | None = None
     ) -> Self:
-        """By default its uncertain weights are the unknowns."""
+        """By default its uncertain weights are the unknowns.
+
+        A whole f or h that was not trained at a point brings its certain ones too, so that a joint
+        state can be read as its `weights`.
+        """
         belief = inside(bnn)
         shape = belief.architecture
-        entries = belief.uncertain if entries is None else entries
+        if entries is None:
+            is_kept_whole = part is not None and not belief.is_at_mean
+            entries = np.arange(shape.weights) if is_kept_whole else belief.uncertain
         partly = PartlyCertainNetwork(belief, entries)
         network: BNNNetwork = partly
         if len(entries) == shape.weights and shape.is_plain and not belief.is_at_mean:

@@ -117,5 +117,16 @@ def called(bnn: "BNN", arguments: Sequence[object], name: object) -> Any:
             raise TypeError(f"{what} must be a SymPy expression or a number, got {entry!r:.60}")
         if not getattr(entry, "free_symbols", None):
             checks.as_number(what, float(entry))
+    _check_order(label, entries, inside(bnn).input_names)
     outputs = [output_at(bnn, label, k, *entries) for k in range(shape.outputs)]
     return outputs[0] if len(outputs) == 1 else sympy.ImmutableMatrix(outputs)
+
+
+def _check_order(label: str, entries: Sequence[object], columns: Sequence[str]) -> None:
+    """Warn of arguments that are the network's own named inputs, in another order."""
+    given = [str(entry) for entry in entries]
+    if sorted(given) == sorted(columns) and given != list(columns):
+        checks.warn(
+            f"the network {label!r} takes its arguments by position, and learned from the columns "
+            f"{checks.listed(columns)} in that order, but is given {checks.listed(given)}"
+        )

@@ -45,7 +45,8 @@ class NetworkBelief:
     @classmethod
     def certain(cls, blueprint: Blueprint, weights: Array) -> Self:
         """A network that was trained elsewhere, and so at a point."""
-        return cls(blueprint, Gaussian(weights, 0.0), Taylor())
+        zeros = np.zeros(len(weights))
+        return cls(blueprint, Gaussian(weights, 0.0), Taylor(), first_variances=zeros)
 
     @property
     def architecture(self) -> Architecture:
@@ -57,14 +58,9 @@ class NetworkBelief:
         return np.flatnonzero(self.weights.std)
 
     @property
-    def has_certain_weights(self) -> bool:
-        return len(self.uncertain) < self.architecture.weights
-
-    @property
     def is_at_mean(self) -> bool:
         """Whether it was trained at a point, so that no rule may average it over its weights."""
-        is_from_a_point = self.has_certain_weights or self.first_variances is not None
-        return is_from_a_point and isinstance(self.rule, Taylor)
+        return self.first_variances is not None and isinstance(self.rule, Taylor)
 
     @cached_property
     def digest(self) -> str:
@@ -81,7 +77,7 @@ class NetworkBelief:
     def with_weights(self, weights: Gaussian, rule: Rule, *, is_joint: bool = False) -> Self:
         is_joint = is_joint and self.architecture.is_plain  # sliding layers have no such kernel
         # A network that was trained at a point stays one, whatever covariance it is given.
-        stays_at_mean = self.is_at_mean and isinstance(rule, Taylor) and weights.std.any()
+        stays_at_mean = self.is_at_mean and isinstance(rule, Taylor)
         return replace(
             self,
             weights=weights,

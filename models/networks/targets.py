@@ -12,6 +12,7 @@ from statlin.support.checks import Array
 from statlin.support.hints import CovarianceLike, TableLike
 
 LEAST_NOISE = 1e-7  # of an output's size. Networks are trained in single precision.
+WORST_FIT = 2.0  # the error over the targets' spread, beyond which training cannot be to blame
 
 
 class Likelihood:
@@ -72,12 +73,22 @@ def likelihood_of(
         return architecture._replace(layers=(*hidden, last._replace(activation=None))), classes
     if last.is_coupled:
         raise ValueError("R is the noise of a regression; a classifier takes none")
+    errors = np.sqrt(np.mean((targets - values) ** 2, axis=0))
+    _check_fit(errors, targets.std(axis=0))
     if R is not None:
         return architecture, Quantities(_whitener(R, targets.shape[1]), targets)
-    errors = np.sqrt(np.mean((targets - values) ** 2, axis=0))
     floor = LEAST_NOISE * np.abs(targets).max(axis=0)
     std = np.maximum(errors, np.where(floor > 0, floor, LEAST_NOISE))
     return architecture, Quantities(np.diag(1 / std), targets, targets.size)
+
+
+def _check_fit(errors: Array, spreads: Array) -> None:
+    """A network that does far worse than the targets' mean was not trained on these numbers."""
+    if spreads.all() and (ratio := np.min(errors / spreads)) > WORST_FIT:
+        checks.warn(
+            f"the network's error on these data is {ratio:.2g} times the spread of Y, so its band "
+            "will mean little; give X and Y in the order and the scaling that it takes and gives"
+        )
 
 
 def _as_targets(Y: Any, rows: int, outputs: int, *, is_squashed: bool) -> Array:

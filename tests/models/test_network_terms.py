@@ -4,6 +4,7 @@ import pickle
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
 import sympy
 from numpy.testing import assert_allclose
@@ -50,7 +51,7 @@ def assert_filters_alike(ours, theirs, kind=sl.EKF, tolerance=1e-9, **options):
 
 def test_a_certain_network_under_every_rule_and_form(rule, form):
     # Under Moments a network that was not trained at a point is averaged, and formulas are not.
-    net = SMALL.with_weights(sl.EKF(SMALL.as_state_space(R=1)).state)
+    net = UNSURE.with_weights(SMALL.weights)
     assert_filters_alike(
         cart(net), cart(WrittenOut(SMALL)), sl.GaussianFilter, rule=rule, form=form
     )
@@ -286,3 +287,17 @@ def still(f, **noise):
 def test_refusals(attempt, message):
     with pytest.raises((TypeError, ValueError), match=message):
         attempt()
+
+
+def test_named_inputs_in_another_order_are_pointed_out():
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 2)), columns=["p", "v"])
+    net = SMALL.with_uncertainty(X, by_hand(SMALL, X.to_numpy()))
+    assert net(p, v).args == (p, v)
+    with pytest.warns(RuntimeWarning, match="takes its arguments by position"):
+        net(v, p)
+
+
+def test_a_band_from_data_in_other_units_is_pointed_out():
+    X = np.random.default_rng(0).normal(size=(30, 2))
+    with pytest.warns(RuntimeWarning, match="times the spread of Y"):
+        SMALL.with_uncertainty(X, by_hand(SMALL, X) + 300)

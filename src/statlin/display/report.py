@@ -165,7 +165,10 @@ def _dependence(function: FunctionPosterior, shares: Mapping[str, float]) -> str
 
 def _networks(fit: LearnedData) -> Iterator[str]:
     for term in inside(fit.joint).unknowns.networks:
-        weights = f"{count(term.network.weights, 'weight')} of {term.names[0]}"
+        uncertain = int(np.count_nonzero(term.prior.std))
+        if not uncertain:
+            continue
+        weights = f"{count(uncertain, 'weight')} of {term.names[0]}"
         if fit.findings.keeps_stated:
             yield f"The fit refined {weights}; the physics alone has that network as it came."
         else:
