@@ -10,6 +10,7 @@ from statlin.estimators.learning.choice import Choice
 from statlin.estimators.learning.findings import Findings
 from statlin.estimators.learning.fitting import Fit
 from statlin.gaussian import Contents, Gaussian
+from statlin.kernels.networks.fixed_units import TREND_DOUBT
 from statlin.models.augment import Drift, JointModel
 from statlin.models.data_region import DataRegion
 from statlin.models.fixed_layer import FixedLayer
@@ -29,7 +30,8 @@ def finished_layers(fit: Fit, warns: bool) -> list[FixedLayer]:
         region = DataRegion.around(layer.scaled(visited))
         W = fit.weights.mean[fit.held.places[function]].reshape(layer.outputs, -1)
         trend, explained = _trend(layer, W, visited[:: 1 + len(visited) // fitting.SAMPLE])
-        unseen = fit.mean_squares[function] * (1 - explained).clip(0)
+        # The floor keeps the band open where the trend passes through zero.
+        unseen = fit.mean_squares[function] * (1 - explained).clip(TREND_DOUBT**2)
         layers.append(replace(layer, region=region, trend=trend, unseen=unseen, warns=warns))
     return layers
 
