@@ -15,6 +15,7 @@ The parts, in the order in which they work:
     band         widening a function's band to what the folds and a bootstrap show
     contest      all those on one set of folds, the physics alone included
     choice       which of them to keep
+    blind_spots  ways of writing a model that keep a function from being learned
     outcome      from that to models, beliefs and `findings`
     learned      `learn` and what it returns; `request` checks its arguments
     stream*      the same as the rows arrive, in a `DualFilter`

@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.linalg import block_diag
 
-from statlin.estimators.learning import band, fitting
+from statlin.estimators.learning import band, blind_spots, fitting
 from statlin.estimators.learning.candidates import Candidate, longest_persistence
 from statlin.estimators.learning.contest import CLEAR_GAIN, MOST_Q, Contest
 from statlin.estimators.learning.evidence import Weights
@@ -51,6 +51,7 @@ class Choice:
     is_bootstrapped: bool
     set_aside: int  # measurements that the outlier rule left out
     wild: int  # measurements that one would have
+    read_too_late: list[str]  # see `blind_spots.outputs_to_read_first`
 
 
 def choose(problem: Problem, seed: int, progress: Callable[[float], None]) -> Choice:
@@ -59,6 +60,7 @@ def choose(problem: Problem, seed: int, progress: Callable[[float], None]) -> Ch
     progress(0.5)
     contest = Contest(fit)
     first = contest.first
+    read_too_late = blind_spots.outputs_to_read_first(first, contest.folds)
     progress(0.6)
 
     is_white = longest_persistence(fit) < WHITE
@@ -98,6 +100,7 @@ def choose(problem: Problem, seed: int, progress: Callable[[float], None]) -> Ch
         is_bootstrapped=is_bootstrapped,
         set_aside=int(set_aside),
         wild=0 if problem.outliers else int(np.sum(np.abs(final.run.residuals) > WILD)),
+        read_too_late=read_too_late,
     )
 
 

@@ -88,7 +88,13 @@ def serve(
     with _reporting(progress) as report, threadpool_limits(threads):
         choice = choose(replace(problem, records=finite), seed, report)
         report(1.0)
-    if choice.wild:
+    if choice.read_too_late:
+        checks.warn(
+            f"the states move much between rows, and {checks.listed(choice.read_too_late)} cannot "
+            "show an unknown function of the same sensor where they went, so it may be badly "
+            "learned; put that in a Sensor of its own, listed before the function's"
+        )
+    elif choice.wild:
         checks.warn(
             f"some measurements ({choice.wild}) lie far from what was learned, and may have bent "
             "it; for faults pass outliers=Huber(), and for first rows check the prior"

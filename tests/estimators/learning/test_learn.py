@@ -225,6 +225,18 @@ def test_a_slow_state_is_not_given_up_to_a_sensors_lasting_errors():
     assert np.all(np.abs(errors) < 3 * run.std[500:, 0])
 
 
+def test_an_output_that_should_be_read_first_is_named_and_the_advice_works():
+    def jumpy(sensors, **more):
+        step = sl.Discrete({x: 0.5 * x}, Q=0.75)
+        return sl.StateSpace(step, sensors, prior=sl.Gaussian(0, 1), **more)
+
+    y = jumpy(sl.Sensor({"a": x, "b": x**2}, R=1e-4)).simulate(200, seed=0)[1]
+    with pytest.warns(RuntimeWarning, match="'a'.* a Sensor of its own"):
+        sl.learn(jumpy(sl.Sensor({"a": x, "b": g}, R=1e-4), params={g: 0}), {g: [x]}, y)
+    apart = {"first": sl.Sensor({"a": x}, R=1e-4), "second": sl.Sensor({"b": g}, R=1e-4)}
+    assert_learned(sl.learn(jumpy(apart, params={g: 0}), {g: [x]}, y)[g], GRID**2)
+
+
 def test_an_argument_too_long_to_read_goes_by_its_number():
     long = x + sum(1e-9 * x**n for n in range(2, 9))
     report = " ".join(str(sl.learn(plant(), {g: [long]}, record(), u=PUSH)).split())
