@@ -8,6 +8,7 @@ The parts, in the order in which they work:
     passes       one run of the filter on that, and its slopes in the unknowns
     evidence     the weights' belief, and the prior that the data favour
     noise        the factors on Q and R that the data favour
+    ridges       mixtures of a function's arguments that deserve units of their own
     fitting      a pilot run, and then rounds of those three
     validation   prediction far ahead, on rows that were left out
     candidates   more cautious fits, for a model that is wrong elsewhere too

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from statlin import interrupts
-from statlin.estimators.learning import evidence, factors, noise
+from statlin.estimators.learning import evidence, factors, noise, ridges
 from statlin.estimators.learning.evidence import Information, Prior, Weights
 from statlin.estimators.learning.held import HeldModel
 from statlin.estimators.learning.layers import Layout, lay_out
@@ -28,6 +28,8 @@ SETTLED_NOISE = 0.05
 WARMING = (1.0, 1 / 30, 1 / 900, 0.0)  # of the pilot's white noise, in the first rounds
 SETTLING = 5  # rows at a record's start whose states are still mostly the prior's
 TOLERATED_RISE = 5.0  # of the cost in a step, since the slopes leave out the gain's own change
+RIDGE_ROUNDS = 2  # a sharper fit shows its ridge's direction better
+RIDGE_EVIDENCE = 5.0  # log odds that it must gain
 NEGLIGIBLE = 0.003  # a level's prior variance, as a share of the function's posterior variance
 
 
@@ -175,7 +177,31 @@ def fit_functions(problem: Problem, pilot: Pilot, takes_moments: bool, seed: int
         with suppress(StepError):
             again = _finished(_warmed(problem, pilot, visited, takes_moments, seed))
             fit = again if again.log_evidence > fit.log_evidence - 2 else under(fit, fit.scales)
+    for _ in range(RIDGE_ROUNDS):
+        sharper = _with_ridges(fit, pilot, seed)
+        if sharper is None:
+            break
+        fit = sharper
     return fit
+
+
+def _with_ridges(fit: Fit, pilot: Pilot, seed: int) -> Fit | None:
+    """Fitted again with units along its ridges. None if it has none, or if they do not help."""
+    held = fit.held
+    visited = [settled(fit.passes, function) for function in range(len(held.layers))]
+    found = [
+        ridges.directions(layer, fit.weights.mean[place], points[:: 1 + len(points) // SAMPLE])
+        for layer, place, points in zip(held.layers, held.places, visited, strict=True)
+    ]
+    if not any(found):
+        return None
+    try:
+        again = _finished(
+            _warmed(fit.problem, pilot, visited, fit.passes.takes_moments, seed, found)
+        )
+    except StepError:
+        return None
+    return again if again.log_evidence > fit.log_evidence + RIDGE_EVIDENCE else None
 
 
 def _finished(fit: Fit) -> Fit:
@@ -214,12 +240,17 @@ def _begun(
 
 
 def _warmed(
-    problem: Problem, pilot: Pilot, visited: list[Array], takes_moments: bool, seed: int
+    problem: Problem,
+    pilot: Pilot,
+    visited: list[Array],
+    takes_moments: bool,
+    seed: int,
+    directions: Sequence[list[Array]] = (),
 ) -> Fit:
     """The first rounds, in which the pilot's white noise fades out and the noise stays."""
     layouts = [
-        lay_out(points, len(function.names), seed)
-        for function, points in zip(problem.functions, visited, strict=True)
+        lay_out(visited[k], len(function.names), seed, directions[k] if directions else ())
+        for k, function in enumerate(problem.functions)
     ]
     held = HeldModel(problem, [layout.layer for layout in layouts])
     prior = Prior.of(held.stated, layouts, pilot.white)

@@ -10,7 +10,7 @@ with a size α and a smoothness γ for each group and output, which `evidence` f
 """
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -63,8 +63,8 @@ class Layout:
         )
 
 
-def lay_out(visited: Array, outputs: int, seed: int) -> Layout:
-    """A layer for a function whose arguments took these values."""
+def lay_out(visited: Array, outputs: int, seed: int, ridges: Sequence[Array] = ()) -> Layout:
+    """A layer for a function whose arguments took these values. See `ridges` for those."""
     size = visited.shape[1]
     low = visited.min(axis=0)
     high = visited.max(axis=0)
@@ -85,6 +85,9 @@ def lay_out(visited: Array, outputs: int, seed: int) -> Layout:
             levels += _along(group, arguments[0], z)
         else:
             levels += _across(group, arguments, size, rng)
+    for direction in ridges:
+        levels += _along_ridge(len(members), direction, z)
+        members.append(tuple(range(size)))
 
     A = np.vstack([each.A for each in levels])
     c = np.concatenate([each.c for each in levels])
@@ -114,6 +117,15 @@ def _along(group: int, argument: int, z: Array) -> Iterator[Level]:
         A = np.zeros((len(centres), size))
         A[:, argument] = slopes
         yield Level(group, level, A, -slopes * centres)
+
+
+def _along_ridge(group: int, direction: Array, z: Array) -> Iterator[Level]:
+    """As for a function whose one argument is z · direction."""
+    mixed = z @ direction
+    centre = (mixed.min() + mixed.max()) / 2
+    reach = np.ptp(mixed) / 2
+    for each in _along(group, 0, (mixed[:, None] - centre) / reach):
+        yield each._replace(A=each.A * direction / reach, c=each.c - each.A[:, 0] * centre / reach)
 
 
 def _across(
