@@ -12,6 +12,7 @@ import flawed
 import formulas
 import kink
 import known_plants
+import more_plants
 import new_plants
 import robot
 import simulated
@@ -20,6 +21,7 @@ import timing
 from common import MODES, describe
 
 KNOWN = known_plants.PLANTS
+MORE = more_plants.PLANTS
 NEW = new_plants.PLANTS
 PARTS = {
     "plants": lambda options: simulated.report(
@@ -27,6 +29,9 @@ PARTS = {
     ),
     "continuous": lambda options: simulated.report(
         "Simulated plants, in continuous time", KNOWN.values(), options
+    ),
+    "more": lambda options: simulated.report(
+        "More simulated plants, in steps", [plant.stepped() for plant in MORE.values()], options
     ),
     "new": lambda options: simulated.report(
         "New simulated plants, in steps", [plant.stepped() for plant in NEW.values()], options
@@ -41,7 +46,7 @@ PARTS = {
     "robot": robot.report,
     "time": timing.report,
 }
-NAMES = [*KNOWN, *NEW, *kink.LEVELS, *battery.RECORDS, *tclab.TESTS, *robot.RUNS]
+NAMES = [*KNOWN, *MORE, *NEW, *kink.LEVELS, *battery.RECORDS, *tclab.TESTS, *robot.RUNS]
 
 
 def parse():

@@ -3,12 +3,12 @@
 from itertools import islice
 
 import known_plants
-import new_plants
+import more_plants
 import numpy as np
 import sympy
 from common import chosen, each, learn_by, rms, row, table
 
-PLANTS = known_plants.PLANTS | new_plants.PLANTS
+PLANTS = known_plants.PLANTS | more_plants.PLANTS
 COLUMNS = ["True form", "Another form", "Refused", "Error, median", "Error, worst"]
 COLUMNS += ["Error of the mean, median", "First record's formula"]
 

@@ -1,117 +1,92 @@
-"""Plants that played no part in the learner's development, each in its natural units."""
+"""Plants that were written after the learner's last change, and scored once."""
 
 import sympy
-from plant import Levels, Plant, Sines, g, u
+from plant import Levels, Plant, g, u
 
-charge, polarization = sympy.symbols("charge polarization")
-shaft, wind = sympy.symbols("shaft wind")
-heading, yaw, rudder = sympy.symbols("heading yaw rudder")
-glucose, insulin, gut = sympy.symbols("glucose insulin gut")
-motor, motor_rate, load, load_rate = sympy.symbols("motor motor_rate load load_rate")
+car, wheel, upper, lower, gap, speed = sympy.symbols("car wheel upper lower gap speed")
+prey, hunters, glow, case = sympy.symbols("prey hunters glow case")
 
-# The unknown is in h: a 2 Ah cell's open-circuit voltage, against a state of charge that no sensor
-# reads. A cycler steers the charge to u. Fractions of full charge, amperes, volts and seconds.
-amperes = 6 * (u - charge)
-battery = Plant(
-    name="battery",
-    f={charge: amperes / 7200, polarization: (0.02 * amperes - polarization) / 60},
-    h={"terminals": g + polarization + 0.03 * amperes},
-    arguments=[charge],
-    truth=3.55 + 0.25 * charge + 0.4 * charge**3 - 0.5 * sympy.exp(-charge / 0.08),
-    nominal=3.7,
-    Q=[2e-9, 2e-8],
-    R=[2e-3**2],
-    start=[0.5, 0],
-    start_std=[0.02, 2e-3],
-    dt=20.0,
-    rows=1800,
-    drive=Levels(0.02, 1, rows=90),
+# A tyre's grip, which saturates with its slip. Both speeds are in m/s.
+traction = Plant(
+    name="traction",
+    f={car: g - 0.4 * car, wheel: 6 * (u - wheel) - 3 * g},
+    h={"radar": car, "tachometer": wheel},
+    arguments=[car, wheel],
+    truth=6 * sympy.tanh((wheel - car) / 1.5),
+    Q=[0.01, 0.05],
+    R=[0.05**2, 0.03**2],
+    start=[6, 7],
+    start_std=[0.3, 0.3],
+    dt=0.02,
+    rows=1500,
+    drive=Levels(3, 14, rows=50),
 )
 
-# The wind's torque on a turbine of radius 20 m, which is most efficient when its tips move seven
-# times as fast as the wind. The input is the mean wind. Rad/s, m/s, newton metres and seconds.
-tip_ratio = 20 * shaft / wind
-turbine = Plant(
-    name="turbine",
-    f={shaft: (g - 8000 * shaft**2) / 3e5, wind: (u - wind) / 4},
-    h={"tachometer": shaft, "anemometer": wind},
-    arguments=[shaft, wind],
-    truth=350 * wind**3 / shaft * sympy.exp(-(((tip_ratio - 7) / 5) ** 2)),
-    nominal=6e4,
-    Q=[2e-5, 0.1],
-    R=[0.01**2, 0.5**2],
-    start=[2.8, 8],
-    start_std=[0.1, 0.5],
-    dt=0.5,
-    rows=1600,
-    drive=Levels(6, 11, rows=30),
+# The flow through a pipe between two tanks, of which the first has no gauge. Metres and minutes.
+tanks = Plant(
+    name="tanks",
+    f={upper: u - g - 0.1 * upper, lower: g - 0.5 * lower},
+    h={"gauge": lower},
+    arguments=[upper, lower],
+    truth=0.8 * (upper - lower) / ((upper - lower) ** 2 + 0.01) ** 0.25,
+    nominal=0.4,
+    Q=[1e-5, 1e-5],
+    R=[0.004**2],
+    start=[1.2, 0.9],
+    start_std=[0.05, 0.05],
+    dt=0.1,
+    rows=1500,
+    drive=Levels(0.1, 1.2, rows=40),
 )
 
-# The yaw damping of a ship that cannot hold a straight course unaided. An autopilot steers it to
-# the heading u. The learner is also offered the heading, which plays no part. Degrees and seconds.
-ship = Plant(
-    name="ship",
-    f={
-        heading: yaw,
-        yaw: (0.08 * rudder - g) / 40,
-        rudder: (30 * sympy.tanh((1.5 * (u - heading) - 40 * yaw) / 30) - rudder) / 4,
-    },
-    h={"compass": heading, "rudder angle": rudder},
-    arguments=[yaw, heading],
-    truth=-0.6 * yaw + 3 * yaw**3 + 0.15,
-    Q=[0, 1e-5, 0.01],
-    R=[0.2**2, 0.3**2],
-    start=[0, 0, 0],
-    start_std=[2, 0.05, 1],
+# A magnet's pull on a sprung armature, by the gap and the current. Millimetres, amperes, seconds.
+solenoid = Plant(
+    name="solenoid",
+    f={gap: speed, speed: 900 * (4 - gap) - 12 * speed - g},
+    h={"gap": gap},
+    arguments=[gap, u],
+    truth=9000 * u**2 / (gap + 1) ** 2,
+    Q=[0, 20.0],
+    R=[0.01**2],
+    start=[3.8, 0],
+    start_std=[0.05, 1],
+    dt=0.004,
+    rows=1500,
+    drive=Levels(0.1, 1.3, rows=30),
+)
+
+# How much each hunter eats, which levels off. The hunters' own number plays no part. Years.
+predation = Plant(
+    name="predation",
+    f={prey: prey * (u - 0.4 * prey) - g * hunters, hunters: hunters * (0.8 * g - 0.45)},
+    h={"prey count": prey, "hunter count": hunters},
+    arguments=[prey, hunters],
+    truth=1.2 * prey / (1.3 + prey),
+    nominal=0.5,
+    Q=[1e-4, 1e-4],
+    R=[0.03**2, 0.03**2],
+    start=[1.2, 1.2],
+    start_std=[0.1, 0.1],
+    dt=0.1,
+    rows=1200,
+    drive=Levels(0.8, 1.5, rows=60),
+)
+
+# A pyrometer reads a furnace's glow and its own case, and a thermocouple only roughly. Kelvin.
+pyrometer = Plant(
+    name="pyrometer",
+    f={glow: glow + 0.03 * (u - glow), case: case + 0.01 * (200 + 0.15 * glow - case)},
+    h={"thermocouple": glow, "thermistor": case, "millivolts": g},
+    arguments=[glow, case],
+    truth=2e-11 * (glow**4 - case**4) * (1 - 0.004 * (case - 320)),
+    Q=[1.0, 0.01],
+    R=[8.0**2, 0.2**2, 0.05**2],
+    start=[850, 325],
+    start_std=[10, 2],
     dt=1.0,
-    rows=2000,
-    drive=Levels(-50, 50, rows=110),
+    rows=1200,
+    drive=Levels(600, 1150, rows=60),
+    continuous=False,
 )
 
-# The body's uptake of glucose, which unmeasured insulin speeds up. The input is the rate of
-# eating. The learner is also offered the gut's content, which plays no part. Mg/dL, mU/L, minutes.
-body = Plant(
-    name="body",
-    f={
-        glucose: 2 + gut / 40 - g,
-        insulin: (0.002 * glucose**2 - insulin) / 50,
-        gut: u - gut / 40,
-    },
-    h={"monitor": glucose},
-    arguments=[glucose, insulin, gut],
-    truth=1 + (2 + 0.12 * insulin) * glucose / (220 + glucose),
-    nominal=3,
-    Q=[0.1, 0.01, 0.1],
-    R=[3.0**2],
-    start=[140, 40, 60],
-    start_std=[10, 4, 10],
-    dt=5.0,
-    rows=1400,
-    drive=Levels(0, 4, rows=18),
-)
-
-# The torque through a gear whose teeth have 0.02 rad of play each way. A servo steers the motor to
-# the angle u, and the load hangs on a spring. Radians, newton metres and seconds.
-twist = motor - load
-gear = Plant(
-    name="gear",
-    f={
-        motor: motor_rate,
-        motor_rate: (8 * (u - motor) - 0.3 * motor_rate - g) / 0.01,
-        load: load_rate,
-        load_rate: (g - 2 * load - 0.15 * load_rate) / 0.02,
-    },
-    h={"motor encoder": motor, "load encoder": load},
-    arguments=[motor, load],
-    truth=20
-    * sympy.Piecewise((twist - 0.02, twist > 0.02), (twist + 0.02, twist < -0.02), (0, True)),
-    Q=[0, 0.02, 0, 0.01],
-    R=[5e-4**2, 5e-4**2],
-    start=[0, 0, 0, 0],
-    start_std=[0.005, 0.05, 0.005, 0.05],
-    dt=0.005,
-    rows=2000,
-    drive=Sines(0.06, [0.3, 0.7, 1.7, 2.9]),
-)
-
-PLANTS = {plant.name: plant for plant in (battery, turbine, ship, body, gear)}
+PLANTS = {plant.name: plant for plant in (traction, tanks, solenoid, predation, pyrometer)}

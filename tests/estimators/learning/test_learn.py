@@ -237,6 +237,20 @@ def test_an_output_that_should_be_read_first_is_named_and_the_advice_works():
     assert_learned(sl.learn(jumpy(apart, params={g: 0}), {g: [x]}, y)[g], GRID**2)
 
 
+def test_a_sharp_bend_in_the_difference_of_two_arguments_is_resolved():
+    """A dead zone in x − u, which is a small part of the range of either."""
+    slack = 2 * (x - u) - 2 * sympy.Max(-0.1, sympy.Min(0.1, x - u))
+    step = {x: x - 0.1 * (x - u) - 0.1 * g}
+    known = {"sensors": sl.Sensor({"y": x}, R=1e-6), "inputs": [u], "prior": sl.Gaussian(0, 0.01)}
+    true = sl.StateSpace(sl.Discrete({x: step[x].subs(g, slack)}, Q=1e-6), **known)
+    push = np.sin(0.03 * np.arange(800)) + 0.25 * np.sin(0.2 * np.arange(800))
+    states, y = true.simulate(800, u=push, seed=0)
+    model = sl.StateSpace(sl.Discrete(step, Q=1e-6), params={g: 0}, **known)
+    found = sl.learn(model, {g: [x, u]}, y, u=push)[g].predict(np.column_stack([states, push]))
+    truth = sympy.lambdify([x, u], slack)(states[:, 0], push)
+    assert np.std(found.mean[:, 0] - truth) < 0.025 * truth.std()
+
+
 def test_an_argument_too_long_to_read_goes_by_its_number():
     long = x + sum(1e-9 * x**n for n in range(2, 9))
     report = " ".join(str(sl.learn(plant(), {g: [long]}, record(), u=PUSH)).split())
