@@ -73,7 +73,8 @@ def choose(problem: Problem, seed: int, progress: Callable[[float], None]) -> Ch
         contest.doubt_the_physics_noise()
         cautious = contest.cautious(lambda share: progress(0.6 + 0.3 * share))
     kept = contest.winner([*contest.baselines, first], heeds_evidence=fits_well)
-    kept = contest.winner([kept, cautious])
+    if cautious is not None and contest.prefers_blend(kept, cautious):
+        kept = cautious
     is_learned = kept is first or kept is cautious
     best = kept if is_learned else contest.winner([first, cautious])
 

@@ -57,6 +57,12 @@ class Contest:
                 kept = contender
         return kept
 
+    def prefers_blend(self, kept: Candidate, cautious: Candidate) -> bool:
+        """It leans toward the physics already, so against that half a standard error will do."""
+        margin = self.margin(kept, cautious)
+        errors = 1.0 if kept is self.first else 0.5
+        return margin.gain - errors * margin.error > CLEAR_GAIN
+
     def doubt_the_physics_noise(self) -> None:
         for k, baseline in enumerate(self.baselines):
             if baseline is not None:

@@ -29,6 +29,7 @@ WARMING = (1.0, 1 / 30, 1 / 900, 0.0)  # of the pilot's white noise, in the firs
 SETTLING = 5  # rows at a record's start whose states are still mostly the prior's
 TOLERATED_RISE = 5.0  # of the cost in a step, since the slopes leave out the gain's own change
 RIDGE_ROUNDS = 2  # a sharper fit shows its ridge's direction better
+RIDGE_WEIGHTS = 500  # with more, fitting again would take minutes
 RIDGE_EVIDENCE = 5.0  # log odds that it must gain
 NEGLIGIBLE = 0.003  # a level's prior variance, as a share of the function's posterior variance
 
@@ -177,7 +178,7 @@ def fit_functions(problem: Problem, pilot: Pilot, takes_moments: bool, seed: int
         with suppress(StepError):
             again = _finished(_warmed(problem, pilot, visited, takes_moments, seed))
             fit = again if again.log_evidence > fit.log_evidence - 2 else under(fit, fit.scales)
-    for _ in range(RIDGE_ROUNDS):
+    for _ in range(RIDGE_ROUNDS if fit.held.size <= RIDGE_WEIGHTS else 0):
         sharper = _with_ridges(fit, pilot, seed)
         if sharper is None:
             break
