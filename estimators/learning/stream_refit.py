@@ -21,6 +21,7 @@ from statlin.support.facade import around, inside
 from statlin.support.hints import Progress
 
 SEED = 0  # the same rows must give the same fit
+CONVINCING = 500  # measured rows
 
 
 def refit(setup: FittedSetup, records: Sequence[TrainingRecord]) -> tuple[FittedSetup, Checkpoint]:
@@ -66,16 +67,19 @@ def taken_apart(joint: JointModel) -> tuple[StateSpace, dict[Any, Any]]:
 def setup_after(setup: FittedSetup, choice: Choice, warns: bool = False) -> FittedSetup:
     """In a model that is wrong elsewhere too, a filter would let the weights soak that up.
 
-    So there they learn only in fits, which are validated.
+    So there they learn only in fits, which are validated. The same holds where many rows have
+    shown nothing to learn.
     """
     fit = choice.fit
+    measured = np.count_nonzero(~np.isnan(fit.problem.y).all(axis=1))
+    is_idle = not (choice.keeps_functions or choice.keeps_stated) and measured >= CONVINCING
     fitted = Fitted(
         functions=fit.problem.functions,
         layers=tuple(outcome.finished_layers(fit, warns=warns)),
         variances=tuple(fit.prior.variances[place] for place in fit.held.places),
         scales=fit.scales,
         rule=outcome.rule_of(fit),
-        is_held=not (choice.is_sound or setup.may_change),
+        is_held=(is_idle or not choice.is_sound) and not setup.may_change,
     )
     return setup.with_fitted(fitted)
 

@@ -252,6 +252,17 @@ def test_a_fit_that_fails_warns_and_leaves_the_filter_running():
     np.testing.assert_allclose(result.mean, 1.0)
 
 
+def test_with_nothing_to_learn_a_long_stream_keeps_to_the_physics():
+    state, extra = sympy.symbols("state extra")
+    step = sl.Discrete({state: 0.9 * state + extra}, Q=0.1)
+    model = sl.StateSpace(
+        step, sl.Sensor({"y": state}, R=0.1), params={extra: 0}, prior=sl.Gaussian(0, 1)
+    )
+    joint = sl.augment(model, {extra: [state]})
+    run = sl.DualFilter(joint).filter(model.simulate(700, seed=0)[1])
+    assert not joint.posterior(run.final)[extra].predict([-1.0, 0.0, 1.0]).mean.any()
+
+
 def test_one_update_cannot_have_its_own_R():
     with pytest.raises(ValueError, match="fits its noise"):
         sl.DualFilter(JOINT).update(1.0, R=1.0)
