@@ -9,7 +9,8 @@ The parts, in the order in which they work:
     evidence     the weights' belief, and the prior that the data favour
     noise        the factors on Q and R that the data favour
     ridges       mixtures of a function's arguments that deserve units of their own
-    fitting      a pilot run, and then rounds of those three
+    pilot        a first run, which shows each function's size and range
+    fitting      from there, rounds of passes, evidence and noise
     validation   prediction far ahead, on rows that were left out
     candidates   more cautious fits, for a model that is wrong elsewhere too
     blending     the mean of those and the physics that predicts best

@@ -38,7 +38,7 @@ def blend(parts: Sequence[Candidate], counts: Mask, folds: Folds) -> Candidate:
     return heaviest._replace(
         fit=replace(heaviest.fit, weights=_mixture(parts, shares)),
         left_out=np.array(left_out),
-        widening=1.0,
+        scatter=0.0,  # its band has its parts' widening in it
     )
 
 

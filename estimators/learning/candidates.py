@@ -21,10 +21,13 @@ class Candidate(NamedTuple):
     fit: Fit
     left_out: Array  # the unknowns without each fold
     misses: Misses
-    widening: float = 1.0  # see `band.widening`
     scatter: float = 0.0  # see `band.scatter`
     calming: float = 1.0  # the factor on Q under which it was fitted
     temper: float = 1.0  # and then on all the noise
+
+    @property
+    def widening(self) -> float:
+        return band.widening(self.scatter)
 
     def under(self, scales: Array, judge: Judge) -> Self:
         """With another noise in the filter from which its predictions start."""
@@ -35,8 +38,7 @@ class Candidate(NamedTuple):
 def judged(fit: Fit, judge: Judge, scales: Array) -> Candidate:
     left_out = validation.without_each(fit, judge.folds)
     means = np.array([each.mean for each in left_out])
-    scatter = band.scatter(fit, left_out)
-    return Candidate(fit, means, judge.misses(fit, means, scales), band.widening(scatter), scatter)
+    return Candidate(fit, means, judge.misses(fit, means, scales), band.scatter(fit, left_out))
 
 
 def longest_persistence(fit: Fit, lines: slice = slice(None)) -> float:

@@ -21,6 +21,7 @@ from statlin.estimators.learning.evidence import Weights
 from statlin.estimators.learning.fitting import Fit
 from statlin.estimators.learning.held import HeldModel
 from statlin.estimators.learning.passes import Passes
+from statlin.estimators.learning.pilot import fly_pilot
 from statlin.estimators.learning.problem import Problem
 from statlin.estimators.learning.validation import Folds
 from statlin.gaussian import Gaussian
@@ -110,11 +111,11 @@ def _first_fit(problem: Problem, seed: int) -> Fit:
     if problem.functions:
         # Weights inside a hidden layer are fitted at their mean, which only Taylor's rule matches.
         is_linear = all(isinstance(prior, Gaussian) for prior in problem.stated.values())
-        pilot = fitting.fly_pilot(problem)
+        pilot = fly_pilot(problem)
         # A gross fault often has arguments of its own, where a function would learn it by heart.
         if (pilot.weights < GROSS).any():
             problem = problem.without(pilot.weights < GROSS)
-            pilot = fitting.fly_pilot(problem)
+            pilot = fly_pilot(problem)
         takes_moments = is_linear and not problem.has_networks
         fit = fitting.fit_functions(problem, pilot, takes_moments, seed)
     else:

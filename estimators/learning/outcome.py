@@ -9,6 +9,7 @@ from statlin.estimators.learning import fitting, noise, validation
 from statlin.estimators.learning.choice import Choice
 from statlin.estimators.learning.findings import Findings
 from statlin.estimators.learning.fitting import Fit
+from statlin.estimators.learning.pilot import settled
 from statlin.gaussian import Contents, Gaussian
 from statlin.kernels.networks.fixed_units import TREND_DOUBT
 from statlin.models.augment import Drift, JointModel
@@ -26,7 +27,7 @@ def finished_layers(fit: Fit, warns: bool) -> list[FixedLayer]:
     """The fit's layers, which now know where their data lie."""
     layers = []
     for function, layer in enumerate(fit.held.layers):
-        visited = fitting.settled(fit.passes, function)
+        visited = settled(fit.passes, function)
         region = DataRegion.around(layer.scaled(visited))
         W = fit.weights.mean[fit.held.places[function]].reshape(layer.outputs, -1)
         trend, explained = _trend(layer, W, visited[:: 1 + len(visited) // fitting.SAMPLE])

@@ -84,6 +84,11 @@ class Problem:
         return replace(self, records=tuple(records))
 
 
+def measured_rows(y: Array) -> int:
+    """How many rows have at least one measurement."""
+    return int(np.count_nonzero(~np.isnan(y).all(axis=1)))
+
+
 def with_finite_start(model: StateSpace, record: TrainingRecord) -> TrainingRecord:
     """Put a vague guess in place of what the record's prior leaves diffuse."""
     start = record.start

@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
 from threadpoolctl import threadpool_limits
 
 from statlin.estimators.dual import offline
@@ -15,7 +14,7 @@ from statlin.estimators.filters.kalman import GaussianFilter
 from statlin.estimators.learning import outcome
 from statlin.estimators.learning.choice import choose
 from statlin.estimators.learning.learned import LearnedData
-from statlin.estimators.learning.problem import Problem, with_finite_start
+from statlin.estimators.learning.problem import Problem, measured_rows, with_finite_start
 from statlin.estimators.results.result import Result
 from statlin.estimators.running.data import Data
 from statlin.estimators.running.outlier_rules import OutlierChoice, by_sensor
@@ -59,7 +58,7 @@ def read(
     starts = priors_for(model, prior, len(reads))
     records = map(TrainingRecord, [each.rows for each in reads], starts)
     problem = replace(problem, records=tuple(records))
-    measured = np.count_nonzero(~np.isnan(problem.y).all(axis=1))
+    measured = measured_rows(problem.y)
     if measured < FEWEST_ROWS:
         raise ValueError(
             f"learn needs at least {FEWEST_ROWS} rows with a measurement, got {measured}; a "

@@ -13,6 +13,7 @@ from statlin.engine.rows import Rows
 from statlin.engine.state import KalmanLayout, State
 from statlin.engine.timestamps import Origin
 from statlin.estimators.learning import stream_journal
+from statlin.estimators.learning.problem import measured_rows
 from statlin.estimators.learning.request import FEWEST_ROWS
 from statlin.estimators.learning.stream_journal import BLOCK, Journal, Row, Start
 from statlin.estimators.learning.stream_refit import refit
@@ -237,7 +238,7 @@ class LearningStream(Stream):
 
     def _refit(self) -> tuple[FittedSetup, Checkpoint] | None:
         records = self.notes.records()
-        measured = sum(np.count_nonzero(~np.isnan(each.rows.y).all(axis=1)) for each in records)
+        measured = sum(measured_rows(each.rows.y) for each in records)
         arguments = sum(function.size for function in self.setup.fitted.functions)
         if measured < max(FEWEST_ROWS, ROWS_PER_ARGUMENT * arguments):
             return None

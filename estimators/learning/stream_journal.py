@@ -14,6 +14,7 @@ from statlin import gaussian
 from statlin.engine.rows import Rows
 from statlin.engine.system import System
 from statlin.estimators.dual.tempering import TrainingRecord
+from statlin.estimators.learning.problem import measured_rows
 from statlin.gaussian import Contents, Gaussian
 from statlin.support.checks import Array
 
@@ -160,7 +161,7 @@ class Journal(NamedTuple):
             return self._replace(start=start)
         rows = as_rows(self.rows)
         tally = self.tally
-        measured = int(np.count_nonzero(~np.isnan(rows.y).all(axis=1)))
+        measured = measured_rows(rows.y)
         strays = sum(row.is_stray for row in self.rows) if measured else 0
         blocks = [*self.blocks, Block(self.start, rows, is_lasting=tally.seen < OPENING)]
         novel = tally.novel

@@ -11,7 +11,7 @@ from statlin.estimators.dual.tempering import TrainingRecord, unknowns_in
 from statlin.estimators.learning import outcome
 from statlin.estimators.learning.choice import Choice, choose
 from statlin.estimators.learning.fitting import Fit
-from statlin.estimators.learning.problem import Problem, with_finite_start
+from statlin.estimators.learning.problem import Problem, measured_rows, with_finite_start
 from statlin.estimators.learning.stream_setup import Fitted, FittedSetup
 from statlin.gaussian import Contents, Gaussian
 from statlin.models.augment import JointModel, without_open_functions
@@ -71,7 +71,7 @@ def setup_after(setup: FittedSetup, choice: Choice, warns: bool = False) -> Fitt
     shown nothing to learn.
     """
     fit = choice.fit
-    measured = np.count_nonzero(~np.isnan(fit.problem.y).all(axis=1))
+    measured = measured_rows(fit.problem.y)
     is_idle = not (choice.keeps_functions or choice.keeps_stated) and measured >= CONVINCING
     fitted = Fitted(
         functions=fit.problem.functions,

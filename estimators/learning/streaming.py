@@ -9,14 +9,13 @@ stream_setup    the ordinary joint filter that runs between fits
 from collections.abc import Mapping
 from typing import Any, NoReturn, cast
 
-import numpy as np
-
 from statlin.engine.records import Records
 from statlin.engine.rows import Rows
 from statlin.estimators.dual import offline
 from statlin.estimators.dual.tempering import TrainingRecord, unknowns_in
 from statlin.estimators.filters.kalman import GaussianFilter, KalmanEstimator
 from statlin.estimators.learning import stream_refit
+from statlin.estimators.learning.problem import measured_rows
 from statlin.estimators.learning.request import FEWEST_ROWS
 from statlin.estimators.learning.stream import LearningStream
 from statlin.estimators.learning.stream_setup import Fitted, FittedSetup
@@ -122,7 +121,7 @@ def learn(
         TrainingRecord(read.rows, start, fresh.t0)
         for read, start in zip(reads, starts, strict=True)
     ]
-    measured = sum(np.count_nonzero(~np.isnan(read.rows.y).all(axis=1)) for read in reads)
+    measured = sum(measured_rows(read.rows.y) for read in reads)
     if measured < FEWEST_ROWS:
         raise ValueError(
             f"learn needs at least {FEWEST_ROWS} rows with a measurement, got {measured}; filter "
